@@ -1,0 +1,95 @@
+//! Choosing an instruction set at run time.
+
+use fearless_simd::Level;
+
+/// An instruction set that this processor has. Holding one is the proof.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Sse2(fearless_simd::Sse2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(fearless_simd::Neon),
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("arenaphy runs on x86-64 and aarch64");
+
+impl Isa {
+    /// The most `f32` lanes in a vector on any processor. Plans pad to it, so that they do not
+    /// depend on the machine that makes them.
+    pub(crate) const LANES_MAX: usize = 16;
+
+    /// Every instruction set that this processor has, widest first.
+    pub(crate) fn available() -> impl Iterator<Item = Self> {
+        let level = Level::new();
+        #[cfg(target_arch = "x86_64")]
+        let found = [
+            level.as_avx512().map(Self::Avx512),
+            level.as_avx2().map(Self::Avx2),
+            level.as_sse2().map(Self::Sse2),
+        ];
+        #[cfg(target_arch = "aarch64")]
+        let found = [level.as_neon().map(Self::Neon)];
+        found.into_iter().flatten()
+    }
+
+    pub(crate) fn widest() -> Self {
+        Self::available().next().expect("SSE2 and NEON are part of their architectures")
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Sse2(_) => "sse2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => "neon",
+        }
+    }
+}
+
+/// Compiles `$body` once for each instruction set and runs the one for `$isa`, with `$simd` bound
+/// to its [`fearless_simd::Simd`] token.
+///
+/// Only what is inlined into the body gets the wider instructions, so every function and closure
+/// that it calls must be `#[inline(always)]`.
+macro_rules! with_simd {
+    ($isa:expr, $simd:ident => $body:expr) => {{
+        use $crate::device::cpu::Isa;
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512($simd) => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2($simd) => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Sse2($simd) => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon($simd) => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+        }
+    }};
+}
+
+pub(crate) use with_simd;

@@ -1,0 +1,3 @@
+//! The processors that run a pipeline.
+
+pub(crate) mod cpu;

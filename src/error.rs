@@ -1,0 +1,50 @@
+//! The crate's one error type.
+
+use std::path::{Path, PathBuf};
+
+/// Why something could not be done. Each message names the cause and, where there is one, the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A config, an argument or an input file is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// A device is missing, or failed while running.
+    #[error("{0}")]
+    Device(String),
+    /// Reading or writing failed while running.
+    #[error("{}: {source}", path.display())]
+    Io {
+        /// The file, or a name such as `standard input`.
+        path: PathBuf,
+        /// What the system reported.
+        source: std::io::Error,
+    },
+}
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Attaches `path` to a system error: `file.read(..).map_err(Error::io(path))`.
+    pub(crate) fn io(path: &(impl AsRef<Path> + ?Sized)) -> impl FnOnce(std::io::Error) -> Self {
+        move |source| Self::Io { path: path.as_ref().to_owned(), source }
+    }
+}
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+}
+
+/// Returns an [`Error::Invalid`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::Invalid(format!($($message)*)));
+        }
+    };
+}
+
+pub(crate) use {ensure, invalid};

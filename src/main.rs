@@ -1,0 +1,3 @@
+//! The `arenaphy` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Byte sizes, budgets, layouts, the arena and its ledger. Needs `core` and `alloc` only.

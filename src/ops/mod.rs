@@ -1,0 +1,1 @@
+//! Operators: the building blocks of every pipeline.
