@@ -2,11 +2,20 @@
 
 extern crate alloc;
 
+pub mod board;
+#[cfg(feature = "daemon")]
+pub mod daemon;
 pub mod device;
 mod error;
+#[cfg(feature = "io")]
+pub mod io;
 pub mod memory;
+pub mod nr;
 pub mod ops;
 mod sample;
+#[cfg(test)]
+mod testing;
+pub mod wifi;
 
 pub use error::{Error, Result};
 pub use num_complex::Complex32;

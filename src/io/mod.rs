@@ -1,0 +1,1 @@
+//! Recordings in and results out.

@@ -1,0 +1,1 @@
+//! Batched complex matrix products.

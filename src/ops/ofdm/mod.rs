@@ -1,0 +1,1 @@
+//! OFDM modulation and demodulation.

@@ -1,0 +1,1 @@
+//! 5G NR rate matching.

@@ -1,0 +1,44 @@
+//! What the unit tests share: the corpus, seeded draws and comparisons.
+
+use std::path::{Path, PathBuf};
+
+use num_complex::{Complex32, Complex64};
+
+/// A path in the corpus that `ARENAPHY_CORPUS` names; without that, the test says that it skipped.
+pub(crate) fn corpus(relative: &str) -> Option<PathBuf> {
+    let Some(root) = std::env::var_os("ARENAPHY_CORPUS") else {
+        eprintln!("skipped: ARENAPHY_CORPUS is not set");
+        return None;
+    };
+    let path = Path::new(&root).join(relative);
+    assert!(path.exists(), "{} is not in the corpus", path.display());
+    Some(path)
+}
+
+/// The shape and the elements of an NPY file.
+pub(crate) fn read_npy<T: npyz::Deserialize>(path: &Path) -> (Vec<usize>, Vec<T>) {
+    let bytes = std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let file = npyz::NpyFile::new(&bytes[..]).unwrap();
+    let shape = file.shape().iter().map(|&size| size as usize).collect();
+    (shape, file.into_vec().unwrap())
+}
+
+/// Circular Gaussian draws of unit variance.
+pub(crate) fn gaussians(rng: &mut fastrand::Rng, count: usize) -> Vec<Complex32> {
+    let mut draw = || {
+        let radius = (-(1.0 - rng.f32()).ln()).sqrt();
+        Complex32::from_polar(radius, std::f32::consts::TAU * rng.f32())
+    };
+    (0..count).map(|_| draw()).collect()
+}
+
+pub(crate) fn widen(values: &[Complex32]) -> Vec<Complex64> {
+    values.iter().map(|value| Complex64::new(value.re.into(), value.im.into())).collect()
+}
+
+/// `‖got − want‖ / ‖want‖`; NaN, which fails every `<`, if either holds one.
+pub(crate) fn relative_error(got: &[Complex32], want: &[Complex64]) -> f64 {
+    assert_eq!(got.len(), want.len());
+    let error: f64 = widen(got).iter().zip(want).map(|(got, want)| (got - want).norm_sqr()).sum();
+    (error / want.iter().map(Complex64::norm_sqr).sum::<f64>()).sqrt()
+}
