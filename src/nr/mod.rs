@@ -1,1 +1,3 @@
 //! The 5G NR uplink (PUSCH).
+
+mod transport;

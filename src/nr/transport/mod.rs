@@ -1,0 +1,1 @@
+//! The transport channel: from LLRs to checked blocks.
