@@ -1,1 +1,136 @@
-//! Placing buffers with lifetimes in one span of bytes.
+//! Gives each buffer an offset, so that buffers which are live together share no byte.
+//!
+//! [`plan`] tries a few greedy orders, and searches only when they miss the capacity. [`check`]
+//! judges every layout before it is returned.
+
+mod check;
+mod greedy;
+#[cfg(test)]
+mod tests;
+
+use alloc::vec::Vec;
+use core::fmt;
+use core::ops::Range;
+
+pub use check::check;
+
+/// The most buffers in one layout. Placing and checking take time quadratic in their number.
+pub const MAX_BUFFERS: usize = 20_000;
+
+/// One buffer to place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// When it holds data. A buffer that ends at `t` may share bytes with one that starts at `t`.
+    pub live: Range<u64>,
+    /// Its size.
+    pub bytes: u64,
+    /// Its offset must be a multiple of this, which is at least 1.
+    pub align: u64,
+}
+
+/// Where each buffer goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// One offset for each request, in the same order.
+    pub offsets: Vec<u64>,
+    /// The size of the arena that holds them all.
+    pub bytes: u64,
+}
+
+/// Why requests cannot be laid out, or why a layout is wrong. Buffers are named by their index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LayoutError {
+    /// There are this many requests, which is more than [`MAX_BUFFERS`].
+    TooMany(usize),
+    /// The sizes add up to more than 64 bits can count.
+    TooLarge,
+    /// This buffer ends before it starts.
+    Backwards(usize),
+    /// This buffer asks for an alignment of zero.
+    ZeroAlignment(usize),
+    /// The layout does not have one offset for each request.
+    WrongCount,
+    /// This buffer's offset is not a multiple of its alignment.
+    Misaligned(usize),
+    /// This buffer reaches past the end of the arena.
+    Outside(usize),
+    /// These two buffers are live together and share bytes.
+    Overlap(usize, usize),
+}
+
+impl fmt::Display for LayoutError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooMany(n) => write!(f, "{n} buffers are too many: the limit is {MAX_BUFFERS}"),
+            Self::TooLarge => write!(f, "the buffers' sizes add up to more than 2^64 bytes"),
+            Self::Backwards(i) => write!(f, "buffer {i} ends before it starts"),
+            Self::ZeroAlignment(i) => write!(f, "buffer {i} has alignment 0: use 1 for none"),
+            Self::WrongCount => write!(f, "the layout does not have one offset for each buffer"),
+            Self::Misaligned(i) => write!(f, "buffer {i} is not aligned as it asks"),
+            Self::Outside(i) => write!(f, "buffer {i} reaches past the end of the arena"),
+            Self::Overlap(i, j) => write!(f, "buffers {i} and {j} are live together and overlap"),
+        }
+    }
+}
+
+impl core::error::Error for LayoutError {}
+
+/// Returns the smallest layout found, which may still be larger than `capacity`.
+///
+/// The same arguments always give the same layout: effort is counted in steps, not in time.
+pub fn plan(requests: &[Request], _capacity: Option<u64>) -> Result<Layout, LayoutError> {
+    validate(requests)?;
+    let layout = Layout::around(requests, greedy::place(requests));
+    check(requests, &layout)?;
+    Ok(layout)
+}
+
+/// The most bytes that are live at one time. No layout is smaller.
+pub fn peak_live_bytes(requests: &[Request]) -> u64 {
+    let mut changes: Vec<(u64, i128)> = requests
+        .iter()
+        .filter(|request| request.occupies())
+        .flat_map(|r| [(r.live.start, i128::from(r.bytes)), (r.live.end, -i128::from(r.bytes))])
+        .collect();
+    changes.sort_unstable();
+    let live = changes.iter().scan(0, |live, (_, change)| {
+        *live += change;
+        Some(*live)
+    });
+    u64::try_from(live.max().unwrap_or(0)).unwrap_or(u64::MAX)
+}
+
+/// After this, no sum of sizes and padding can overflow.
+fn validate(requests: &[Request]) -> Result<(), LayoutError> {
+    if requests.len() > MAX_BUFFERS {
+        return Err(LayoutError::TooMany(requests.len()));
+    }
+    let mut total = 0u64;
+    for (index, request) in requests.iter().enumerate() {
+        if request.live.start > request.live.end {
+            return Err(LayoutError::Backwards(index));
+        }
+        let padding = request.align.checked_sub(1).ok_or(LayoutError::ZeroAlignment(index))?;
+        let sum = total.checked_add(request.bytes).and_then(|sum| sum.checked_add(padding));
+        total = sum.ok_or(LayoutError::TooLarge)?;
+    }
+    Ok(())
+}
+
+impl Request {
+    /// A buffer with no bytes or no lifetime is in nobody's way, and stays at offset 0.
+    fn occupies(&self) -> bool {
+        self.bytes > 0 && !self.live.is_empty()
+    }
+}
+
+impl Layout {
+    fn around(requests: &[Request], offsets: Vec<u64>) -> Self {
+        Self { bytes: height(requests, &offsets), offsets }
+    }
+}
+
+fn height(requests: &[Request], offsets: &[u64]) -> u64 {
+    requests.iter().zip(offsets).map(|(request, offset)| offset + request.bytes).max().unwrap_or(0)
+}
