@@ -5,6 +5,8 @@
 
 mod check;
 mod greedy;
+mod search;
+mod skyline;
 #[cfg(test)]
 mod tests;
 
@@ -78,10 +80,17 @@ impl core::error::Error for LayoutError {}
 
 /// Returns the smallest layout found, which may still be larger than `capacity`.
 ///
+/// The search stops at the first layout within `capacity`, so `Some(0)` asks for the smallest and
+/// `None` for the quickest. Over 2,000 buffers get the greedy layout only.
+///
 /// The same arguments always give the same layout: effort is counted in steps, not in time.
-pub fn plan(requests: &[Request], _capacity: Option<u64>) -> Result<Layout, LayoutError> {
+pub fn plan(requests: &[Request], capacity: Option<u64>) -> Result<Layout, LayoutError> {
     validate(requests)?;
-    let layout = Layout::around(requests, greedy::place(requests));
+    let mut offsets = greedy::place(requests);
+    if let Some(capacity) = capacity.filter(|&capacity| capacity < height(requests, &offsets)) {
+        offsets = search::improve(requests, offsets, capacity);
+    }
+    let layout = Layout::around(requests, offsets);
     check(requests, &layout)?;
     Ok(layout)
 }
