@@ -1,1 +1,6 @@
 //! Linear MIMO detectors.
+
+mod detector;
+pub(crate) mod simd;
+
+pub use detector::Detector;
