@@ -1,1 +1,112 @@
-//! Cyclic redundancy checks.
+//! The CRCs of TS 38.212 5.1, over bytes whose most significant bit comes first.
+
+/// A generator polynomial. The register starts at zero and nothing is inverted, so a message with
+/// its parity appended leaves a remainder of zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Crc {
+    /// Transport blocks of over 3824 bits.
+    A24,
+    /// Code blocks.
+    B24,
+    /// Shorter transport blocks.
+    C16,
+}
+
+/// Bytes taken in one step, each through a table of its own.
+const STRIDE: usize = 16;
+
+static TABLES: [[[u32; 256]; STRIDE]; 3] =
+    [Crc::A24.tables(), Crc::B24.tables(), Crc::C16.tables()];
+
+impl Crc {
+    pub(crate) const fn bits(self) -> usize {
+        match self {
+            Self::A24 | Self::B24 => 24,
+            Self::C16 => 16,
+        }
+    }
+
+    /// The polynomial without its leading term, in the top bits of a word as the register is.
+    pub(crate) const fn polynomial(self) -> u32 {
+        match self {
+            Self::A24 => 0x864c_fb00,
+            Self::B24 => 0x8000_6300,
+            Self::C16 => 0x1021_0000,
+        }
+    }
+
+    /// The register after `count` more zero bits.
+    const fn shifted(self, mut register: u32, mut count: usize) -> u32 {
+        while count > 0 {
+            register = (register << 1) ^ ((register >> 31) * self.polynomial());
+            count -= 1;
+        }
+        register
+    }
+
+    const fn tables(self) -> [[u32; 256]; STRIDE] {
+        let mut tables = [[0; 256]; STRIDE];
+        let mut byte = 0;
+        while byte < 256 {
+            let mut register = (byte as u32) << 24;
+            let mut following = 0;
+            while following < STRIDE {
+                register = self.shifted(register, 8);
+                tables[following][byte] = register;
+                following += 1;
+            }
+            byte += 1;
+        }
+        tables
+    }
+
+    /// The parity of `bytes`, in the top bits of a word.
+    pub(crate) fn remainder(self, bytes: &[u8]) -> u32 {
+        let tables = &TABLES[self as usize];
+        let (steps, rest) = bytes.as_chunks::<STRIDE>();
+        let mut register = 0u32;
+        for step in steps {
+            let (head, tail) = step.split_first_chunk::<4>().expect("a step is over four bytes");
+            let head = (u32::from_be_bytes(*head) ^ register).to_be_bytes();
+            // The tail goes first because it does not wait for the last step.
+            let bytes = tail.iter().rev().chain(head.iter().rev());
+            register = bytes.zip(tables).fold(0, |sum, (&byte, table)| sum ^ table[byte as usize]);
+        }
+        rest.iter().fold(register, |register, &byte| {
+            (register << 8) ^ tables[0][usize::from((register >> 24) as u8 ^ byte)]
+        })
+    }
+
+    /// Appends the parity of `bytes` to them.
+    pub(crate) fn append(self, bytes: &mut Vec<u8>) {
+        let parity = self.remainder(bytes).to_be_bytes();
+        bytes.extend(&parity[..self.bits() / 8]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The check values of CRC-24/LTE-A, CRC-24/LTE-B and CRC-16/XMODEM.
+    #[test]
+    fn published_check_values() {
+        assert_eq!(Crc::A24.remainder(b"123456789") >> 8, 0xcd_e703);
+        assert_eq!(Crc::B24.remainder(b"123456789") >> 8, 0x23_ef52);
+        assert_eq!(Crc::C16.remainder(b"123456789") >> 16, 0x31c3);
+    }
+
+    #[test]
+    fn tables_agree_with_long_division() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for crc in [Crc::A24, Crc::B24, Crc::C16] {
+            for length in 0..70 {
+                let mut bytes: Vec<u8> = (0..length).map(|_| rng.u8(..)).collect();
+                let divide = |register, &byte| crc.shifted(register ^ (u32::from(byte) << 24), 8);
+                assert_eq!(crc.remainder(&bytes), bytes.iter().fold(0, divide));
+                crc.append(&mut bytes);
+                assert_eq!(crc.remainder(&bytes), 0);
+            }
+        }
+    }
+}

@@ -1,1 +1,71 @@
-//! 5G NR rate matching.
+//! Rate matching for LDPC (TS 38.212 5.4.2): which bits of a codeword are sent, and in what order.
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use super::ldpc::{BaseGraph, Code, PUNCTURED_COLUMNS};
+
+/// The circular buffer of a code block, as one redundancy version reads it.
+///
+/// A *position* counts from the codeword's first sendable bit. A *place* counts the same bits
+/// without the filler, so that a transmission covers consecutive places, modulo their number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ring {
+    /// The place that follows the message.
+    pub(crate) filler_start: usize,
+    pub(crate) filler_bits: usize,
+    pub(crate) places: usize,
+    /// The place of the first bit sent.
+    pub(crate) start: usize,
+}
+
+impl Ring {
+    /// `message_bits` is K′, without filler; `limit` is N_ref, for a limited buffer.
+    pub(crate) fn new(code: Code, message_bits: usize, limit: Option<usize>, rv: u8) -> Self {
+        let (z, sendable) = (code.lifting(), code.sendable_bits());
+        let positions = limit.map_or(sendable, |limit| limit.min(sendable));
+        let filler_start = message_bits - PUNCTURED_COLUMNS * z;
+        let filler_bits = code.message_bits() - message_bits;
+        let place =
+            |position: usize| position - position.saturating_sub(filler_start).min(filler_bits);
+        // Table 5.4.2.1-2.
+        let columns = match code.graph() {
+            BaseGraph::One => [0, 17, 33, 56],
+            BaseGraph::Two => [0, 13, 25, 43],
+        };
+        let first = columns[usize::from(rv)] * positions / sendable * z;
+        let places = place(positions);
+        Self { filler_start, filler_bits, places, start: place(first) % places }
+    }
+
+    /// The positions of bits `sent` of a transmission, before interleaving, as unbroken runs.
+    #[inline(always)]
+    pub(crate) fn runs(self, sent: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let mut place = (self.start + sent.start) % self.places;
+        let mut left = sent.len();
+        std::iter::from_fn(move || {
+            let (end, skipped) = if place < self.filler_start {
+                (self.filler_start.min(self.places), 0)
+            } else {
+                (self.places, self.filler_bits)
+            };
+            let length = left.min(end - place);
+            let run = place + skipped..place + skipped + length;
+            left -= length;
+            place = if place + length == self.places { 0 } else { place + length };
+            (length > 0).then_some(run)
+        })
+    }
+
+    /// Selects and interleaves `sent.len()` bits from a codeword's `sendable` ones.
+    pub(crate) fn select(self, sendable: &[u8], bits_per_symbol: usize, sent: &mut [u8]) {
+        let mut positions = self.runs(0..sent.len()).flatten();
+        for bit in 0..bits_per_symbol {
+            for (symbol, position) in sent.chunks_exact_mut(bits_per_symbol).zip(&mut positions) {
+                symbol[bit] = sendable[position];
+            }
+        }
+    }
+}
