@@ -1,1 +1,25 @@
 //! Recordings in and results out.
+#![allow(dead_code, unused_imports)]
+
+mod dataset;
+mod encoding;
+mod npy;
+mod output;
+mod pcap;
+mod reader;
+mod recording;
+mod sigmf;
+#[cfg(test)]
+mod tests;
+mod wav;
+
+pub(crate) use dataset::Decoder;
+pub(crate) use npy::NpyWriter;
+pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
+pub(crate) use pcap::{Link, MacNr, PcapWriter};
+pub(crate) use reader::{READER_BYTES, Reader};
+pub(crate) use recording::{Hints, Recording};
+pub(crate) use sigmf::SigmfWriter;
+
+/// The most antennas that a recording may have.
+const ANTENNAS_MAX: usize = 1024;

@@ -1,0 +1,218 @@
+//! Where a file's samples lie, and reading them as interleaved samples of one format.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::encoding::Encoding;
+use crate::error::{Error, Result, invalid};
+
+/// The stored bytes that are converted at a time.
+pub(super) const STAGING_BYTES: usize = 64 << 10;
+
+/// An open file or pipe.
+pub(super) struct Handle {
+    pub path: PathBuf,
+    pub file: File,
+    /// `None` for a pipe or a device.
+    pub len: Option<u64>,
+}
+
+impl Handle {
+    /// Opens `path`; `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            let name = Path::new("standard input");
+            let input = std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned();
+            let file = input.map_err(Error::io(name))?.into();
+            return Ok(Self { path: name.into(), file, len: None });
+        }
+        let unreadable = |error| invalid!("cannot read {}: {error}", path.display());
+        let file = File::open(path).map_err(unreadable)?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        if metadata.is_dir() {
+            return Err(invalid!("{} is a folder: name a recording in it", path.display()));
+        }
+        Ok(Self { path: path.into(), file, len: metadata.is_file().then_some(metadata.len()) })
+    }
+
+    /// An error about this file's content.
+    pub fn invalid(&self, problem: impl std::fmt::Display) -> Error {
+        invalid!("{}: {problem}", self.path.display())
+    }
+
+    /// The `bytes` that a header promises from `start` on, as far as the file has them.
+    pub fn extent(&self, start: u64, bytes: Option<u64>) -> Range<u64> {
+        let promised = bytes.map(|bytes| start.saturating_add(bytes));
+        match (promised, self.len) {
+            (Some(end), Some(len)) if end > len => {
+                let (path, missing) = (self.path.display(), end - len);
+                log::warn!("{path} is truncated by {missing} bytes: reading what is there");
+                start..len.max(start)
+            }
+            (end, len) => start..end.or(len).unwrap_or(u64::MAX).max(start),
+        }
+    }
+}
+
+/// What a container says about its samples.
+pub(super) struct Dataset {
+    pub handle: Handle,
+    pub encoding: Encoding,
+    /// `None` where the container does not say.
+    pub antennas: Option<usize>,
+    pub sample_rate: Option<f64>,
+    /// The byte ranges that hold samples. A pipe has one, and stands at its start.
+    pub extents: Vec<Range<u64>>,
+    /// The samples of each antenna, if they are stored one antenna after another.
+    pub planar: Option<u64>,
+    /// The first sample bytes of a pipe, taken from it while looking for a header.
+    pub peeked: Vec<u8>,
+}
+
+impl Dataset {
+    pub fn new(handle: Handle, encoding: Encoding, extent: Range<u64>) -> Self {
+        let extents = vec![extent];
+        Self {
+            handle,
+            encoding,
+            antennas: None,
+            sample_rate: None,
+            extents,
+            planar: None,
+            peeked: vec![],
+        }
+    }
+
+    pub fn antennas(&self) -> usize {
+        self.antennas.unwrap_or(1)
+    }
+
+    pub fn stored_stride(&self) -> usize {
+        self.encoding.sample_bytes() * self.antennas()
+    }
+
+    pub fn stored_bytes(&self) -> Option<u64> {
+        self.handle.len.map(|_| self.extents.iter().map(|extent| extent.end - extent.start).sum())
+    }
+
+    /// The samples that every antenna has, if the input is a file.
+    pub fn samples(&self) -> Option<u64> {
+        let stored = self.stored_bytes()? / self.encoding.sample_bytes() as u64;
+        let antennas = self.antennas() as u64;
+        Some(match self.planar {
+            Some(each) => stored.saturating_sub(each * (antennas - 1)),
+            None => stored / antennas,
+        })
+    }
+}
+
+/// Reads a recording on the calling thread, without allocating.
+pub(crate) struct Decoder {
+    dataset: Dataset,
+    extent: usize,
+    /// Bytes read of the current extent; samples read, if the data is planar.
+    done: u64,
+    staging: Vec<u8>,
+    /// The bytes at the start of `staging` that have not been delivered.
+    held: usize,
+}
+
+impl Decoder {
+    pub(super) fn new(dataset: Dataset) -> Self {
+        let mut staging = dataset.peeked.clone();
+        let held = staging.len();
+        staging.resize(STAGING_BYTES, 0);
+        Self { dataset, extent: 0, done: 0, staging, held }
+    }
+
+    /// Goes back to the first sample of a file.
+    pub(crate) fn rewind(&mut self) {
+        (self.extent, self.done, self.held) = (0, 0, 0);
+    }
+
+    /// Fills the start of `out`, which has room for a sample of every antenna, with whole samples.
+    /// Returns their bytes, and 0 at the end. A pipe's samples are returned as soon as they arrive.
+    pub(crate) fn read(&mut self, out: &mut [u8]) -> Result<usize> {
+        let read = match self.dataset.planar {
+            Some(each) => self.read_planar(each, out),
+            None => self.read_interleaved(out),
+        };
+        read.map_err(Error::io(&self.dataset.handle.path))
+    }
+
+    fn read_interleaved(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let encoding = self.dataset.encoding;
+        let stored_stride = self.dataset.stored_stride();
+        let stride = encoding.format().bytes() * self.dataset.antennas();
+        let room = out.len() / stride;
+        let direct = encoding.is_native() && self.held <= room * stride;
+        let stored = if direct {
+            out[..self.held].copy_from_slice(&self.staging[..self.held]);
+            &mut out[..room * stride]
+        } else {
+            &mut self.staging[..]
+        };
+        while self.held < stored_stride {
+            let Some(extent) = self.dataset.extents.get(self.extent) else {
+                if self.held > 0 && self.dataset.handle.len.is_none() {
+                    warn_of_partial_sample(&self.dataset.handle.path, self.held as u64);
+                }
+                self.held = 0;
+                return Ok(0);
+            };
+            let at = extent.start + self.done;
+            let wanted = (extent.end - at).min((stored.len() - self.held) as u64) as usize;
+            let target = &mut stored[self.held..][..wanted];
+            let Handle { file, len, .. } = &mut self.dataset.handle;
+            match if len.is_some() { file.read_at(target, at) } else { file.read(target) } {
+                Ok(0) => (self.extent, self.done) = (self.extent + 1, 0),
+                Ok(read) => (self.held, self.done) = (self.held + read, self.done + read as u64),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let samples = room.min(self.held / stored_stride);
+        let rest = samples * stored_stride..self.held;
+        self.held = rest.len();
+        if direct {
+            self.staging[..self.held].copy_from_slice(&out[rest]);
+        } else {
+            encoding.convert(&self.staging[..rest.start], &mut out[..samples * stride]);
+            self.staging.copy_within(rest, 0);
+        }
+        Ok(samples * stride)
+    }
+
+    fn read_planar(&mut self, each: u64, out: &mut [u8]) -> io::Result<usize> {
+        let (encoding, antennas) = (self.dataset.encoding, self.dataset.antennas());
+        let (stored_bytes, bytes) = (encoding.sample_bytes(), encoding.format().bytes());
+        let room = (out.len() / (bytes * antennas)).min(STAGING_BYTES / (stored_bytes + bytes));
+        let samples = (self.dataset.samples().unwrap_or(0) - self.done).min(room as u64) as usize;
+        let (stored, converted) = self.staging.split_at_mut(samples * stored_bytes);
+        let converted = &mut converted[..samples * bytes];
+        for antenna in 0..antennas {
+            let offset = (antenna as u64 * each + self.done) * stored_bytes as u64;
+            self.dataset
+                .handle
+                .file
+                .read_exact_at(stored, self.dataset.extents[0].start + offset)?;
+            encoding.convert(stored, converted);
+            for (sample, row) in converted.chunks(bytes).zip(out.chunks_mut(bytes * antennas)) {
+                row[antenna * bytes..][..bytes].copy_from_slice(sample);
+            }
+        }
+        self.done += samples as u64;
+        Ok(samples * bytes * antennas)
+    }
+}
+
+pub(super) fn warn_of_partial_sample(path: &Path, bytes: u64) {
+    log::warn!(
+        "{} is truncated, or has another format or antenna count: its last {bytes} bytes are no \
+         whole sample and are ignored",
+        path.display()
+    );
+}

@@ -1,0 +1,107 @@
+//! Reading ahead of the receiver, in a fixed number of chunks.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::dataset::{Decoder, STAGING_BYTES};
+use crate::error::{Error, Result};
+
+const CHUNKS: usize = 3;
+const CHUNK_BYTES: usize = 256 << 10;
+const STACK_BYTES: usize = 128 << 10;
+
+/// All the memory that a [`Reader`] takes.
+pub(crate) const READER_BYTES: usize = CHUNKS * CHUNK_BYTES + STAGING_BYTES + STACK_BYTES;
+
+/// Words, so that the samples are aligned for any format.
+type Chunk = Vec<u64>;
+
+// The standard channels allocate the first time that they wait; this does not.
+struct Exchange {
+    queues: Mutex<Queues>,
+    changed: Condvar,
+}
+
+struct Queues {
+    empty: Vec<Chunk>,
+    filled: VecDeque<(Chunk, Result<usize>)>,
+    started: bool,
+    closed: bool,
+}
+
+impl Exchange {
+    fn when(&self, ready: impl Fn(&Queues) -> bool) -> MutexGuard<'_, Queues> {
+        let queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.changed.wait_while(queues, |queues| !ready(queues));
+        waited.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Queues)) {
+        change(&mut self.when(|_| true));
+        self.changed.notify_all();
+    }
+
+    fn read_ahead(&self, mut decoder: Decoder) {
+        self.change(|queues| queues.started = true);
+        loop {
+            let mut queues = self.when(|queues| queues.closed || !queues.empty.is_empty());
+            let (false, Some(mut chunk)) = (queues.closed, queues.empty.pop()) else { return };
+            drop(queues);
+            let read = decoder.read(bytemuck::cast_slice_mut(&mut chunk));
+            let ended = !matches!(read, Ok(1..));
+            self.change(|queues| queues.filled.push_back((chunk, read)));
+            if ended {
+                return;
+            }
+        }
+    }
+}
+
+/// A recording that is being read. It does not allocate.
+pub(crate) struct Reader {
+    exchange: Arc<Exchange>,
+    lent: Option<Chunk>,
+    ended: bool,
+}
+
+impl Reader {
+    pub(super) fn start(decoder: Decoder) -> Self {
+        let queues = Queues {
+            empty: vec![vec![0; CHUNK_BYTES / size_of::<u64>()]; CHUNKS],
+            filled: VecDeque::with_capacity(CHUNKS),
+            started: false,
+            closed: false,
+        };
+        let exchange = Arc::new(Exchange { queues: Mutex::new(queues), changed: Condvar::new() });
+        let theirs = Arc::clone(&exchange);
+        let thread = std::thread::Builder::new().name("read-ahead".into()).stack_size(STACK_BYTES);
+        match thread.spawn(move || theirs.read_ahead(decoder)) {
+            // A thread allocates while it starts, so that must be over before the run begins.
+            Ok(_) => drop(exchange.when(|queues| queues.started)),
+            Err(error) => exchange.change(|queues| {
+                queues.filled.push_back((vec![], Err(Error::io("the reading thread")(error))));
+            }),
+        }
+        Self { exchange, lent: None, ended: false }
+    }
+
+    /// The next whole interleaved samples, aligned to 8 bytes; `None` at the end.
+    pub(crate) fn next(&mut self) -> Result<Option<&[u8]>> {
+        if self.ended {
+            return Ok(None);
+        }
+        self.exchange.change(|queues| queues.empty.extend(self.lent.take()));
+        let filled = self.exchange.when(|queues| !queues.filled.is_empty()).filled.pop_front();
+        let (chunk, read) = filled.expect("waited for a chunk");
+        self.ended = !matches!(read, Ok(1..));
+        let bytes: &[u8] = bytemuck::cast_slice(self.lent.insert(chunk));
+        Ok(Some(&bytes[..read?]).filter(|samples| !samples.is_empty()))
+    }
+}
+
+impl Drop for Reader {
+    // The thread is not joined: it may be waiting for a pipe that never speaks.
+    fn drop(&mut self) {
+        self.exchange.change(|queues| queues.closed = true);
+    }
+}

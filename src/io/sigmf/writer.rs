@@ -1,0 +1,76 @@
+//! Writing a SigMF recording.
+
+use std::path::Path;
+
+use num_complex::Complex32;
+use serde_json::json;
+
+use super::{DATA, META, has_extension};
+use crate::error::{Result, ensure};
+use crate::io::OutputFile;
+use crate::sample::{Input, SampleFormat};
+
+/// Writes a metadata file and its dataset. It does not allocate after `create`.
+pub(crate) struct SigmfWriter {
+    metadata: OutputFile,
+    data: OutputFile,
+    format: SampleFormat,
+}
+
+impl SigmfWriter {
+    pub(crate) fn create(path: &Path, input: Input, description: &str) -> Result<Self> {
+        ensure!(
+            has_extension(path, META) || has_extension(path, DATA),
+            "{}: a recording's name must end in .{META}",
+            path.display()
+        );
+        let order = if input.format.bytes() > 2 { "_le" } else { "" };
+        let mut global = json!({
+            "core:datatype": format!("{}{order}", input.format),
+            "core:description": description,
+            "core:num_channels": input.antennas,
+            "core:recorder": "arenaphy",
+            "core:version": "1.2.0",
+        });
+        if let Some(rate) = input.sample_rate {
+            global["core:sample_rate"] = rate.into();
+        }
+        let document =
+            json!({"global": global, "captures": [{"core:sample_start": 0}], "annotations": []});
+        let mut metadata = OutputFile::create(&path.with_extension(META))?;
+        metadata.write(format!("{document:#}\n").as_bytes())?;
+        Ok(Self {
+            metadata,
+            data: OutputFile::create(&path.with_extension(DATA))?,
+            format: input.format,
+        })
+    }
+
+    /// Adds interleaved samples. The integer formats round, and clip at ±1.
+    pub(crate) fn append(&mut self, samples: &[Complex32]) -> Result<()> {
+        let values: &[f32] = bytemuck::cast_slice(samples);
+        match self.format {
+            SampleFormat::Cf32 => self.data.write(bytemuck::cast_slice(values)),
+            SampleFormat::Ci16 => {
+                self.quantize(values, |x| ((x * 32768.0).round() as i16).to_le_bytes())
+            }
+            SampleFormat::Ci8 => {
+                self.quantize(values, |x| ((x * 128.0).round() as i8).to_le_bytes())
+            }
+            SampleFormat::Cu8 => self.quantize(values, |x| [(x * 127.5 + 127.5).round() as u8]),
+        }
+    }
+
+    fn quantize<const N: usize>(
+        &mut self,
+        values: &[f32],
+        encode: impl Fn(f32) -> [u8; N],
+    ) -> Result<()> {
+        values.iter().try_for_each(|&value| self.data.write(&encode(value)))
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        self.data.finish()?;
+        self.metadata.finish()
+    }
+}

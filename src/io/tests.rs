@@ -1,0 +1,279 @@
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use num_complex::Complex32;
+use tempfile::{TempDir, tempdir};
+
+use super::*;
+use crate::sample::{Input, SampleFormat};
+use crate::testing::{corpus, read_npy};
+
+fn read(path: &Path, hints: Hints) -> (Input, Vec<u8>) {
+    let recording = Recording::open(path, hints).unwrap();
+    let (input, promised) = (recording.input(), recording.bytes());
+    let (mut reader, mut all) = (recording.start(), vec![]);
+    while let Some(bytes) = reader.next().unwrap() {
+        assert_eq!(bytes.len() % input.stride(), 0);
+        all.extend_from_slice(bytes);
+    }
+    assert!(reader.next().unwrap().is_none());
+    assert!(promised.is_none_or(|bytes| bytes == all.len() as u64));
+    (input, all)
+}
+
+fn values<T: bytemuck::Pod>(path: &Path) -> Vec<T> {
+    let bytes = read(path, Hints::default()).1;
+    bytes.chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
+}
+
+fn refusal(path: &Path, hints: Hints) -> String {
+    match Recording::open(path, hints) {
+        Err(crate::Error::Invalid(message)) => message,
+        _ => panic!("{} was not refused as invalid", path.display()),
+    }
+}
+
+fn file(folder: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+    let path = folder.path().join(name);
+    fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn sigmf(folder: &TempDir, global: &str, captures: &str, data: &[u8]) -> PathBuf {
+    file(folder, "a.sigmf-data", data);
+    file(
+        folder,
+        "a.sigmf-meta",
+        format!("\u{feff}{{\"global\":{{{global}}},\r\n\"captures\":{captures}}}"),
+    )
+}
+
+fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let text = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+    [b"\x93NUMPY\x01\x00", &(text.len() as u16).to_le_bytes()[..], text.as_bytes(), data].concat()
+}
+
+fn wav(tag: u16, channels: u16, bits: u16, size: u32, data: &[u8]) -> Vec<u8> {
+    let format = [tag, channels, 48000, 0, 0, 0, 0, bits];
+    let start = b"RIFF\0\0\0\0WAVEJUNK\x03\0\0\0abc\0fmt \x10\0\0\0";
+    [start, bytemuck::cast_slice(&format), b"data", &size.to_le_bytes(), data].concat()
+}
+
+#[test]
+fn every_sigmf_file_of_the_corpus_is_read_or_explained() {
+    let Some(folder) = corpus("sigmf") else { return };
+    let ramp = || (0..64).flat_map(|k| [100 * k, -100 * k - 1]);
+    for name in
+        ["made_big_endian.sigmf-data", "made_header_bytes.sigmf-meta", "made_header_bytes.wav"]
+    {
+        assert!(values::<i16>(&folder.join(name)).into_iter().eq(ramp()), "{name}");
+    }
+    assert!(
+        values::<f32>(&folder.join("made_archive.sigmf")).into_iter().eq(ramp().map(f32::from))
+    );
+    assert_eq!(values::<u8>(&folder.join("logo_truncated")).len(), 16384);
+    assert_eq!(values::<u8>(&folder.join("iqengine_vita49.sigmf-meta")).len(), 13600);
+    for (name, cause) in [
+        ("logo_bad_datatype", "`i16_le`"),
+        ("sdrangel_pluto", "is missing"),
+        ("sdrangel_bladerf", "is missing"),
+        ("libsigmf_extensions", "metadata_only"),
+        ("libsigmf_no_version", "metadata_only"),
+        ("libsigmf_old", "is missing"),
+        ("ntia_sensor", "`rf16`"),
+        ("fsdr_ru8", "real-valued"),
+        ("fsdr_collection", "collection,"),
+        ("sigmfrs_rf32", "real-valued"),
+        ("sigmfrs_minimal", "is missing"),
+        ("sigmfrs_geolocation", "is missing"),
+        ("fissure_captures_object", "sigmf_test.sigmf-data is missing"),
+        ("iridium_no_annotations", "is missing"),
+    ] {
+        let message = refusal(&folder.join(name), Hints::default());
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn other_encodings_become_the_same_values() {
+    let folder = tempdir().unwrap();
+    for (datatype, data) in [
+        ("cf32_be", [0.5f32.to_be_bytes(), (-0.25f32).to_be_bytes()].concat()),
+        ("cf64_le", [0.5f64.to_le_bytes(), (-0.25f64).to_le_bytes()].concat()),
+        ("cf16_le", vec![0, 0x38, 0, 0xb4]),
+        ("ci32_le", vec![0, 0, 0, 0x40, 0, 0, 0, 0xe0]),
+        ("cu32_be", vec![0xc0, 0, 0, 0, 0x60, 0, 0, 0]),
+    ] {
+        let path = sigmf(
+            &folder,
+            &format!(r#""core:datatype":"{datatype}""#),
+            "null",
+            &data.repeat(50_000),
+        );
+        assert!(values::<f32>(&path) == [0.5, -0.25].repeat(50_000), "{datatype}");
+    }
+    let path = sigmf(&folder, r#""core:datatype":"cu16_le""#, "[]", &[0, 0xc0, 0, 0x60]);
+    assert_eq!(values::<i16>(&path), [16384, -8192]);
+}
+
+#[test]
+fn capture_headers_and_trailing_bytes_are_skipped() {
+    let folder = tempdir().unwrap();
+    let captures = r#"[{"core:header_bytes":3},{"core:sample_start":2E0,"core:header_bytes":1}]"#;
+    let path = sigmf(
+        &folder,
+        r#""core:datatype":"cu8","core:trailing_bytes":2"#,
+        captures,
+        b"...aabb.cc..",
+    );
+    assert_eq!(values::<u8>(&path), b"aabbcc");
+}
+
+#[test]
+fn conflicts_and_impossible_values_are_named() {
+    let folder = tempdir().unwrap();
+    let global = r#""core:datatype":"ci16_le","core:num_channels":2,"core:sample_rate":1e6"#;
+    let path = sigmf(&folder, global, "[]", &[0; 8]);
+    let none = Hints::default();
+    assert!(refusal(&path, Hints { antennas: Some(4), ..none }).contains("2 antennas, but 4"));
+    assert!(refusal(&path, Hints { sample_rate: Some(2e6), ..none }).contains("sample rate"));
+    assert!(refusal(&path, Hints { format: Some(SampleFormat::Cf32), ..none }).contains("ci16"));
+    for (field, cause) in [
+        (r#""core:num_channels":0"#, "0 antennas"),
+        (r#""core:num_channels":1e30"#, "antennas"),
+        (r#""core:num_channels":-1"#, "core:num_channels"),
+        (r#""core:sample_rate":-5"#, "positive"),
+        (r#""core:dataset":"../other""#, "core:dataset"),
+    ] {
+        let path = sigmf(&folder, &format!(r#""core:datatype":"ci8",{field}"#), "[]", &[0; 8]);
+        assert!(refusal(&path, none).contains(cause), "{field}");
+    }
+    assert!(refusal(&file(&folder, "capture.bin", [0; 64]), none).contains("--format"));
+}
+
+#[test]
+fn npy_arrays_are_interleaved_whichever_way_they_are_stored() {
+    let folder = tempdir().unwrap();
+    let stored: Vec<f32> = (0..60_000u16).map(f32::from).collect();
+    let from_planar: Vec<f32> =
+        (0..60_000).map(|i| stored[i / 2 % 3 * 20_000 + i / 6 * 2 + i % 2]).collect();
+    for (descr, fortran, shape, antennas, want) in [
+        ("<c8", "False", "(30000,)", 1, &stored),
+        ("<c8", "False", "(10000, 3)", 3, &stored),
+        ("<c8", "True", "(3, 10000)", 3, &stored),
+        ("<f4", "False", "(10000, 3, 2)", 3, &stored),
+        ("<c8", "False", "(3, 10000)", 3, &from_planar),
+        ("<c8", "True", "(10000, 3)", 3, &from_planar),
+    ] {
+        let path =
+            file(&folder, "a.npy", npy(descr, fortran, shape, bytemuck::cast_slice(&stored)));
+        assert_eq!(read(&path, Hints::default()).0.antennas, antennas);
+        assert!(values::<f32>(&path) == *want, "{shape} {fortran}");
+    }
+    for (descr, shape) in
+        [("<f4", "(8,)"), ("<c8", "(2, 2, 2)"), ("<c8", "(99999999999, 99999999999)")]
+    {
+        let path = file(&folder, "a.npy", npy(descr, "False", shape, &[0; 64]));
+        assert!(refusal(&path, Hints::default()).contains("shape"));
+    }
+}
+
+#[test]
+fn wav_files_are_read_as_recorders_leave_them() {
+    let folder = tempdir().unwrap();
+    let tagged = file(&folder, "a.wav", wav(1, 2, 8, 4, b"abcdLIST\0\0\0\0"));
+    let input = Input { format: SampleFormat::Cu8, antennas: 1, sample_rate: Some(48e3) };
+    assert_eq!(read(&tagged, Hints::default()), (input, b"abcd".to_vec()));
+    let unfinished = file(&folder, "a.wav", wav(1, 2, 24, 0, &[0, 0, 0x40, 0, 0, 0xe0, 1]));
+    assert_eq!(values::<f32>(&unfinished), [0.5, -0.25]);
+    assert!(
+        refusal(&file(&folder, "a.wav", wav(1, 1, 16, 0, &[])), Hints::default())
+            .contains("2 channels")
+    );
+}
+
+#[test]
+fn damaged_files_yield_whole_samples_or_an_error() {
+    let folder = tempdir().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut archive = tar::Builder::new(vec![]);
+    for (name, bytes) in [
+        ("a.sigmf-meta", &br#"{"global":{"core:datatype":"ci8"}}"#[..]),
+        ("a.sigmf-data", &[7; 600]),
+    ] {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(bytes.len() as u64);
+        archive.append_data(&mut header, name, bytes).unwrap();
+    }
+    let archive = archive.into_inner().unwrap();
+    assert_eq!(values::<u8>(&file(&folder, "a", &archive[..1536 + 101])), [7; 100]);
+    for whole in [npy("<c8", "False", "(2, 9)", &[1; 144]), wav(3, 2, 32, 80, &[1; 80]), archive] {
+        let mut opened = 0;
+        for _ in 0..150 {
+            let mut bytes = whole[..rng.usize(1..=whole.len())].to_vec();
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
+            let path = file(&folder, "a", bytes);
+            if Recording::open(&path, Hints::default()).is_ok() {
+                read(&path, Hints::default());
+                opened += 1;
+            }
+        }
+        assert!(opened > 0);
+    }
+}
+
+#[test]
+fn a_pipe_may_cut_samples_anywhere() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let sent: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(12 * 3000 + 5).collect();
+    let (source, mut sink) = std::io::pipe().unwrap();
+    let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&source));
+    let hints = Hints { format: Some(SampleFormat::Ci16), antennas: Some(3), sample_rate: None };
+    let mut reader = Recording::open(Path::new(&path), hints).unwrap().start();
+    let mut got = vec![];
+    for piece in sent.chunks(19) {
+        sink.write_all(piece).unwrap();
+        if piece.len() == 19 {
+            got.extend_from_slice(reader.next().unwrap().unwrap());
+        }
+    }
+    drop(sink);
+    while let Some(bytes) = reader.next().unwrap() {
+        got.extend_from_slice(bytes);
+    }
+    assert!(got == sent[..12 * 3000]);
+}
+
+#[test]
+fn written_files_read_back() {
+    let folder = tempdir().unwrap();
+    let samples = [Complex32::new(0.5, -0.25), Complex32::new(2.0, -2.0)];
+    let path = folder.path().join("a.npy");
+    let mut array = NpyWriter::create(&path, &[1, 2]).unwrap();
+    (0..3).for_each(|_| array.append(&samples).unwrap());
+    array.finish().unwrap();
+    assert_eq!(read_npy(&path), (vec![3, 1, 2], samples.repeat(3)));
+
+    let path = folder.path().join("a.sigmf-meta");
+    let input = Input { format: SampleFormat::Ci16, antennas: 2, sample_rate: Some(5e6) };
+    let mut recording = SigmfWriter::create(&path, input, "a \"test\"").unwrap();
+    recording.append(&samples).unwrap();
+    recording.finish().unwrap();
+    assert_eq!(read(&path, Hints::default()).0, input);
+    assert_eq!(values::<i16>(&path), [16384, -8192, 32767, -32768]);
+}
+
+#[test]
+fn an_unfinished_output_leaves_the_old_file_alone() {
+    let folder = tempdir().unwrap();
+    let path = file(&folder, "out", "old");
+    let mut output = OutputFile::create(&path).unwrap();
+    output.write(&[0; 2 * WRITER_BYTES]).unwrap();
+    drop(output);
+    assert_eq!(fs::read(&path).unwrap(), b"old");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    assert!(same_file(&path, &folder.path().join("./out")));
+    assert!(!same_file(&path, &folder.path().join("other")));
+}
