@@ -9,6 +9,9 @@ pub enum Error {
     /// A config, an argument or an input file is wrong.
     #[error("{0}")]
     Invalid(String),
+    /// The plan passes its budget. Nothing was reserved.
+    #[error("{0}")]
+    DoesNotFit(Box<crate::memory::Refusal>),
     /// A device is missing, or failed while running.
     #[error("{0}")]
     Device(String),

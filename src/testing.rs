@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 
 use num_complex::{Complex32, Complex64};
 
+use crate::device::cpu::Isa;
+use crate::device::{Device, DeviceChoice};
+
 /// A path in the corpus that `ARENAPHY_CORPUS` names; without that, the test says that it skipped.
 pub(crate) fn corpus(relative: &str) -> Option<PathBuf> {
     let Some(root) = std::env::var_os("ARENAPHY_CORPUS") else {
@@ -41,4 +44,25 @@ pub(crate) fn relative_error(got: &[Complex32], want: &[Complex64]) -> f64 {
     assert_eq!(got.len(), want.len());
     let error: f64 = widen(got).iter().zip(want).map(|(got, want)| (got - want).norm_sqr()).sum();
     (error / want.iter().map(Complex64::norm_sqr).sum::<f64>()).sqrt()
+}
+
+/// The GPU. Without one the test says that it skipped, or fails if `ARENAPHY_REQUIRE_CUDA` is 1.
+pub(crate) fn gpu() -> Option<Device> {
+    let required = std::env::var_os("ARENAPHY_REQUIRE_CUDA").is_some_and(|value| value == "1");
+    match Device::open(DeviceChoice::Cuda(0)) {
+        Ok(device) => return Some(device),
+        Err(why) if required => panic!("ARENAPHY_REQUIRE_CUDA is set, but {why}"),
+        Err(why) => eprintln!("skipped on CUDA: {why}"),
+    }
+    None
+}
+
+/// The CPU with each instruction set that it has, the widest on three threads; then the [`gpu`].
+pub(crate) fn devices() -> Vec<Device> {
+    let cpus = Isa::available().enumerate().map(|(rank, isa)| {
+        let mut device = Device::cpu().with_threads(if rank == 0 { 3 } else { 1 });
+        device.isa = isa;
+        device
+    });
+    cpus.chain(gpu()).collect()
 }

@@ -1,3 +1,17 @@
 //! The processors that run a pipeline.
 
+mod choice;
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+mod handle;
+pub(crate) mod kernel;
+mod properties;
+pub(crate) mod system;
+mod target;
+
+pub use choice::DeviceChoice;
+pub use handle::{Device, Priority};
+pub use properties::GpuProperties;
+pub use target::Target;
+pub(crate) use target::{Gpu, THREADS_MAX};

@@ -1,3 +1,14 @@
 //! Byte sizes, budgets, layouts, the arena and its ledger. Needs `core` and `alloc` only.
 
+pub(crate) mod arena;
+mod budget;
 pub mod layout;
+mod ledger;
+mod sheet;
+mod size;
+
+pub use arena::Region;
+pub use budget::{Budget, Refusal};
+pub use ledger::{Change, Entry, Ledger, Usage};
+pub use sheet::{Item, Known, Sheet};
+pub use size::{ByteSize, ParseSizeError};

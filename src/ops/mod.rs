@@ -1,8 +1,10 @@
 //! Operators: the building blocks of every pipeline.
 
+pub mod convert;
 pub(crate) mod crc;
 pub mod demap;
 pub mod equalize;
+pub mod fft;
 pub mod ldpc;
 pub mod matmul;
 pub mod ofdm;

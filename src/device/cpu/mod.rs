@@ -1,7 +1,11 @@
-//! The CPU: SIMD dispatch and the worker pool.
+//! The CPU: SIMD dispatch, the worker pool and host memory.
 
 mod complex;
+mod pool;
 mod simd;
+mod slab;
 
 pub(crate) use complex::{Cx, lanes};
+pub(crate) use pool::{Pool, WORKER_STACK_BYTES};
 pub(crate) use simd::{Isa, with_simd};
+pub(crate) use slab::HostSlab;

@@ -1,0 +1,207 @@
+//! A fixed set of threads that share out a loop without allocating.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Barrier, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+
+pub(crate) const WORKER_STACK_BYTES: usize = 512 << 10;
+
+/// Long enough to bridge the gap between two stages, as waking a thread takes tens of microseconds.
+const SPIN: Duration = Duration::from_micros(100);
+
+#[derive(Default)]
+struct Board {
+    job: Option<&'static (dyn Fn() + Sync)>,
+    sleepers: usize,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    board: Mutex<Board>,
+    wake: Condvar,
+    /// Counts the jobs posted, so that a spinning worker needs no lock to see one.
+    posted: AtomicU64,
+    working: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+/// The calling thread and `threads - 1` workers.
+pub(crate) struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+    /// Set during a job: a loop inside a loop runs on its own thread alone.
+    busy: AtomicBool,
+}
+
+impl Pool {
+    pub(crate) fn new(threads: usize) -> Result<Self> {
+        let mut pool = Self { shared: Arc::default(), workers: Vec::new(), busy: false.into() };
+        for index in 1..threads {
+            // A thread allocates as it starts, which must be over before the pool is ready.
+            let started = Arc::new(Barrier::new(2));
+            let (shared, announce) = (pool.shared.clone(), started.clone());
+            let worker = std::thread::Builder::new()
+                .name(format!("arenaphy-{index}"))
+                .stack_size(WORKER_STACK_BYTES)
+                .spawn(move || {
+                    announce.wait();
+                    shared.serve();
+                })
+                .map_err(|error| {
+                    Error::Device(format!("cannot start thread {index} ({error}): use fewer"))
+                })?;
+            started.wait();
+            pool.workers.push(worker);
+        }
+        Ok(pool)
+    }
+
+    /// Calls `body` once for each item. Each thread that joins in first takes one of `states`.
+    pub(crate) fn for_each_with<S, T>(
+        &self,
+        states: impl Iterator<Item = S> + Send,
+        items: impl Iterator<Item = T> + Send,
+        body: impl Fn(&mut S, T) + Sync,
+    ) {
+        let alone = items.size_hint().1.is_some_and(|most| most <= 1);
+        let (states, items) = (Mutex::new(states), Mutex::new(items.fuse()));
+        let job = || {
+            let Some(mut state) = lock(&states).next() else { return };
+            loop {
+                let Some(item) = lock(&items).next() else { return };
+                body(&mut state, item);
+            }
+        };
+        self.share(&job, alone);
+        assert!(lock(&items).next().is_none(), "a loop with items needs at least one state");
+    }
+
+    fn share(&self, job: &(dyn Fn() + Sync), alone: bool) {
+        if alone || self.workers.is_empty() || self.busy.swap(true, Ordering::Acquire) {
+            return job();
+        }
+        let shared = &*self.shared;
+        // SAFETY: below, even after a panic, the job is withdrawn and every worker that took it
+        // is waited for, so none holds the reference once this function returns.
+        let posted: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(job) };
+        let mut board = lock(&shared.board);
+        board.job = Some(posted);
+        shared.posted.fetch_add(1, Ordering::Release);
+        let sleepers = board.sleepers;
+        drop(board);
+        if sleepers > 0 {
+            shared.wake.notify_all();
+        }
+
+        let outcome = catch_unwind(AssertUnwindSafe(job));
+        lock(&shared.board).job = None;
+        let finished = || shared.working.load(Ordering::Acquire) == 0;
+        while !spin_until(finished) {
+            std::thread::yield_now();
+        }
+        self.busy.store(false, Ordering::Release);
+        let worker_panicked = shared.panicked.swap(false, Ordering::Relaxed);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        assert!(!worker_panicked, "a worker panicked");
+    }
+}
+
+impl Shared {
+    fn serve(&self) {
+        let mut seen = 0;
+        loop {
+            spin_until(|| self.posted.load(Ordering::Acquire) != seen);
+            let mut board = lock(&self.board);
+            while self.posted.load(Ordering::Acquire) == seen && !board.closed {
+                board.sleepers += 1;
+                board = self.wake.wait(board).unwrap_or_else(PoisonError::into_inner);
+                board.sleepers -= 1;
+            }
+            if board.closed {
+                return;
+            }
+            seen = self.posted.load(Ordering::Acquire);
+            let Some(job) = board.job else { continue };
+            self.working.fetch_add(1, Ordering::Relaxed);
+            drop(board);
+            if catch_unwind(AssertUnwindSafe(job)).is_err() {
+                self.panicked.store(true, Ordering::Relaxed);
+            }
+            self.working.fetch_sub(1, Ordering::Release);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        lock(&self.shared.board).closed = true;
+        self.shared.wake.notify_all();
+        for worker in self.workers.drain(..) {
+            let _ = worker.join();
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether `done` came true within [`SPIN`].
+fn spin_until(done: impl Fn() -> bool) -> bool {
+    if done() {
+        return true;
+    }
+    let start = Instant::now();
+    while start.elapsed() < SPIN {
+        for _ in 0..16 {
+            if done() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::repeat;
+
+    use super::*;
+
+    #[test]
+    fn every_item_is_visited_once_in_every_round() {
+        let pool = Pool::new(4).unwrap();
+        let mut counts = [0; 37];
+        for _ in 0..500 {
+            pool.for_each_with(repeat(()), counts.iter_mut(), |(), count| *count += 1);
+        }
+        assert_eq!(counts, [500; 37]);
+    }
+
+    #[test]
+    fn workers_join_in_with_their_own_state() {
+        let pool = Pool::new(3).unwrap();
+        let (mut states, meeting) = ([0; 3], Barrier::new(3));
+        pool.for_each_with(states.iter_mut(), 0..3, |state, _| {
+            meeting.wait();
+            **state += 1;
+        });
+        assert_eq!(states, [1; 3]);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let pool = Pool::new(3).unwrap();
+        let failing = || pool.for_each_with(repeat(()), 0..64, |(), item| assert_ne!(item, 40));
+        assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
+        let mut done = [false; 8];
+        pool.for_each_with(repeat(()), done.iter_mut(), |(), done| *done = true);
+        assert_eq!(done, [true; 8]);
+    }
+}

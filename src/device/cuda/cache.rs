@@ -1,0 +1,64 @@
+//! Compiled kernels on disk, named by a hash of all that goes into them.
+//!
+//! A file is the SHA-256 of the image, then the image. One that fails that check is a miss.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use sha2::{Digest, Sha256};
+
+use crate::device::kernel::{HEADERS, Module};
+
+const DIGEST_BYTES: usize = 32;
+const FILE_BYTES_MAX: u64 = 64 << 20;
+
+/// `ARENAPHY_CACHE_DIR`, else `arenaphy` in the user's cache folder.
+pub(crate) fn folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("ARENAPHY_CACHE_DIR")
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("arenaphy")))
+        .or_else(|| Some(variable("HOME")?.join(".cache/arenaphy")))
+}
+
+pub(super) struct Entry {
+    name: String,
+}
+
+impl Entry {
+    pub(super) fn of(module: &Module, architecture: u32) -> Self {
+        let mut hash = Sha256::new();
+        let texts = HEADERS.iter().chain([&module.source]).map(|source| source.text);
+        for part in texts.chain(module.defines.iter().map(String::as_str)) {
+            hash.update(part);
+            hash.update([0]);
+        }
+        let mut name = format!("{}-sm{architecture}-", module.source.name.trim_end_matches(".cu"));
+        for byte in &hash.finalize()[..16] {
+            let _ = write!(name, "{byte:02x}");
+        }
+        Self { name }
+    }
+
+    pub(super) fn read(&self) -> Option<Vec<u8>> {
+        let path = folder()?.join(&self.name);
+        path.metadata().ok().filter(|file| file.is_file() && file.len() <= FILE_BYTES_MAX)?;
+        let file = std::fs::read(path).ok()?;
+        let (digest, image) = file.split_at_checked(DIGEST_BYTES)?;
+        (Sha256::digest(image)[..] == *digest).then(|| image.to_vec())
+    }
+
+    /// Renames into place, so that another process never reads half a file.
+    pub(super) fn write(&self, image: &[u8]) -> std::io::Result<()> {
+        static WRITES: AtomicU32 = AtomicU32::new(0);
+        let folder = folder().ok_or_else(|| std::io::Error::other("HOME is not set"))?;
+        std::fs::create_dir_all(&folder)?;
+        let serial = WRITES.fetch_add(1, Ordering::Relaxed);
+        let partial = folder.join(format!(".{}.{}.{serial}", self.name, std::process::id()));
+        let written = std::fs::File::create(&partial)
+            .and_then(|mut file| file.write_all(&Sha256::digest(image)).and(file.write_all(image)))
+            .and_then(|()| std::fs::rename(&partial, folder.join(&self.name)));
+        written.inspect_err(|_| drop(std::fs::remove_file(&partial)))
+    }
+}

@@ -1,0 +1,89 @@
+//! A GPU's primary context, or one that the host program lends us.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+
+use super::driver::{self, call};
+use crate::device::GpuProperties;
+use crate::error::Result;
+
+/// Keeps a context alive. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Context(Arc<Held>);
+
+struct Held {
+    handle: usize,
+    /// The device whose primary context we retained.
+    retained: Option<sys::CUdevice>,
+}
+
+/// While this lives, the context is current on this thread. The host's own comes back after.
+pub(crate) struct Entered(std::marker::PhantomData<*const ()>);
+
+impl Context {
+    pub(crate) fn primary(gpu: &GpuProperties) -> Result<Self> {
+        let device = driver::device(gpu.ordinal)?;
+        let (mut handle, mut flags, mut was_active) = (std::ptr::null_mut(), 0, 0);
+        // SAFETY: the device is valid, and the pointers are to locals.
+        unsafe {
+            call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut was_active))?;
+            call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        }
+        let context = Self(Arc::new(Held { handle: handle as usize, retained: Some(device) }));
+        // The default stack limit reserves memory for every resident thread, and no kernel of ours
+        // has a stack. A context that the host program already uses is not ours to change.
+        if was_active == 0 {
+            let _entered = context.enter()?;
+            // SAFETY: a context is current.
+            let set = unsafe { call!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0)) };
+            set.unwrap_or_else(|error| log::debug!("keeping the default stack limit: {error}"));
+        }
+        Ok(context)
+    }
+
+    /// # Safety
+    /// `handle` must be a `CUcontext` that outlives the result.
+    pub(crate) unsafe fn adopt(handle: usize) -> Result<Self> {
+        driver::start()?;
+        Ok(Self(Arc::new(Held { handle, retained: None })))
+    }
+
+    pub(crate) fn enter(&self) -> Result<Entered> {
+        // SAFETY: the context is alive while `self` is.
+        unsafe { call!(cuCtxPushCurrent_v2(self.0.handle as sys::CUcontext)) }?;
+        Ok(Entered(std::marker::PhantomData))
+    }
+
+    /// The driver's figures for free and total memory.
+    pub(crate) fn memory_bytes(&self) -> Result<(u64, u64)> {
+        let _entered = self.enter()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: a context is current, and the pointers are to locals.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok((free as u64, total as u64))
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        let mut left = std::ptr::null_mut();
+        // SAFETY: `enter` pushed a context on this thread.
+        unsafe { sys::cuCtxPopCurrent_v2(&mut left) };
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        type Release = unsafe extern "C" fn(sys::CUdevice) -> u32;
+        let Some(device) = self.retained else { return };
+        // SAFETY: both names have this signature (CUDA 10.2 has only the second), and we retained
+        // the context once.
+        unsafe {
+            let names = ["cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxRelease"];
+            if let Some(release) = names.into_iter().find_map(|name| driver::symbol::<Release>(name)) {
+                release(device);
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A thin layer over the CUDA driver, NVRTC and cuFFT, all loaded at run time.
+//!
+//! Only calls that CUDA 10.2 has are required. Every object needs its [`Context`] to be entered
+//! while it is used; each enters it by itself to be dropped.
+
+mod cache;
+mod context;
+mod cufft;
+mod driver;
+mod library;
+mod module;
+mod nvrtc;
+mod slab;
+mod stream;
+mod usage;
+
+pub(crate) use context::Context;
+pub(crate) use cufft::{FftPlan, FftShape};
+pub(crate) use driver::gpus;
+pub(crate) use module::{Function, LoadedModule};
+pub(crate) use slab::Slab;
+pub(crate) use stream::{Event, Graph, Stream};
+pub(crate) use usage::held_bytes;
+
+use super::GpuProperties;
+use crate::error::{Error, Result};
+
+/// The GPU `ordinal`, if the driver and cuFFT are both there.
+pub(crate) fn probe(ordinal: usize) -> Result<GpuProperties> {
+    let all = gpus()?;
+    let count = all.len();
+    let gpu = all.into_iter().nth(ordinal).ok_or_else(|| {
+        Error::Device(format!("there is no cuda:{ordinal}: the driver shows {count} GPU(s), from 0"))
+    })?;
+    cufft::probe()?;
+    Ok(gpu)
+}

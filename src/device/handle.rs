@@ -1,0 +1,131 @@
+//! A processor of this machine, chosen and ready to bind plans.
+
+use super::cpu::Isa;
+use super::{DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
+use crate::error::Result;
+use crate::memory::{Budget, ByteSize};
+
+/// How a GPU ranks our streams against other work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// The same as work that asks for nothing.
+    #[default]
+    Normal,
+    /// Ahead of it.
+    High,
+}
+
+/// The CPU or one GPU. Opening one reserves nothing: a CUDA context is made at the first bind.
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub(crate) gpu: Option<GpuProperties>,
+    pub(crate) isa: Isa,
+    pub(crate) priority: Priority,
+    /// The host program's `CUcontext` and `CUstream`.
+    pub(crate) adopted: Option<(usize, usize)>,
+    threads: usize,
+    mapped: Option<bool>,
+}
+
+impl Device {
+    /// The CPU, on the calling thread alone.
+    pub fn cpu() -> Self {
+        Self {
+            gpu: None,
+            isa: Isa::widest(),
+            priority: Priority::Normal,
+            adopted: None,
+            threads: 1,
+            mapped: None,
+        }
+    }
+
+    /// The device of that choice.
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        let gpu = match choice {
+            DeviceChoice::Cpu => None,
+            DeviceChoice::Cuda(ordinal) => Some(probe(ordinal)?),
+            DeviceChoice::Auto => probe(0).inspect_err(|why| log::warn!("using the CPU: {why}")).ok(),
+        };
+        Ok(Self { gpu, ..Self::cpu() })
+    }
+
+    /// Every GPU that the driver shows.
+    pub fn gpus() -> Result<Vec<GpuProperties>> {
+        #[cfg(feature = "cuda")]
+        return super::cuda::gpus();
+        #[cfg(not(feature = "cuda"))]
+        probe(0).map(|gpu| vec![gpu])
+    }
+
+    /// Sets the CPU threads of each pipeline (1 to 256), the caller's among them.
+    #[must_use]
+    pub fn with_threads(mut self, threads: usize) -> Self {
+        self.threads = threads.clamp(1, THREADS_MAX);
+        self
+    }
+
+    /// Sets the priority of a GPU's streams.
+    #[must_use]
+    pub fn with_priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Has kernels work on input and output in pinned memory (`true`), or on copies (`false`).
+    /// Left alone, an integrated GPU maps where the CPU caches pinned memory.
+    #[must_use]
+    pub fn with_mapped_memory(mut self, mapped: bool) -> Self {
+        self.mapped = Some(mapped);
+        self
+    }
+
+    /// The GPU, unless this is the CPU.
+    pub fn gpu(&self) -> Option<&GpuProperties> {
+        self.gpu.as_ref()
+    }
+
+    /// `cpu` or `cuda`.
+    pub fn kind(&self) -> &'static str {
+        if self.gpu.is_some() { "cuda" } else { "cpu" }
+    }
+
+    /// The widest instruction set of this processor: `avx512`, `avx2`, `sse2` or `neon`.
+    pub fn simd(&self) -> &'static str {
+        self.isa.name()
+    }
+
+    /// This machine as something to plan for, with what it has free as the budget.
+    pub fn target(&self) -> Target {
+        let mut target = match self.gpu.as_ref().map(GpuProperties::gpu) {
+            Some(gpu) => {
+                let mapped = self.mapped.unwrap_or(gpu.integrated && gpu.architecture >= 72);
+                Target { mapped, ..Target::cuda(gpu) }
+            }
+            None => Target::cpu(self.threads),
+        };
+        let card = self.gpu.as_ref().filter(|gpu| !gpu.integrated).map_or(0, |gpu| gpu.memory_bytes);
+        target.budget = system::available_bytes()
+            .map(|free| Budget::new(ByteSize(free + card), "free on this machine"));
+        target
+    }
+
+    /// The process's measured peak: resident memory, plus what the GPU holds for it now.
+    pub fn peak_bytes(&self) -> u64 {
+        let resident = system::peak_resident_bytes();
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.gpu {
+            return resident + super::cuda::held_bytes(gpu).unwrap_or(0);
+        }
+        resident
+    }
+}
+
+#[cfg(feature = "cuda")]
+use super::cuda::probe;
+
+#[cfg(not(feature = "cuda"))]
+fn probe(_ordinal: usize) -> Result<GpuProperties> {
+    Err(crate::Error::Device("this build has no CUDA: build it with the feature `cuda`".into()))
+}

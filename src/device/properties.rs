@@ -1,0 +1,36 @@
+//! What the driver says of a GPU.
+
+use serde::Serialize;
+
+use super::Gpu;
+
+/// One GPU of this machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct GpuProperties {
+    /// The `N` of `cuda:N`.
+    pub ordinal: usize,
+    /// The product's name.
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (u32, u32),
+    /// Streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// All of its memory; on an integrated GPU, the system's.
+    pub memory_bytes: u64,
+    /// Whether it shares the system's RAM, as a Jetson's does.
+    pub integrated: bool,
+    /// The newest CUDA that the driver runs: 12060 for 12.6.
+    pub driver_version: u32,
+}
+
+impl GpuProperties {
+    pub(crate) fn gpu(&self) -> Gpu {
+        let (major, minor) = self.compute_capability;
+        Gpu {
+            architecture: major * 10 + minor,
+            multiprocessors: self.multiprocessors,
+            integrated: self.integrated,
+        }
+    }
+}

@@ -1,0 +1,29 @@
+use super::*;
+use crate::testing::{devices, widen};
+
+#[test]
+fn every_format_matches_the_reference_on_random_bytes() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for device in devices() {
+        for format in SampleFormat::ALL {
+            for antennas in [1, 2, 3, 4, 8] {
+                let samples = rng.usize(1..700);
+                let mut raw = vec![0; samples * antennas * format.bytes()];
+                rng.fill(&mut raw);
+                let mut bound = Convert::new(format, antennas, samples).bind(&device).unwrap();
+                let got = widen(bound.run(&raw).unwrap());
+                for (got, want) in got.iter().zip(reference::convert(format, &raw, antennas)) {
+                    assert!((got - want).norm() <= 2e-7 * want.norm(), "{format}: {got} {want}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn sizes_are_checked() {
+    assert!(Convert::new(SampleFormat::Ci8, 0, 5).plan(&Target::cpu(1)).is_err());
+    assert!(Convert::new(SampleFormat::Ci8, usize::MAX, 5).plan(&Target::cpu(1)).is_err());
+    let mut bound = Convert::new(SampleFormat::Ci8, 1, 5).bind(&Device::cpu()).unwrap();
+    assert!(bound.run(&[0; 9]).is_err());
+}

@@ -1,0 +1,230 @@
+//! Batched FFTs of any size, in one or two dimensions, in place.
+//!
+//! ```
+//! use arenaphy::ops::fft::Fft;
+//! use arenaphy::{Complex32, Device};
+//!
+//! let mut fft = Fft::new(4).bind(&Device::cpu())?;
+//! let mut values = [Complex32::new(1.0, 0.0); 4];
+//! fft.write(&values)?;
+//! fft.forward()?;
+//! fft.read(&mut values)?;
+//! assert_eq!(values[0].re, 4.0);
+//! # Ok::<(), arenaphy::Error>(())
+//! ```
+
+mod cpu;
+mod cuda;
+#[cfg(test)]
+pub(crate) mod reference;
+#[cfg(test)]
+mod tests;
+
+use num_complex::Complex32;
+
+pub(crate) use self::cpu::{RowFft, RowPlan};
+use crate::error::{Result, ensure};
+use crate::memory::Ledger;
+use crate::memory::arena::ALIGNMENT;
+use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
+use crate::{Device, Plan, Target};
+
+/// The most points in one transform, and in a whole batch. cuFFT counts them in 32 bits.
+const POINTS_MAX: usize = 1 << 27;
+const BATCH_POINTS_MAX: usize = (1 << 31) - 1;
+
+/// The sign of the exponent: negative going forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    Inverse,
+}
+
+/// Which direction is divided by the number of points, N.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scaling {
+    /// The inverse, as in NumPy.
+    #[default]
+    Inverse,
+    /// The forward transform.
+    Forward,
+    /// Each by √N, which keeps power.
+    Unitary,
+    /// Neither, so that there and back multiplies by N.
+    None,
+}
+
+/// A batch of transforms, each stored row by row. Bin 0 is DC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fft {
+    rows: usize,
+    columns: usize,
+    batch: usize,
+    scaling: Scaling,
+}
+
+impl Fft {
+    /// One transform of `len` points: at most 2²⁷.
+    pub const fn new(len: usize) -> Self {
+        Self::new_2d(1, len)
+    }
+
+    /// One transform of `rows × columns` points: at most 2²⁷.
+    pub const fn new_2d(rows: usize, columns: usize) -> Self {
+        // A single column is stored like a single row.
+        let (rows, columns) = if columns == 1 { (1, rows) } else { (rows, columns) };
+        Self { rows, columns, batch: 1, scaling: Scaling::Inverse }
+    }
+
+    /// This many transforms, one after the other: under 2³¹ points in all.
+    #[must_use]
+    pub const fn with_batch(self, batch: usize) -> Self {
+        Self { batch, ..self }
+    }
+
+    /// Chooses which direction is scaled.
+    #[must_use]
+    pub const fn with_scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// The number of values in the whole batch.
+    pub const fn values(&self) -> usize {
+        self.points().saturating_mul(self.batch)
+    }
+
+    /// The arena's size on a CPU with this many threads, for both directions together.
+    pub const fn cpu_arena_bytes(&self, threads: usize) -> u64 {
+        aligned_bytes(self.values())
+            .saturating_add(aligned_bytes(cpu::scratch_len(self).saturating_mul(threads)))
+    }
+
+    /// The arena's size on a GPU, with cuFFT's work area, for both directions together.
+    pub const fn cuda_arena_bytes(&self) -> u64 {
+        aligned_bytes(self.values()).saturating_add(aligned_bytes(cuda::work_len(self)))
+    }
+
+    /// What it will need on `target`.
+    pub fn plan(&self, target: &Target) -> Result<Plan> {
+        Ok(self.describe(target)?.0)
+    }
+
+    /// Reserves all that it will ever need.
+    pub fn bind(&self, device: &Device) -> Result<BoundFft> {
+        let (plan, data, programs) = self.describe(&device.target())?;
+        Ok(BoundFft { pipeline: plan.bind(device)?, data, programs })
+    }
+
+    fn describe(&self, target: &Target) -> Result<(Plan, Buf<Complex32>, [Program; 2])> {
+        ensure!(
+            (1..=POINTS_MAX).contains(&self.points()) && (1..=BATCH_POINTS_MAX).contains(&self.values()),
+            "cannot transform {} of {} × {} points: one may have 1 to 2^27, and all under 2^31",
+            self.batch,
+            self.rows,
+            self.columns
+        );
+        let mut planner = Planner::new(target, 1);
+        let data = planner.kept("FFT data", self.values());
+        let stages = self.stages(&mut planner, data);
+        let programs = [Direction::Forward, Direction::Inverse].map(|direction| {
+            let program = planner.next_program();
+            planner.stage(stages(direction));
+            program
+        });
+        Ok((planner.finish()?, data, programs))
+    }
+
+    /// Adds the transform of `data`, in place, to the planner's latest program.
+    pub(crate) fn add_to(&self, planner: &mut Planner, data: Buf<Complex32>, direction: Direction) {
+        let stage = self.stages(planner, data)(direction);
+        planner.stage(stage);
+    }
+
+    /// Plans the scratch and tables, which the two directions share.
+    fn stages(&self, planner: &mut Planner, data: Buf<Complex32>) -> Box<dyn Fn(Direction) -> Stage> {
+        assert_eq!(data.len(), self.values());
+        if planner.is_cuda() {
+            Box::new(cuda::stages(*self, planner, data))
+        } else {
+            Box::new(cpu::stages(*self, planner, data))
+        }
+    }
+
+    fn bare_stage(&self) -> Stage {
+        let passes = self.points().next_power_of_two().ilog2() as usize;
+        Stage::new("fft").cost(5 * passes * self.values(), 16 * self.values())
+    }
+
+    const fn points(&self) -> usize {
+        self.rows.saturating_mul(self.columns)
+    }
+
+    fn factor(&self, direction: Direction) -> f32 {
+        match (self.scaling, direction) {
+            (Scaling::Forward, Direction::Forward) | (Scaling::Inverse, Direction::Inverse) => {
+                (self.points() as f64).recip() as f32
+            }
+            (Scaling::Unitary, _) => (self.points() as f64).sqrt().recip() as f32,
+            _ => 1.0,
+        }
+    }
+}
+
+const fn aligned_bytes(values: usize) -> u64 {
+    (values as u64).saturating_mul(8).div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
+}
+
+/// Whether every prime factor is at most 7. Other lengths are padded inside both libraries.
+const fn is_smooth(mut len: usize) -> bool {
+    let mut factor = 2;
+    while factor <= 7 && len > 1 {
+        if len.is_multiple_of(factor) { len /= factor } else { factor += 1 }
+    }
+    len <= 1
+}
+
+/// An [`Fft`] with its memory. The data stays on the device between calls.
+pub struct BoundFft {
+    pipeline: Pipeline,
+    data: Buf<Complex32>,
+    programs: [Program; 2],
+}
+
+impl BoundFft {
+    /// Sets the whole batch.
+    pub fn write(&mut self, values: &[Complex32]) -> Result<()> {
+        self.check_len(values.len())?;
+        self.pipeline.upload(0, self.data, values)
+    }
+
+    /// Starts the forward transform. A GPU returns at once, and keeps calls in order.
+    pub fn forward(&mut self) -> Result<()> {
+        self.pipeline.submit(0, self.programs[0])
+    }
+
+    /// Starts the inverse transform.
+    pub fn inverse(&mut self) -> Result<()> {
+        self.pipeline.submit(0, self.programs[1])
+    }
+
+    /// Waits for the transforms that were started.
+    pub fn wait(&mut self) -> Result<()> {
+        self.pipeline.wait(0)
+    }
+
+    /// Waits, and gets the whole batch.
+    pub fn read(&mut self, values: &mut [Complex32]) -> Result<()> {
+        self.check_len(values.len())?;
+        self.pipeline.download(0, self.data, values)
+    }
+
+    /// The arena's books.
+    pub fn ledger(&self) -> &Ledger {
+        self.pipeline.ledger()
+    }
+
+    fn check_len(&self, len: usize) -> Result<()> {
+        ensure!(len == self.data.len(), "got {len} values, but {} were planned", self.data.len());
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! What a stage does on CUDA, as plain data.
+#![cfg_attr(not(feature = "cuda"), allow(dead_code))]
+
+use std::fmt::Display;
+
+use bytemuck::Pod;
+
+use super::Buf;
+use crate::device::kernel::{Module, Source};
+use crate::memory::arena::Span;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Command {
+    Launch(Launch),
+    /// In place and unscaled.
+    Fft { rows: usize, columns: usize, data: Span, work: Span, inverse: bool },
+    Copy { from: Span, to: Span },
+    Fill { span: Span, value: u8 },
+}
+
+impl Command {
+    pub(crate) fn copy<T>(from: Buf<T>, to: Buf<T>) -> Self {
+        assert_eq!(from.len(), to.len());
+        Self::Copy { from: from.span(), to: to.span() }
+    }
+
+    pub(crate) fn zero<T>(buf: Buf<T>) -> Self {
+        Self::Fill { span: buf.span(), value: 0 }
+    }
+
+    pub(super) fn uses(&self) -> Vec<Use> {
+        match self {
+            Self::Launch(launch) => launch.arguments.iter().filter_map(Argument::buffer).collect(),
+            Self::Fft { data, work, .. } => vec![Use::write(*data), Use::write(*work)],
+            Self::Copy { from, to } => vec![Use::read(*from), Use::write(*to)],
+            Self::Fill { span, .. } => vec![Use::write(*span)],
+        }
+    }
+}
+
+impl From<Launch> for Command {
+    fn from(launch: Launch) -> Self {
+        Self::Launch(launch)
+    }
+}
+
+/// A stage's claim on some bytes. Writing includes reading.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Use {
+    pub span: Span,
+    pub writes: bool,
+}
+
+impl Use {
+    pub(super) fn read(span: Span) -> Self {
+        Self { span, writes: false }
+    }
+
+    pub(super) fn write(span: Span) -> Self {
+        Self { span, writes: true }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Argument {
+    Pointer(Use),
+    /// In whole words, so that it is aligned for any type.
+    Value(Vec<u64>),
+}
+
+impl Argument {
+    fn buffer(&self) -> Option<Use> {
+        match self {
+            Self::Pointer(claim) => Some(*claim),
+            Self::Value(_) => None,
+        }
+    }
+}
+
+/// One kernel launch. `reads`, `writes` and `value` each add the kernel's next parameter.
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub(super) module: Module,
+    pub(super) entry: &'static str,
+    pub(super) grid: [u32; 3],
+    pub(super) block: [u32; 3],
+    pub(super) shared_bytes: u32,
+    pub(super) arguments: Vec<Argument>,
+}
+
+impl Launch {
+    pub(crate) fn new(source: Source, entry: &'static str) -> Self {
+        let module = Module { source, defines: Vec::new() };
+        Self { module, entry, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments: Vec::new() }
+    }
+
+    /// Launches of one source with the same macros, in the same order, share a compilation.
+    pub(crate) fn define(mut self, name: &str, value: impl Display) -> Self {
+        self.module.defines.push(format!("-D{name}={value}"));
+        self
+    }
+
+    /// Blocks along up to three axes. The second and third may not pass 65,535.
+    pub(crate) fn grid<const AXES: usize>(mut self, blocks: [usize; AXES]) -> Self {
+        self.grid = extents(&blocks);
+        self
+    }
+
+    pub(crate) fn block<const AXES: usize>(mut self, threads: [usize; AXES]) -> Self {
+        self.block = extents(&threads);
+        self
+    }
+
+    pub(crate) fn shared_bytes(mut self, bytes: usize) -> Self {
+        self.shared_bytes = bytes as u32;
+        self
+    }
+
+    pub(crate) fn reads<T>(mut self, buf: Buf<T>) -> Self {
+        self.arguments.push(Argument::Pointer(Use::read(buf.span())));
+        self
+    }
+
+    pub(crate) fn writes<T>(mut self, buf: Buf<T>) -> Self {
+        self.arguments.push(Argument::Pointer(Use::write(buf.span())));
+        self
+    }
+
+    /// A scalar, or a `#[repr(C)]` struct, of exactly the parameter's type.
+    pub(crate) fn value<T: Pod>(mut self, value: T) -> Self {
+        let mut words = vec![0u64; size_of::<T>().div_ceil(8)];
+        bytemuck::cast_slice_mut::<u64, u8>(&mut words)[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(&value));
+        self.arguments.push(Argument::Value(words));
+        self
+    }
+}
+
+/// A count that is too large stays too large, for the driver to refuse.
+fn extents(given: &[usize]) -> [u32; 3] {
+    std::array::from_fn(|axis| given.get(axis).map_or(1, |&n| n.try_into().unwrap_or(u32::MAX)))
+}

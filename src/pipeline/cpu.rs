@@ -1,0 +1,66 @@
+//! Running programs on the CPU.
+
+use std::time::{Duration, Instant};
+
+use super::command::Use;
+use super::scope::{HostMap, slice_mut};
+use super::stage::Routine;
+use super::{Program, Scope, Stage};
+use crate::device::cpu::{Isa, Pool};
+use crate::error::Result;
+use crate::memory::arena::Span;
+
+/// NaN as a float, and -1 as an integer.
+pub(super) const POISON: u8 = 0xff;
+
+struct Step {
+    uses: Vec<Use>,
+    /// Transients that become live here.
+    poisoned: Vec<Span>,
+    routine: Routine,
+}
+
+pub(super) struct CpuExecutor {
+    programs: Vec<Vec<Step>>,
+}
+
+impl CpuExecutor {
+    /// `poisoned` gives, for a program and a stage, what to fill with rubbish before it.
+    pub(super) fn new(
+        programs: Vec<Vec<Stage>>,
+        poisoned: impl Fn(usize, usize) -> Vec<Span>,
+    ) -> Result<Self> {
+        let prepare = |(program, stages): (usize, Vec<Stage>)| -> Result<Vec<Step>> {
+            let steps = stages.into_iter().enumerate().map(|(index, stage)| {
+                let routine = stage.cpu.expect("the planner checked for a CPU form")()?;
+                Ok(Step { uses: stage.uses, poisoned: poisoned(program, index), routine })
+            });
+            steps.collect()
+        };
+        Ok(Self { programs: programs.into_iter().enumerate().map(prepare).collect::<Result<_>>()? })
+    }
+
+    /// Adds each stage's time to `times`, if that is not empty.
+    ///
+    /// # Safety
+    /// Nothing else may touch the arena during the call.
+    pub(super) unsafe fn run(
+        &self,
+        program: Program,
+        (map, pool, isa): (&HostMap, &Pool, Isa),
+        times: &mut [Duration],
+    ) {
+        for (index, step) in self.programs[program.0].iter().enumerate() {
+            for &span in &step.poisoned {
+                // SAFETY: the caller's promise, and no scope is open between stages.
+                unsafe { slice_mut::<u8>(map.range(0, span)) }.fill(POISON);
+            }
+            let timing = times.get_mut(index).map(|time| (time, Instant::now()));
+            // SAFETY: the caller's promise. A routine cannot keep a loan past its scope.
+            (step.routine)(&unsafe { Scope::new(map, 0, Some(&step.uses), pool, isa) });
+            if let Some((time, start)) = timing {
+                *time += start.elapsed();
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Commands with their kernels loaded and their addresses filled in.
+
+use std::ffi::c_void;
+
+use super::arena::GpuArena;
+use crate::device::cuda::{Context, FftPlan, FftShape, Function, LoadedModule, Stream};
+use crate::device::kernel::Module;
+use crate::error::Result;
+use crate::pipeline::command::Argument;
+use crate::pipeline::{Command, Launch};
+
+const ARGUMENTS_MAX: usize = 48;
+
+pub(super) enum Step {
+    Launch { function: Function, grid: [u32; 3], block: [u32; 3], shared: u32, values: Vec<Vec<u64>> },
+    Fft { plan: usize, data: u64, work: u64, inverse: bool },
+    Upload { host: u64, device: u64, bytes: usize },
+    Download { device: u64, host: u64, bytes: usize },
+    Copy { from: u64, to: u64, bytes: usize },
+    Fill { device: u64, value: u8, bytes: usize },
+}
+
+/// The modules and FFT plans that steps use, each made once for all lanes and both directions.
+pub(super) struct Commands {
+    modules: Vec<(Module, LoadedModule)>,
+    ffts: Vec<((FftShape, usize), FftPlan)>,
+    architecture: u32,
+    context: Context,
+}
+
+impl Commands {
+    pub(super) fn new(context: &Context, architecture: u32) -> Self {
+        Self { modules: Vec::new(), ffts: Vec::new(), architecture, context: context.clone() }
+    }
+
+    pub(super) fn prepare(&mut self, command: &Command, arena: &GpuArena, lane: usize) -> Result<Step> {
+        let at = |span| arena.address(lane, span);
+        Ok(match *command {
+            Command::Launch(ref launch) => {
+                assert!(launch.arguments.len() <= ARGUMENTS_MAX);
+                let values = launch.arguments.iter().map(|argument| match argument {
+                    Argument::Pointer(claim) => vec![at(claim.span)],
+                    Argument::Value(words) => words.clone(),
+                });
+                let Launch { grid, block, shared_bytes: shared, .. } = *launch;
+                let function = self.function(launch)?;
+                Step::Launch { function, grid, block, shared, values: values.collect() }
+            }
+            Command::Fft { rows, columns, data, work, inverse } => {
+                let shape = FftShape { rows, columns, batch: data.bytes / (rows * columns * 8) };
+                let plan = find_or_make(&mut self.ffts, &(shape, work.bytes), || {
+                    FftPlan::new(&self.context, shape, work.bytes)
+                })?;
+                Step::Fft { plan, data: at(data), work: at(work), inverse }
+            }
+            Command::Copy { from, to } => {
+                let (bytes, from, to) = (from.bytes, at(from), at(to));
+                match (arena.host_address(from), arena.host_address(to)) {
+                    (Some(host), None) => Step::Upload { host, device: to, bytes },
+                    (None, Some(host)) => Step::Download { device: from, host, bytes },
+                    _ => Step::Copy { from, to, bytes },
+                }
+            }
+            Command::Fill { span, value } => Step::Fill { device: at(span), value, bytes: span.bytes },
+        })
+    }
+
+    fn function(&mut self, launch: &Launch) -> Result<Function> {
+        let index = find_or_make(&mut self.modules, &launch.module, || {
+            LoadedModule::load(&self.context, &launch.module, self.architecture)
+        })?;
+        self.modules[index].1.function(launch.entry, launch.shared_bytes)
+    }
+
+    /// # Safety
+    /// The arena must outlive the work, and the host must leave alone what the steps use of it.
+    pub(super) unsafe fn enqueue(&self, steps: &mut [Step], stream: &Stream) -> Result<()> {
+        // SAFETY: the caller's promise; `prepare` checked every range against its buffer, and each
+        // operator answers for its kernel's parameters and bounds.
+        steps.iter_mut().try_for_each(|step| unsafe {
+            match *step {
+                Step::Launch { ref grid, .. } if grid.contains(&0) => Ok(()),
+                Step::Launch { function, grid, block, shared, ref mut values } => {
+                    let mut pointers: heapless::Vec<*mut c_void, ARGUMENTS_MAX> =
+                        values.iter_mut().map(|words| words.as_mut_ptr().cast()).collect();
+                    function.launch(stream, grid, block, shared, &mut pointers)
+                }
+                Step::Fft { plan, data, work, inverse } => {
+                    self.ffts[plan].1.run(stream, data, work, inverse)
+                }
+                Step::Upload { bytes: 0, .. }
+                | Step::Download { bytes: 0, .. }
+                | Step::Copy { bytes: 0, .. }
+                | Step::Fill { bytes: 0, .. } => Ok(()),
+                Step::Upload { host, device, bytes } => stream.upload(host, device, bytes),
+                Step::Download { device, host, bytes } => stream.download(device, host, bytes),
+                Step::Copy { from, to, bytes } => stream.copy(from, to, bytes),
+                Step::Fill { device, value, bytes } => stream.fill(device, value, bytes),
+            }
+        })
+    }
+}
+
+fn find_or_make<K: Clone + PartialEq, V>(
+    made: &mut Vec<(K, V)>,
+    key: &K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<usize> {
+    if let Some(index) = made.iter().position(|(known, _)| known == key) {
+        return Ok(index);
+    }
+    made.push((key.clone(), make()?));
+    Ok(made.len() - 1)
+}

@@ -1,0 +1,239 @@
+//! Running programs on CUDA: one stream for each lane, and one graph for each program in it.
+
+mod arena;
+mod commands;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use self::arena::GpuArena;
+use self::commands::{Commands, Step};
+use super::cpu::POISON;
+use super::planner::Life;
+use super::{Command, Plan, Program};
+use crate::device::cuda::{Context, Event, Graph, Stream};
+use crate::device::{Device, GpuProperties};
+use crate::error::Result;
+use crate::memory::arena::{Addresses, Span};
+
+/// Part of a program, launched with one call.
+struct Segment {
+    steps: Range<usize>,
+    /// A lone kernel starts sooner without a graph.
+    graph: Option<Graph>,
+    /// Whether it uses a buffer that lanes share and change.
+    takes_turns: bool,
+}
+
+struct Recording {
+    steps: Vec<Step>,
+    /// The steps of each stage.
+    stages: Vec<Range<usize>>,
+    segments: Vec<Segment>,
+}
+
+struct Lane {
+    programs: Vec<Recording>,
+    stream: Stream,
+    /// The end of its latest turn.
+    turn_over: Event,
+}
+
+/// Fields drop in order: graphs, then what they use, then the context.
+pub(super) struct CudaExecutor {
+    lanes: Vec<Lane>,
+    commands: Commands,
+    arena: GpuArena,
+    /// The lane that last took a turn.
+    latest_turn: Option<usize>,
+    context: Context,
+}
+
+impl CudaExecutor {
+    /// Also gives the host the pinned region's addresses.
+    pub(super) fn new(
+        plan: &Plan,
+        (device, gpu): (&Device, &GpuProperties),
+        host: &mut Addresses,
+        poisoned: impl Fn(usize, usize) -> Vec<Span>,
+    ) -> Result<Self> {
+        let context = match device.adopted {
+            // SAFETY: whoever made the device promised that the context outlives it.
+            Some((context, _)) => unsafe { Context::adopt(context) }?,
+            None => Context::primary(gpu)?,
+        };
+        let _entered = context.enter()?;
+        let arena = GpuArena::reserve(&context, &plan.placement, plan.parts.lanes, host)?;
+        let commands = Commands::new(&context, gpu.gpu().architecture);
+        let mut executor =
+            Self { lanes: Vec::new(), commands, arena, latest_turn: None, context: context.clone() };
+        for lane in 0..plan.parts.lanes {
+            let programs = (0..plan.parts.programs.len())
+                .map(|program| executor.prepare(plan, lane, program, &poisoned))
+                .collect::<Result<_>>()?;
+            let stream = Stream::new(&context, device.priority)?;
+            executor.lanes.push(Lane { programs, stream, turn_over: Event::new(&context, false)? });
+        }
+        executor.clear()?;
+        Ok(executor)
+    }
+
+    fn prepare(
+        &mut self,
+        plan: &Plan,
+        lane: usize,
+        program: usize,
+        poisoned: &impl Fn(usize, usize) -> Vec<Span>,
+    ) -> Result<Recording> {
+        let changes = |buffer: usize| {
+            plan.parts.buffers[buffer].life == Life::Shared
+                && plan.parts.constants.iter().all(|(span, _)| span.buffer != buffer)
+        };
+        let (mut steps, mut stages, mut first_turn) = (Vec::new(), Vec::new(), None);
+        for (index, stage) in plan.parts.programs[program].iter().enumerate() {
+            if plan.parts.lanes > 1 && stage.uses.iter().any(|claim| changes(claim.span.buffer)) {
+                first_turn.get_or_insert(steps.len());
+            }
+            for span in poisoned(program, index) {
+                let fill = Command::Fill { span, value: POISON };
+                steps.push(self.commands.prepare(&fill, &self.arena, lane)?);
+            }
+            let start = steps.len();
+            for command in &stage.cuda {
+                steps.push(self.commands.prepare(command, &self.arena, lane)?);
+            }
+            stages.push(start..steps.len());
+        }
+        let split = first_turn.unwrap_or(steps.len());
+        let segments = [(0..split, false), (split..steps.len(), true)]
+            .into_iter()
+            .filter(|(steps, _)| !steps.is_empty())
+            .map(|(steps, takes_turns)| Segment { steps, graph: None, takes_turns })
+            .collect();
+        Ok(Recording { steps, stages, segments })
+    }
+
+    /// Records every program. Each has run once by now, so nothing is loaded during a capture.
+    pub(super) fn record(&mut self, device: &Device) -> Result<()> {
+        let _entered = self.context.enter()?;
+        for Lane { programs, stream, .. } in &mut self.lanes {
+            for Recording { steps, segments, .. } in programs {
+                for segment in segments {
+                    let steps = &mut steps[segment.steps.clone()];
+                    if !matches!(steps, [Step::Launch { .. }]) {
+                        // SAFETY: a capture runs nothing.
+                        let work = || unsafe { self.commands.enqueue(steps, stream) };
+                        segment.graph = Some(stream.capture(work)?);
+                    }
+                }
+            }
+            if let Some((_, lent)) = device.adopted {
+                // SAFETY: whoever made the device promised that the stream outlives it.
+                *stream = unsafe { Stream::adopt(&self.context, lent) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Zeroes the device region.
+    fn clear(&self) -> Result<()> {
+        self.arena.clear(&self.lanes[0].stream)
+    }
+
+    /// # Safety
+    /// The host must not touch what the run uses of the lane's pinned memory until it is done.
+    pub(super) unsafe fn submit(&mut self, lane: usize, program: Program) -> Result<()> {
+        let _entered = self.context.enter()?;
+        for index in 0..self.lanes[lane].programs[program.0].segments.len() {
+            let takes_turns = self.lanes[lane].programs[program.0].segments[index].takes_turns;
+            if let Some(before) = self.latest_turn.filter(|&before| takes_turns && before != lane) {
+                self.lanes[lane].stream.follow(&self.lanes[before].turn_over)?;
+            }
+            let Lane { programs, stream, turn_over } = &mut self.lanes[lane];
+            let Recording { steps, segments, .. } = &mut programs[program.0];
+            // SAFETY: the caller's promise, and `drop` waits before the arena goes.
+            unsafe {
+                match &segments[index].graph {
+                    Some(graph) => stream.launch(graph),
+                    None => self.commands.enqueue(&mut steps[segments[index].steps.clone()], stream),
+                }
+            }?;
+            if takes_turns {
+                stream.record(turn_over)?;
+                self.latest_turn = Some(lane);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn wait(&self, lane: usize) -> Result<()> {
+        let _entered = self.context.enter()?;
+        self.lanes[lane].stream.wait()
+    }
+
+    pub(super) fn is_idle(&self, lane: usize) -> Result<bool> {
+        let _entered = self.context.enter()?;
+        self.lanes[lane].stream.is_idle()
+    }
+
+    /// Runs a program without its graph, and adds each stage's time by events to `times`.
+    ///
+    /// # Safety
+    /// No lane may be running, and the host must not touch the arena during the call.
+    pub(super) unsafe fn time(&mut self, program: Program, times: &mut [Duration]) -> Result<()> {
+        let _entered = self.context.enter()?;
+        let Lane { programs, stream, .. } = &mut self.lanes[0];
+        let Recording { steps, stages, .. } = &mut programs[program.0];
+        let event = || Event::new(&self.context, true);
+        let marks = stages.iter().map(|_| Ok((event()?, event()?))).collect::<Result<Vec<_>>>()?;
+        let enqueued = stages.iter().zip(&marks).try_for_each(|(stage, (start, end))| {
+            stream.record(start)?;
+            // SAFETY: the caller's promise, and the stream is waited for below.
+            unsafe { self.commands.enqueue(&mut steps[stage.clone()], stream) }?;
+            stream.record(end)
+        });
+        enqueued.and(stream.wait())?;
+        for (time, (start, end)) in times.iter_mut().zip(&marks) {
+            *time += end.since(start)?;
+        }
+        Ok(())
+    }
+
+    /// Copies to device memory, and waits.
+    pub(super) fn upload(&self, lane: usize, span: Span, bytes: &[u8]) -> Result<()> {
+        let (_entered, stream) = (self.context.enter()?, &self.lanes[lane].stream);
+        let to = self.arena.address(lane, Span { bytes: bytes.len(), ..span });
+        // SAFETY: `address` checked the range, and the copy ends before the borrow does.
+        unsafe { stream.upload(bytes.as_ptr().expose_provenance() as u64, to, bytes.len()) }?;
+        stream.wait()
+    }
+
+    /// Copies from device memory, and waits.
+    pub(super) fn download(&self, lane: usize, span: Span, bytes: &mut [u8]) -> Result<()> {
+        let (_entered, stream) = (self.context.enter()?, &self.lanes[lane].stream);
+        let from = self.arena.address(lane, Span { bytes: bytes.len(), ..span });
+        // SAFETY: `address` checked the range, and the copy ends before the borrow does.
+        unsafe { stream.download(from, bytes.as_mut_ptr().expose_provenance() as u64, bytes.len()) }?;
+        stream.wait()
+    }
+
+    /// Zeroes device memory, and waits.
+    pub(super) fn zero(&self, lane: usize, span: Span) -> Result<()> {
+        let (_entered, stream) = (self.context.enter()?, &self.lanes[lane].stream);
+        // SAFETY: `address` checked the range.
+        unsafe { stream.fill(self.arena.address(lane, span), 0, span.bytes) }?;
+        stream.wait()
+    }
+
+    pub(super) fn free_bytes(&self) -> Result<u64> {
+        Ok(self.context.memory_bytes()?.0)
+    }
+}
+
+impl Drop for CudaExecutor {
+    fn drop(&mut self) {
+        for lane in 0..self.lanes.len() {
+            let _ = self.wait(lane);
+        }
+    }
+}

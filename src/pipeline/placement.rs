@@ -1,0 +1,111 @@
+//! From the stages that use each buffer to its lifetime, and from lifetimes to offsets.
+
+use std::ops::Range;
+
+use super::planner::{Buffer, Life, Twin};
+use super::{Command, Stage};
+use crate::error::{Result, invalid};
+use crate::memory::Region;
+use crate::memory::arena::{ALIGNMENT, Extent, Place, Span};
+use crate::memory::layout::{self, Request};
+
+/// Adds the copies between device buffers and their pinned twins to a program.
+pub(super) fn add_transfers(buffers: &[Buffer], stages: &mut Vec<Stage>) {
+    let transfer = |name, from: Span, to| {
+        let copy = Command::Copy { from, to };
+        Stage { uses: copy.uses(), ..Stage::new(name).cost(0, from.bytes).cuda(copy) }
+    };
+    for (index, buffer) in buffers.iter().enumerate() {
+        let (Some(twin), Some(live)) = (buffer.twin, lifetime(stages, index)) else { continue };
+        let used = |written_only: bool| {
+            let uses = stages.iter().flat_map(|stage| &stage.uses);
+            let uses = uses.filter(|claim| claim.span.buffer == index && claim.writes >= written_only);
+            uses.map(|claim| claim.span).reduce(hull)
+        };
+        match twin {
+            Twin::Source(buffer) => {
+                let Some(to) = used(false) else { continue };
+                stages.insert(live.start, transfer("upload", Span { buffer, ..to }, to));
+            }
+            Twin::Destination(buffer) => {
+                let Some(from) = used(true) else { continue };
+                stages.push(transfer("download", from, Span { buffer, ..from }));
+            }
+        }
+    }
+}
+
+fn hull(a: Span, b: Span) -> Span {
+    let start = a.start.min(b.start);
+    Span { start, bytes: (a.start + a.bytes).max(b.start + b.bytes) - start, ..a }
+}
+
+/// The stages of a program from the first that uses `buffer` to the last.
+pub(super) fn lifetime(stages: &[Stage], buffer: usize) -> Option<Range<usize>> {
+    let uses = |stage: &Stage| stage.uses.iter().any(|claim| claim.span.buffer == buffer);
+    Some(stages.iter().position(uses)?..stages.iter().rposition(uses)? + 1)
+}
+
+/// Where every buffer lies.
+#[derive(Clone, Debug)]
+pub(super) struct Placement {
+    pub places: Vec<Place>,
+    pub extents: [Extent; Region::ALL.len()],
+}
+
+impl Placement {
+    /// With `lane_capacity`, searches for a layout of that region's lanes that fits it.
+    pub(super) fn new(
+        buffers: &[Buffer],
+        programs: &[Vec<Stage>],
+        lane_capacity: Option<(Region, u64)>,
+    ) -> Result<Self> {
+        let place = |buffer: &Buffer| Place {
+            region: buffer.region,
+            per_lane: buffer.life != Life::Shared,
+            offset: 0,
+            bytes: buffer.bytes,
+        };
+        let mut places: Vec<Place> = buffers.iter().map(place).collect();
+        let mut extents = [Extent::default(); Region::ALL.len()];
+        for (region, extent) in Region::ALL.into_iter().zip(&mut extents) {
+            for per_lane in [false, true] {
+                let mut part: Vec<(usize, &mut Place)> = places.iter_mut().enumerate().collect();
+                part.retain(|(_, place)| place.region == region && place.per_lane == per_lane);
+                let requests: Vec<Request> =
+                    part.iter().map(|&(index, _)| request(buffers, programs, index)).collect();
+                let capacity = lane_capacity.filter(|limit| per_lane && limit.0 == region);
+                let layout = layout::plan(&requests, capacity.map(|limit| limit.1))
+                    .map_err(|error| invalid!("cannot lay out the arena: {error}"))?;
+                for (((_, place), offset), request) in part.iter_mut().zip(layout.offsets).zip(requests) {
+                    place.offset = offset;
+                    place.bytes = place.bytes.min(request.bytes);
+                }
+                *if per_lane { &mut extent.lane_bytes } else { &mut extent.shared_bytes } = layout.bytes;
+            }
+        }
+        Ok(Self { places, extents })
+    }
+
+    pub(super) fn extent(&self, region: Region) -> Extent {
+        self.extents[region as usize]
+    }
+}
+
+/// Programs follow one another on one axis of time, so their transients share bytes.
+fn request(buffers: &[Buffer], programs: &[Vec<Stage>], index: usize) -> Request {
+    let mut live: Option<Range<u64>> = None;
+    let mut start = 0;
+    for stages in programs {
+        if let Some(within) = lifetime(stages, index) {
+            let first = live.map_or(start + within.start as u64, |live| live.start);
+            live = Some(first..start + within.end as u64);
+        }
+        start += stages.len() as u64;
+    }
+    if buffers[index].life != Life::Transient {
+        live = Some(0..start + 1);
+    }
+    let bytes = live.as_ref().map_or(0, |_| buffers[index].bytes.next_multiple_of(ALIGNMENT));
+    Request { live: live.unwrap_or(0..0), bytes, align: ALIGNMENT }
+}

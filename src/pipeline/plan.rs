@@ -1,0 +1,157 @@
+//! A pipeline before anything is reserved: its layout and its sheet.
+
+use std::fmt;
+
+use super::placement::{self, Placement};
+use super::{BindOptions, Command, Pipeline, Planner, StageCost};
+use crate::device::Device;
+use crate::device::cpu::WORKER_STACK_BYTES;
+use crate::device::kernel::Module;
+use crate::error::{Error, Result};
+use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
+
+/// Every byte that a receiver or an operator will need. Making one reserves nothing and needs no
+/// GPU. Prints as the sheet and the verdict.
+pub struct Plan {
+    pub(super) parts: Planner,
+    pub(super) placement: Placement,
+    sheet: Sheet,
+    /// A setting under which the plan would fit, if it does not.
+    pub(crate) remedy: Option<String>,
+}
+
+impl Plan {
+    pub(super) fn new(mut parts: Planner) -> Result<Self> {
+        for stages in &mut parts.programs {
+            placement::add_transfers(&parts.buffers, stages);
+        }
+        let placement = Placement::new(&parts.buffers, &parts.programs, None)?;
+        let mut plan = Self { parts, placement, sheet: Sheet::default(), remedy: None };
+        plan.sheet = plan.draw_sheet();
+
+        let excess = plan.budget().map_or(0, |limit| plan.planned_bytes().saturating_sub(limit.bytes));
+        let region = if plan.parts.is_cuda() { Region::Device } else { Region::Host };
+        let lane_bytes = plan.placement.extent(region).lane_bytes;
+        let capacity = lane_bytes.checked_sub(excess.div_ceil(plan.parts.lanes as u64));
+        if let Some(capacity) = capacity.filter(|_| excess > 0) {
+            let Planner { buffers, programs, .. } = &plan.parts;
+            plan.placement = Placement::new(buffers, programs, Some((region, capacity)))?;
+            plan.sheet = plan.draw_sheet();
+        }
+        Ok(plan)
+    }
+
+    fn draw_sheet(&self) -> Sheet {
+        let target = &self.parts.target;
+        let overheads = &target.overheads;
+        let mut sheet = Sheet::default();
+        for region in Region::ALL {
+            sheet.add(&format!("arena: {}", region.name()), self.region_bytes(region), Known::Exact);
+        }
+        for item in self.parts.outside.items().iter().chain(target.extras.items()) {
+            sheet.add(&item.name, item.bytes, item.known);
+        }
+        sheet.add("program and set-up", overheads.program, overheads.known);
+        if !target.is_cuda() {
+            let stacks = (target.threads - 1) * WORKER_STACK_BYTES;
+            sheet.add("worker stacks", stacks as u64, Known::Bounded);
+            return sheet;
+        }
+        let staged = self.parts.constants.iter().map(|(span, _)| span.bytes).max();
+        sheet.add("staging for constants", staged.unwrap_or(0) as u64, Known::Bounded);
+        sheet.add("CUDA context: host", overheads.context_host, overheads.known);
+        sheet.add("CUDA context: device", overheads.context_device, overheads.known);
+        if self.commands().any(|command| matches!(command, Command::Fft { .. })) {
+            sheet.add("cuFFT", overheads.cufft, overheads.known);
+        }
+        if !self.modules().is_empty() {
+            sheet.add("NVRTC, if a kernel is not cached", overheads.nvrtc, overheads.known);
+        }
+        sheet
+    }
+
+    /// Everything that the process will hold, line by line.
+    pub fn sheet(&self) -> &Sheet {
+        &self.sheet
+    }
+
+    /// The sheet's total.
+    pub fn planned_bytes(&self) -> u64 {
+        self.sheet.total_bytes()
+    }
+
+    /// The arena's size, over all regions.
+    pub fn arena_bytes(&self) -> u64 {
+        Region::ALL.iter().fold(0, |sum, &region| sum.saturating_add(self.region_bytes(region)))
+    }
+
+    /// The size of one region of the arena.
+    pub fn region_bytes(&self, region: Region) -> u64 {
+        self.placement.extent(region).bytes(self.parts.lanes)
+    }
+
+    /// The target's budget.
+    pub fn budget(&self) -> Option<&Budget> {
+        self.parts.target.budget.as_ref()
+    }
+
+    /// Whether the sheet is within the budget, or there is none.
+    pub fn fits(&self) -> bool {
+        self.budget().is_none_or(|budget| self.planned_bytes() <= budget.bytes)
+    }
+
+    /// [`Error::DoesNotFit`], unless the plan fits.
+    pub fn check(&self) -> Result<()> {
+        match self.budget().and_then(|budget| budget.refuse(&self.sheet)) {
+            Some(mut refusal) => {
+                refusal.remedy.clone_from(&self.remedy);
+                Err(Error::DoesNotFit(Box::new(refusal)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The work of each stage.
+    pub fn stages(&self) -> impl Iterator<Item = StageCost> {
+        self.parts.programs.iter().flatten().map(|stage| stage.cost)
+    }
+
+    /// What NVRTC has to compile for this plan.
+    pub(crate) fn modules(&self) -> Vec<&Module> {
+        let mut modules = Vec::new();
+        for command in self.commands() {
+            match command {
+                Command::Launch(launch) if !modules.contains(&&launch.module) => {
+                    modules.push(&launch.module);
+                }
+                _ => {}
+            }
+        }
+        modules
+    }
+
+    fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.parts.programs.iter().flatten().flat_map(|stage| &stage.cuda)
+    }
+
+    /// Refuses a plan that does not fit; otherwise reserves the arena, and runs each program once.
+    pub(crate) fn bind(self, device: &Device) -> Result<Pipeline> {
+        Pipeline::bind(self, device, BindOptions::default())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.sheet)?;
+        match self.budget().filter(|_| self.fits()) {
+            Some(Budget { bytes, source, .. }) => write!(f, "\nfits {} ({source})", ByteSize(*bytes)),
+            None => self.check().or_else(|refusal| write!(f, "\n{refusal}")),
+        }
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").field("sheet", &self.sheet).finish_non_exhaustive()
+    }
+}

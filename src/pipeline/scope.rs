@@ -1,0 +1,135 @@
+//! Turning handles into slices, without ever aliasing two of them.
+
+use std::cell::RefCell;
+use std::iter::repeat;
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::Buf;
+use super::command::Use;
+use super::planner::{Buffer, Twin};
+use crate::device::cpu::{Isa, Pool};
+use crate::memory::Region;
+use crate::memory::arena::{Addresses, Place, Span};
+
+const LOANS_MAX: usize = 64;
+
+/// What the host can reach of a bound arena.
+pub(super) struct HostMap {
+    pub buffers: Vec<Buffer>,
+    pub places: Vec<Place>,
+    pub addresses: Addresses,
+}
+
+impl HostMap {
+    /// The pinned twin, where there is one.
+    pub(super) fn host_side(&self, buffer: usize) -> usize {
+        match self.buffers[buffer].twin {
+            Some(Twin::Source(twin) | Twin::Destination(twin)) => twin,
+            None => buffer,
+        }
+    }
+
+    pub(super) fn region(&self, span: Span) -> Region {
+        self.places[self.host_side(span.buffer)].region
+    }
+
+    pub(super) fn range(&self, lane: usize, span: Span) -> Range<usize> {
+        let start = self.addresses.of(&self.places[self.host_side(span.buffer)], lane, span) as usize;
+        start..start + span.bytes
+    }
+}
+
+/// # Safety
+/// `range` must be arena memory that nothing writes during `'a`.
+pub(super) unsafe fn slice<'a, T: Pod>(range: Range<usize>) -> &'a [T] {
+    if range.is_empty() {
+        return &[];
+    }
+    let start = std::ptr::with_exposed_provenance::<u8>(range.start);
+    // SAFETY: the caller's promise; the arena is initialised at bind.
+    bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(start, range.len()) })
+}
+
+/// # Safety
+/// `range` must be arena memory that nothing else reads or writes during `'a`.
+pub(super) unsafe fn slice_mut<'a, T: Pod>(range: Range<usize>) -> &'a mut [T] {
+    if range.is_empty() {
+        return &mut [];
+    }
+    let start = std::ptr::with_exposed_provenance_mut::<u8>(range.start);
+    // SAFETY: the caller's promise; the arena is initialised at bind.
+    bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, range.len()) })
+}
+
+/// Sole access to one lane's buffers: what a CPU stage runs in.
+///
+/// A slice is on loan until the scope ends, so take each buffer once, at the top. A loan that
+/// would alias a mutable one panics, as does a buffer that the stage did not declare.
+pub(crate) struct Scope<'a> {
+    map: &'a HostMap,
+    lane: usize,
+    /// `None` allows every buffer.
+    declared: Option<&'a [Use]>,
+    loans: RefCell<heapless::Vec<(Range<usize>, bool), LOANS_MAX>>,
+    pool: &'a Pool,
+    isa: Isa,
+}
+
+impl<'a> Scope<'a> {
+    /// # Safety
+    /// Nothing else may touch the lane's memory, or the shared host memory, during `'a`.
+    pub(super) unsafe fn new(
+        map: &'a HostMap,
+        lane: usize,
+        declared: Option<&'a [Use]>,
+        pool: &'a Pool,
+        isa: Isa,
+    ) -> Self {
+        Self { map, lane, declared, loans: RefCell::default(), pool, isa }
+    }
+
+    pub(crate) fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    pub(crate) fn read<T: Pod>(&self, buf: Buf<T>) -> &'a [T] {
+        // SAFETY: `lend` has checked that no mutable loan overlaps, and refuses later ones.
+        unsafe { slice(self.lend(buf.span(), false)) }
+    }
+
+    pub(crate) fn write<T: Pod>(&self, buf: Buf<T>) -> &'a mut [T] {
+        // SAFETY: `lend` has checked that no loan overlaps, and refuses later ones.
+        unsafe { slice_mut(self.lend(buf.span(), true)) }
+    }
+
+    /// Calls `body` once for each item, on all threads.
+    pub(crate) fn for_each<T>(&self, items: impl Iterator<Item = T> + Send, body: impl Fn(T) + Sync) {
+        self.pool.for_each_with(repeat(()), items, |(), item| body(item));
+    }
+
+    /// The same, with one of `states` for each thread, such as `scratch.chunks_exact_mut(len)`.
+    pub(crate) fn for_each_with<S, T>(
+        &self,
+        states: impl Iterator<Item = S> + Send,
+        items: impl Iterator<Item = T> + Send,
+        body: impl Fn(&mut S, T) + Sync,
+    ) {
+        self.pool.for_each_with(states, items, body);
+    }
+
+    fn lend(&self, span: Span, writes: bool) -> Range<usize> {
+        let name = self.map.buffers[span.buffer].name;
+        let allows = |claim: &Use| claim.span.buffer == span.buffer && claim.writes >= writes;
+        assert!(self.declared.is_none_or(|uses| uses.iter().any(allows)), "`{name}` is undeclared");
+        let range = self.map.range(self.lane, span);
+        let mut loans = self.loans.borrow_mut();
+        let clashes = |(other, mutable): &(Range<usize>, bool)| {
+            (writes || *mutable) && range.start.max(other.start) < range.end.min(other.end)
+        };
+        assert!(!loans.iter().any(clashes), "`{name}` is on loan already");
+        assert!(loans.push((range.clone(), writes)).is_ok(), "too many loans in one scope");
+        range
+    }
+}

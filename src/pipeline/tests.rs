@@ -1,0 +1,121 @@
+use super::*;
+use crate::device::kernel::Source;
+use crate::device::{Device, Target};
+use crate::memory::{Budget, ByteSize, Change, Region};
+use crate::testing::devices;
+use crate::{Error, Result};
+
+const LEN: usize = 1024;
+const ADD: Source = Source {
+    name: "add.cu",
+    text: r#"extern "C" __global__ void add(const int* a, const int* b, int* sum) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        sum[i] = a[i] + b[i];
+    }"#,
+};
+
+fn add(a: Buf<i32>, b: Buf<i32>, sum: Buf<i32>) -> Stage {
+    let launch = Launch::new(ADD, "add").grid([LEN / 64]).block([64]).reads(a).reads(b).writes(sum);
+    Stage::new("add").reads(a).reads(b).writes(sum).cuda(launch).cpu(move |scope| {
+        let terms = scope.read(a).iter().zip(scope.read(b));
+        scope.for_each(scope.write(sum).iter_mut().zip(terms), |(sum, (a, b))| *sum = a + b);
+    })
+}
+
+/// Adds four ones to the input through a chain of transients, then adds that to a running total.
+fn accumulator(target: &Target) -> Result<(Plan, Buf<i32>, Buf<i32>)> {
+    let mut planner = Planner::new(target, 3);
+    let (input, output) = (planner.input("in", LEN), planner.output("out", LEN));
+    let ones = planner.constant("ones", LEN, |ones| ones.fill(1));
+    let (total, zeros) = (planner.shared("total", LEN), planner.kept("zeros", LEN));
+    planner.transient::<i32>("unused", 1 << 30);
+    let mut latest = input;
+    for _ in 0..4 {
+        let next = planner.transient("step", LEN);
+        planner.stage(add(latest, ones, next));
+        latest = next;
+    }
+    planner.stage(add(latest, total, output));
+    planner.stage(add(output, zeros, total));
+    Ok((planner.finish()?, input, output))
+}
+
+#[test]
+fn lanes_take_turns_on_shared_state_in_order() {
+    let mapped = devices().into_iter().map(|device| device.with_mapped_memory(true));
+    for device in devices().into_iter().chain(mapped) {
+        let (plan, input, output) = accumulator(&device.target()).unwrap();
+        let mut lanes = Lanes::new(plan.bind(&device).unwrap());
+        let mut totals = Vec::new();
+        let mut values = 1..=7;
+        while totals.len() < 7 {
+            while let Some((lane, value)) = lanes.free().and_then(|lane| Some((lane, values.next()?))) {
+                lanes.pipeline.write(lane, input).fill(value);
+                lanes.submit(Program::FIRST).unwrap();
+            }
+            let lane = lanes.done(true).unwrap().unwrap();
+            totals.push(lanes.pipeline.read(lane, output)[LEN - 1]);
+            lanes.retire();
+        }
+        assert_eq!(totals, [5, 11, 18, 26, 35, 45, 56], "{device:?}");
+    }
+}
+
+#[test]
+fn transients_share_bytes_and_the_ledger_says_who_held_them() {
+    let device = Device::cpu();
+    let (plan, ..) = accumulator(&device.target()).unwrap();
+    let buffer_bytes = 4 * LEN as u64;
+    assert_eq!(plan.arena_bytes(), (5 + 2) * buffer_bytes);
+    let mut pipeline = plan.bind(&device).unwrap();
+    pipeline.ledger_mut().set_logging(true);
+    pipeline.run(0, Program::FIRST).unwrap();
+    let ledger = pipeline.ledger();
+    let usage = ledger.usage(Region::Host);
+    assert_eq!((usage.allocated_bytes, usage.peak_bytes), (5 * buffer_bytes, 7 * buffer_bytes));
+    let acquired = |change: &&Change| matches!(change, Change::Acquired(entry) if entry.owner == "step");
+    assert_eq!(ledger.log().filter(acquired).count(), 4);
+    assert!(ledger.live().iter().all(|entry| entry.owner != "step"));
+}
+
+#[test]
+fn one_byte_over_the_budget_is_refused() {
+    let plan_within = |bytes| {
+        accumulator(&Target::cpu(1).with_budget(Budget::new(ByteSize(bytes), "a test"))).unwrap().0
+    };
+    let needed = plan_within(u64::MAX).planned_bytes();
+    assert!(plan_within(needed).bind(&Device::cpu()).is_ok());
+    let Err(Error::DoesNotFit(refusal)) = plan_within(needed - 1).bind(&Device::cpu()) else {
+        panic!("it was not refused");
+    };
+    assert_eq!(refusal.shortfall_bytes(), 1);
+}
+
+#[test]
+#[cfg(debug_assertions)]
+fn a_transient_starts_as_poison() {
+    let mut planner = Planner::new(&Target::cpu(1), 1);
+    let (stale, output) = (planner.transient("stale", LEN), planner.output("out", LEN));
+    planner.stage(add(stale, stale, output));
+    let mut pipeline = planner.finish().unwrap().bind(&Device::cpu()).unwrap();
+    pipeline.run(0, Program::FIRST).unwrap();
+    assert_eq!(pipeline.read(0, output), [-2; LEN]);
+}
+
+#[test]
+#[should_panic(expected = "`both` is on loan already")]
+fn a_stage_cannot_alias_what_it_writes() {
+    let mut planner = Planner::new(&Target::cpu(1), 1);
+    let both = planner.kept("both", LEN);
+    planner.stage(add(both, both, both));
+    let _ = planner.finish().unwrap().bind(&Device::cpu());
+}
+
+#[test]
+#[should_panic(expected = "`hidden` is undeclared")]
+fn a_stage_gets_only_what_it_declares() {
+    let mut planner = Planner::new(&Target::cpu(1), 1);
+    let hidden = planner.kept::<u8>("hidden", LEN);
+    planner.stage(Stage::new("peek").reads(hidden).cpu(move |scope| scope.write(hidden).fill(1)));
+    let _ = planner.finish().unwrap().bind(&Device::cpu());
+}
