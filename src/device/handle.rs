@@ -46,7 +46,9 @@ impl Device {
         let gpu = match choice {
             DeviceChoice::Cpu => None,
             DeviceChoice::Cuda(ordinal) => Some(probe(ordinal)?),
-            DeviceChoice::Auto => probe(0).inspect_err(|why| log::warn!("using the CPU: {why}")).ok(),
+            DeviceChoice::Auto => {
+                probe(0).inspect_err(|why| log::warn!("using the CPU: {why}")).ok()
+            }
         };
         Ok(Self { gpu, ..Self::cpu() })
     }
@@ -105,7 +107,8 @@ impl Device {
             }
             None => Target::cpu(self.threads),
         };
-        let card = self.gpu.as_ref().filter(|gpu| !gpu.integrated).map_or(0, |gpu| gpu.memory_bytes);
+        let card =
+            self.gpu.as_ref().filter(|gpu| !gpu.integrated).map_or(0, |gpu| gpu.memory_bytes);
         target.budget = system::available_bytes()
             .map(|free| Budget::new(ByteSize(free + card), "free on this machine"));
         target

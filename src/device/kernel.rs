@@ -20,8 +20,14 @@ macro_rules! kernel_source {
 pub(crate) use kernel_source;
 
 /// What a kernel may `#include`.
+#[rustfmt::skip]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub(crate) const HEADERS: &[Source] = &[
+    kernel_source!("complex.cuh"),
     kernel_source!("convert.cuh"),
+    kernel_source!("demap.cuh"),
+    kernel_source!("equalize.cuh"),
+    kernel_source!("gold.cuh"),
 ];
 
 /// A source file specialised by macros: one compilation.
@@ -30,4 +36,18 @@ pub(crate) struct Module {
     pub source: Source,
     /// As `-DNAME=VALUE`.
     pub defines: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_header_is_built_in() {
+        let Ok(folder) = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")) else {
+            return eprintln!("skipped: the source is not on this machine");
+        };
+        for name in folder.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+            let listed = super::HEADERS.iter().any(|header| header.name == name);
+            assert_eq!(listed, name.ends_with(".cuh"), "{name}");
+        }
+    }
 }

@@ -68,7 +68,8 @@ impl Pipeline {
             None => HostSlab::map(host_bytes)?,
         };
         let mut addresses = Addresses::default();
-        addresses.set(Region::Host, plan.placement.extent(Region::Host).bases(lanes, host.address()));
+        addresses
+            .set(Region::Host, plan.placement.extent(Region::Host).bases(lanes, host.address()));
 
         let outlines = outlines(&plan);
         let mut written = vec![false; plan.parts.buffers.len()];
@@ -80,7 +81,8 @@ impl Pipeline {
         let places = plan.placement.places.clone();
         let poisoned = |program: usize, stage: usize| -> Vec<Span> {
             let born = outlines[program].transients.iter().filter(|(_, live)| live.start == stage);
-            let span = |buffer: usize| Span { buffer, start: 0, bytes: places[buffer].bytes as usize };
+            let span =
+                |buffer: usize| Span { buffer, start: 0, bytes: places[buffer].bytes as usize };
             born.filter(|_| poisons).map(|&(buffer, _)| span(buffer)).collect()
         };
         let executor = match &device.gpu {
@@ -88,7 +90,9 @@ impl Pipeline {
             Some(gpu) => {
                 Executor::Cuda(CudaExecutor::new(&plan, (device, gpu), &mut addresses, poisoned)?)
             }
-            _ => Executor::Cpu(CpuExecutor::new(std::mem::take(&mut plan.parts.programs), poisoned)?),
+            _ => {
+                Executor::Cpu(CpuExecutor::new(std::mem::take(&mut plan.parts.programs), poisoned)?)
+            }
         };
         let mut pipeline = Self {
             executor,
@@ -244,7 +248,12 @@ impl Pipeline {
     }
 
     /// Waits for the lane, and gets the start of a lasting buffer in any region.
-    pub(crate) fn download<T: Pod>(&mut self, lane: usize, buf: Buf<T>, values: &mut [T]) -> Result<()> {
+    pub(crate) fn download<T: Pod>(
+        &mut self,
+        lane: usize,
+        buf: Buf<T>,
+        values: &mut [T],
+    ) -> Result<()> {
         let buf = buf.slice(0..values.len());
         self.wait(lane)?;
         #[cfg(feature = "cuda")]
@@ -279,7 +288,9 @@ impl Pipeline {
             // SAFETY: no lane is running, and every loan of the arena borrows `self`.
             unsafe {
                 match &mut self.executor {
-                    Executor::Cpu(cpu) => cpu.run(program, (&self.map, &self.pool, self.isa), &mut times),
+                    Executor::Cpu(cpu) => {
+                        cpu.run(program, (&self.map, &self.pool, self.isa), &mut times)
+                    }
                     #[cfg(feature = "cuda")]
                     Executor::Cuda(cuda) => cuda.time(program, &mut times)?,
                 }
@@ -354,7 +365,11 @@ fn open_books(plan: &Plan) -> Box<Ledger> {
     }
     for buffer in plan.parts.buffers.iter().filter(|buffer| buffer.life != Life::Transient) {
         let copies = if buffer.life == Life::Kept { plan.parts.lanes as u64 } else { 1 };
-        ledger.acquire(Entry { owner: buffer.name, region: buffer.region, bytes: buffer.bytes * copies });
+        ledger.acquire(Entry {
+            owner: buffer.name,
+            region: buffer.region,
+            bytes: buffer.bytes * copies,
+        });
     }
     ledger
 }

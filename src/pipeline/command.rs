@@ -13,9 +13,21 @@ use crate::memory::arena::Span;
 pub(crate) enum Command {
     Launch(Launch),
     /// In place and unscaled.
-    Fft { rows: usize, columns: usize, data: Span, work: Span, inverse: bool },
-    Copy { from: Span, to: Span },
-    Fill { span: Span, value: u8 },
+    Fft {
+        rows: usize,
+        columns: usize,
+        data: Span,
+        work: Span,
+        inverse: bool,
+    },
+    Copy {
+        from: Span,
+        to: Span,
+    },
+    Fill {
+        span: Span,
+        value: u8,
+    },
 }
 
 impl Command {

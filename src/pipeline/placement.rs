@@ -19,7 +19,8 @@ pub(super) fn add_transfers(buffers: &[Buffer], stages: &mut Vec<Stage>) {
         let (Some(twin), Some(live)) = (buffer.twin, lifetime(stages, index)) else { continue };
         let used = |written_only: bool| {
             let uses = stages.iter().flat_map(|stage| &stage.uses);
-            let uses = uses.filter(|claim| claim.span.buffer == index && claim.writes >= written_only);
+            let uses =
+                uses.filter(|claim| claim.span.buffer == index && claim.writes >= written_only);
             uses.map(|claim| claim.span).reduce(hull)
         };
         match twin {
@@ -77,11 +78,14 @@ impl Placement {
                 let capacity = lane_capacity.filter(|limit| per_lane && limit.0 == region);
                 let layout = layout::plan(&requests, capacity.map(|limit| limit.1))
                     .map_err(|error| invalid!("cannot lay out the arena: {error}"))?;
-                for (((_, place), offset), request) in part.iter_mut().zip(layout.offsets).zip(requests) {
+                for (((_, place), offset), request) in
+                    part.iter_mut().zip(layout.offsets).zip(requests)
+                {
                     place.offset = offset;
                     place.bytes = place.bytes.min(request.bytes);
                 }
-                *if per_lane { &mut extent.lane_bytes } else { &mut extent.shared_bytes } = layout.bytes;
+                *if per_lane { &mut extent.lane_bytes } else { &mut extent.shared_bytes } =
+                    layout.bytes;
             }
         }
         Ok(Self { places, extents })

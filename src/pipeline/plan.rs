@@ -29,7 +29,8 @@ impl Plan {
         let mut plan = Self { parts, placement, sheet: Sheet::default(), remedy: None };
         plan.sheet = plan.draw_sheet();
 
-        let excess = plan.budget().map_or(0, |limit| plan.planned_bytes().saturating_sub(limit.bytes));
+        let excess =
+            plan.budget().map_or(0, |limit| plan.planned_bytes().saturating_sub(limit.bytes));
         let region = if plan.parts.is_cuda() { Region::Device } else { Region::Host };
         let lane_bytes = plan.placement.extent(region).lane_bytes;
         let capacity = lane_bytes.checked_sub(excess.div_ceil(plan.parts.lanes as u64));
@@ -46,7 +47,11 @@ impl Plan {
         let overheads = &target.overheads;
         let mut sheet = Sheet::default();
         for region in Region::ALL {
-            sheet.add(&format!("arena: {}", region.name()), self.region_bytes(region), Known::Exact);
+            sheet.add(
+                &format!("arena: {}", region.name()),
+                self.region_bytes(region),
+                Known::Exact,
+            );
         }
         for item in self.parts.outside.items().iter().chain(target.extras.items()) {
             sheet.add(&item.name, item.bytes, item.known);
@@ -144,7 +149,9 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.sheet)?;
         match self.budget().filter(|_| self.fits()) {
-            Some(Budget { bytes, source, .. }) => write!(f, "\nfits {} ({source})", ByteSize(*bytes)),
+            Some(Budget { bytes, source, .. }) => {
+                write!(f, "\nfits {} ({source})", ByteSize(*bytes))
+            }
             None => self.check().or_else(|refusal| write!(f, "\n{refusal}")),
         }
     }

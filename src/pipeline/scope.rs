@@ -36,7 +36,8 @@ impl HostMap {
     }
 
     pub(super) fn range(&self, lane: usize, span: Span) -> Range<usize> {
-        let start = self.addresses.of(&self.places[self.host_side(span.buffer)], lane, span) as usize;
+        let start =
+            self.addresses.of(&self.places[self.host_side(span.buffer)], lane, span) as usize;
         start..start + span.bytes
     }
 }
@@ -105,7 +106,11 @@ impl<'a> Scope<'a> {
     }
 
     /// Calls `body` once for each item, on all threads.
-    pub(crate) fn for_each<T>(&self, items: impl Iterator<Item = T> + Send, body: impl Fn(T) + Sync) {
+    pub(crate) fn for_each<T>(
+        &self,
+        items: impl Iterator<Item = T> + Send,
+        body: impl Fn(T) + Sync,
+    ) {
         self.pool.for_each_with(repeat(()), items, |(), item| body(item));
     }
 

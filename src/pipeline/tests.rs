@@ -49,7 +49,9 @@ fn lanes_take_turns_on_shared_state_in_order() {
         let mut totals = Vec::new();
         let mut values = 1..=7;
         while totals.len() < 7 {
-            while let Some((lane, value)) = lanes.free().and_then(|lane| Some((lane, values.next()?))) {
+            while let Some((lane, value)) =
+                lanes.free().and_then(|lane| Some((lane, values.next()?)))
+            {
                 lanes.pipeline.write(lane, input).fill(value);
                 lanes.submit(Program::FIRST).unwrap();
             }
@@ -73,7 +75,8 @@ fn transients_share_bytes_and_the_ledger_says_who_held_them() {
     let ledger = pipeline.ledger();
     let usage = ledger.usage(Region::Host);
     assert_eq!((usage.allocated_bytes, usage.peak_bytes), (5 * buffer_bytes, 7 * buffer_bytes));
-    let acquired = |change: &&Change| matches!(change, Change::Acquired(entry) if entry.owner == "step");
+    let acquired =
+        |change: &&Change| matches!(change, Change::Acquired(entry) if entry.owner == "step");
     assert_eq!(ledger.log().filter(acquired).count(), 4);
     assert!(ledger.live().iter().all(|entry| entry.owner != "step"));
 }

@@ -16,7 +16,8 @@ const FILE_BYTES_MAX: u64 = 64 << 20;
 
 /// `ARENAPHY_CACHE_DIR`, else `arenaphy` in the user's cache folder.
 pub(crate) fn folder() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("ARENAPHY_CACHE_DIR")
         .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("arenaphy")))
         .or_else(|| Some(variable("HOME")?.join(".cache/arenaphy")))

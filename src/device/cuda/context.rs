@@ -81,7 +81,9 @@ impl Drop for Held {
         // the context once.
         unsafe {
             let names = ["cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxRelease"];
-            if let Some(release) = names.into_iter().find_map(|name| driver::symbol::<Release>(name)) {
+            if let Some(release) =
+                names.into_iter().find_map(|name| driver::symbol::<Release>(name))
+            {
                 release(device);
             }
         }

@@ -97,7 +97,13 @@ impl FftPlan {
     ///
     /// # Safety
     /// `data` must hold the whole batch and `work` the bytes planned, until the stream is done.
-    pub(crate) unsafe fn run(&self, stream: &Stream, data: u64, work: u64, inverse: bool) -> Result<()> {
+    pub(crate) unsafe fn run(
+        &self,
+        stream: &Stream,
+        data: u64,
+        work: u64,
+        inverse: bool,
+    ) -> Result<()> {
         let cufft = cufft()?;
         let transform_bytes = (self.shape.rows * self.shape.columns * 8) as u64;
         let whole = std::iter::repeat_n(&self.piece, self.shape.batch / self.piece.batch);
@@ -141,8 +147,18 @@ impl Handle {
         unsafe {
             check((cufft.cufftSetAutoAllocation)(id, 0), "cufftSetAutoAllocation")?;
             let made = (cufft.cufftMakePlanMany)(
-                id, rank, sizes, sizes, 1, distance, sizes, 1, distance, COMPLEX_TO_COMPLEX,
-                batch as c_int, &mut handle.work_bytes,
+                id,
+                rank,
+                sizes,
+                sizes,
+                1,
+                distance,
+                sizes,
+                1,
+                distance,
+                COMPLEX_TO_COMPLEX,
+                batch as c_int,
+                &mut handle.work_bytes,
             );
             check(made, "cufftMakePlanMany")?;
         }

@@ -30,7 +30,9 @@ pub(crate) fn probe(ordinal: usize) -> Result<GpuProperties> {
     let all = gpus()?;
     let count = all.len();
     let gpu = all.into_iter().nth(ordinal).ok_or_else(|| {
-        Error::Device(format!("there is no cuda:{ordinal}: the driver shows {count} GPU(s), from 0"))
+        Error::Device(format!(
+            "there is no cuda:{ordinal}: the driver shows {count} GPU(s), from 0"
+        ))
     })?;
     cufft::probe()?;
     Ok(gpu)

@@ -34,7 +34,9 @@ impl LoadedModule {
         }
         let image = nvrtc::compile(module, architecture)?;
         if let Err(error) = entry.write(&image) {
-            log::warn!("kernels are not cached ({error}): set ARENAPHY_CACHE_DIR to a writable folder");
+            log::warn!(
+                "kernels are not cached ({error}): set ARENAPHY_CACHE_DIR to a writable folder"
+            );
         }
         Self::from_image(context, &image)
     }
@@ -77,7 +79,17 @@ impl Function {
         // SAFETY: the caller's promise.
         unsafe {
             call!(cuLaunchKernel(
-                kernel, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, null_mut()
+                kernel,
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                shared_bytes,
+                stream,
+                arguments,
+                null_mut()
             ))
         }
     }

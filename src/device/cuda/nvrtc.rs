@@ -108,7 +108,8 @@ struct Strings {
 
 impl Strings {
     fn new<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
-        let owned: Vec<_> = texts.map(|text| CString::new(text).expect("no NUL in source")).collect();
+        let owned: Vec<_> =
+            texts.map(|text| CString::new(text).expect("no NUL in source")).collect();
         Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned }
     }
 }

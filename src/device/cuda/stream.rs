@@ -125,8 +125,13 @@ impl Stream {
 unsafe fn instantiate(graph: sys::CUgraph) -> Result<sys::CUgraphExec> {
     use sys::{CUgraph, CUgraphExec, CUgraphNode};
     type Modern = unsafe extern "C" fn(*mut CUgraphExec, CUgraph, u64) -> u32;
-    type Early =
-        unsafe extern "C" fn(*mut CUgraphExec, CUgraph, *mut CUgraphNode, *mut c_char, usize) -> u32;
+    type Early = unsafe extern "C" fn(
+        *mut CUgraphExec,
+        CUgraph,
+        *mut CUgraphNode,
+        *mut c_char,
+        usize,
+    ) -> u32;
     let mut handle = null_mut();
     // SAFETY: these are the functions' signatures; the second is all that CUDA before 11.4 has.
     let status = unsafe {

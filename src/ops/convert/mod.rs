@@ -65,7 +65,9 @@ impl Convert {
         stage.reads(raw).writes(rows).cuda(cuda::launch(self, raw, rows)).cpu(move |scope| {
             let (isa, raw) = (scope.isa(), scope.read(raw));
             let rows = scope.write(rows).chunks_exact_mut(samples).enumerate();
-            scope.for_each(rows, |(antenna, row)| cpu::gather(isa, format, raw, antennas, antenna, row));
+            scope.for_each(rows, |(antenna, row)| {
+                cpu::gather(isa, format, raw, antennas, antenna, row)
+            });
         })
     }
 }

@@ -117,7 +117,8 @@ impl Fft {
 
     fn describe(&self, target: &Target) -> Result<(Plan, Buf<Complex32>, [Program; 2])> {
         ensure!(
-            (1..=POINTS_MAX).contains(&self.points()) && (1..=BATCH_POINTS_MAX).contains(&self.values()),
+            (1..=POINTS_MAX).contains(&self.points())
+                && (1..=BATCH_POINTS_MAX).contains(&self.values()),
             "cannot transform {} of {} × {} points: one may have 1 to 2^27, and all under 2^31",
             self.batch,
             self.rows,
@@ -141,7 +142,11 @@ impl Fft {
     }
 
     /// Plans the scratch and tables, which the two directions share.
-    fn stages(&self, planner: &mut Planner, data: Buf<Complex32>) -> Box<dyn Fn(Direction) -> Stage> {
+    fn stages(
+        &self,
+        planner: &mut Planner,
+        data: Buf<Complex32>,
+    ) -> Box<dyn Fn(Direction) -> Stage> {
         assert_eq!(data.len(), self.values());
         if planner.is_cuda() {
             Box::new(cuda::stages(*self, planner, data))

@@ -5,7 +5,8 @@ use crate::testing::{devices, gaussians, relative_error, widen};
 #[test]
 fn both_directions_match_the_definition() {
     let mut rng = fastrand::Rng::with_seed(2);
-    let mut shapes = vec![(1, 1, 3), (1, 64, 301), (1, 139, 2), (1, 839, 1), (7, 1, 2), (64, 64, 1)];
+    let mut shapes =
+        vec![(1, 1, 3), (1, 64, 301), (1, 139, 2), (1, 839, 1), (7, 1, 2), (64, 64, 1)];
     shapes.extend((0..8).map(|_| (rng.usize(1..40), rng.usize(1..70), rng.usize(1..4))));
     let scalings = [
         (Scaling::Inverse, [0.0, -1.0]),
@@ -26,7 +27,8 @@ fn both_directions_match_the_definition() {
                 let mut bound = fft.bind(&device).unwrap();
                 let mut got = input.clone();
                 bound.write(&got).unwrap();
-                if direction == Direction::Forward { bound.forward() } else { bound.inverse() }.unwrap();
+                if direction == Direction::Forward { bound.forward() } else { bound.inverse() }
+                    .unwrap();
                 bound.read(&mut got).unwrap();
                 assert!(relative_error(&got, &want) < 2e-6, "{fft:?} {direction:?} {device:?}");
             }
@@ -46,7 +48,9 @@ fn the_planned_scratch_suffices_for_every_length() {
 fn the_inverse_adds_nothing_and_the_const_figures_are_the_plans() {
     let gpu = Target::cuda(Gpu { architecture: 87, multiprocessors: 8, integrated: true });
     for fft in [Fft::new_2d(1024, 1024), Fft::new(139).with_batch(999), Fft::new_2d(30, 7)] {
-        for (target, figure) in [(&Target::cpu(3), fft.cpu_arena_bytes(3)), (&gpu, fft.cuda_arena_bytes())] {
+        for (target, figure) in
+            [(&Target::cpu(3), fft.cpu_arena_bytes(3)), (&gpu, fft.cuda_arena_bytes())]
+        {
             let mut forward_only = Planner::new(target, 1);
             let data = forward_only.kept("data", fft.values());
             fft.with_scaling(Scaling::Unitary).add_to(&mut forward_only, data, Direction::Forward);

@@ -83,7 +83,8 @@ impl GpuArena {
     /// The CPU's address for pinned memory that kernels see at `device`.
     pub(super) fn host_address(&self, device: u64) -> Option<u64> {
         self.slabs.iter().find_map(|(slab, bytes)| {
-            let offset = device.checked_sub(slab.device).filter(|&offset| offset < *bytes as u64)?;
+            let offset =
+                device.checked_sub(slab.device).filter(|&offset| offset < *bytes as u64)?;
             Some(slab.host? + offset)
         })
     }

@@ -12,12 +12,39 @@ use crate::pipeline::{Command, Launch};
 const ARGUMENTS_MAX: usize = 48;
 
 pub(super) enum Step {
-    Launch { function: Function, grid: [u32; 3], block: [u32; 3], shared: u32, values: Vec<Vec<u64>> },
-    Fft { plan: usize, data: u64, work: u64, inverse: bool },
-    Upload { host: u64, device: u64, bytes: usize },
-    Download { device: u64, host: u64, bytes: usize },
-    Copy { from: u64, to: u64, bytes: usize },
-    Fill { device: u64, value: u8, bytes: usize },
+    Launch {
+        function: Function,
+        grid: [u32; 3],
+        block: [u32; 3],
+        shared: u32,
+        values: Vec<Vec<u64>>,
+    },
+    Fft {
+        plan: usize,
+        data: u64,
+        work: u64,
+        inverse: bool,
+    },
+    Upload {
+        host: u64,
+        device: u64,
+        bytes: usize,
+    },
+    Download {
+        device: u64,
+        host: u64,
+        bytes: usize,
+    },
+    Copy {
+        from: u64,
+        to: u64,
+        bytes: usize,
+    },
+    Fill {
+        device: u64,
+        value: u8,
+        bytes: usize,
+    },
 }
 
 /// The modules and FFT plans that steps use, each made once for all lanes and both directions.
@@ -33,7 +60,12 @@ impl Commands {
         Self { modules: Vec::new(), ffts: Vec::new(), architecture, context: context.clone() }
     }
 
-    pub(super) fn prepare(&mut self, command: &Command, arena: &GpuArena, lane: usize) -> Result<Step> {
+    pub(super) fn prepare(
+        &mut self,
+        command: &Command,
+        arena: &GpuArena,
+        lane: usize,
+    ) -> Result<Step> {
         let at = |span| arena.address(lane, span);
         Ok(match *command {
             Command::Launch(ref launch) => {
@@ -61,7 +93,9 @@ impl Commands {
                     _ => Step::Copy { from, to, bytes },
                 }
             }
-            Command::Fill { span, value } => Step::Fill { device: at(span), value, bytes: span.bytes },
+            Command::Fill { span, value } => {
+                Step::Fill { device: at(span), value, bytes: span.bytes }
+            }
         })
     }
 

@@ -65,8 +65,13 @@ impl CudaExecutor {
         let _entered = context.enter()?;
         let arena = GpuArena::reserve(&context, &plan.placement, plan.parts.lanes, host)?;
         let commands = Commands::new(&context, gpu.gpu().architecture);
-        let mut executor =
-            Self { lanes: Vec::new(), commands, arena, latest_turn: None, context: context.clone() };
+        let mut executor = Self {
+            lanes: Vec::new(),
+            commands,
+            arena,
+            latest_turn: None,
+            context: context.clone(),
+        };
         for lane in 0..plan.parts.lanes {
             let programs = (0..plan.parts.programs.len())
                 .map(|program| executor.prepare(plan, lane, program, &poisoned))
@@ -155,7 +160,9 @@ impl CudaExecutor {
             unsafe {
                 match &segments[index].graph {
                     Some(graph) => stream.launch(graph),
-                    None => self.commands.enqueue(&mut steps[segments[index].steps.clone()], stream),
+                    None => {
+                        self.commands.enqueue(&mut steps[segments[index].steps.clone()], stream)
+                    }
                 }
             }?;
             if takes_turns {
@@ -213,7 +220,9 @@ impl CudaExecutor {
         let (_entered, stream) = (self.context.enter()?, &self.lanes[lane].stream);
         let from = self.arena.address(lane, Span { bytes: bytes.len(), ..span });
         // SAFETY: `address` checked the range, and the copy ends before the borrow does.
-        unsafe { stream.download(from, bytes.as_mut_ptr().expose_provenance() as u64, bytes.len()) }?;
+        unsafe {
+            stream.download(from, bytes.as_mut_ptr().expose_provenance() as u64, bytes.len())
+        }?;
         stream.wait()
     }
 
