@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Installs the toolchains that packaging and CI need, each once, under $ARENAPHY_TOOLS.
+# Source this file, then call `need NAME...`. It uses micromamba and pip, and no root.
+
+ARENAPHY_TOOLS=${ARENAPHY_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/arenaphy-tools}
+export ARENAPHY_TOOLS
+
+need() {
+  local name
+  mkdir -p "$ARENAPHY_TOOLS"
+  for name; do
+    (
+      flock 9
+      folder=$ARENAPHY_TOOLS/$name
+      [ ! -e "$folder/.complete" ] || exit 0
+      echo "installing $name in $folder" >&2
+      rm -rf "${folder:?}"
+      install_tool "$name" "$folder" >&2 && touch "$folder/.complete"
+    ) 9>"$ARENAPHY_TOOLS/$name.lock" || return
+  done
+}
+
+install_tool() {
+  case $1 in
+    rust-aarch64)
+      from_conda "$2" rust=1.94.0 rust-std-{aarch64,x86_64}-unknown-linux-gnu=1.94.0 ;;
+    sysroot-aarch64) from_conda "$2" sysroot_linux-aarch64=2.17 ;;
+    zig) in_venv "$2" ziglang==0.17.1 cargo-zigbuild==0.24.1 ;;
+    python) in_venv "$2" ruff mypy numpy ;;
+    cuda-10.2) from_conda "$2" cudatoolkit=10.2.89 ;;
+    cuda-11.8) from_wheels "$2" nvidia-cuda-{nvrtc,nvcc}-cu11==11.8.89 ;;
+    cuda-12.6) from_wheels "$2" nvidia-cuda-{nvrtc,nvcc}-cu12==12.6.85 ;;
+    cuda-13.0) from_conda "$2" cuda-{nvrtc,nvcc-tools}=13.0.88 ;;
+    *) echo "no tool is called $1" && return 1 ;;
+  esac
+}
+
+from_conda() {
+  command -v micromamba >/dev/null || { echo "install micromamba first" && return 1; }
+  flock "$ARENAPHY_TOOLS/conda.lock" micromamba create -y -q -c conda-forge --no-deps -p "$@"
+}
+
+in_venv() {
+  python3 -m venv "$1" && "$1/bin/pip" install -q --disable-pip-version-check "${@:2}"
+}
+
+# Gives NVIDIA's wheels the lib/ and bin/ of a toolkit.
+from_wheels() {
+  python3 -m pip install -q --disable-pip-version-check --no-deps --target "$@" &&
+    ln -s nvidia/cuda_nvrtc/lib "$1/lib" && ln -s nvidia/cuda_nvcc/bin "$1/bin"
+}
