@@ -1,1 +1,197 @@
-//! Board profiles and detection.
+//! Profiles of the Jetson boards, so that a laptop can plan for one, and detection of the board at
+//! hand.
+//!
+//! ```
+//! use arenaphy::DeviceChoice;
+//! use arenaphy::board::Board;
+//!
+//! let target = Board::load("nano-4gb")?.headless().target(DeviceChoice::Auto)?;
+//! assert!(target.is_cuda());
+//! # Ok::<(), arenaphy::Error>(())
+//! ```
+
+#[cfg(feature = "cli")]
+pub(crate) mod advice;
+mod detect;
+pub(crate) mod figure;
+pub(crate) mod file;
+#[cfg(feature = "cli")]
+pub(crate) mod jetpack;
+mod machine;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+use figure::Figure;
+use file::Profile;
+pub(crate) use machine::Machine;
+
+use crate::device::{DeviceChoice, Gpu, Overheads, Target};
+use crate::error::{Error, Result, ensure, invalid};
+use crate::memory::{Budget, ByteSize};
+
+const FILE_BYTES_MAX: u64 = 64 << 10;
+
+macro_rules! board_files {
+    ($($name:literal),* $(,)?) => {
+        [$(($name, include_str!(concat!("../../boards/", $name, ".toml")))),*]
+    };
+}
+
+const BUILT_IN: [(&str, &str); 12] = board_files![
+    "nano-2gb",
+    "nano-4gb",
+    "tx2",
+    "xavier-nx",
+    "agx-xavier",
+    "orin-nano-4gb",
+    "orin-nano-8gb",
+    "orin-nx-8gb",
+    "orin-nx-16gb",
+    "agx-orin-32gb",
+    "agx-orin-64gb",
+    "agx-thor",
+];
+
+/// A machine to plan for: its memory, what its system uses, its processors and CUDA's overheads.
+///
+/// Parses from the text of a board file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Board {
+    pub(crate) profile: Profile,
+    headless: bool,
+}
+
+impl Board {
+    /// Every board that is built in.
+    pub fn built_in() -> Vec<Self> {
+        BUILT_IN.iter().map(|(_, text)| text.parse().expect("a test reads each of these")).collect()
+    }
+
+    /// The built-in board of this name, or else the board file (64 KiB at most) at this path.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self> {
+        let path = name_or_path.as_ref();
+        let typed = path.to_string_lossy().to_lowercase();
+        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| *name == typed) {
+            return text.parse();
+        }
+        let names = BUILT_IN.map(|(name, _)| name);
+        ensure!(
+            path.exists(),
+            "`{}` is neither a board nor a file: the boards are {}",
+            path.display(),
+            names.join(", ")
+        );
+        Self::read(path).map_err(|error| invalid!("{}: {error}", path.display()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
+            .map_err(|error| invalid!("{error}: a board file is TOML, saved as UTF-8"))?;
+        ensure!(text.len() as u64 <= FILE_BYTES_MAX, "a board file is 64 KiB at most");
+        text.parse()
+    }
+
+    /// The Jetson that this program runs on, with the memory that it really has.
+    pub fn detect() -> Option<Self> {
+        Self::detect_on(&Machine::here())
+    }
+
+    pub(crate) fn detect_on(machine: &Machine) -> Option<Self> {
+        let mut board = detect::identify(machine)?;
+        if let Some(total) = machine.meminfo("MemTotal") {
+            board.profile.memory.total = Figure::measured(figure::Size(total), "/proc/meminfo");
+        }
+        Some(board)
+    }
+
+    /// The same board with no desktop. A Jetson starts one unless told not to, so plans count it.
+    #[must_use]
+    pub fn headless(self) -> Self {
+        Self { headless: true, ..self }
+    }
+
+    /// Such as `orin-nano-8gb`.
+    pub fn name(&self) -> &str {
+        &self.profile.name
+    }
+
+    /// The memory that Linux reports, which is less than the memory fitted.
+    pub fn memory_bytes(&self) -> u64 {
+        self.profile.memory.total.bytes()
+    }
+
+    /// What the idle system leaves for one program, with a discrete card's memory if `on_gpu`.
+    pub(crate) fn budget(&self, on_gpu: bool) -> Budget {
+        let memory = &self.profile.memory;
+        let desktop = memory.idle_desktop.as_ref().filter(|_| !self.headless);
+        let idle = desktop.or(memory.idle_headless.as_ref()).map_or(0, Figure::bytes);
+        let card = self.profile.gpu.as_ref().and_then(|gpu| gpu.memory.as_ref());
+        let total = self.memory_bytes() + card.filter(|_| on_gpu).map_or(0, Figure::bytes);
+        let source = format!(
+            "{}: {} less {} for the system {}",
+            self.name(),
+            ByteSize(total),
+            ByteSize(idle),
+            if desktop.is_some() { "with a desktop" } else { "without a desktop" },
+        );
+        Budget::new(ByteSize(total.saturating_sub(idle)), source)
+    }
+
+    /// This board as something to plan for: its GPU if it has one, unless the choice is the CPU.
+    pub fn target(&self, choice: DeviceChoice) -> Result<Target> {
+        let gpu = self.profile.gpu.as_ref().map(|gpu| Gpu {
+            architecture: gpu.compute_capability.value.0,
+            multiprocessors: gpu.sms.value,
+            integrated: gpu.integrated,
+        });
+        let mut target = match (gpu, choice) {
+            (_, DeviceChoice::Cpu) | (None, DeviceChoice::Auto) => Target::cpu(1),
+            (Some(gpu), _) => Target::cuda(gpu),
+            (None, _) => return Err(invalid!("{} has no [gpu]: plan for its CPU", self.name())),
+        };
+        self.set_overheads(&mut target.overheads);
+        let budget = self.budget(target.is_cuda());
+        Ok(target.with_budget(budget))
+    }
+
+    /// A remark, if this is an Orin Nano 8 GB that shows about 6.3 GB.
+    pub(crate) fn early_firmware(&self) -> Option<String> {
+        let total = ByteSize(self.memory_bytes());
+        (self.name() == "orin-nano-8gb" && total < ByteSize::mib(7000))
+            .then(|| format!("early firmware leaves this Orin Nano 8 GB only {total}"))
+    }
+
+    /// Replaces each estimate that this board has a figure for.
+    pub(crate) fn set_overheads(&self, overheads: &mut Overheads) {
+        let ours = &self.profile.overheads;
+        if ours.context.is_some() && self.profile.gpu.as_ref().is_some_and(|gpu| gpu.integrated) {
+            overheads.context_device.bytes = 0;
+        }
+        for (figure, overhead) in [
+            (&ours.program, &mut overheads.program),
+            (&ours.context, &mut overheads.context_host),
+            (&ours.context_card, &mut overheads.context_device),
+            (&ours.cufft, &mut overheads.cufft),
+            (&ours.kernels, &mut overheads.kernels),
+            (&ours.nvrtc, &mut overheads.nvrtc),
+        ] {
+            if let Some(figure) = figure {
+                (overhead.bytes, overhead.known) = (figure.bytes(), figure.on_sheet());
+            }
+        }
+    }
+}
+
+impl FromStr for Board {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Profile::parse(text).map(|profile| Self { profile, headless: false })
+    }
+}

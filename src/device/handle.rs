@@ -1,9 +1,9 @@
 //! A processor of this machine, chosen and ready to bind plans.
 
 use super::cpu::Isa;
-use super::{DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
+use super::{Compiles, DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
+use crate::board::{Board, Machine};
 use crate::error::Result;
-use crate::memory::{Budget, ByteSize};
 
 /// How a GPU ranks our streams against other work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Device {
     pub(crate) priority: Priority,
     /// The host program's `CUcontext` and `CUstream`.
     pub(crate) adopted: Option<(usize, usize)>,
+    pub(crate) locks_memory: bool,
+    board: Option<Box<Board>>,
     threads: usize,
     mapped: Option<bool>,
 }
@@ -36,6 +38,8 @@ impl Device {
             isa: Isa::widest(),
             priority: Priority::Normal,
             adopted: None,
+            locks_memory: false,
+            board: None,
             threads: 1,
             mapped: None,
         }
@@ -83,6 +87,21 @@ impl Device {
         self
     }
 
+    /// Locks the host arena in RAM, so that it is never swapped. The GPU's regions always are.
+    #[must_use]
+    pub fn with_locked_memory(mut self, locked: bool) -> Self {
+        self.locks_memory = locked;
+        self
+    }
+
+    /// Takes the overheads from `board`, such as a calibrated one, and keeps within its budget.
+    /// Left alone, a Jetson is detected and gets its built-in overheads.
+    #[must_use]
+    pub fn with_board(mut self, board: Board) -> Self {
+        self.board = Some(Box::new(board));
+        self
+    }
+
     /// The GPU, unless this is the CPU.
     pub fn gpu(&self) -> Option<&GpuProperties> {
         self.gpu.as_ref()
@@ -100,18 +119,20 @@ impl Device {
 
     /// This machine as something to plan for, with what it has free as the budget.
     pub fn target(&self) -> Target {
-        let mut target = match self.gpu.as_ref().map(GpuProperties::gpu) {
-            Some(gpu) => {
-                let mapped = self.mapped.unwrap_or(gpu.integrated && gpu.architecture >= 72);
-                Target { mapped, ..Target::cuda(gpu) }
-            }
-            None => Target::cpu(self.threads),
-        };
-        let card =
-            self.gpu.as_ref().filter(|gpu| !gpu.integrated).map_or(0, |gpu| gpu.memory_bytes);
-        target.budget = system::available_bytes()
-            .map(|free| Budget::new(ByteSize(free + card), "free on this machine"));
-        target
+        let gpu = self.gpu.as_ref().map(GpuProperties::gpu);
+        let mut target = gpu.map_or(Target::cpu(self.threads), Target::cuda);
+        target.mapped = gpu.is_some() && self.mapped.unwrap_or(target.mapped);
+        target.compiles = Compiles::IfUncached;
+        let machine = Machine::here();
+        if let Some(board) = self.board.as_deref().or(Board::detect_on(&machine).as_ref()) {
+            board.set_overheads(&mut target.overheads);
+        }
+        let card = self.gpu.as_ref().filter(|gpu| !gpu.integrated);
+        target.budget = machine.room(&target, card.map_or(0, |gpu| gpu.memory_bytes));
+        match &self.board {
+            Some(board) => target.within(board.budget(gpu.is_some())),
+            None => target,
+        }
     }
 
     /// The process's measured peak: resident memory, plus what the GPU holds for it now.

@@ -12,6 +12,8 @@ mod target;
 
 pub use choice::DeviceChoice;
 pub use handle::{Device, Priority};
+#[cfg(any(feature = "cuda", feature = "cli"))]
+pub(crate) use properties::CudaVersion;
 pub use properties::GpuProperties;
 pub use target::Target;
-pub(crate) use target::{Gpu, THREADS_MAX};
+pub(crate) use target::{Compiles, Gpu, Overheads, THREADS_MAX};

@@ -34,3 +34,14 @@ impl GpuProperties {
         }
     }
 }
+
+/// Prints 12060 as `12.6`.
+#[cfg(any(feature = "cuda", feature = "cli"))]
+pub(crate) struct CudaVersion(pub u32);
+
+#[cfg(any(feature = "cuda", feature = "cli"))]
+impl std::fmt::Display for CudaVersion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)
+    }
+}

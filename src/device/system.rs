@@ -16,8 +16,3 @@ pub(crate) fn proc_bytes(path: &str, name: &str) -> Option<u64> {
 pub(crate) fn peak_resident_bytes() -> u64 {
     proc_bytes("/proc/self/status", "VmHWM").unwrap_or(0)
 }
-
-/// What could be taken now without swapping. The page cache counts as free.
-pub(crate) fn available_bytes() -> Option<u64> {
-    proc_bytes("/proc/meminfo", "MemAvailable")
-}

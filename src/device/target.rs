@@ -15,32 +15,51 @@ pub(crate) struct Gpu {
     pub integrated: bool,
 }
 
-/// What a process holds besides our own buffers, in bytes.
+/// One thing that a process holds besides our own buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Overhead {
+    pub bytes: u64,
+    pub known: Known,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Overheads {
     /// Code, libc, the main stack, and the heap that set-up uses.
-    pub program: u64,
-    pub context_host: u64,
-    pub context_device: u64,
+    pub program: Overhead,
+    pub context_host: Overhead,
+    pub context_device: Overhead,
     /// The library and its plans, on the host and the device.
-    pub cufft: u64,
+    pub cufft: Overhead,
+    /// Loaded kernels, streams and graphs, and the driver's rounding of the arena.
+    pub kernels: Overhead,
     /// Loaded only when the kernel cache misses.
-    pub nvrtc: u64,
-    pub known: Known,
+    pub nvrtc: Overhead,
 }
 
 impl Overheads {
     /// From an H100. A context grows with the multiprocessors that it serves.
     pub(crate) const fn estimate(multiprocessors: usize) -> Self {
+        const fn mib(count: u64) -> Overhead {
+            Overhead { bytes: count << 20, known: Known::Estimated }
+        }
         Self {
-            program: 14 << 20,
-            context_host: 96 << 20,
-            context_device: (160 + multiprocessors as u64) << 20,
-            cufft: 64 << 20,
-            nvrtc: 96 << 20,
-            known: Known::Estimated,
+            program: mib(14),
+            context_host: mib(96),
+            context_device: mib(160 + multiprocessors as u64),
+            cufft: mib(64),
+            kernels: mib(16),
+            nvrtc: mib(96),
         }
     }
+}
+
+/// Whether a plan leaves room for NVRTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Compiles {
+    Perhaps,
+    Never,
+    /// If this machine's kernel cache lacks a kernel.
+    IfUncached,
 }
 
 /// The machine that a plan is made for, and its budget.
@@ -54,6 +73,7 @@ pub struct Target {
     /// Whether kernels read input and write output in pinned memory, in place of copies.
     pub(crate) mapped: bool,
     pub(crate) overheads: Overheads,
+    pub(crate) compiles: Compiles,
     pub(crate) budget: Option<Budget>,
     /// What the host program holds.
     pub(crate) extras: Sheet,
@@ -67,6 +87,7 @@ impl Target {
             threads: threads.clamp(1, THREADS_MAX),
             mapped: false,
             overheads: Overheads::estimate(0),
+            compiles: Compiles::Perhaps,
             budget: None,
             extras: Sheet::default(),
         }
@@ -74,13 +95,41 @@ impl Target {
 
     pub(crate) fn cuda(gpu: Gpu) -> Self {
         let overheads = Overheads::estimate(gpu.multiprocessors);
-        Self { gpu: Some(gpu), overheads, ..Self::cpu(1) }
+        // Before compute capability 7.2 the CPU does not cache pinned memory.
+        let mapped = gpu.integrated && gpu.architecture >= 72;
+        Self { gpu: Some(gpu), mapped, overheads, ..Self::cpu(1) }
     }
 
     /// Sets the limit on the whole process.
     #[must_use]
     pub fn with_budget(mut self, budget: Budget) -> Self {
         self.budget = Some(budget);
+        self
+    }
+
+    /// Sets the CPU threads (1 to 256), the caller's among them. A GPU's plans use one.
+    #[must_use]
+    pub fn with_threads(self, threads: usize) -> Self {
+        Self { threads: if self.is_cuda() { 1 } else { threads.clamp(1, THREADS_MAX) }, ..self }
+    }
+
+    /// As [`Device::with_mapped_memory`](crate::Device::with_mapped_memory).
+    #[must_use]
+    pub fn with_mapped_memory(self, mapped: bool) -> Self {
+        Self { mapped: mapped && self.is_cuda(), ..self }
+    }
+
+    /// Leaves no room for NVRTC, because `arenaphy compile` will have filled the kernel cache.
+    #[must_use]
+    pub fn precompiled(self) -> Self {
+        Self { compiles: Compiles::Never, ..self }
+    }
+
+    /// Sets the limit on the whole process, unless the target has a lower one.
+    #[must_use]
+    pub fn within(mut self, budget: Budget) -> Self {
+        self.budget.take_if(|ours| ours.bytes >= budget.bytes);
+        self.budget.get_or_insert(budget);
         self
     }
 

@@ -12,11 +12,12 @@ use super::placement::lifetime;
 use super::planner::{Fill, Life};
 use super::scope::{HostMap, slice, slice_mut};
 use super::{Buf, Plan, Program, Scope, StageCost};
+use crate::board::Machine;
 use crate::device::Device;
 use crate::device::cpu::{HostSlab, Isa, Pool};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::memory::arena::{Addresses, Span};
-use crate::memory::{Entry, Ledger, Region, Sheet};
+use crate::memory::{ByteSize, Entry, Ledger, Region, Sheet};
 
 #[derive(Default)]
 pub(crate) struct BindOptions {
@@ -54,19 +55,38 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(crate) fn bind(mut plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
+    pub(crate) fn bind(plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
+        let (planned, arena) = (ByteSize(plan.planned_bytes()), ByteSize(plan.arena_bytes()));
+        Self::reserve(plan, device, options).map_err(|error| match error {
+            Error::Device(why) if why.ends_with("out of memory") => {
+                let free = Machine::here().free().map_or(0, |free| free.bytes);
+                Error::Device(format!(
+                    "{why} at start-up: the plan needs {planned}, of which {arena} is the arena, \
+                     and the system has {} free: free some memory, or plan for a smaller budget",
+                    ByteSize(free)
+                ))
+            }
+            other => other,
+        })
+    }
+
+    fn reserve(mut plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
         plan.check()?;
         ensure!(
             plan.parts.is_cuda() == device.gpu.is_some(),
             "this plan was not made for {}: plan again with the device's own target",
             device.kind()
         );
+        plan.check_free_memory(device)?;
         let lanes = plan.parts.lanes;
         let host_bytes = plan.region_bytes(Region::Host) as usize;
         let host = match options.host_storage {
             Some(storage) => HostSlab::within(storage, host_bytes)?,
             None => HostSlab::map(host_bytes)?,
         };
+        if device.locks_memory {
+            host.lock()?;
+        }
         let mut addresses = Addresses::default();
         addresses
             .set(Region::Host, plan.placement.extent(Region::Host).bases(lanes, host.address()));

@@ -4,9 +4,10 @@ use std::fmt;
 
 use super::placement::{self, Placement};
 use super::{BindOptions, Command, Pipeline, Planner, StageCost};
-use crate::device::Device;
+use crate::board::Machine;
 use crate::device::cpu::WORKER_STACK_BYTES;
 use crate::device::kernel::Module;
+use crate::device::{Compiles, Device};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
 
@@ -56,7 +57,7 @@ impl Plan {
         for item in self.parts.outside.items().iter().chain(target.extras.items()) {
             sheet.add(&item.name, item.bytes, item.known);
         }
-        sheet.add("program and set-up", overheads.program, overheads.known);
+        sheet.add("program and set-up", overheads.program.bytes, overheads.program.known);
         if !target.is_cuda() {
             let stacks = (target.threads - 1) * WORKER_STACK_BYTES;
             sheet.add("worker stacks", stacks as u64, Known::Bounded);
@@ -64,15 +65,29 @@ impl Plan {
         }
         let staged = self.parts.constants.iter().map(|(span, _)| span.bytes).max();
         sheet.add("staging for constants", staged.unwrap_or(0) as u64, Known::Bounded);
-        sheet.add("CUDA context: host", overheads.context_host, overheads.known);
-        sheet.add("CUDA context: device", overheads.context_device, overheads.known);
-        if self.commands().any(|command| matches!(command, Command::Fft { .. })) {
-            sheet.add("cuFFT", overheads.cufft, overheads.known);
-        }
-        if !self.modules().is_empty() {
-            sheet.add("NVRTC, if a kernel is not cached", overheads.nvrtc, overheads.known);
+        let transforms = self.commands().any(|command| matches!(command, Command::Fft { .. }));
+        for (name, overhead, needed) in [
+            ("CUDA context: host", overheads.context_host, true),
+            ("CUDA context: device", overheads.context_device, true),
+            ("kernels, streams and graphs", overheads.kernels, true),
+            ("cuFFT", overheads.cufft, transforms),
+            ("NVRTC, if a kernel is not cached", overheads.nvrtc, self.may_compile()),
+        ] {
+            sheet.add(name, if needed { overhead.bytes } else { 0 }, overhead.known);
         }
         sheet
+    }
+
+    fn may_compile(&self) -> bool {
+        let target = &self.parts.target;
+        self.modules().into_iter().any(|_module| match (target.compiles, target.gpu) {
+            (Compiles::Never, _) => false,
+            #[cfg(feature = "cuda")]
+            (Compiles::IfUncached, Some(gpu)) => {
+                !crate::device::cuda::is_cached(_module, gpu.architecture)
+            }
+            _ => true,
+        })
     }
 
     /// Everything that the process will hold, line by line.
@@ -107,13 +122,33 @@ impl Plan {
 
     /// [`Error::DoesNotFit`], unless the plan fits.
     pub fn check(&self) -> Result<()> {
-        match self.budget().and_then(|budget| budget.refuse(&self.sheet)) {
-            Some(mut refusal) => {
-                refusal.remedy.clone_from(&self.remedy);
-                Err(Error::DoesNotFit(Box::new(refusal)))
-            }
-            None => Ok(()),
-        }
+        self.check_against(self.budget(), self.remedy.as_deref())
+    }
+
+    /// Whatever its budget, refuses a plan that needs more of the system's RAM than is free now.
+    pub(super) fn check_free_memory(&self, device: &Device) -> Result<()> {
+        let target = &self.parts.target;
+        let on_card = self.region_bytes(Region::Device) + target.overheads.context_device.bytes;
+        let discrete = device.gpu().is_some_and(|gpu| !gpu.integrated);
+        let room = Machine::here().room(target, if discrete { on_card } else { 0 });
+        self.check_against(room.as_ref(), None)
+    }
+
+    /// Refuses a plan whose device region passes what a discrete GPU has free beside the context.
+    #[cfg(feature = "cuda")]
+    pub(super) fn check_free_on_card(&self, free_bytes: u64) -> Result<()> {
+        let elsewhere = self.planned_bytes() - self.region_bytes(Region::Device);
+        let source = format!("the GPU has {} free for the arena", ByteSize(free_bytes));
+        let room = Budget::new(ByteSize(elsewhere.saturating_add(free_bytes)), source);
+        self.check_against(Some(&room), None)
+    }
+
+    fn check_against(&self, budget: Option<&Budget>, remedy: Option<&str>) -> Result<()> {
+        let Some(mut refusal) = budget.and_then(|budget| budget.refuse(&self.sheet)) else {
+            return Ok(());
+        };
+        refusal.remedy = remedy.map(str::to_owned);
+        Err(Error::DoesNotFit(Box::new(refusal)))
     }
 
     /// The work of each stage.

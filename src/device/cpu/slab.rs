@@ -53,6 +53,20 @@ impl HostSlab {
         Ok(Self { start: NonNull::from(aligned).cast(), bytes, mapped: false }.touched())
     }
 
+    /// Keeps the pages in RAM for as long as they are mapped.
+    pub(crate) fn lock(&self) -> Result<()> {
+        // SAFETY: the slab owns these bytes, and locking does not change them.
+        if unsafe { libc::mlock(self.start.as_ptr().cast(), self.bytes) } == 0 {
+            return Ok(());
+        }
+        Err(Error::Device(format!(
+            "cannot lock the host arena of {} in RAM ({}): raise `ulimit -l`, or LimitMEMLOCK in a \
+             systemd unit",
+            ByteSize(self.bytes as u64),
+            std::io::Error::last_os_error(),
+        )))
+    }
+
     fn touched(self) -> Self {
         // SAFETY: the slab owns these bytes.
         unsafe { self.start.write_bytes(0, self.bytes) };

@@ -4,7 +4,7 @@
 
 use std::fmt::Write as _;
 use std::io::Write as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use sha2::{Digest, Sha256};
@@ -23,12 +23,17 @@ pub(crate) fn folder() -> Option<PathBuf> {
         .or_else(|| Some(variable("HOME")?.join(".cache/arenaphy")))
 }
 
-pub(super) struct Entry {
-    name: String,
+/// Whether loading this module will need no NVRTC.
+pub(crate) fn is_cached(module: &Module, architecture: u32) -> bool {
+    Entry::of(module, architecture).read().is_some()
+}
+
+pub(crate) struct Entry {
+    pub name: String,
 }
 
 impl Entry {
-    pub(super) fn of(module: &Module, architecture: u32) -> Self {
+    pub(crate) fn of(module: &Module, architecture: u32) -> Self {
         let mut hash = Sha256::new();
         let texts = HEADERS.iter().chain([&module.source]).map(|source| source.text);
         for part in texts.chain(module.defines.iter().map(String::as_str)) {
@@ -51,10 +56,9 @@ impl Entry {
     }
 
     /// Renames into place, so that another process never reads half a file.
-    pub(super) fn write(&self, image: &[u8]) -> std::io::Result<()> {
+    pub(crate) fn write(&self, folder: &Path, image: &[u8]) -> std::io::Result<()> {
         static WRITES: AtomicU32 = AtomicU32::new(0);
-        let folder = folder().ok_or_else(|| std::io::Error::other("HOME is not set"))?;
-        std::fs::create_dir_all(&folder)?;
+        std::fs::create_dir_all(folder)?;
         let serial = WRITES.fetch_add(1, Ordering::Relaxed);
         let partial = folder.join(format!(".{}.{}.{serial}", self.name, std::process::id()));
         let written = std::fs::File::create(&partial)

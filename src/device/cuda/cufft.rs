@@ -14,6 +14,7 @@ const ALLOCATION_FAILED: c_int = 2;
 
 functions! {
     struct Cufft {
+        fn cufftGetVersion(*mut c_int) -> c_int;
         fn cufftCreate(*mut c_int) -> c_int;
         fn cufftSetAutoAllocation(c_int, c_int) -> c_int;
         fn cufftMakePlanMany(
@@ -39,8 +40,12 @@ fn cufft() -> Result<&'static Cufft> {
     LOADED.get_or_init(load).as_ref().map_err(|why| Error::Device(why.clone()))
 }
 
-pub(super) fn probe() -> Result<()> {
-    cufft().map(drop)
+/// Its own version, such as 11206, if it loads.
+pub(crate) fn probe() -> Result<u32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a local.
+    check(unsafe { (cufft()?.cufftGetVersion)(&mut version) }, "cufftGetVersion")?;
+    Ok(version as u32)
 }
 
 fn check(status: c_int, function: &str) -> Result<()> {

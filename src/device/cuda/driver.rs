@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
-use crate::device::GpuProperties;
+use crate::device::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
 
 const OLDEST_DRIVER: u32 = 10020;
@@ -72,6 +72,9 @@ pub(super) fn start() -> Result<u32> {
 }
 
 fn load() -> Result<u32, String> {
+    super::usage::note_start();
+    // cudarc searches no folder, but finds by name a library that is loaded already.
+    std::mem::forget(super::library::open(&["libcuda.so.1"]));
     // SAFETY: this only tries to load the driver.
     if !unsafe { sys::is_culib_present() } {
         return Err("no CUDA driver (libcuda.so.1) was found".into());
@@ -87,9 +90,8 @@ fn load() -> Result<u32, String> {
     let missing = REQUIRED.split_whitespace().find(|name| !has(name));
     if version < OLDEST_DRIVER || missing.is_some() {
         return Err(format!(
-            "the driver is for CUDA {}.{}{}: install one for CUDA 10.2 or later",
-            version / 1000,
-            version % 1000 / 10,
+            "the driver is for CUDA {}{}: install one for CUDA 10.2 or later",
+            CudaVersion(version),
             missing.map(|name| format!(" and lacks {name}")).unwrap_or_default(),
         ));
     }

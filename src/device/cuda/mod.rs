@@ -3,9 +3,9 @@
 //! Only calls that CUDA 10.2 has are required. Every object needs its [`Context`] to be entered
 //! while it is used; each enters it by itself to be dropped.
 
-mod cache;
+pub(crate) mod cache;
 mod context;
-mod cufft;
+pub(crate) mod cufft;
 mod driver;
 mod library;
 mod module;
@@ -14,15 +14,17 @@ mod slab;
 mod stream;
 mod usage;
 
+pub(crate) use cache::is_cached;
 pub(crate) use context::Context;
 pub(crate) use cufft::{FftPlan, FftShape};
 pub(crate) use driver::gpus;
 pub(crate) use module::{Function, LoadedModule};
+pub(crate) use nvrtc::Compiler;
 pub(crate) use slab::Slab;
 pub(crate) use stream::{Event, Graph, Stream};
 pub(crate) use usage::held_bytes;
 
-use super::GpuProperties;
+use super::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
 
 /// The GPU `ordinal`, if the driver and cuFFT are both there.

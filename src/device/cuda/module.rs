@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys;
 
-use super::driver::call;
-use super::{Context, Stream, cache, nvrtc};
+use super::driver::{self, call};
+use super::{Compiler, Context, Stream, cache};
 use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 
@@ -29,11 +29,12 @@ impl LoadedModule {
         if let Some(image) = entry.read() {
             match Self::from_image(context, &image) {
                 Ok(loaded) => return Ok(loaded),
-                Err(error) => log::info!("compiling {} again: {error}", module.source.name),
+                Err(error) => log::warn!("compiling {} again: {error}", module.source.name),
             }
         }
-        let image = nvrtc::compile(module, architecture)?;
-        if let Err(error) = entry.write(&image) {
+        let image = Compiler::for_cuda(driver::start()?)?.compile(module, architecture)?;
+        let folder = cache::folder().ok_or_else(|| std::io::Error::other("HOME is not set"));
+        if let Err(error) = folder.and_then(|folder| entry.write(&folder, &image)) {
             log::warn!(
                 "kernels are not cached ({error}): set ARENAPHY_CACHE_DIR to a writable folder"
             );

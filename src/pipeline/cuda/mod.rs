@@ -63,6 +63,9 @@ impl CudaExecutor {
             None => Context::primary(gpu)?,
         };
         let _entered = context.enter()?;
+        if !gpu.integrated {
+            plan.check_free_on_card(context.memory_bytes()?.0)?;
+        }
         let arena = GpuArena::reserve(&context, &plan.placement, plan.parts.lanes, host)?;
         let commands = Commands::new(&context, gpu.gpu().architecture);
         let mut executor = Self {

@@ -1,0 +1,150 @@
+//! The schema of a board file.
+
+use serde::{Deserialize, Serialize};
+
+use super::figure::{Capability, Figure, Size};
+use crate::device::THREADS_MAX;
+use crate::error::{Result, ensure, invalid};
+
+/// The newest `format` that this release reads. Older ones stay readable.
+pub(super) const FORMAT: u32 = 1;
+
+const SMS_MAX: usize = 1024;
+
+/// Far above any machine, and low enough that no sum of figures overflows.
+const BYTES_MAX: u64 = 1 << 50;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Profile {
+    #[serde(default = "first_format")]
+    pub format: u32,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub title: String,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jetpack: Vec<String>,
+    pub detect: Option<Identity>,
+    pub memory: Memory,
+    pub cpu: Option<Cpu>,
+    pub gpu: Option<Gpu>,
+    #[serde(default)]
+    pub overheads: Overheads,
+}
+
+/// What the device tree's `compatible` holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Identity {
+    pub soc: String,
+    pub modules: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Memory {
+    /// `MemTotal`, which is less than the memory fitted.
+    pub total: Figure<Size>,
+    pub idle_headless: Option<Figure<Size>>,
+    pub idle_desktop: Option<Figure<Size>>,
+    pub bandwidth_gb_per_s: Option<Figure<f64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Cpu {
+    #[serde(default)]
+    pub model: String,
+    pub cores: Figure<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Gpu {
+    pub integrated: bool,
+    pub compute_capability: Figure<Capability>,
+    pub sms: Figure<usize>,
+    /// A discrete card's own memory.
+    pub memory: Option<Figure<Size>>,
+}
+
+/// What is left out is estimated as for any other machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Overheads {
+    pub program: Option<Figure<Size>>,
+    /// The driver and its context, in the system's RAM.
+    pub context: Option<Figure<Size>>,
+    /// The context in a discrete card's memory.
+    pub context_card: Option<Figure<Size>>,
+    pub cufft: Option<Figure<Size>>,
+    /// Loaded kernels, streams and graphs.
+    pub kernels: Option<Figure<Size>>,
+    pub nvrtc: Option<Figure<Size>>,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+impl Profile {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        // First, because a later format may have keys that would be reported as mistakes.
+        let format = toml::from_str(text).map_or(1, |version: Version| version.format);
+        ensure!(format <= FORMAT, "format {format} is from a later release: update arenaphy");
+        let profile: Self =
+            toml::from_str(text).map_err(|error| invalid!("{}", error.to_string().trim_end()))?;
+        profile.validate()?;
+        Ok(profile)
+    }
+
+    fn validate(&self) -> Result<()> {
+        let Memory { total, idle_headless, idle_desktop, .. } = &self.memory;
+        ensure!(
+            !self.name.is_empty() && !self.name.contains(char::is_control),
+            "`name` must be one line of text"
+        );
+        ensure!(total.bytes() > 0, "`memory.total` is 0: give MemTotal from /proc/meminfo");
+        for (key, idle) in [("idle_headless", idle_headless), ("idle_desktop", idle_desktop)] {
+            ensure!(
+                idle.as_ref().is_none_or(|idle| idle.bytes() < total.bytes()),
+                "`memory.{key}` must be less than `memory.total`; a size with no unit is in bytes"
+            );
+        }
+        let Overheads { program, context, context_card, cufft, kernels, nvrtc } = &self.overheads;
+        let card = self.gpu.as_ref().map_or(&None, |gpu| &gpu.memory);
+        let sizes = [program, context, context_card, cufft, kernels, nvrtc, card];
+        let mut sizes = sizes.into_iter().flatten().chain([total]);
+        ensure!(sizes.all(|size| size.bytes() <= BYTES_MAX), "no size may pass 1024 TiB");
+        if let Some(cpu) = &self.cpu {
+            let cores = 1..=16 * THREADS_MAX;
+            ensure!(cores.contains(&cpu.cores.value), "`cpu.cores` must be 1 to {}", cores.end());
+        }
+        if let Some(gpu) = &self.gpu {
+            ensure!((1..=SMS_MAX).contains(&gpu.sms.value), "`gpu.sms` must be 1 to {SMS_MAX}");
+            ensure!(
+                gpu.integrated == gpu.memory.is_none(),
+                "give `gpu.memory` for a discrete card, and not with `integrated = true`"
+            );
+        }
+        Ok(())
+    }
+
+    /// One line a figure, as in the built-in files.
+    pub(crate) fn to_toml(&self) -> String {
+        let table = toml::Table::try_from(self).expect("a profile is a table of plain values");
+        let lines = |table: &toml::Table, tables_too: bool| -> String {
+            let entries = table.iter().filter(|(_, value)| tables_too || !value.is_table());
+            entries.map(|(key, value)| format!("{key} = {value}\n")).collect()
+        };
+        let sections = table.iter().filter_map(|(name, value)| {
+            Some(format!("\n[{name}]\n{}", lines(value.as_table()?, true)))
+        });
+        std::iter::once(lines(&table, false)).chain(sections).collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! What Linux says of the machine at hand: its device tree, and the memory that is really free.
+
+use std::path::{Path, PathBuf};
+
+use super::Board;
+use crate::device::Target;
+use crate::device::system::proc_bytes;
+use crate::memory::{Budget, ByteSize};
+
+/// The files of one cgroup version.
+struct Controller {
+    mount: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+    /// The lines of `memory.stat` for the page cache, which the kernel gives back on demand.
+    cache: [&'static str; 2],
+}
+
+const CGROUP_V2: Controller = Controller {
+    mount: "sys/fs/cgroup",
+    limit: "memory.max",
+    usage: "memory.current",
+    cache: ["active_file", "inactive_file"],
+};
+
+const CGROUP_V1: Controller = Controller {
+    mount: "sys/fs/cgroup/memory",
+    limit: "memory.limit_in_bytes",
+    usage: "memory.usage_in_bytes",
+    cache: ["total_active_file", "total_inactive_file"],
+};
+
+/// Version 1 writes "no limit" as a number near 2^63.
+const NO_LIMIT: u64 = 1 << 62;
+
+/// A root folder with `proc`, `sys`, `dev` and `etc` in it.
+pub(crate) struct Machine {
+    root: PathBuf,
+}
+
+impl Machine {
+    /// `/`, or the folder that `ARENAPHY_SYSROOT` names.
+    pub(crate) fn here() -> Self {
+        let root = std::env::var_os("ARENAPHY_SYSROOT").filter(|root| !root.is_empty());
+        Self::at(root.unwrap_or_else(|| "/".into()))
+    }
+
+    pub(crate) fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.root.join(relative)
+    }
+
+    pub(crate) fn text(&self, relative: impl AsRef<Path>) -> Option<String> {
+        Some(String::from_utf8_lossy(&std::fs::read(self.path(relative)).ok()?).into_owned())
+    }
+
+    /// A property of the device tree's root, as its list of strings.
+    pub(crate) fn device_tree(&self, property: &str) -> Vec<String> {
+        let folders = ["proc/device-tree", "sys/firmware/devicetree/base"];
+        let text = folders.iter().find_map(|folder| self.text(format!("{folder}/{property}")));
+        text.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    /// A line of `/proc/meminfo`, in bytes.
+    pub(crate) fn meminfo(&self, name: &str) -> Option<u64> {
+        proc_bytes(self.path("proc/meminfo").to_str()?, name)
+    }
+
+    /// A line of `/proc/self/status`, in bytes.
+    pub(crate) fn own(&self, name: &str) -> Option<u64> {
+        proc_bytes(self.path("proc/self/status").to_str()?, name)
+    }
+
+    /// A power mode switches cores off. The list reads like `0,3-5`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn online_cores(&self) -> Option<usize> {
+        let count = |range: &str| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            Some(last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)? + 1)
+        };
+        self.text("sys/devices/system/cpu/online")?.trim().split(',').map(count).sum()
+    }
+
+    /// The most that a plan for `target` can total now, if `card_bytes` of it are on a discrete GPU.
+    ///
+    /// The driver's own figure is no use on a Jetson: it takes the page cache for used memory.
+    pub(crate) fn room(&self, target: &Target, card_bytes: u64) -> Option<Budget> {
+        let mut room = self.free()?;
+        // Some of what is on the sheet is resident already.
+        let overheads = &target.overheads;
+        let driver = if target.is_cuda() { overheads.context_host.bytes } else { 0 };
+        let resident = self.own("VmRSS").unwrap_or(0).min(overheads.program.bytes + driver);
+        room.bytes = room.bytes.saturating_add(resident).saturating_add(card_bytes);
+        if let Some(problem) = Board::detect_on(self).and_then(|board| board.early_firmware()) {
+            room.source = format!("{}; {problem}", room.source);
+        }
+        Some(room)
+    }
+
+    /// What this process can still take. The page cache counts as free, and swap does not.
+    pub(crate) fn free(&self) -> Option<Budget> {
+        let available = self.meminfo("MemAvailable");
+        let available = available.map(|bytes| Budget::new(ByteSize(bytes), "free on this machine"));
+        let in_cgroup = self.cgroup().map(|(limit, free)| {
+            Budget::new(ByteSize(free), format!("free under a cgroup limit of {}", ByteSize(limit)))
+        });
+        available.into_iter().chain(in_cgroup).min_by_key(|budget| budget.bytes)
+    }
+
+    /// The limit, and what is left of it, of the tightest cgroup that this process is in.
+    pub(crate) fn cgroup(&self) -> Option<(u64, u64)> {
+        let memberships = self.text("proc/self/cgroup")?;
+        let groups = memberships.lines().filter_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            let controller = match controllers {
+                "" => &CGROUP_V2,
+                _ if controllers.split(',').any(|name| name == "memory") => &CGROUP_V1,
+                _ => return None,
+            };
+            // A parent's limit binds too, and a container sees only the top of the path.
+            let ancestors = Path::new(path.trim_start_matches('/')).ancestors();
+            Some(ancestors.filter_map(move |group| self.group(controller, group)))
+        });
+        groups.flatten().min_by_key(|&(_, free)| free)
+    }
+
+    fn group(&self, controller: &Controller, group: &Path) -> Option<(u64, u64)> {
+        let text = |file: &str| self.text(Path::new(controller.mount).join(group).join(file));
+        let number = |file| text(file)?.trim().parse::<u64>().ok();
+        let limit = number(controller.limit).filter(|&limit| limit < NO_LIMIT)?;
+        let statistics = text("memory.stat").unwrap_or_default();
+        let cached = statistics.lines().filter_map(|line| {
+            let (name, bytes) = line.split_once(' ')?;
+            bytes.parse::<u64>().ok().filter(|_| controller.cache.contains(&name))
+        });
+        let used = cached.fold(number(controller.usage).unwrap_or(0), u64::saturating_sub);
+        Some((limit, limit.saturating_sub(used)))
+    }
+}

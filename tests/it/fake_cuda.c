@@ -1,0 +1,211 @@
+/* Stands in for the CUDA driver, cuFFT and NVRTC, to test what arenaphy does when they fail.
+ * It runs no kernel. It counts what is held, and writes the count to $FAKE_REPORT at exit.
+ *
+ * Built plain, it has only the functions of CUDA 10.2. -DMODERN adds later ones, and -DNO_GRAPHS
+ * and -DNO_CUFFT take some away. The FAKE_ variables below set what goes wrong. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, BAD_IMAGE = 200, NO_CONTEXT = 201, LAUNCH = 719 };
+typedef void *Handle;
+
+static long steps, held, contexts, misuses, launches, plans, compilations, copies, device_bytes;
+static __thread int depth;
+
+static long setting(const char *name, long otherwise) {
+    const char *text = getenv(name);
+    return text ? atol(text) : otherwise;
+}
+
+/* A call that needs memory. Number FAKE_FAIL_STEP finds none. */
+static int step(void) {
+    if (depth == 0) return misuses++, NO_CONTEXT;
+    return ++steps == setting("FAKE_FAIL_STEP", 0) ? OUT_OF_MEMORY : OK;
+}
+
+static int make(Handle *handle) {
+    int status = step();
+    if (status == OK) *handle = (Handle)(intptr_t)steps, held++;
+    return status;
+}
+
+static int destroy(Handle handle) {
+    misuses += handle == NULL || contexts == 0;
+    return held--, OK;
+}
+
+__attribute__((destructor)) static void report(void) {
+    const char *path = getenv("FAKE_REPORT");
+    FILE *file = path ? fopen(path, "w") : NULL;
+    if (!file) return;
+    fprintf(file,
+            "{\"steps\":%ld,\"leaked\":%ld,\"misuses\":%ld,\"launches\":%ld,\"plans\":%ld,"
+            "\"compilations\":%ld,\"copies\":%ld}",
+            steps, held + contexts + depth, misuses, launches, plans, compilations, copies);
+    fclose(file);
+}
+
+#ifdef MODERN
+#define VERSION 12060
+#else
+#define VERSION 10020
+#endif
+
+int cuInit(unsigned flags) { return setting("FAKE_INIT_ERROR", OK); }
+int cuDriverGetVersion(int *version) { return *version = setting("FAKE_VERSION", VERSION), OK; }
+
+int cuGetErrorName(int status, const char **text) {
+    *text = status == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
+            : status == NO_DEVICE   ? "CUDA_ERROR_NO_DEVICE"
+            : status == LAUNCH      ? "CUDA_ERROR_LAUNCH_FAILED"
+                                    : NULL;
+    return *text == NULL;
+}
+
+int cuGetErrorString(int status, const char **text) {
+    *text = status == OUT_OF_MEMORY ? "out of memory" : NULL;
+    return *text == NULL;
+}
+
+int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, OK; }
+int cuDeviceGetCount(int *count) { return *count = 1, OK; }
+int cuDeviceGetName(char *name, int room, int device) { return snprintf(name, room, "Fake"), OK; }
+
+static size_t total_bytes(void) { return setting("FAKE_TOTAL_MIB", 8192) << 20; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = total_bytes(), OK; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    enum { MULTIPROCESSORS = 16, INTEGRATED = 18, MAJOR = 75, MINOR = 76 };
+    long architecture = setting("FAKE_ARCHITECTURE", 87);
+    *value = attribute == MULTIPROCESSORS ? 8
+             : attribute == INTEGRATED    ? setting("FAKE_INTEGRATED", 0)
+             : attribute == MAJOR         ? architecture / 10
+             : attribute == MINOR         ? architecture % 10
+                                          : 1024;
+    return OK;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+    return *flags = 0, *active = contexts > 0, OK;
+}
+
+int cuDevicePrimaryCtxRetain(Handle *context, int device) {
+    if (contexts == 0 && ++steps == setting("FAKE_FAIL_STEP", 0)) return OUT_OF_MEMORY;
+    return *context = &contexts, contexts++, OK;
+}
+
+int cuDevicePrimaryCtxRelease(int device) { return contexts--, OK; }
+int cuCtxPushCurrent_v2(Handle context) { return misuses += contexts == 0, depth++, OK; }
+int cuCtxPopCurrent_v2(Handle *context) { return depth--, OK; }
+int cuCtxSetLimit(int limit, size_t value) { return OK; }
+int cuCtxGetStreamPriorityRange(int *low, int *high) { return *low = 0, *high = -1, OK; }
+
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+    *total = total_bytes();
+    return *free = (setting("FAKE_FREE_MIB", 8000) << 20) - device_bytes, OK;
+}
+
+/* Device memory is never touched, so an address can carry the size. */
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+    if (bytes > (size_t)setting("FAKE_BLOCK_MAX", 1L << 34)) return OUT_OF_MEMORY;
+    Handle handle;
+    int status = make(&handle);
+    if (status == OK) *address = (bytes + 255) / 256 << 36, device_bytes += *address >> 28;
+    return status;
+}
+
+int cuMemFree_v2(uint64_t address) {
+    return device_bytes -= address >> 28, destroy((Handle)address);
+}
+
+int cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
+    int status = make(host);
+    return status == OK && posix_memalign(host, 4096, bytes) ? OUT_OF_MEMORY : status;
+}
+
+int cuMemFreeHost(void *host) { return free(host), destroy(&held); }
+
+int cuMemHostGetDevicePointer_v2(uint64_t *address, void *host, unsigned flags) {
+    return *address = (uintptr_t)host, step();
+}
+
+int cuMemcpyHtoDAsync_v2(uint64_t to, void *from, size_t bytes, Handle s) { return copies++, OK; }
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, Handle s) { return copies++, OK; }
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle s) { return OK; }
+int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Handle s) { return OK; }
+
+/* A kernel's fault shows at a later wait, and then for ever. */
+static int fault(void) { return launches >= setting("FAKE_FAIL_LAUNCH", INT32_MAX) ? LAUNCH : OK; }
+
+int cuStreamCreateWithPriority(Handle *stream, unsigned flags, int rank) { return make(stream); }
+int cuStreamDestroy_v2(Handle stream) { return destroy(stream); }
+int cuStreamSynchronize(Handle stream) { return fault(); }
+int cuStreamQuery(Handle stream) { return fault(); }
+int cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) { return OK; }
+int cuEventCreate(Handle *event, unsigned flags) { return make(event); }
+int cuEventRecord(Handle event, Handle stream) { return OK; }
+int cuEventSynchronize(Handle event) { return fault(); }
+int cuEventElapsedTime(float *ms, Handle start, Handle end) { return *ms = 1, OK; }
+int cuEventDestroy_v2(Handle event) { return destroy(event); }
+
+#ifndef NO_GRAPHS
+int cuStreamBeginCapture_v2(Handle stream, int mode) { return misuses += !stream, step(); }
+int cuStreamEndCapture(Handle stream, Handle *graph) { return make(graph); }
+int cuGraphInstantiate(Handle *exec, Handle g, void *node, char *log, size_t n) { return make(exec); }
+int cuGraphLaunch(Handle exec, Handle stream) { return launches++, OK; }
+int cuGraphDestroy(Handle graph) { return destroy(graph); }
+int cuGraphExecDestroy(Handle exec) { return destroy(exec); }
+#endif
+
+static const char IMAGE[] = "fake image";
+
+int cuModuleLoadData(Handle *module, const char *image) {
+    return strcmp(image, IMAGE) ? BAD_IMAGE : make(module);
+}
+
+int cuModuleGetFunction(Handle *function, Handle module, const char *name) {
+    return *function = module, step();
+}
+
+int cuModuleUnload(Handle module) { return destroy(module); }
+int cuFuncSetAttribute(Handle function, int attribute, int value) { return OK; }
+int cuLaunchKernel(Handle function) { return misuses += depth == 0, OK; }
+
+#ifndef NO_CUFFT
+int cufftCreate(int *plan) {
+    Handle handle;
+    return *plan = ++plans, make(&handle);
+}
+
+int cufftMakePlanMany(int plan, int rank, int *n, int *in, int in_stride, int in_distance, int *out,
+                      int out_stride, int out_distance, int type, int batch, size_t *work) {
+    return *work = 0, step();
+}
+
+int cufftGetVersion(int *version) { return *version = 10102, OK; }
+int cufftSetAutoAllocation(int plan, int on) { return misuses += on, OK; }
+int cufftSetWorkArea(int plan, void *work) { return OK; }
+int cufftSetStream(int plan, Handle stream) { return OK; }
+int cufftExecC2C(int plan, void *in, void *out, int direction) { return OK; }
+int cufftDestroy(int plan) { return destroy(&held); }
+#endif
+
+int nvrtcVersion(int *major, int *minor) {
+    long version = setting("FAKE_NVRTC_VERSION", VERSION);
+    return *major = version / 1000, *minor = version % 1000 / 10, OK;
+}
+
+int nvrtcCreateProgram(Handle *program) { return *program = &held, held++, OK; }
+int nvrtcCompileProgram(Handle program) { return compilations++, OK; }
+int nvrtcDestroyProgram(Handle *program) { return held--, OK; }
+int nvrtcGetPTXSize(Handle program, size_t *bytes) { return *bytes = sizeof IMAGE, OK; }
+int nvrtcGetPTX(Handle program, char *image) { return strcpy(image, IMAGE), OK; }
+
+#ifdef MODERN
+int cuDevicePrimaryCtxRelease_v2(int device) { return cuDevicePrimaryCtxRelease(device); }
+int cuGraphInstantiateWithFlags(Handle *exec, Handle graph, uint64_t flags) { return make(exec); }
+int nvrtcGetCUBINSize(Handle program, size_t *bytes) { return nvrtcGetPTXSize(program, bytes); }
+int nvrtcGetCUBIN(Handle program, char *image) { return nvrtcGetPTX(program, image); }
+#endif
