@@ -3,23 +3,35 @@
 extern crate alloc;
 
 pub mod board;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+pub mod config;
 #[cfg(feature = "daemon")]
 pub mod daemon;
 pub mod device;
 mod error;
+mod hex;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod memory;
 pub mod nr;
+pub mod ofdm;
 pub mod ops;
 mod pipeline;
+mod receiver;
 mod sample;
+#[cfg(any(test, feature = "cli"))]
+mod sim;
 #[cfg(test)]
 mod testing;
+mod typed_file;
 pub mod wifi;
 
+pub use config::Config;
 pub use device::{Device, DeviceChoice, Target};
 pub use error::{Error, Result};
 pub use num_complex::Complex32;
 pub use pipeline::{Plan, StageCost};
+pub use receiver::{Event, Latency, Receiver, ReceiverPlan};
 pub use sample::SampleFormat;

@@ -14,7 +14,7 @@ mod tests;
 mod wav;
 
 pub(crate) use dataset::Decoder;
-pub(crate) use npy::NpyWriter;
+pub(crate) use npy::{Element, NpyWriter};
 pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
 pub(crate) use pcap::{Link, MacNr, PcapWriter};
 pub(crate) use reader::{READER_BYTES, Reader};

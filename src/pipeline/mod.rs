@@ -25,7 +25,7 @@ pub(crate) use planner::{LANES_MAX, Planner, Program};
 pub(crate) use scope::Scope;
 pub(crate) use stage::Stage;
 pub use stage::StageCost;
-pub(crate) use stream::{Lanes, Stream};
+pub(crate) use stream::{Lanes, Setup, Stream};
 
 pub(crate) use crate::device::kernel::kernel_source;
 pub(crate) use crate::memory::arena::Buf;

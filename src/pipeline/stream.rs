@@ -4,6 +4,20 @@ use std::time::{Duration, Instant};
 
 use super::{LANES_MAX, Pipeline, Program};
 use crate::error::Result;
+use crate::ops::equalize::Detector;
+use crate::sample::Input;
+
+/// What every waveform is told, besides its own table of the config.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setup {
+    pub input: Input,
+    pub detector: Detector,
+    pub in_flight: usize,
+    /// Which optional results are wanted.
+    pub symbols: bool,
+    pub llrs: bool,
+    pub channels: bool,
+}
 
 /// Samples go in through `room` and `commit`; results come out through `advance`, and are read
 /// with the waveform's own `current`. No method allocates.
@@ -27,7 +41,9 @@ pub(crate) trait Stream: Send {
     /// nothing is in flight and there is room; without, only that nothing is ready yet.
     fn advance(&mut self, wait: bool) -> Result<bool>;
 
-    fn lanes(&mut self) -> &mut Lanes;
+    fn lanes(&self) -> &Lanes;
+
+    fn lanes_mut(&mut self) -> &mut Lanes;
 }
 
 /// A pipeline's lanes as a queue: units are submitted in turn, and retired in the same order.

@@ -1,0 +1,82 @@
+//! The command line: one file a subcommand. Not part of the library's interface.
+
+mod allocator;
+mod output;
+mod plan;
+mod rx;
+mod shared;
+mod summary;
+mod tx;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub use self::allocator::CountingAllocator;
+use self::shared::Shared;
+use crate::error::{Error, Result};
+
+/// Radio samples to bits, inside a memory budget that is known before it starts.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 done, 1 failed while running, \
+                                 2 bad usage, config or input, 3 does not fit the budget.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a receiver over a recording
+    Rx(rx::Arguments),
+    /// Print the memory that a receiver needs, and whether it fits
+    Plan(plan::Arguments),
+    /// Write a test recording for a config
+    Tx(tx::Arguments),
+}
+
+fn run(Arguments { command, shared }: Arguments) -> Result<()> {
+    match command {
+        Command::Rx(arguments) => rx::run(&arguments, &shared),
+        Command::Plan(arguments) => plan::run(&arguments, &shared),
+        Command::Tx(arguments) => tx::run(&arguments, &shared),
+    }
+}
+
+/// Sets what the CUDA driver reads as it starts, unless the user has. A library may not do this.
+///
+/// # Safety
+/// No other thread may be running.
+pub unsafe fn prepare_environment() {
+    // Each connection holds megabytes of host memory. Two let a copy overlap a kernel.
+    for (name, value) in [("CUDA_DEVICE_MAX_CONNECTIONS", "2"), ("CUDA_MODULE_LOADING", "LAZY")] {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: the caller's promise.
+            unsafe { std::env::set_var(name, value) };
+        }
+    }
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
+        .format(|out, record| match record.level() {
+            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
+            level => writeln!(out, "{}: {}", level.as_str().to_ascii_lowercase(), record.args()),
+        })
+        .init();
+    let Err(error) = run(arguments) else { return ExitCode::SUCCESS };
+    if output::is_closed_pipe(&error) {
+        return ExitCode::SUCCESS;
+    }
+    output::note(format_args!("error: {error}"));
+    ExitCode::from(match error {
+        Error::Device(_) | Error::Io { .. } => 1,
+        Error::Invalid(_) => 2,
+        Error::DoesNotFit(_) => 3,
+    })
+}

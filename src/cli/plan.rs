@@ -1,0 +1,51 @@
+//! `arenaphy plan`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::output::{Output, note};
+use super::shared::{Overrides, Shared};
+use crate::error::Result;
+use crate::{Plan, Receiver};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The receiver's TOML file
+    config: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let config = arguments.overrides.load(&arguments.config, shared)?;
+    let plan = Receiver::plan(&config, &shared.target(None)?)?;
+    if config.input.antennas.is_none() {
+        note(format_args!("planning for {} antenna(s): set --antennas for more", config.antennas()));
+    }
+    let mut output = Output::new(shared.json);
+    // A refusal goes to standard error, as the command's failure.
+    let text = if plan.fits() { plan.to_string() } else { plan.sheet().to_string() };
+    output.either(&to_json(&plan), &text)?;
+    output.flush()?;
+    plan.check()
+}
+
+pub(super) fn to_json(plan: &Plan) -> Value {
+    let items = plan.sheet().items().iter();
+    let items: Vec<Value> = items
+        .map(|item| json!({"name": item.name, "bytes": item.bytes, "known": item.known.name()}))
+        .collect();
+    let budget = plan.budget().map(|budget| budget.bytes);
+    json!({
+        "type": "plan",
+        "fits": plan.fits(),
+        "budget_bytes": budget,
+        "planned_bytes": plan.planned_bytes(),
+        "arena_bytes": plan.arena_bytes(),
+        "shortfall_bytes": budget.map_or(0, |budget| plan.planned_bytes().saturating_sub(budget)),
+        "would_fit_with": plan.remedy,
+        "items": items,
+    })
+}

@@ -1,0 +1,129 @@
+//! The files that `rx` can write.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use num_complex::Complex32;
+
+use crate::config::Waveform;
+use crate::error::{Result, ensure};
+use crate::io::{NpyWriter, OutputFile, same_file};
+use crate::{Config, Event};
+
+#[derive(Args)]
+pub(super) struct Paths {
+    /// Write the payload bytes of each result, unless its checksum failed
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Write equalised symbols as complex64 [bursts, streams, symbols, data_bins]
+    #[arg(long, value_name = "FILE.npy")]
+    symbols: Option<PathBuf>,
+    /// Write LLRs; positive means bit 0
+    #[arg(long, value_name = "FILE.npy")]
+    llr: Option<PathBuf>,
+    /// Write each result's channel estimate as complex64
+    #[arg(long, value_name = "FILE.npy")]
+    channels: Option<PathBuf>,
+}
+
+impl Paths {
+    /// Refuses a path that would overwrite an input or another output, or that the waveform has
+    /// nothing for, and asks the config for the results that the files need.
+    pub(super) fn prepare(&self, config: &mut Config, inputs: &[PathBuf]) -> Result<()> {
+        let (table, offered) = match config.waveform()? {
+            Waveform::Ofdm(_) => ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice()),
+
+            Waveform::Nr(_) => ("[nr]", ["--out"].as_slice()),
+
+            Waveform::Wifi(_) => ("[wifi]", ["--out"].as_slice()),
+        };
+        let flags = [
+            ("--out", &self.out),
+            ("--symbols", &self.symbols),
+            ("--llr", &self.llr),
+            ("--channels", &self.channels),
+        ];
+        let mut taken: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
+        for (flag, path) in flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?))) {
+            ensure!(offered.contains(&flag), "{table} has no {flag}: it has {}", offered.join(", "));
+            ensure!(
+                !taken.iter().any(|other| same_file(path, other)),
+                "{flag} {} would overwrite an input or another output: choose another name",
+                path.display()
+            );
+            taken.push(path);
+        }
+        config.output.symbols |= self.symbols.is_some();
+        config.output.llrs |= self.llr.is_some();
+        config.output.channels |= self.channels.is_some();
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Files {
+    payloads: Option<OutputFile>,
+    symbols: Option<NpyWriter<Complex32>>,
+    llrs: Option<NpyWriter<f32>>,
+    channels: Option<NpyWriter<Complex32>>,
+}
+
+impl Files {
+    pub(super) fn create(paths: &Paths, config: &Config) -> Result<Self> {
+        let payloads = paths.out.as_deref().map(OutputFile::create).transpose()?;
+        let mut files = Self { payloads, ..Self::default() };
+        match config.waveform()? {
+            Waveform::Ofdm(ofdm) => {
+                let shape = [ofdm.streams, ofdm.symbols, ofdm.data_bins.len(), ofdm.modulation.bits()];
+                files.symbols = npy(&paths.symbols, &shape[..3])?;
+                files.llrs = npy(&paths.llr, &shape)?;
+                files.channels = npy(&paths.channels, &[config.antennas(), shape[0], shape[2]])?;
+            }
+
+            Waveform::Nr(_) => {}
+
+            Waveform::Wifi(_) => {}
+        }
+        Ok(files)
+    }
+
+    pub(super) fn any(&self) -> bool {
+        let Self { payloads, symbols, llrs, channels } = self;
+        payloads.is_some() || symbols.is_some() || llrs.is_some() || channels.is_some()
+    }
+
+    pub(super) fn add(&mut self, event: &Event<'_>, live: bool) -> Result<()> {
+        if let Some(file) = self.payloads.as_mut().filter(|_| event.checksum_ok() != Some(false)) {
+            file.write(event.payload())?;
+            if live {
+                file.flush_if_live()?;
+            }
+        }
+        match event {
+            Event::Burst(burst) => {
+                append(&mut self.symbols, burst.symbols)?;
+                append(&mut self.llrs, burst.llrs)?;
+                append(&mut self.channels, burst.channel)
+            }
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        let Self { payloads, symbols, llrs, channels } = self;
+        let outcomes = [
+            payloads.map(OutputFile::finish),
+            symbols.map(NpyWriter::finish),
+            llrs.map(NpyWriter::finish),
+            channels.map(NpyWriter::finish),
+        ];
+        outcomes.into_iter().flatten().collect()
+    }
+}
+
+fn npy<T: crate::io::Element>(path: &Option<PathBuf>, shape: &[usize]) -> Result<Option<NpyWriter<T>>> {
+    path.as_deref().map(|path| NpyWriter::create(path, shape)).transpose()
+}
+
+fn append<T: crate::io::Element>(file: &mut Option<NpyWriter<T>>, values: &[T]) -> Result<()> {
+    file.as_mut().map_or(Ok(()), |file| file.append(values))
+}

@@ -1,0 +1,149 @@
+//! `arenaphy rx`.
+
+mod files;
+mod interrupt;
+mod source;
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use self::files::{Files, Paths};
+use self::source::Source;
+use super::output::{Output, is_closed_pipe, note};
+use super::shared::{Overrides, Shared, count};
+use super::summary::Planned;
+use crate::error::{Error, Result};
+use crate::io::{Hints, Recording};
+use crate::memory::{ByteSize, Known};
+use crate::{Config, Event, Receiver};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The receiver's TOML file
+    config: PathBuf,
+    /// A SigMF meta, data or archive file, an NPY, WAV or raw file, or - for standard input
+    input: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+    #[command(flatten)]
+    paths: Paths,
+    /// Play the input N times from memory, for timing; print the first pass's results
+    #[arg(long, value_name = "N", value_parser = count(u32::MAX as usize))]
+    repeat: Option<usize>,
+    /// Print the arena's ledger at the end
+    #[arg(long)]
+    ledger: bool,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let mut config = arguments.overrides.load(&arguments.config, shared)?;
+    let recording = open(arguments, &mut config)?;
+    let mut inputs = recording.paths().to_vec();
+    inputs.push(arguments.config.clone());
+    arguments.paths.prepare(&mut config, &inputs)?;
+
+    let device = shared.device()?;
+    let mut target = shared.target(Some(&device))?;
+    if arguments.repeat.is_some() {
+        let size = ByteSize(Source::bytes_to_hold(&recording)?);
+        target = target.with_item("the input, held for --repeat", size, Known::Bounded);
+    }
+    let plan = Receiver::plan(&config, &target)?;
+    plan.check()?;
+    note(&plan);
+    let planned = Planned::of(&plan);
+    let mut receiver = plan.bind(&device)?;
+
+    let stride = recording.input().stride();
+    let files = Files::create(&arguments.paths, &config)?;
+    let mut results = Results { output: Output::new(shared.json), files, found: 0, passed: None };
+    let mut source = Source::new(recording, arguments.repeat.is_some())?;
+    interrupt::watch();
+
+    let run = planned.ready();
+    let mut bytes = 0;
+    let played = (0..arguments.repeat.unwrap_or(1)).try_for_each(|pass| {
+        let results = (pass == 0).then_some(&mut results);
+        play(&mut source, &mut receiver, results, &mut bytes)
+    });
+    let mut summary = run.end(&device, bytes / stride as u64, receiver.latency());
+
+    // What was decoded before a failure is kept.
+    let Results { mut output, files, found, passed } = results;
+    played.and(files.finish())?;
+    summary.extra.insert("results".into(), found.into());
+    summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
+    if arguments.ledger {
+        note(receiver.ledger());
+    }
+    output.print(&summary)?;
+    output.flush()
+}
+
+/// Opens the input, and completes the config's `[input]` from it.
+fn open(arguments: &Arguments, config: &mut Config) -> Result<Recording> {
+    let table = &mut config.input;
+    let hints = Hints { format: table.format, antennas: table.antennas, sample_rate: table.sample_rate };
+    let recording = Recording::open(&arguments.input, hints)?;
+    let input = recording.input();
+    table.format = Some(input.format);
+    table.antennas = Some(input.antennas);
+    table.sample_rate = input.sample_rate;
+    Ok(recording)
+}
+
+/// One pass over the input.
+fn play(
+    source: &mut Source,
+    receiver: &mut Receiver,
+    mut results: Option<&mut Results>,
+    bytes: &mut u64,
+) -> Result<()> {
+    let live = source.is_live();
+    let mut handle = |event: Event<'_>| results.as_mut().map_or(Ok(()), |all| all.add(event, live));
+    let read = source.for_each_chunk(|chunk| {
+        *bytes += chunk.len() as u64;
+        receiver.feed(chunk, &mut handle)?;
+        // The next read may block for long, so nothing is left in flight.
+        while live && let Some(event) = receiver.wait()? {
+            handle(event)?;
+        }
+        if interrupt::happened() {
+            return Err(Error::io("rx")(std::io::Error::other("interrupted: results so far are kept")));
+        }
+        Ok(())
+    });
+    let mut drain = || {
+        receiver.finish()?;
+        while let Some(event) = receiver.wait()? {
+            handle(event)?;
+        }
+        Ok(())
+    };
+    read.and(drain())
+}
+
+struct Results {
+    output: Output,
+    files: Files,
+    found: u64,
+    /// `None` until a result has a checksum.
+    passed: Option<u64>,
+}
+
+impl Results {
+    fn add(&mut self, event: Event<'_>, live: bool) -> Result<()> {
+        self.found += 1;
+        if let Some(ok) = event.checksum_ok() {
+            *self.passed.get_or_insert(0) += u64::from(ok);
+        }
+        self.files.add(&event, live)?;
+        let printed = self.output.print(&event);
+        match printed.and_then(|()| if live { self.output.flush() } else { Ok(()) }) {
+            // The files are still wanted when nobody reads the listing.
+            Err(error) if is_closed_pipe(&error) && self.files.any() => Ok(()),
+            other => other,
+        }
+    }
+}

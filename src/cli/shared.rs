@@ -1,0 +1,95 @@
+//! The flags that several subcommands take.
+
+use std::path::Path;
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+
+use super::output;
+use crate::device::THREADS_MAX;
+use crate::error::Result;
+use crate::io::{READER_BYTES, WRITER_BYTES};
+use crate::memory::{Budget, ByteSize, Known};
+use crate::ops::equalize::Detector;
+use crate::{Config, Device, DeviceChoice, SampleFormat, Target};
+
+/// The reader, standard output, and every file that one command can write.
+const FILE_BUFFERS: ByteSize = ByteSize((READER_BYTES + output::BUFFER_BYTES + 6 * WRITER_BYTES) as u64);
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub(super) struct Shared {
+    /// auto, cpu, cuda or cuda:N; auto falls back to the CPU and says why
+    #[arg(long, global = true, default_value = "auto")]
+    pub device: DeviceChoice,
+    /// CPU threads [default: 1]
+    #[arg(long, global = true, value_name = "N", value_parser = count(THREADS_MAX))]
+    pub threads: Option<usize>,
+    /// The limit on the whole process, such as 64MiB or 1.5GB
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub budget: Option<ByteSize>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+/// Parses a number from 1 to `most`.
+pub(super) fn count(most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most as u64)
+}
+
+impl Shared {
+    /// The device to run on.
+    pub(super) fn device(&self) -> Result<Device> {
+        Ok(Device::open(self.device)?.with_threads(self.threads.unwrap_or(1)))
+    }
+
+    /// What to plan for: `device` if the plan will be bound, else whatever the flags describe.
+    pub(super) fn target(&self, device: Option<&Device>) -> Result<Target> {
+        let target = match device {
+            Some(device) => device.target(),
+            None => self.device()?.target(),
+        };
+        // Always on the sheet, so that `plan` gives the figure that `rx` will.
+        let target = target.with_item("file buffers", FILE_BUFFERS, Known::Bounded);
+        Ok(match self.budget {
+            Some(size) => target.with_budget(Budget::new(size, "--budget")),
+            None => target,
+        })
+    }
+}
+
+/// Flags that take the place of a config's keys.
+#[derive(Args)]
+pub(super) struct Overrides {
+    /// The format of raw input: cf32, ci16, ci8 or cu8
+    #[arg(long)]
+    format: Option<SampleFormat>,
+    /// The input's sample rate, such as 30.72e6
+    #[arg(long, value_name = "HZ")]
+    sample_rate: Option<f64>,
+    /// The input's antennas, interleaved sample by sample
+    #[arg(long, value_name = "N", value_parser = count(1024))]
+    antennas: Option<usize>,
+    /// mf, zf or mmse
+    #[arg(long)]
+    detector: Option<Detector>,
+    /// Units of work that overlap on a GPU [default: 2]
+    #[arg(long, value_name = "N")]
+    in_flight: Option<usize>,
+}
+
+impl Overrides {
+    /// The config at `path`, with the flags applied.
+    pub(super) fn load(&self, path: &Path, shared: &Shared) -> Result<Config> {
+        let mut config = Config::load(path)?;
+        config.input.format = self.format.or(config.input.format);
+        config.input.sample_rate = self.sample_rate.or(config.input.sample_rate);
+        config.input.antennas = self.antennas.or(config.input.antennas);
+        config.detector.kind = self.detector.unwrap_or(config.detector.kind);
+        config.runtime.in_flight = self.in_flight.unwrap_or(config.runtime.in_flight);
+        config.memory.budget = config.memory.budget.filter(|_| shared.budget.is_none());
+        config.setup()?;
+        Ok(config)
+    }
+}

@@ -1,0 +1,156 @@
+//! `arenaphy tx`.
+
+mod ofdm;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use clap::Args;
+use num_complex::Complex32;
+use serde::Serialize;
+
+use super::output::Output;
+use super::shared::{Shared, count};
+use crate::config::Waveform;
+use crate::error::{Result, ensure};
+use crate::io::{OutputFile, SigmfWriter, same_file};
+use crate::sample::Input;
+use crate::sim::{Air, Channel};
+use crate::{Config, SampleFormat};
+
+/// The recording's level below full scale, which leaves room for OFDM's peaks and for fading.
+const RMS: f32 = 0.1;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The receiver's TOML file
+    config: PathBuf,
+    /// The recording to write
+    #[arg(long, value_name = "FILE.sigmf-meta")]
+    out: PathBuf,
+    /// How many frames, slots or bursts
+    #[arg(long, visible_aliases = ["slots", "bursts"], value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = count(u32::MAX as usize))]
+    frames: usize,
+    /// The power of one stream at one antenna, over the noise in the same band
+    #[arg(long, value_name = "DB", default_value_t = 30.0, allow_negative_numbers = true)]
+    snr: f32,
+    /// Receive antennas [default: the config's, or one for each stream]
+    #[arg(long, value_name = "N", value_parser = count(64))]
+    antennas: Option<usize>,
+    /// awgn, rayleigh or multipath
+    #[arg(long, default_value = "awgn")]
+    channel: Channel,
+    /// The carrier's offset
+    #[arg(long, value_name = "HZ", default_value_t = 0.0, allow_negative_numbers = true)]
+    cfo: f64,
+    /// cf32, ci16, ci8 or cu8 [default: the config's, or cf32]
+    #[arg(long)]
+    format: Option<SampleFormat>,
+    /// The same seed gives the same recording
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Also write the payloads that were sent, as `rx --out` would
+    #[arg(long, value_name = "FILE")]
+    payloads: Option<PathBuf>,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let mut config = Config::load(&arguments.config)?;
+    config.input.antennas = arguments.antennas.or(config.input.antennas);
+    config.input.format = arguments.format.or(config.input.format);
+    config.setup()?;
+    ensure!(arguments.snr >= -100.0, "--snr is {}: use -100 dB or more", arguments.snr);
+    let mut paths = vec![arguments.config.clone()];
+    let recording = ["sigmf-meta", "sigmf-data"].map(|kind| arguments.out.with_extension(kind));
+    for path in recording.into_iter().chain(arguments.payloads.clone()) {
+        let clash = paths.iter().any(|other| same_file(&path, other));
+        ensure!(!clash, "{} would overwrite another file of this command", path.display());
+        paths.push(path);
+    }
+    let written = match config.waveform()? {
+        Waveform::Ofdm(waveform) => ofdm::send(waveform, &config, arguments)?,
+
+        Waveform::Nr(_) => todo!(),
+
+        Waveform::Wifi(_) => todo!(),
+    };
+    let mut output = Output::new(shared.json);
+    output.print(&written)?;
+    output.flush()
+}
+
+/// What a waveform says of its signal.
+struct Signal {
+    transmitters: usize,
+    sample_rate: f64,
+    /// The share of the sampled band that the signal fills.
+    occupancy: f32,
+}
+
+/// Takes a waveform's samples, each transmitter at unit power, through the channel to the file.
+struct Recorder {
+    air: Air,
+    gain: f32,
+    recording: SigmfWriter,
+    payloads: Option<OutputFile>,
+    written: Written,
+}
+
+impl Recorder {
+    fn create(arguments: &Arguments, config: &Config, signal: &Signal) -> Result<Self> {
+        let Signal { transmitters, sample_rate, occupancy } = *signal;
+        let Arguments { channel, seed, snr, cfo, .. } = *arguments;
+        let antennas = config.input.antennas.unwrap_or(transmitters);
+        ensure!(antennas <= 64, "input.antennas is {antennas}: use at most 64");
+        ensure!(cfo.abs() <= sample_rate / 2.0, "--cfo is {cfo}: use at most half the sample rate");
+        let snr_db = snr + 10.0 * occupancy.log10();
+        let format = config.input.format.unwrap_or_default();
+        let input = Input { format, antennas, sample_rate: Some(sample_rate) };
+        let description = format!("Made by arenaphy tx: {channel:?} channel, SNR {snr} dB, seed {seed}");
+        Ok(Self {
+            // The payloads use the seed itself.
+            air: Air::new(channel, transmitters, antennas, !seed)
+                .with_snr_db(snr_db)
+                .with_frequency_offset(cfo / sample_rate),
+            gain: RMS / (transmitters as f32 + 10_f32.powf(-snr_db / 10.0)).sqrt(),
+            recording: SigmfWriter::create(&arguments.out, input, &description)?,
+            payloads: arguments.payloads.as_deref().map(OutputFile::create).transpose()?,
+            written: Written { samples: 0, antennas, sample_rate, format },
+        })
+    }
+
+    /// Sends `[transmitter][sample]`.
+    fn send(&mut self, samples: &[Complex32]) -> Result<()> {
+        let mut received = self.air.carry(samples);
+        received.iter_mut().for_each(|sample| *sample *= self.gain);
+        self.written.samples += (received.len() / self.written.antennas) as u64;
+        self.recording.append(&received)
+    }
+
+    fn note_payload(&mut self, payload: &[u8]) -> Result<()> {
+        self.payloads.as_mut().map_or(Ok(()), |file| file.write(payload))
+    }
+
+    fn finish(self) -> Result<Written> {
+        self.recording.finish()?;
+        self.payloads.map(OutputFile::finish).transpose()?;
+        Ok(self.written)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "recording")]
+struct Written {
+    samples: u64,
+    antennas: usize,
+    sample_rate: f64,
+    format: SampleFormat,
+}
+
+impl fmt::Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { samples, antennas, sample_rate, format } = self;
+        write!(f, "wrote {samples} {format} samples of {antennas} antenna(s) at {sample_rate} Hz")
+    }
+}

@@ -1,0 +1,33 @@
+//! Bursts with random payloads, between silences of random length.
+
+use num_complex::Complex32;
+
+use super::{Arguments, Recorder, Signal, Written};
+use crate::Config;
+use crate::error::Result;
+use crate::ofdm::{self, Transmitter};
+
+/// The waveform itself has none.
+const DEFAULT_SAMPLE_RATE: f64 = 20e6;
+
+pub(super) fn send(waveform: &ofdm::Config, config: &Config, arguments: &Arguments) -> Result<Written> {
+    let transmitter = Transmitter::new(waveform)?;
+    let signal = Signal {
+        transmitters: waveform.streams,
+        sample_rate: config.input.sample_rate.unwrap_or(DEFAULT_SAMPLE_RATE),
+        occupancy: transmitter.occupancy(),
+    };
+    let mut recorder = Recorder::create(arguments, config, &signal)?;
+    let mut rng = fastrand::Rng::with_seed(arguments.seed);
+    let silence = |rng: &mut fastrand::Rng| {
+        vec![Complex32::ZERO; rng.usize(waveform.fft_size..4 * waveform.fft_size) * waveform.streams]
+    };
+    for _ in 0..arguments.frames {
+        let payload = transmitter.random_payload(&mut rng);
+        recorder.send(&silence(&mut rng))?;
+        recorder.send(&transmitter.burst(&payload))?;
+        recorder.note_payload(&payload)?;
+    }
+    recorder.send(&silence(&mut rng))?;
+    recorder.finish()
+}

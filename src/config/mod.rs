@@ -1,0 +1,126 @@
+//! A receiver's description: `receiver.toml`, or the same built in Rust.
+
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+pub use self::tables::{DetectorTable, InputTable, MemoryTable, OutputTable, RuntimeTable};
+use crate::error::{Error, Result, ensure, invalid};
+use crate::pipeline::{LANES_MAX, Setup};
+use crate::sample::Input;
+use crate::{nr, ofdm, typed_file, wifi};
+
+/// One waveform, and the tables that all waveforms share.
+///
+/// Read one with [`load`](Self::load) or `parse`, or start from a waveform with `Config::from`.
+/// Values are checked when it is planned.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// MIMO-OFDM bursts.
+    pub ofdm: Option<ofdm::Config>,
+    /// The 5G uplink.
+    pub nr: Option<nr::Config>,
+    /// Wi-Fi.
+    pub wifi: Option<wifi::Config>,
+    /// The samples.
+    pub input: InputTable,
+    /// The budget.
+    pub memory: MemoryTable,
+    /// How streams are separated.
+    pub detector: DetectorTable,
+    /// Optional results, which cost memory.
+    pub output: OutputTable,
+    /// How work is scheduled.
+    pub runtime: RuntimeTable,
+    pub(crate) serve: Option<toml::Table>,
+}
+
+/// The one waveform of a config.
+#[derive(Clone, Copy)]
+pub(crate) enum Waveform<'a> {
+    Ofdm(&'a ofdm::Config),
+    Nr(&'a nr::Config),
+    Wifi(&'a wifi::Config),
+}
+
+impl Config {
+    /// Reads a TOML file of at most 1 MiB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::parse(&typed_file::read(path)?, &path.display().to_string())
+    }
+
+    fn parse(text: &str, origin: &str) -> Result<Self> {
+        let config: Self = typed_file::parse_toml(text, origin)?;
+        config.waveform().map_err(|error| invalid!("{origin}: {error}"))?;
+        Ok(config)
+    }
+
+    pub(crate) fn waveform(&self) -> Result<Waveform<'_>> {
+        match (&self.ofdm, &self.nr, &self.wifi) {
+            (Some(ofdm), None, None) => Ok(Waveform::Ofdm(ofdm)),
+            (None, Some(nr), None) => Ok(Waveform::Nr(nr)),
+            (None, None, Some(wifi)) => Ok(Waveform::Wifi(wifi)),
+            (None, None, None) => Err(invalid!("no waveform: add an [ofdm], [nr] or [wifi] table")),
+            _ => Err(invalid!("more than one waveform: keep one of [ofdm], [nr] and [wifi]")),
+        }
+    }
+
+    /// The antennas given, or else the fewest that can separate the waveform's streams.
+    pub(crate) fn antennas(&self) -> usize {
+        self.input.antennas.unwrap_or(match self.waveform() {
+            Ok(Waveform::Ofdm(ofdm)) => ofdm.streams.max(1),
+            _ => 1,
+        })
+    }
+
+    /// What the shared tables say to a waveform.
+    pub(crate) fn setup(&self) -> Result<Setup> {
+        let (antennas, sample_rate) = (self.antennas(), self.input.sample_rate);
+        ensure!(antennas > 0, "input.antennas is 0: use at least 1");
+        if let Some(rate) = sample_rate {
+            ensure!((1.0..=1e12).contains(&rate), "input.sample_rate is {rate}: give it in hertz");
+        }
+        let in_flight = self.runtime.in_flight;
+        ensure!(
+            (1..=LANES_MAX).contains(&in_flight),
+            "runtime.in_flight is {in_flight}: use 1 to {LANES_MAX}"
+        );
+        let OutputTable { symbols, llrs, channels } = self.output;
+        let input = Input { format: self.input.format.unwrap_or_default(), antennas, sample_rate };
+        Ok(Setup { input, detector: self.detector.kind, in_flight, symbols, llrs, channels })
+    }
+}
+
+impl FromStr for Config {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text, "config")
+    }
+}
+
+impl From<ofdm::Config> for Config {
+    fn from(ofdm: ofdm::Config) -> Self {
+        Self { ofdm: Some(ofdm), ..Self::default() }
+    }
+}
+
+impl From<nr::Config> for Config {
+    fn from(nr: nr::Config) -> Self {
+        Self { nr: Some(nr), ..Self::default() }
+    }
+}
+
+impl From<wifi::Config> for Config {
+    fn from(wifi: wifi::Config) -> Self {
+        Self { wifi: Some(wifi), ..Self::default() }
+    }
+}

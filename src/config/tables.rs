@@ -1,0 +1,96 @@
+//! The tables that every waveform shares.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, Visitor};
+
+use crate::SampleFormat;
+use crate::memory::ByteSize;
+use crate::ops::equalize::Detector;
+
+/// `[input]`. A recording that describes itself supplies these, and must agree with them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct InputTable {
+    /// cf32 unless given.
+    pub format: Option<SampleFormat>,
+    /// In hertz.
+    pub sample_rate: Option<f64>,
+    /// Unless given, as many as the waveform has streams.
+    pub antennas: Option<usize>,
+}
+
+/// `[memory]`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct MemoryTable {
+    /// The limit on the whole process. It takes the place of the target's.
+    #[serde(deserialize_with = "size")]
+    pub budget: Option<ByteSize>,
+}
+
+/// `[detector]`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DetectorTable {
+    /// MMSE unless given.
+    pub kind: Detector,
+}
+
+/// `[output]`: what results carry besides their bits.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OutputTable {
+    /// Equalised symbols.
+    pub symbols: bool,
+    /// Log-likelihood ratios.
+    pub llrs: bool,
+    /// Channel estimates.
+    pub channels: bool,
+}
+
+/// `[runtime]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RuntimeTable {
+    /// Units of work that overlap on a GPU, each with its own buffers: 1 to 16, and 2 unless given.
+    pub in_flight: usize,
+}
+
+impl Default for RuntimeTable {
+    fn default() -> Self {
+        Self { in_flight: 2 }
+    }
+}
+
+fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ByteSize>, D::Error> {
+    struct Size;
+
+    impl Visitor<'_> for Size {
+        type Value = ByteSize;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a size such as \"64 MiB\", or a whole number of bytes")
+        }
+
+        fn visit_i64<E: de::Error>(self, bytes: i64) -> Result<ByteSize, E> {
+            self.visit_str(&bytes.to_string())
+        }
+
+        fn visit_f64<E: de::Error>(self, bytes: f64) -> Result<ByteSize, E> {
+            self.visit_str(&bytes.to_string())
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<ByteSize, E> {
+            text.parse().map_err(E::custom)
+        }
+    }
+
+    from.deserialize_any(Size).map(Some)
+}

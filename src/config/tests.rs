@@ -1,0 +1,39 @@
+use super::*;
+use crate::memory::ByteSize;
+
+const TEXT: &str = "[wifi]\n\n[input]\nantennas = 2 # é\n\n[memory]\nbudget = \"1.5 GB\"\n";
+
+fn error(text: &str) -> String {
+    text.parse::<Config>().unwrap_err().to_string()
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let windows = format!("\u{feff}{}", TEXT.replace('\n', "\r\n"));
+    let latin1 = TEXT.chars().map(|c| c as u8).collect();
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let want: Config = TEXT.parse().unwrap();
+    assert_eq!((want.input.antennas, want.memory.budget), (Some(2), Some(ByteSize(1_500_000_000))));
+    for bytes in [windows.into_bytes(), TEXT.replace('\n', "\r").into_bytes(), latin1, utf16] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        assert_eq!(Config::load(&file).unwrap(), want);
+    }
+}
+
+#[test]
+fn an_unknown_key_gets_its_line_and_the_nearest_key() {
+    let message = error(&TEXT.replace("antennas", "antenas"));
+    assert!(message.starts_with("config:4: unknown key `antenas`; the nearest is `antennas`"), "{message}");
+    assert!(error("[WiFi]").contains("the nearest is `wifi`"));
+    assert!(error("[wifi]\n[detector]\nkind = \"mmes\"").contains("the nearest is `mmse`"));
+}
+
+#[test]
+fn other_mistakes_are_named() {
+    assert!(error("").contains("no waveform"));
+    assert!(error("[wifi]\n[nr]\nprbs = 1\nsubcarrier_spacing_khz = 15").contains("more than one"));
+    assert!(error(&TEXT.replace("1.5 GB", "lots")).contains("config:7: `lots` is not a size"));
+    assert!(error(&TEXT.replace("\"1.5 GB\"", "“1 GB”")).contains("straight quotes"));
+    assert!(error(&format!("a = {}", "[".repeat(100_000))).starts_with("config"));
+}

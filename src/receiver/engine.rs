@@ -1,0 +1,57 @@
+//! The only place that knows every waveform.
+
+use super::Event;
+use crate::config::{Config, Waveform};
+use crate::error::{Result, invalid};
+use crate::pipeline::{Pipeline, Stream};
+use crate::{Plan, Target, ofdm};
+
+/// A waveform's handles, waiting for their pipeline.
+pub(super) enum Layout {
+    Ofdm(Box<ofdm::Layout>),
+}
+
+pub(super) enum Engine {
+    Ofdm(Box<ofdm::BurstStream>),
+}
+
+impl Layout {
+    pub(super) fn plan(config: &Config, target: &Target) -> Result<(Plan, Self)> {
+        let setup = config.setup()?;
+        match config.waveform()? {
+            Waveform::Ofdm(ofdm) => {
+                ofdm::plan(ofdm, &setup, target).map(|(plan, it)| (plan, Self::Ofdm(it.into())))
+            }
+
+            Waveform::Nr(_nr) => Err(invalid!("[nr] is not built yet")),
+
+            Waveform::Wifi(_wifi) => Err(invalid!("[wifi] is not built yet")),
+        }
+    }
+
+    pub(super) fn start(self, pipeline: Pipeline) -> Engine {
+        match self {
+            Self::Ofdm(layout) => Engine::Ofdm(layout.start(pipeline).into()),
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn stream(&self) -> &dyn Stream {
+        match self {
+            Self::Ofdm(stream) => &**stream,
+        }
+    }
+
+    pub(super) fn stream_mut(&mut self) -> &mut dyn Stream {
+        match self {
+            Self::Ofdm(stream) => &mut **stream,
+        }
+    }
+
+    pub(super) fn current(&self) -> Event<'_> {
+        match self {
+            Self::Ofdm(stream) => Event::Burst(stream.current()),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A result of any waveform.
+
+use std::{fmt, io};
+
+use serde::Serialize;
+
+use crate::ofdm;
+
+/// One result, on loan from the receiver's arena. Prints as one line for people.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// From an `[ofdm]` receiver.
+    Burst(ofdm::Burst<'a>),
+}
+
+impl<'a> Event<'a> {
+    /// The bits, packed most significant first.
+    pub fn payload(&self) -> &'a [u8] {
+        match self {
+            Self::Burst(burst) => burst.payload,
+        }
+    }
+
+    /// Whether its CRC or FCS passed. A burst has neither.
+    pub fn checksum_ok(&self) -> Option<bool> {
+        match self {
+            Self::Burst(_) => None,
+        }
+    }
+
+    /// Writes the line that `rx --json` prints, with its newline. Does not allocate.
+    pub fn write_json(&self, mut out: impl io::Write) -> io::Result<()> {
+        serde_json::to_writer(&mut out, self)?;
+        out.write_all(b"\n")
+    }
+}
+
+impl fmt::Display for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Burst(burst) => burst.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A histogram of times, of a fixed size.
+
+use std::time::Duration;
+
+/// Each doubling is cut into 2⁶ buckets, so a quantile is at most 1.6 % high.
+const FINE_BITS: u32 = 6;
+/// 2⁴⁰ ns is 18 minutes.
+const RANGE_BITS: u32 = 40;
+const BUCKETS: usize = ((RANGE_BITS - FINE_BITS + 1) << FINE_BITS) as usize;
+
+/// How long units of work took. Quantiles are rounded up, by at most 1.6 %.
+#[derive(Clone, Debug)]
+pub struct Latency {
+    buckets: Box<[u64]>,
+    count: u64,
+    max: Duration,
+}
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self { buckets: vec![0; BUCKETS].into(), count: 0, max: Duration::ZERO }
+    }
+}
+
+impl Latency {
+    pub(crate) fn record(&mut self, time: Duration) {
+        let nanos = time.as_nanos().min((1 << RANGE_BITS) - 1) as u64;
+        let shift = (nanos | 1 << FINE_BITS).ilog2() - FINE_BITS;
+        self.buckets[((u64::from(shift) << FINE_BITS) + (nanos >> shift)) as usize] += 1;
+        self.count += 1;
+        self.max = self.max.max(time);
+    }
+
+    /// The number of units.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The time within which this share of the units (0 to 1) was done. At 1 it is exact.
+    pub fn quantile(&self, share: f64) -> Duration {
+        let rank = ((share * self.count as f64).ceil() as u64).max(1);
+        let mut seen = 0;
+        let bucket = self.buckets.iter().position(|count| {
+            seen += count;
+            seen >= rank
+        });
+        let Some(bucket) = bucket.filter(|_| rank < self.count) else { return self.max };
+        let shift = (bucket >> FINE_BITS).saturating_sub(1);
+        let leading = (bucket - (shift << FINE_BITS)) as u64;
+        Duration::from_nanos(((leading + 1) << shift) - 1).min(self.max)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_are_just_above_those_of_a_sort() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let mut nanos: Vec<u64> = (0..5000).map(|_| rng.u64(..1 << 36) >> rng.u32(..36)).collect();
+        let mut latency = Latency::default();
+        nanos.iter().for_each(|&time| latency.record(Duration::from_nanos(time)));
+        nanos.sort_unstable();
+        for (share, rank) in [(0.125, 625), (0.5, 2500), (0.75, 3750), (1.0, 5000)] {
+            let (got, want) = (latency.quantile(share).as_nanos() as u64, nanos[rank - 1]);
+            assert!(want <= got && got <= want + want / 64, "{share}: {got} {want}");
+        }
+    }
+}

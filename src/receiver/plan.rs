@@ -1,0 +1,68 @@
+//! A receiver before anything is reserved.
+
+use std::ops::Deref;
+
+use super::engine::Layout;
+use super::{Latency, Receiver, remedy};
+use crate::error::Result;
+use crate::memory::Budget;
+use crate::pipeline::{BindOptions, Pipeline};
+use crate::sample::Input;
+use crate::{Config, Device, Plan, Target};
+
+/// A [`Plan`] that can become a [`Receiver`].
+pub struct ReceiverPlan {
+    plan: Plan,
+    layout: Layout,
+    input: Input,
+}
+
+impl ReceiverPlan {
+    pub(super) fn new(config: &Config, target: &Target) -> Result<Self> {
+        let mut target = target.clone();
+        if let Some(size) = config.memory.budget {
+            target.budget = Some(Budget::new(size, "as set"));
+        }
+        let (mut plan, layout) = Layout::plan(config, &target)?;
+        if !plan.fits() {
+            plan.remedy = remedy::find(config, &target);
+        }
+        Ok(Self { plan, layout, input: config.setup()?.input })
+    }
+
+    /// Refuses a plan that does not fit; otherwise reserves all that the receiver will ever need.
+    pub fn bind(self, device: &Device) -> Result<Receiver> {
+        self.bind_with(device, BindOptions::default())
+    }
+
+    /// As [`bind`](Self::bind), with the host region in `storage`, such as a `static`. That needs
+    /// the region's bytes, and 256 more unless it is aligned to 256.
+    pub fn bind_in(self, device: &Device, storage: &'static mut [u8]) -> Result<Receiver> {
+        self.bind_with(device, BindOptions { host_storage: Some(storage) })
+    }
+
+    fn bind_with(self, device: &Device, options: BindOptions) -> Result<Receiver> {
+        let engine = self.layout.start(Pipeline::bind(self.plan, device, options)?);
+        Ok(Receiver { engine, input: self.input, latency: Latency::default() })
+    }
+}
+
+impl Deref for ReceiverPlan {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+impl std::fmt::Display for ReceiverPlan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.plan.fmt(f)
+    }
+}
+
+impl std::fmt::Debug for ReceiverPlan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.plan.fmt(f)
+    }
+}
