@@ -19,8 +19,11 @@ use crate::error::{Error, Result};
 
 /// Radio samples to bits, inside a memory budget that is known before it starts.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 done, 1 failed while running, \
-                                 2 bad usage, config or input, 3 does not fit the budget.")]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 failed while running, \
+                                 2 bad usage, config or input, 3 does not fit the budget."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -22,7 +22,10 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let config = arguments.overrides.load(&arguments.config, shared)?;
     let plan = Receiver::plan(&config, &shared.target(None)?)?;
     if config.input.antennas.is_none() {
-        note(format_args!("planning for {} antenna(s): set --antennas for more", config.antennas()));
+        note(format_args!(
+            "planning for {} antenna(s): set --antennas for more",
+            config.antennas()
+        ));
     }
     let mut output = Output::new(shared.json);
     // A refusal goes to standard error, as the command's failure.

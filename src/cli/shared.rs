@@ -14,7 +14,8 @@ use crate::ops::equalize::Detector;
 use crate::{Config, Device, DeviceChoice, SampleFormat, Target};
 
 /// The reader, standard output, and every file that one command can write.
-const FILE_BUFFERS: ByteSize = ByteSize((READER_BYTES + output::BUFFER_BYTES + 6 * WRITER_BYTES) as u64);
+const FILE_BUFFERS: ByteSize =
+    ByteSize((READER_BYTES + output::BUFFER_BYTES + 6 * WRITER_BYTES) as u64);
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]

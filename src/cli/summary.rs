@@ -38,7 +38,8 @@ impl Run {
     pub(super) fn end(self, device: &Device, samples: u64, latency: &Latency) -> Summary {
         let seconds = self.start.elapsed().as_secs_f64();
         let allocations_after_ready = allocations() - self.allocations;
-        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|share| micros(latency.quantile(share)));
+        let [p50, p99, p999, max] =
+            [0.5, 0.99, 0.999, 1.0].map(|share| micros(latency.quantile(share)));
         let Planned { arena_bytes, planned_bytes } = self.planned;
         let peak_bytes = device.peak_bytes();
         Summary {
@@ -94,7 +95,10 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, processor, samples, seconds, units, latency_us, memory, extra } = self;
         let rate = *samples as f64 / seconds / 1e6;
-        writeln!(f, "{samples} samples in {seconds:.4} s ({rate:.1} MS/s) on {device} ({processor})")?;
+        writeln!(
+            f,
+            "{samples} samples in {seconds:.4} s ({rate:.1} MS/s) on {device} ({processor})"
+        )?;
         for (name, value) in extra {
             writeln!(f, "{}: {}", name.replace('_', " "), value.to_string().replace('"', ""))?;
         }

@@ -24,7 +24,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn an_unknown_key_gets_its_line_and_the_nearest_key() {
     let message = error(&TEXT.replace("antennas", "antenas"));
-    assert!(message.starts_with("config:4: unknown key `antenas`; the nearest is `antennas`"), "{message}");
+    assert!(
+        message.starts_with("config:4: unknown key `antenas`; the nearest is `antennas`"),
+        "{message}"
+    );
     assert!(error("[WiFi]").contains("the nearest is `wifi`"));
     assert!(error("[wifi]\n[detector]\nkind = \"mmes\"").contains("the nearest is `mmse`"));
 }

@@ -125,7 +125,10 @@ impl Config {
             ("training.repeats", training.repeats, 1, REPEATS_MAX),
         ];
         for (key, value, least, most) in limits {
-            ensure!((least..=most).contains(&value), "ofdm.{key} is {value}: use {least} to {most}");
+            ensure!(
+                (least..=most).contains(&value),
+                "ofdm.{key} is {value}: use {least} to {most}"
+            );
         }
         let samples = self.burst_samples() * self.streams;
         ensure!(
@@ -133,7 +136,10 @@ impl Config {
             "a burst has {samples} samples over all streams, but the limit is {BURST_SAMPLES_MAX}: \
              lower ofdm.symbols"
         );
-        ensure!(!self.data_bins.is_empty(), "ofdm.data_bins is empty: list the bins that carry data");
+        ensure!(
+            !self.data_bins.is_empty(),
+            "ofdm.data_bins is empty: list the bins that carry data"
+        );
         ensure!(
             training.values.len() == *fft_size,
             "ofdm.training.values has {} values: give one for each of the {fft_size} bins",
@@ -145,14 +151,26 @@ impl Config {
             self.pilot_values.len(),
             self.pilot_bins.len()
         );
-        for (key, values) in [("training.values", &training.values), ("pilot_values", &self.pilot_values)] {
+        for (key, values) in
+            [("training.values", &training.values), ("pilot_values", &self.pilot_values)]
+        {
             let sane = values.iter().all(|value| value.norm() <= 1e3);
-            ensure!(sane, "ofdm.{key} has a value that is not finite or is over 1000: scale it down");
+            ensure!(
+                sane,
+                "ofdm.{key} has a value that is not finite or is over 1000: scale it down"
+            );
         }
         let mut used = vec![false; *fft_size];
         for bin in self.used_bins() {
-            ensure!(bin < *fft_size, "ofdm has a bin {bin}, but bins go from 0 to {}", fft_size - 1);
-            ensure!(!used[bin], "bin {bin} is in ofdm.data_bins and pilot_bins twice: list it once");
+            ensure!(
+                bin < *fft_size,
+                "ofdm has a bin {bin}, but bins go from 0 to {}",
+                fft_size - 1
+            );
+            ensure!(
+                !used[bin],
+                "bin {bin} is in ofdm.data_bins and pilot_bins twice: list it once"
+            );
             ensure!(
                 training.values[bin].norm() >= 1e-3,
                 "ofdm.training.values is 0 in bin {bin}, so its channel cannot be measured: give it \

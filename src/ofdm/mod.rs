@@ -20,17 +20,35 @@ pub(crate) fn plan(config: &Config, _: &Setup, target: &Target) -> Result<(Plan,
     Ok((crate::pipeline::Planner::new(target, 1).finish()?, Layout))
 }
 impl Layout {
-    pub(crate) fn start(self, pipeline: Pipeline) -> BurstStream { BurstStream(Lanes::new(pipeline)) }
+    pub(crate) fn start(self, pipeline: Pipeline) -> BurstStream {
+        BurstStream(Lanes::new(pipeline))
+    }
 }
 impl BurstStream {
-    pub(crate) fn current(&self) -> Burst<'_> { todo!() }
+    pub(crate) fn current(&self) -> Burst<'_> {
+        todo!()
+    }
 }
 impl Stream for BurstStream {
-    fn room(&mut self) -> Result<&mut [u8]> { todo!() }
-    fn commit(&mut self, _: usize) -> Result<()> { todo!() }
-    fn gap(&mut self, _: u64) -> Result<()> { todo!() }
-    fn finish(&mut self) -> Result<()> { todo!() }
-    fn advance(&mut self, _: bool) -> Result<bool> { todo!() }
-    fn lanes(&self) -> &Lanes { &self.0 }
-    fn lanes_mut(&mut self) -> &mut Lanes { &mut self.0 }
+    fn room(&mut self) -> Result<&mut [u8]> {
+        todo!()
+    }
+    fn commit(&mut self, _: usize) -> Result<()> {
+        todo!()
+    }
+    fn gap(&mut self, _: u64) -> Result<()> {
+        todo!()
+    }
+    fn finish(&mut self) -> Result<()> {
+        todo!()
+    }
+    fn advance(&mut self, _: bool) -> Result<bool> {
+        todo!()
+    }
+    fn lanes(&self) -> &Lanes {
+        &self.0
+    }
+    fn lanes_mut(&mut self) -> &mut Lanes {
+        &mut self.0
+    }
 }

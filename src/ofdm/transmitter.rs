@@ -54,7 +54,9 @@ impl<'a> Transmitter<'a> {
             samples.resize(start + config.streams * config.training_samples(), Complex32::ZERO);
             for points in own.chunks(config.data_bins.len()) {
                 let mut bins = vec![Complex32::ZERO; config.fft_size];
-                for (bin, value) in config.used_bins().zip(points.iter().chain(&config.pilot_values)) {
+                for (bin, value) in
+                    config.used_bins().zip(points.iter().chain(&config.pilot_values))
+                {
                     bins[bin] = *value;
                 }
                 self.modulate(bins, config.cyclic_prefix, 1, &mut samples);
@@ -63,7 +65,13 @@ impl<'a> Transmitter<'a> {
         samples
     }
 
-    fn modulate(&self, mut bins: Vec<Complex32>, prefix: usize, repeats: usize, out: &mut Vec<Complex32>) {
+    fn modulate(
+        &self,
+        mut bins: Vec<Complex32>,
+        prefix: usize,
+        repeats: usize,
+        out: &mut Vec<Complex32>,
+    ) {
         self.inverse.process(&mut bins);
         let gain = (self.config.used_bins().count() as f32).sqrt().recip();
         let cycle = bins.iter().cycle().skip(bins.len() - prefix);

@@ -69,7 +69,9 @@ impl Air {
             }
         };
         let taps = (0..antennas)
-            .map(|antenna| (0..transmitters).map(|transmitter| link(antenna, transmitter)).collect())
+            .map(|antenna| {
+                (0..transmitters).map(|transmitter| link(antenna, transmitter)).collect()
+            })
             .collect();
         let history = vec![[Complex32::ZERO; TAPS]; transmitters];
         Self { taps, history, noise_amplitude: 0.0, turns_per_sample: 0.0, turns: 0.0, rng }
@@ -97,7 +99,8 @@ impl Air {
             let turn = Complex32::new(turn.re as f32, turn.im as f32);
             self.turns = (self.turns + self.turns_per_sample).fract();
             for links in &self.taps {
-                let pairs = links.iter().zip(&self.history).flat_map(|(taps, past)| taps.iter().zip(past));
+                let pairs =
+                    links.iter().zip(&self.history).flat_map(|(taps, past)| taps.iter().zip(past));
                 let signal: Complex32 = pairs.map(|(tap, value)| tap * value).sum();
                 received.push(signal * turn + gaussian(&mut self.rng) * self.noise_amplitude);
             }

@@ -31,7 +31,9 @@ impl Paths {
     /// nothing for, and asks the config for the results that the files need.
     pub(super) fn prepare(&self, config: &mut Config, inputs: &[PathBuf]) -> Result<()> {
         let (table, offered) = match config.waveform()? {
-            Waveform::Ofdm(_) => ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice()),
+            Waveform::Ofdm(_) => {
+                ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice())
+            }
 
             Waveform::Nr(_) => ("[nr]", ["--out"].as_slice()),
 
@@ -44,8 +46,14 @@ impl Paths {
             ("--channels", &self.channels),
         ];
         let mut taken: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
-        for (flag, path) in flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?))) {
-            ensure!(offered.contains(&flag), "{table} has no {flag}: it has {}", offered.join(", "));
+        for (flag, path) in
+            flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?)))
+        {
+            ensure!(
+                offered.contains(&flag),
+                "{table} has no {flag}: it has {}",
+                offered.join(", ")
+            );
             ensure!(
                 !taken.iter().any(|other| same_file(path, other)),
                 "{flag} {} would overwrite an input or another output: choose another name",
@@ -74,7 +82,8 @@ impl Files {
         let mut files = Self { payloads, ..Self::default() };
         match config.waveform()? {
             Waveform::Ofdm(ofdm) => {
-                let shape = [ofdm.streams, ofdm.symbols, ofdm.data_bins.len(), ofdm.modulation.bits()];
+                let shape =
+                    [ofdm.streams, ofdm.symbols, ofdm.data_bins.len(), ofdm.modulation.bits()];
                 files.symbols = npy(&paths.symbols, &shape[..3])?;
                 files.llrs = npy(&paths.llr, &shape)?;
                 files.channels = npy(&paths.channels, &[config.antennas(), shape[0], shape[2]])?;
@@ -120,7 +129,10 @@ impl Files {
     }
 }
 
-fn npy<T: crate::io::Element>(path: &Option<PathBuf>, shape: &[usize]) -> Result<Option<NpyWriter<T>>> {
+fn npy<T: crate::io::Element>(
+    path: &Option<PathBuf>,
+    shape: &[usize],
+) -> Result<Option<NpyWriter<T>>> {
     path.as_deref().map(|path| NpyWriter::create(path, shape)).transpose()
 }
 

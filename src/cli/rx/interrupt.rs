@@ -14,7 +14,8 @@ pub(super) fn watch() {
     // SAFETY: the handler does only what a handler may.
     unsafe {
         // A shell's background job ignores the signal, and should go on doing so.
-        if libc::signal(libc::SIGINT, on_signal as *const () as libc::sighandler_t) == libc::SIG_IGN {
+        if libc::signal(libc::SIGINT, on_signal as *const () as libc::sighandler_t) == libc::SIG_IGN
+        {
             libc::signal(libc::SIGINT, libc::SIG_IGN);
         }
     }

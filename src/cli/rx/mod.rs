@@ -84,7 +84,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 /// Opens the input, and completes the config's `[input]` from it.
 fn open(arguments: &Arguments, config: &mut Config) -> Result<Recording> {
     let table = &mut config.input;
-    let hints = Hints { format: table.format, antennas: table.antennas, sample_rate: table.sample_rate };
+    let hints =
+        Hints { format: table.format, antennas: table.antennas, sample_rate: table.sample_rate };
     let recording = Recording::open(&arguments.input, hints)?;
     let input = recording.input();
     table.format = Some(input.format);
@@ -110,7 +111,9 @@ fn play(
             handle(event)?;
         }
         if interrupt::happened() {
-            return Err(Error::io("rx")(std::io::Error::other("interrupted: results so far are kept")));
+            return Err(Error::io("rx")(std::io::Error::other(
+                "interrupted: results so far are kept",
+            )));
         }
         Ok(())
     });

@@ -13,7 +13,8 @@ pub(super) enum Source {
 
 impl Source {
     pub(super) fn bytes_to_hold(recording: &Recording) -> Result<u64> {
-        let unknown = || invalid!("--repeat plans for the input's size, so it needs a file, not a pipe");
+        let unknown =
+            || invalid!("--repeat plans for the input's size, so it needs a file, not a pipe");
         recording.bytes().ok_or_else(unknown)
     }
 
@@ -37,7 +38,10 @@ impl Source {
         matches!(self, Self::Streamed { live: true, .. })
     }
 
-    pub(super) fn for_each_chunk(&mut self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(super) fn for_each_chunk(
+        &mut self,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         match self {
             Self::Held { bytes, piece } => bytes.chunks(*piece).try_for_each(take),
             Self::Streamed { reader, .. } => {

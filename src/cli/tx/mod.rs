@@ -107,7 +107,8 @@ impl Recorder {
         let snr_db = snr + 10.0 * occupancy.log10();
         let format = config.input.format.unwrap_or_default();
         let input = Input { format, antennas, sample_rate: Some(sample_rate) };
-        let description = format!("Made by arenaphy tx: {channel:?} channel, SNR {snr} dB, seed {seed}");
+        let description =
+            format!("Made by arenaphy tx: {channel:?} channel, SNR {snr} dB, seed {seed}");
         Ok(Self {
             // The payloads use the seed itself.
             air: Air::new(channel, transmitters, antennas, !seed)

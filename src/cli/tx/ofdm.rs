@@ -10,7 +10,11 @@ use crate::ofdm::{self, Transmitter};
 /// The waveform itself has none.
 const DEFAULT_SAMPLE_RATE: f64 = 20e6;
 
-pub(super) fn send(waveform: &ofdm::Config, config: &Config, arguments: &Arguments) -> Result<Written> {
+pub(super) fn send(
+    waveform: &ofdm::Config,
+    config: &Config,
+    arguments: &Arguments,
+) -> Result<Written> {
     let transmitter = Transmitter::new(waveform)?;
     let signal = Signal {
         transmitters: waveform.streams,
@@ -20,7 +24,10 @@ pub(super) fn send(waveform: &ofdm::Config, config: &Config, arguments: &Argumen
     let mut recorder = Recorder::create(arguments, config, &signal)?;
     let mut rng = fastrand::Rng::with_seed(arguments.seed);
     let silence = |rng: &mut fastrand::Rng| {
-        vec![Complex32::ZERO; rng.usize(waveform.fft_size..4 * waveform.fft_size) * waveform.streams]
+        vec![
+            Complex32::ZERO;
+            rng.usize(waveform.fft_size..4 * waveform.fft_size) * waveform.streams
+        ]
     };
     for _ in 0..arguments.frames {
         let payload = transmitter.random_payload(&mut rng);
