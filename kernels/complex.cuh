@@ -4,6 +4,9 @@
 
 #define INLINE __device__ __forceinline__
 
+// A loop that is unrolled, so that the arrays it indexes can stay in registers.
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+
 INLINE float2 operator+(float2 a, float2 b) { return make_float2(a.x + b.x, a.y + b.y); }
 INLINE float2 operator-(float2 a, float2 b) { return make_float2(a.x - b.x, a.y - b.y); }
 INLINE float2 operator-(float2 a) { return make_float2(-a.x, -a.y); }

@@ -16,9 +16,6 @@
 #define DETECT_GAIN_MIN 1e-6f
 #define DETECT_NOISE_MIN 1e-10f
 
-// Loops over a triangle run over the square and test, so that they always unroll.
-#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
-
 // 1 / value to within an ulp or two, without the slow path of a rounded division.
 INLINE float reciprocal(float value) { return __fdividef(1.0f, value); }
 

@@ -1,0 +1,277 @@
+// MF, ZF and MMSE over a batch of channels [batch, ANTENNAS, STREAMS], each in one pass.
+//
+// Each item's noise is variances[item] or, where variances is null, variance.
+#include "equalize.cuh"
+
+#ifndef ANTENNAS
+#define ANTENNAS 16
+#endif
+#ifndef STREAMS
+#define STREAMS 4
+#endif
+#ifndef DETECTOR
+#define DETECTOR DETECTOR_MMSE
+#endif
+// The threads that share an item: a power of two, up to 32.
+#ifndef GROUP
+#define GROUP 4
+#endif
+#ifndef COLOURED
+#define COLOURED 0
+#endif
+#define THREADS 128
+
+// A symbol that is not finite, from a sample that was not, has no confidence either.
+INLINE void store_stream(float2 symbol, float precision, float2* symbol_out, float* noise_out) {
+    const bool sound = precision > 0.0f && fabsf(symbol.x) + fabsf(symbol.y) < DETECT_POWER_MAX;
+    *symbol_out = sound ? symbol : make_float2(0.0f, 0.0f);
+    *noise_out = sound ? reciprocal(precision) : __int_as_float(0x7f800000);
+}
+
+#if STREAMS <= 4 && !COLOURED
+
+// The threads of a group share out the antennas, so that together they read whole cache lines. Each
+// then solves the small system for itself, which costs less than the memory traffic.
+extern "C" __global__ void __launch_bounds__(THREADS)
+equalize(const float2* __restrict__ channels, const float2* __restrict__ received,
+         const float* __restrict__ variances, float variance, float2* __restrict__ symbols,
+         float* __restrict__ noise, unsigned batch) {
+    const int member = threadIdx.x % GROUP;
+    const unsigned wanted = blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
+    const size_t item = min(wanted, batch - 1);
+    if (variances) variance = variances[item];
+
+    Gram<STREAMS> gram;
+    gram.clear();
+    float2 matched[STREAMS] = {};
+#pragma unroll 8
+    for (int first = 0; first < ANTENNAS; first += GROUP) {
+        if (ANTENNAS % GROUP && first + member >= ANTENNAS) break;
+        const size_t row = item * ANTENNAS + first + member;
+        float2 channel[STREAMS];
+#if STREAMS % 2
+        EACH(k, STREAMS) channel[k] = channels[row * STREAMS + k];
+#else
+        EACH(k, STREAMS / 2) {
+            const float4 pair = reinterpret_cast<const float4*>(channels + row * STREAMS)[k];
+            channel[2 * k] = make_float2(pair.x, pair.y);
+            channel[2 * k + 1] = make_float2(pair.z, pair.w);
+        }
+#endif
+        gram.add(channel);
+        add_matched(matched, channel, received[row]);
+    }
+    EACH(i, STREAMS) {
+        matched[i] = warp_sum<GROUP>(matched[i]);
+        gram.diagonal[i] = warp_sum<GROUP>(gram.diagonal[i]);
+        EACH(j, STREAMS) if (j < i) gram.lower[i][j] = warp_sum<GROUP>(gram.lower[i][j]);
+    }
+
+    const Filter<STREAMS> filter = gram.filter(DETECTOR, variance);
+    float2 estimates[STREAMS];
+    filter.apply(matched, estimates);
+    EACH(round, (STREAMS + GROUP - 1) / GROUP) {
+        const int stream = round * GROUP + member;
+        float2 symbol = estimates[0];
+        float precision = filter.precision[0];
+        EACH(k, STREAMS) if (k == stream) symbol = estimates[k], precision = filter.precision[k];
+        const size_t at = item * STREAMS + stream;
+        if (wanted < batch && stream < STREAMS) {
+            store_stream(symbol, precision, symbols + at, noise + at);
+        }
+    }
+}
+
+#else
+
+INLINE float2 from_member(float2 value, int member) {
+    const float re = __shfl_sync(~0u, value.x, member, GROUP);
+    return make_float2(re, __shfl_sync(~0u, value.y, member, GROUP));
+}
+
+// One stream's row of H^H H and its entry of H^H y. A matrix of this size is too large for one
+// thread, so member k of a group holds row k; members past the last stream hold zeros.
+struct Row {
+    float2 entries[STREAMS];
+    float2 matched;
+
+    INLINE void add(float2 own, const float2* channel, float2 received) {
+        EACH(j, STREAMS) entries[j] = mul_conj_add(channel[j], own, entries[j]);
+        matched = mul_conj_add(received, own, matched);
+    }
+
+    INLINE float diagonal(int member) const {
+        float value = 0.0f;
+        EACH(j, STREAMS) value = j == member ? entries[j].x : value;
+        return value;
+    }
+
+    // Turns the row into one of the inverse, and matched into the biased symbol. Returns the noise
+    // that is left, or NaN if the stream cannot be detected.
+    INLINE float solve(int member, float variance) {
+        const float power = diagonal(member);
+        bool sound = variance >= 0.0f && is_present(power);
+        float error;
+        if (DETECTOR == DETECTOR_MF) {
+            const float gain = reciprocal(power);
+            matched = matched * gain;
+            error = variance * gain;
+            EACH(j, STREAMS) {
+                if (j != member) error += norm_sqr(entries[j] * gain);
+                entries[j] = make_float2(j == member ? gain : 0.0f, 0.0f);
+            }
+        } else {
+            sound &= invert(member, power, DETECTOR == DETECTOR_MMSE ? variance : 0.0f);
+            error = variance * diagonal(member);
+        }
+        return sound ? error : __int_as_float(0x7fffffff);
+    }
+
+    // Cholesky's elimination, with the same pivots, carried above the diagonal too: those threads
+    // would idle otherwise, and it saves the substitution back.
+    INLINE bool invert(int member, float power, float loading) {
+        bool sound = true;
+        EACH(k, STREAMS) {
+            const float pivot = __shfl_sync(~0u, entries[k].x, k, GROUP) + loading;
+            const float pivot_power = __shfl_sync(~0u, power, k, GROUP);
+            const bool absent = pivot_power <= DETECT_POWER_MIN;
+            sound &= absent || pivot > pivot_power * DETECT_PIVOT_MIN;
+            const float inverse = absent ? 0.0f : reciprocal(pivot);
+            const bool mine = k == member;
+            const float2 multiple = mine ? make_float2(inverse, 0.0f) : entries[k] * -inverse;
+            const float keep = mine ? 0.0f : 1.0f;
+            EACH(j, STREAMS) if (j != k) {
+                entries[j] = mul_add(multiple, from_member(entries[j], k), entries[j] * keep);
+            }
+            matched = mul_add(multiple, from_member(matched, k), matched * keep);
+            entries[k] = multiple;
+        }
+        return sound;
+    }
+
+    INLINE void store(float error, float2* symbol_out, float* noise_out) const {
+        float unbias;
+        const float precision = stream_precision(DETECTOR, true, error, unbias);
+        store_stream(matched * unbias, precision, symbol_out, noise_out);
+    }
+};
+
+#if !COLOURED
+
+#define TILE (ANTENNAS < 8 ? ANTENNAS : 8)
+
+// A group takes TILE antennas at a time through shared memory, and fetches the next while it sums.
+extern "C" __global__ void __launch_bounds__(THREADS)
+equalize(const float2* __restrict__ channels, const float2* __restrict__ received,
+         const float* __restrict__ variances, float variance, float2* __restrict__ symbols,
+         float* __restrict__ noise, unsigned batch) {
+    // Each row holds an antenna's channel, then its sample. The padding staggers the groups' banks.
+    __shared__ __align__(16) float2 tiles[THREADS / GROUP][(TILE | 1)][GROUP + 2];
+    const int member = threadIdx.x % GROUP;
+    const unsigned wanted = blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
+    const size_t item = min(wanted, batch - 1);
+    float2(*tile)[GROUP + 2] = tiles[threadIdx.x / GROUP];
+    if (variances) variance = variances[item];
+    channels += item * ANTENNAS * STREAMS + member;
+    received += item * ANTENNAS + member;
+
+    const float2 zero = make_float2(0.0f, 0.0f);
+    float2 next[TILE], next_sample;
+    const auto fetch = [&](int first) {
+        EACH(a, TILE) {
+            const bool exists = member < STREAMS && first + a < ANTENNAS;
+            next[a] = exists ? channels[(first + a) * STREAMS] : zero;
+        }
+        next_sample = member < TILE && first + member < ANTENNAS ? received[first] : zero;
+    };
+    Row row = {};
+    fetch(0);
+#pragma unroll 1
+    for (int first = 0; first < ANTENNAS; first += TILE) {
+        EACH(a, TILE) tile[a][member] = next[a];
+        if (member < TILE) tile[member][GROUP] = next_sample;
+        __syncwarp();
+        fetch(first + TILE);
+        EACH(a, TILE) row.add(tile[a][member], tile[a], tile[a][GROUP]);
+        __syncwarp();
+    }
+    const float error = row.solve(member, variance);
+    const size_t at = item * STREAMS + member;
+    if (wanted < batch && member < STREAMS) row.store(error, symbols + at, noise + at);
+}
+
+#else
+
+// Multiplies [H y] by the inverse of the covariance's Cholesky factor, which makes the noise white.
+// A covariance that is not positive definite leaves NaN.
+INLINE void whiten(const float2* covariance, float2 (*system)[STREAMS + 1]) {
+    __shared__ float2 work[ANTENNAS][ANTENNAS | 1];
+    for (int at = threadIdx.x; at < ANTENNAS * ANTENNAS; at += GROUP) {
+        work[at / ANTENNAS][at % ANTENNAS] = covariance[at];
+    }
+    for (int k = 0; k < ANTENNAS; k++) {
+        __syncwarp();
+        const float pivot = work[k][k].x;
+        const bool sound = pivot > covariance[k * (ANTENNAS + 1)].x * DETECT_PIVOT_MIN;
+        const float scale = sound ? rsqrtf(pivot) : __int_as_float(0x7fffffff);
+        for (int i = k + 1 + threadIdx.x; i < ANTENNAS; i += GROUP) {
+            const float2 multiple = work[i][k] * -(scale * scale);
+            for (int j = k + 1; j <= i; j++) {
+                work[i][j] = mul_conj_add(multiple, work[j][k], work[i][j]);
+            }
+            EACH(j, STREAMS + 1) system[i][j] = mul_add(multiple, system[k][j], system[i][j]);
+        }
+        __syncwarp();
+        if (threadIdx.x <= STREAMS) system[k][threadIdx.x] = system[k][threadIdx.x] * scale;
+    }
+    __syncwarp();
+}
+
+// The noise that passes a stream's weights w: w S w^H.
+INLINE float passed_noise(const Row& row, const float2* covariance, float2 (*system)[STREAMS + 1]) {
+    __shared__ float2 weights[ANTENNAS][STREAMS];
+    float power = 0.0f;
+    for (int a = 0; a < ANTENNAS; a++) {
+        float2 weight = make_float2(0.0f, 0.0f), below = weight;
+        EACH(j, STREAMS) weight = mul_conj_add(row.entries[j], system[a][j], weight);
+        weights[a][threadIdx.x] = weight;
+        for (int b = 0; b < a; b++) {
+            below = mul_conj_add(covariance[a * ANTENNAS + b], weights[b][threadIdx.x], below);
+        }
+        power += norm_sqr(weight) * covariance[a * (ANTENNAS + 1)].x + 2.0f * (weight * below).x;
+    }
+    return power;
+}
+
+// One warp an item, for noise with a covariance matrix [batch, ANTENNAS, ANTENNAS].
+extern "C" __global__ void __launch_bounds__(GROUP)
+equalize_coloured(const float2* __restrict__ channels, const float2* __restrict__ received,
+                  const float2* __restrict__ covariances, float2* __restrict__ symbols,
+                  float* __restrict__ noise) {
+    __shared__ float2 system[ANTENNAS][STREAMS + 1];
+    const int member = threadIdx.x;
+    const size_t item = blockIdx.x;
+    const float2* covariance = covariances + item * ANTENNAS * ANTENNAS;
+    for (int at = member; at < ANTENNAS * STREAMS; at += GROUP) {
+        system[at / STREAMS][at % STREAMS] = channels[item * ANTENNAS * STREAMS + at];
+    }
+    for (int a = member; a < ANTENNAS; a += GROUP) system[a][STREAMS] = received[item * ANTENNAS + a];
+    __syncwarp();
+#if DETECTOR == DETECTOR_MMSE
+    whiten(covariance, system);
+#endif
+    Row row = {};
+    for (int a = 0; a < ANTENNAS; a++) {
+        const float2 own = member < STREAMS ? system[a][member] : make_float2(0.0f, 0.0f);
+        row.add(own, system[a], system[a][STREAMS]);
+    }
+    float error = row.solve(member, DETECTOR == DETECTOR_MMSE ? 1.0f : 0.0f);
+    if (member >= STREAMS) return;
+#if DETECTOR != DETECTOR_MMSE
+    error += passed_noise(row, covariance, system);
+#endif
+    row.store(error, symbols + item * STREAMS + member, noise + item * STREAMS + member);
+}
+
+#endif
+#endif
