@@ -1,14 +1,14 @@
-// Symbols to LLRs [count, BITS], one thread a symbol.
+// Symbols to LLRs [count, SYMBOL_BITS], one thread a symbol.
 #include "demap.cuh"
 
-#ifndef BITS
-#define BITS 6
+#ifndef SYMBOL_BITS
+#define SYMBOL_BITS 6
 #endif
 #ifndef EXACT
 #define EXACT 1
 #endif
 #define THREADS 256
-#define AXIS_BITS (BITS / 2)
+#define AXIS_BITS (SYMBOL_BITS / 2)
 
 // The level whose bits, first bit highest, are label.
 INLINE float axis_level(int label) {
@@ -19,7 +19,7 @@ INLINE float axis_level(int label) {
 
 // Adds to the max-log LLRs of one axis, which are every other one, what the farther levels say.
 INLINE void add_farther_levels(float part, float precision, float* llrs) {
-    const float unit = constellation_unit(BITS);
+    const float unit = constellation_unit(SYMBOL_BITS);
     EACH(bit, AXIS_BITS) {
         float best[2] = {-3e38f, -3e38f}, sums[2] = {}, metrics[1 << AXIS_BITS];
         EACH(label, 1 << AXIS_BITS) {
@@ -37,28 +37,28 @@ INLINE void add_farther_levels(float part, float precision, float* llrs) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-demap(const float2* __restrict__ symbols, const float* __restrict__ variances, float variance,
+demap(const float2* __restrict__ symbols, const float* __restrict__ variances,
       float* __restrict__ out, unsigned count) {
     // Through shared memory, so that a warp writes whole cache lines.
-    __shared__ float staged[THREADS][BITS | 1];
+    __shared__ float staged[THREADS][SYMBOL_BITS | 1];
     const size_t first = (size_t)blockIdx.x * THREADS;
     const unsigned here = min((unsigned)(count - first), (unsigned)THREADS);
     if (threadIdx.x < here) {
         const float2 symbol = symbols[first + threadIdx.x];
-        if (variances) variance = variances[first + threadIdx.x];
+        const float variance = variances[first + threadIdx.x];
         const float precision = __fdividef(1.0f, fmaxf(variance, 1e-10f));
         float llrs[8];
-        max_log<BITS>(symbol, precision, llrs);
-#if EXACT && BITS > 2
+        max_log<SYMBOL_BITS>(symbol, precision, llrs);
+#if EXACT && SYMBOL_BITS > 2
         add_farther_levels(symbol.x, precision, llrs);
         add_farther_levels(symbol.y, precision, llrs + 1);
 #endif
         const bool sound = variance >= 0.0f && norm_sqr(symbol) < 1e37f;
-        EACH(bit, BITS) staged[threadIdx.x][bit] = sound ? llrs[bit] : 0.0f;
+        EACH(bit, SYMBOL_BITS) staged[threadIdx.x][bit] = sound ? llrs[bit] : 0.0f;
     }
     __syncthreads();
-    EACH(round, BITS) {
+    EACH(round, SYMBOL_BITS) {
         const unsigned at = round * THREADS + threadIdx.x;
-        if (at < here * BITS) out[first * BITS + at] = staged[at / BITS][at % BITS];
+        if (at < here * SYMBOL_BITS) out[first * SYMBOL_BITS + at] = staged[at / SYMBOL_BITS][at % SYMBOL_BITS];
     }
 }

@@ -1,6 +1,6 @@
 // MF, ZF and MMSE over a batch of channels [batch, ANTENNAS, STREAMS], each in one pass.
 //
-// Each item's noise is variances[item] or, where variances is null, variance.
+// Each item's noise is variances[item * variance_step].
 #include "equalize.cuh"
 
 #ifndef ANTENNAS
@@ -34,12 +34,12 @@ INLINE void store_stream(float2 symbol, float precision, float2* symbol_out, flo
 // then solves the small system for itself, which costs less than the memory traffic.
 extern "C" __global__ void __launch_bounds__(THREADS)
 equalize(const float2* __restrict__ channels, const float2* __restrict__ received,
-         const float* __restrict__ variances, float variance, float2* __restrict__ symbols,
-         float* __restrict__ noise, unsigned batch) {
+         const float* __restrict__ variances, float2* __restrict__ symbols,
+         float* __restrict__ noise, unsigned batch, unsigned variance_step) {
     const int member = threadIdx.x % GROUP;
     const unsigned wanted = blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
     const size_t item = min(wanted, batch - 1);
-    if (variances) variance = variances[item];
+    const float variance = variances[item * variance_step];
 
     Gram<STREAMS> gram;
     gram.clear();
@@ -163,15 +163,15 @@ struct Row {
 // A group takes TILE antennas at a time through shared memory, and fetches the next while it sums.
 extern "C" __global__ void __launch_bounds__(THREADS)
 equalize(const float2* __restrict__ channels, const float2* __restrict__ received,
-         const float* __restrict__ variances, float variance, float2* __restrict__ symbols,
-         float* __restrict__ noise, unsigned batch) {
+         const float* __restrict__ variances, float2* __restrict__ symbols,
+         float* __restrict__ noise, unsigned batch, unsigned variance_step) {
     // Each row holds an antenna's channel, then its sample. The padding staggers the groups' banks.
     __shared__ __align__(16) float2 tiles[THREADS / GROUP][(TILE | 1)][GROUP + 2];
     const int member = threadIdx.x % GROUP;
     const unsigned wanted = blockIdx.x * (THREADS / GROUP) + threadIdx.x / GROUP;
     const size_t item = min(wanted, batch - 1);
     float2(*tile)[GROUP + 2] = tiles[threadIdx.x / GROUP];
-    if (variances) variance = variances[item];
+    const float variance = variances[item * variance_step];
     channels += item * ANTENNAS * STREAMS + member;
     received += item * ANTENNAS + member;
 

@@ -66,3 +66,44 @@ pub(crate) fn devices() -> Vec<Device> {
     });
     cpus.chain(gpu()).collect()
 }
+
+/// One folder of the corpus's operator cases.
+pub(crate) struct OperatorCase {
+    folder: PathBuf,
+    pub description: serde_json::Value,
+}
+
+impl OperatorCase {
+    /// The cases whose names start with `prefix`; none without the corpus.
+    pub(crate) fn all(prefix: &str) -> Vec<Self> {
+        let Some(root) = corpus("ops") else { return Vec::new() };
+        let entries = std::fs::read_dir(root).unwrap().map(Result::unwrap);
+        let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+        let open = |folder: PathBuf| {
+            let text = std::fs::read(folder.join("case.json")).unwrap();
+            Self { folder, description: serde_json::from_slice(&text).unwrap() }
+        };
+        let cases: Vec<Self> = named.map(|entry| open(entry.path())).collect();
+        assert!(!cases.is_empty(), "the corpus has no case named {prefix}*");
+        cases
+    }
+
+    pub(crate) fn array<T: npyz::Deserialize>(&self, name: &str) -> (Vec<usize>, Vec<T>) {
+        read_npy(&self.folder.join(format!("{name}.npy")))
+    }
+
+    /// Asserts that each value is within the case's tolerance of the expected array `name`.
+    pub(crate) fn check<T>(&self, name: &str, got: impl IntoIterator<Item = T>, who: &str)
+    where
+        T: npyz::Deserialize + Into<Complex64>,
+    {
+        let limit = |key: &str| self.description["tolerance"][key].as_f64().unwrap();
+        let (want, got) = (self.array::<T>(&format!("expected_{name}")).1, Vec::from_iter(got));
+        assert_eq!(got.len(), want.len());
+        for (at, (got, want)) in got.into_iter().zip(want).enumerate() {
+            let (got, want): (Complex64, Complex64) = (got.into(), want.into());
+            let close = (got - want).norm() <= limit("atol") + limit("rtol") * want.norm();
+            assert!(close, "{who}: {name}[{at}] of {} is {got}, not {want}", self.folder.display());
+        }
+    }
+}

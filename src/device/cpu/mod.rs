@@ -4,6 +4,7 @@ mod complex;
 mod pool;
 mod simd;
 mod slab;
+pub(crate) mod transpose;
 
 pub(crate) use complex::{Cx, lanes};
 pub(crate) use pool::{Pool, WORKER_STACK_BYTES};

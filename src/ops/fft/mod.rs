@@ -23,9 +23,9 @@ mod tests;
 use num_complex::Complex32;
 
 pub(crate) use self::cpu::{RowFft, RowPlan};
+use super::aligned_bytes;
 use crate::error::{Result, ensure};
 use crate::memory::Ledger;
-use crate::memory::arena::ALIGNMENT;
 use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
 use crate::{Device, Plan, Target};
 
@@ -95,13 +95,15 @@ impl Fft {
 
     /// The arena's size on a CPU with this many threads, for both directions together.
     pub const fn cpu_arena_bytes(&self, threads: usize) -> u64 {
-        aligned_bytes(self.values())
-            .saturating_add(aligned_bytes(cpu::scratch_len(self).saturating_mul(threads)))
+        aligned_bytes::<Complex32>(self.values()).saturating_add(aligned_bytes::<Complex32>(
+            cpu::scratch_len(self).saturating_mul(threads),
+        ))
     }
 
     /// The arena's size on a GPU, with cuFFT's work area, for both directions together.
     pub const fn cuda_arena_bytes(&self) -> u64 {
-        aligned_bytes(self.values()).saturating_add(aligned_bytes(cuda::work_len(self)))
+        aligned_bytes::<Complex32>(self.values())
+            .saturating_add(aligned_bytes::<Complex32>(cuda::work_len(self)))
     }
 
     /// What it will need on `target`.
@@ -173,10 +175,6 @@ impl Fft {
             _ => 1.0,
         }
     }
-}
-
-const fn aligned_bytes(values: usize) -> u64 {
-    (values as u64).saturating_mul(8).div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
 }
 
 /// Whether every prime factor is at most 7. Other lengths are padded inside both libraries.

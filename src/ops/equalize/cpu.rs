@@ -1,0 +1,264 @@
+//! The detectors on a CPU: a vector's worth of items at a time is transposed into lanes.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::prelude::*;
+use num_complex::Complex32;
+
+use super::simd::{Filter, Gram, PIVOT_MIN, POWER_MAX, add_matched};
+use super::{Buffers, Detector, Equalize, Noise};
+use crate::device::cpu::transpose::{columns_len, from_lanes, load_some, to_lanes};
+use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::pipeline::{Planner, Stage};
+
+/// About this many channel entries go to a thread at a time.
+const TASK_ENTRIES: usize = 16384;
+
+/// The `f32` in each part of a thread's scratch, in the order of [`Tile`].
+const fn part_lens(job: &Equalize) -> [usize; 5] {
+    [
+        columns_len(2 * job.antennas * job.streams),
+        columns_len(2 * job.antennas),
+        columns_len(2 * job.covariance_len()),
+        columns_len(2 * job.streams),
+        columns_len(job.streams),
+    ]
+}
+
+pub(super) const fn scratch_len(job: &Equalize) -> usize {
+    let lens = part_lens(job);
+    lens[0] + lens[1] + lens[2] + lens[3] + lens[4]
+}
+
+/// The inputs and outputs of some items, with one item in each lane.
+struct Tile<'a> {
+    channels: Columns<'a>,
+    received: Columns<'a>,
+    covariances: Columns<'a>,
+    symbols: Columns<'a>,
+    noise: &'a mut [f32],
+}
+
+/// Complex vectors, each its real parts and then its imaginary parts.
+struct Columns<'a>(&'a mut [f32]);
+
+impl Columns<'_> {
+    #[inline(always)]
+    fn get<S: Simd>(&self, simd: S, index: usize) -> Cx<S> {
+        let (re, im) =
+            self.0[2 * lanes::<S>() * index..][..2 * lanes::<S>()].split_at(lanes::<S>());
+        Cx::load_planar(simd, re, im)
+    }
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, index: usize, value: Cx<S>) {
+        let (re, im) = self.0[2 * lanes::<S>() * index..].split_at_mut(lanes::<S>());
+        value.store_planar(re, im);
+    }
+
+    /// Row `index` of a matrix with `len` columns, padded with zeros.
+    #[inline(always)]
+    fn row<S: Simd, const N: usize>(&self, simd: S, index: usize, len: usize) -> [Cx<S>; N] {
+        let mut row = [Cx::zero(simd); N];
+        for (column, entry) in row.iter_mut().enumerate() {
+            // The smallest `N` that fits is used, so more than half of the columns exist.
+            if column <= N / 2 || column < len {
+                *entry = self.get(simd, index * len + column);
+            }
+        }
+        row
+    }
+}
+
+/// The inputs from some item on, and the outputs of the items to do.
+struct Task<'a> {
+    channels: &'a [Complex32],
+    received: &'a [Complex32],
+    variances: &'a [f32],
+    covariances: &'a [Complex32],
+    symbols: &'a mut [Complex32],
+    noise: &'a mut [f32],
+}
+
+pub(super) fn add(job: Equalize, buffers: Buffers, planner: &mut Planner, stage: Stage) -> Stage {
+    let Buffers { channels, received, variances, covariances, symbols, noise } = buffers;
+    let scratch = planner.transient("items in lanes", scratch_len(&job) * planner.threads());
+    let entries = job.antennas * job.streams;
+    let items = (TASK_ENTRIES / entries).next_multiple_of(Isa::LANES_MAX);
+    let stage = stage.reads(channels).reads(received).reads(variances).reads(covariances);
+    stage.writes(symbols).writes(noise).writes(scratch).cpu(move |scope| {
+        let (isa, channels, received) = (scope.isa(), scope.read(channels), scope.read(received));
+        let (variances, covariances) = (scope.read(variances), scope.read(covariances));
+        let symbols = scope.write(symbols).chunks_mut(items * job.streams);
+        let outputs = symbols.zip(scope.write(noise).chunks_mut(items * job.streams));
+        let tasks = (0..).step_by(items).zip(outputs).map(|(first, (symbols, noise))| Task {
+            channels: &channels[first * entries..],
+            received: &received[first * job.antennas..],
+            variances: if job.noise == Noise::PerItem { &variances[first..] } else { variances },
+            covariances: &covariances[first * job.covariance_len()..],
+            symbols,
+            noise,
+        });
+        let states = scope.write(scratch).chunks_exact_mut(scratch_len(&job));
+        scope.for_each_with(states, tasks, |scratch, task| {
+            with_simd!(isa, simd => run(simd, &job, task, scratch));
+        });
+    })
+}
+
+#[inline(always)]
+fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]) {
+    let [channels, received, covariances, symbols, Columns(noise)] =
+        part_lens(job).map(|len| Columns(scratch.split_off_mut(..len).expect("it was planned")));
+    let mut tile = Tile { channels, received, covariances, symbols, noise };
+    let Equalize { antennas, streams, .. } = *job;
+    for first in (0..task.noise.len() / streams).step_by(lanes::<S>()) {
+        for (rows, len, columns) in [
+            (task.channels, antennas * streams, &mut tile.channels),
+            (task.received, antennas, &mut tile.received),
+            (task.covariances, job.covariance_len(), &mut tile.covariances),
+        ] {
+            to_lanes(simd, cast_slice(&rows[first * len..]), 2 * len, columns.0);
+        }
+        let variance = match job.noise {
+            Noise::Shared => S::f32s::splat(simd, task.variances[0]),
+            Noise::PerItem => load_some(simd, &task.variances[first..]),
+            Noise::Covariance if job.detector == Detector::Mmse => {
+                whiten(simd, job, &mut tile);
+                S::f32s::splat(simd, 1.0)
+            }
+            Noise::Covariance => S::f32s::splat(simd, 0.0),
+        };
+        match streams {
+            1 => detect::<S, 1>(simd, job, variance, &mut tile),
+            2 => detect::<S, 2>(simd, job, variance, &mut tile),
+            3..=4 => detect::<S, 4>(simd, job, variance, &mut tile),
+            5..=8 => detect::<S, 8>(simd, job, variance, &mut tile),
+            _ => detect::<S, 16>(simd, job, variance, &mut tile),
+        }
+        let symbols = cast_slice_mut(&mut task.symbols[first * streams..]);
+        from_lanes(simd, tile.symbols.0, 2 * streams, symbols);
+        from_lanes(simd, tile.noise, streams, &mut task.noise[first * streams..]);
+    }
+}
+
+#[inline(never)]
+fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, tile: &mut Tile) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let (mut gram, mut matched) = (Gram::<S, N>::zero(simd), [Cx::zero(simd); N]);
+            for antenna in 0..job.antennas {
+                let channel = tile.channels.row(simd, antenna, job.streams);
+                gram.add(&channel);
+                add_matched(&mut matched, &channel, tile.received.get(simd, antenna));
+            }
+            let filter = gram.filter(job.detector, variance);
+            let symbols = filter.apply(&matched);
+            for (stream, precision) in filter.precision.iter().enumerate() {
+                precision
+                    .recip()
+                    .store_slice(&mut tile.noise[stream * lanes::<S>()..][..lanes::<S>()]);
+                tile.symbols.set(stream, symbols[stream]);
+            }
+            if job.noise == Noise::Covariance && job.detector != Detector::Mmse {
+                replace_channels_by_weights(simd, job, &filter, &mut tile.channels);
+                add_passed_noise(simd, job, tile);
+            }
+            disown_unsound(simd, job.streams, tile);
+        },
+    );
+}
+
+/// A symbol that is not finite, from a sample that was not, has no confidence either.
+#[inline(always)]
+fn disown_unsound<S: Simd>(simd: S, streams: usize, tile: &mut Tile) {
+    for (stream, noise) in tile.noise.chunks_exact_mut(lanes::<S>()).take(streams).enumerate() {
+        let (symbol, variance) = (tile.symbols.get(simd, stream), S::f32s::from_slice(simd, noise));
+        let sound = (symbol.re.abs() + symbol.im.abs() + variance).simd_lt(POWER_MAX);
+        tile.symbols.set(stream, symbol.masked(sound));
+        sound.select(variance, S::f32s::splat(simd, f32::INFINITY)).store_slice(noise);
+    }
+}
+
+#[inline(always)]
+fn replace_channels_by_weights<S: Simd, const N: usize>(
+    simd: S,
+    job: &Equalize,
+    filter: &Filter<S, N>,
+    channels: &mut Columns,
+) {
+    for antenna in 0..job.antennas {
+        let weights = filter.weights(&channels.row(simd, antenna, job.streams));
+        for (stream, &weight) in weights.iter().enumerate() {
+            if stream < job.streams {
+                channels.set(antenna * job.streams + stream, weight);
+            }
+        }
+    }
+}
+
+/// Adds the noise that passes each stream's weights `w`, which have replaced the channels: `w S wᴴ`.
+#[inline(never)]
+fn add_passed_noise<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
+    let Equalize { antennas, streams, .. } = *job;
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for (stream, noise) in
+                tile.noise.chunks_exact_mut(lanes::<S>()).take(streams).enumerate()
+            {
+                let mut power = S::f32s::from_slice(simd, noise);
+                for a in 0..antennas {
+                    let mut below = Cx::zero(simd);
+                    for b in 0..a {
+                        let weight = tile.channels.get(simd, b * streams + stream);
+                        below = tile
+                            .covariances
+                            .get(simd, a * antennas + b)
+                            .mul_conj_add(weight, below);
+                    }
+                    let weight = tile.channels.get(simd, a * streams + stream);
+                    let own = tile.covariances.get(simd, a * (antennas + 1)).re;
+                    power += weight.norm_sqr() * own + (weight * below).re * 2.0;
+                }
+                power.store_slice(noise);
+            }
+        },
+    );
+}
+
+/// Multiplies `H` and `y` by the inverse of the covariance's Cholesky factor, which makes the noise
+/// white. A covariance that is not positive definite leaves NaN.
+#[inline(always)]
+fn whiten<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
+    let (antennas, factor) = (job.antennas, &mut tile.covariances);
+    for i in 0..antennas {
+        let power = factor.get(simd, i * (antennas + 1)).re;
+        for j in 0..=i {
+            let mut entry = factor.get(simd, i * antennas + j);
+            for k in 0..j {
+                let other = factor.get(simd, j * antennas + k);
+                entry = (-factor.get(simd, i * antennas + k)).mul_conj_add(other, entry);
+            }
+            if j < i {
+                entry = entry.scale(factor.get(simd, j * (antennas + 1)).re);
+            } else {
+                // The diagonal is stored inverted.
+                let sound = entry.re.simd_gt(power * PIVOT_MIN);
+                entry.re = sound.select(entry.re.sqrt().recip(), S::f32s::splat(simd, f32::NAN));
+            }
+            factor.set(i * antennas + j, entry);
+        }
+        let scale = factor.get(simd, i * (antennas + 1)).re;
+        for (matrix, width) in [(&mut tile.channels, job.streams), (&mut tile.received, 1)] {
+            for column in 0..width {
+                let mut entry = matrix.get(simd, i * width + column);
+                for k in 0..i {
+                    let above = matrix.get(simd, k * width + column);
+                    entry = (-factor.get(simd, i * antennas + k)).mul_add(above, entry);
+                }
+                matrix.set(i * width + column, entry.scale(scale));
+            }
+        }
+    }
+}

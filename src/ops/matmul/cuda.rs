@@ -1,0 +1,36 @@
+//! The launch of kernels/matmul.cu.
+
+use super::{Buffers, Matmul};
+use crate::device::Gpu;
+use crate::pipeline::{Launch, Planner, kernel_source};
+
+const THREADS: usize = 128;
+/// Enough for several waves, so that the last and partial one matters little.
+const THREADS_A_MULTIPROCESSOR: usize = 8192;
+
+pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu: Gpu) -> Launch {
+    // Axes either pick a right-hand matrix, or pick one of the rows that it multiplies.
+    let (mut matrix_axes, mut row_axes, mut product_rows) = (Vec::new(), Vec::new(), 1);
+    for axis in &job.axes {
+        let axes = if axis.right_stride > 0 { &mut matrix_axes } else { &mut row_axes };
+        axes.push([axis.size, axis.left_stride, product_rows].map(|count| count as u32));
+        product_rows *= axis.size;
+    }
+    let matrices = job.right_len / (job.inner * job.columns);
+    let (rows, columns) = (product_rows / matrices, matrices * job.columns);
+    let slabs = (gpu.multiprocessors * THREADS_A_MULTIPROCESSOR).div_ceil(columns).clamp(1, rows);
+    Launch::new(kernel_source!("matmul.cu"), "matmul")
+        .define("INNER", job.inner)
+        .define("COLUMNS", job.columns)
+        .define("MATRIX_AXES", matrix_axes.len())
+        .define("ROW_AXES", row_axes.len())
+        .grid([(columns * slabs).div_ceil(THREADS)])
+        .block([THREADS])
+        .reads(buffers.left)
+        .reads(buffers.right)
+        .writes(buffers.product)
+        .reads(planner.table("strides", [matrix_axes, row_axes].concat()))
+        .value(matrices as u32)
+        .value(rows as u32)
+        .value(slabs as u32)
+}
