@@ -13,6 +13,7 @@
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
+mod block;
 mod cpu;
 mod cuda;
 #[cfg(test)]
@@ -22,6 +23,7 @@ mod tests;
 
 use num_complex::Complex32;
 
+pub(crate) use self::block::block_fft_threads;
 pub(crate) use self::cpu::{RowFft, RowPlan};
 use super::aligned_bytes;
 use crate::error::{Result, ensure};

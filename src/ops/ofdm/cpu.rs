@@ -1,0 +1,108 @@
+//! OFDM on a CPU: each symbol is placed, transformed and scaled while it is in the cache.
+
+use std::ops::Range;
+
+use num_complex::Complex32;
+
+use super::{Buffers, Ofdm};
+use crate::device::cpu::{Isa, with_simd};
+use crate::ops::fft::{Direction, RowFft, RowPlan};
+use crate::pipeline::Planner;
+
+/// Neighbouring bins that are neighbours in the grid too, and so move as one block.
+struct Run {
+    bins: Range<usize>,
+    slots: Range<usize>,
+}
+
+fn runs(slots: &[i32]) -> Vec<Run> {
+    let (mut runs, mut bin) = (Vec::new(), 0);
+    for block in slots.chunk_by(|&slot, &next| slot >= 0 && next == slot + 1) {
+        if let Ok(slot) = usize::try_from(block[0]) {
+            runs.push(Run { bins: bin..bin + block.len(), slots: slot..slot + block.len() });
+        }
+        bin += block.len();
+    }
+    runs
+}
+
+struct Modem {
+    fft: RowFft,
+    runs: Vec<Run>,
+    fft_len: usize,
+    scale: f32,
+}
+
+impl Modem {
+    fn modulate(
+        &self,
+        isa: Isa,
+        row: &[Complex32],
+        symbol: &mut [Complex32],
+        scratch: &mut [Complex32],
+    ) {
+        let (prefix, body) = symbol.split_at_mut(symbol.len() - self.fft_len);
+        body.fill(Complex32::ZERO);
+        for Run { bins, slots } in &self.runs {
+            copy_scaled(isa, &row[slots.clone()], self.scale, &mut body[bins.clone()]);
+        }
+        self.fft.run(body, scratch);
+        prefix.copy_from_slice(&body[self.fft_len - prefix.len()..]);
+    }
+
+    fn demodulate(
+        &self,
+        isa: Isa,
+        body: &[Complex32],
+        row: &mut [Complex32],
+        scratch: &mut [Complex32],
+    ) {
+        let (spectrum, scratch) = scratch.split_at_mut(self.fft_len);
+        spectrum.copy_from_slice(&body[..self.fft_len]);
+        self.fft.run(spectrum, scratch);
+        for Run { bins, slots } in &self.runs {
+            copy_scaled(isa, &spectrum[bins.clone()], self.scale, &mut row[slots.clone()]);
+        }
+    }
+}
+
+fn copy_scaled(isa: Isa, from: &[Complex32], scale: f32, to: &mut [Complex32]) {
+    let (from, to): (&[f32], &mut [f32]) =
+        (bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
+    with_simd!(isa, _simd => {
+        for (to, from) in to.iter_mut().zip(from) {
+            *to = from * scale;
+        }
+    });
+}
+
+pub(super) fn add(job: &Ofdm, buffers: Buffers, planner: &mut Planner, direction: Direction) {
+    let Buffers { grid, samples, bodies, .. } = buffers;
+    let (fft_len, used, frame_len, scale) = (job.fft_len, job.used(), job.frame_len(), job.scale());
+    let plan = RowPlan::new(planner, fft_len, direction);
+    let share = (fft_len + RowPlan::scratch_len(fft_len)).next_multiple_of(8);
+    let scratch = planner.transient("FFT scratch", share * planner.threads());
+    let stage =
+        job.bare_stage(direction).writes(grid).writes(samples).reads(bodies).writes(scratch);
+    let job = job.clone();
+    let prepare =
+        move || Ok(Modem { fft: plan.build()?, runs: runs(&job.slots()?), fft_len, scale });
+    planner.stage(stage.cpu_with(prepare, move |modem, scope| {
+        let (isa, states) = (scope.isa(), scope.write(scratch).chunks_exact_mut(share));
+        let rows = scope.write(grid).chunks_exact_mut(used);
+        let bodies = scope.read(bodies);
+        // Each frame is cut after each of its symbols.
+        let symbols = scope.write(samples).chunks_exact_mut(frame_len).flat_map(|mut rest| {
+            bodies.iter().map_while(move |&body| {
+                let start = frame_len - rest.len();
+                rest.split_off_mut(..body as usize + fft_len - start)
+            })
+        });
+        scope.for_each_with(states, rows.zip(symbols), |scratch, (row, symbol)| match direction {
+            Direction::Inverse => modem.modulate(isa, row, symbol, scratch),
+            Direction::Forward => {
+                modem.demodulate(isa, &symbol[symbol.len() - fft_len..], row, scratch)
+            }
+        });
+    }));
+}

@@ -1,0 +1,63 @@
+//! The launches of kernels/ofdm_symbols.cu.
+
+use bytemuck::{Pod, Zeroable};
+use num_complex::Complex32;
+
+use super::{Buffers, Ofdm};
+use crate::ops::fft::{Direction, Fft, Scaling, block_fft_threads};
+use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+
+const THREADS: usize = 128;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Shape {
+    symbols: u32,
+    frame_symbols: u32,
+    frame_samples: u32,
+    used: u32,
+    scale: f32,
+}
+
+pub(super) fn add(job: &Ofdm, buffers: Buffers, planner: &mut Planner, direction: Direction) {
+    let shape = Shape {
+        symbols: job.symbols() as u32,
+        frame_symbols: job.prefixes.len() as u32,
+        frame_samples: job.frame_len() as u32,
+        used: job.used() as u32,
+        scale: job.scale(),
+    };
+    let threads = block_fft_threads(job.fft_len);
+    let launch = |entry, from: Buf<Complex32>, to: Buf<Complex32>| {
+        Launch::new(kernel_source!("ofdm_symbols.cu"), entry)
+            .define("POINTS", job.fft_len)
+            .define("FUSED", u8::from(threads.is_some()))
+            .reads(from)
+            .writes(to)
+            .reads(buffers.bodies)
+            .reads(buffers.slots)
+            .value(shape)
+    };
+    let (from, to, [fused, load, store]) = match direction {
+        Direction::Inverse => {
+            (buffers.grid, buffers.samples, ["modulate", "load_bins", "store_samples"])
+        }
+        Direction::Forward => {
+            (buffers.samples, buffers.grid, ["demodulate", "load_samples", "store_bins"])
+        }
+    };
+    if let Some(threads) = threads {
+        let together = THREADS.div_ceil(threads);
+        let launch = launch(fused, from, to).grid([job.symbols().div_ceil(together)]);
+        return planner.stage(job.bare_stage(direction).cuda(launch.block([threads, together])));
+    }
+    let fft = Fft::new(job.fft_len).with_batch(job.symbols()).with_scaling(Scaling::None);
+    let rows = planner.transient("OFDM symbols", fft.values());
+    let stage = |entry, from, to| {
+        let launch = launch(entry, from, to).grid([rows.len().div_ceil(THREADS)]).block([THREADS]);
+        Stage::new(entry).cost(0, 8 * (from.len() + to.len())).cuda(launch)
+    };
+    planner.stage(stage(load, from, rows));
+    fft.add_to(planner, rows, direction);
+    planner.stage(stage(store, rows, to));
+}
