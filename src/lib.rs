@@ -3,6 +3,7 @@
 extern crate alloc;
 
 pub mod board;
+pub mod build;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::figure::{Capability, Figure, Size};
 use crate::device::THREADS_MAX;
 use crate::error::{Result, ensure, invalid};
+use crate::typed_file::parse_toml;
 
 /// The newest `format` that this release reads. Older ones stay readable.
 pub(super) const FORMAT: u32 = 1;
@@ -89,17 +90,19 @@ fn first_format() -> u32 {
 }
 
 impl Profile {
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str, origin: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
         // First, because a later format may have keys that would be reported as mistakes.
-        let format = toml::from_str(text).map_or(1, |version: Version| version.format);
-        ensure!(format <= FORMAT, "format {format} is from a later release: update arenaphy");
-        let profile: Self =
-            toml::from_str(text).map_err(|error| invalid!("{}", error.to_string().trim_end()))?;
-        profile.validate()?;
+        let format = parse_toml(text, origin).map_or(1, |version: Version| version.format);
+        ensure!(
+            format <= FORMAT,
+            "{origin}: format {format} is from a later release: update arenaphy"
+        );
+        let profile: Self = parse_toml(text, origin)?;
+        profile.validate().map_err(|error| invalid!("{origin}: {error}"))?;
         Ok(profile)
     }
 
@@ -136,6 +139,7 @@ impl Profile {
     }
 
     /// One line a figure, as in the built-in files.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn to_toml(&self) -> String {
         let table = toml::Table::try_from(self).expect("a profile is a table of plain values");
         let lines = |table: &toml::Table, tables_too: bool| -> String {

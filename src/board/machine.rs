@@ -74,6 +74,12 @@ impl Machine {
         proc_bytes(self.path("proc/self/status").to_str()?, name)
     }
 
+    /// X listens here, and so does a Wayland desktop on its behalf.
+    #[cfg(feature = "cli")]
+    pub(crate) fn runs_a_desktop(&self) -> bool {
+        self.path("tmp/.X11-unix").read_dir().is_ok_and(|mut sockets| sockets.next().is_some())
+    }
+
     /// A power mode switches cores off. The list reads like `0,3-5`.
     #[cfg(feature = "cli")]
     pub(crate) fn online_cores(&self) -> Option<usize> {

@@ -21,7 +21,6 @@ mod machine;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -32,8 +31,7 @@ pub(crate) use machine::Machine;
 use crate::device::{DeviceChoice, Gpu, Overheads, Target};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{Budget, ByteSize};
-
-const FILE_BYTES_MAX: u64 = 64 << 10;
+use crate::typed_file;
 
 macro_rules! board_files {
     ($($name:literal),* $(,)?) => {
@@ -71,7 +69,7 @@ impl Board {
         BUILT_IN.iter().map(|(_, text)| text.parse().expect("a test reads each of these")).collect()
     }
 
-    /// The built-in board of this name, or else the board file (64 KiB at most) at this path.
+    /// The built-in board of this name, or else the board file at this path.
     pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self> {
         let path = name_or_path.as_ref();
         let typed = path.to_string_lossy().to_lowercase();
@@ -85,16 +83,11 @@ impl Board {
             path.display(),
             names.join(", ")
         );
-        Self::read(path).map_err(|error| invalid!("{}: {error}", path.display()))
+        Self::parse(&typed_file::read(path)?, &path.display().to_string())
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let mut text = String::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
-            .map_err(|error| invalid!("{error}: a board file is TOML, saved as UTF-8"))?;
-        ensure!(text.len() as u64 <= FILE_BYTES_MAX, "a board file is 64 KiB at most");
-        text.parse()
+    fn parse(text: &str, origin: &str) -> Result<Self> {
+        Ok(Self { profile: Profile::parse(text, origin)?, headless: false })
     }
 
     /// The Jetson that this program runs on, with the memory that it really has.
@@ -156,8 +149,15 @@ impl Board {
             (None, _) => return Err(invalid!("{} has no [gpu]: plan for its CPU", self.name())),
         };
         self.set_overheads(&mut target.overheads);
-        let budget = self.budget(target.is_cuda());
-        Ok(target.with_budget(budget))
+        self.set_limits(&mut target);
+        Ok(target)
+    }
+
+    /// Lowers the target's budget to this board's.
+    pub(crate) fn set_limits(&self, target: &mut Target) {
+        let budgets = target.budget.take().into_iter().chain([self.budget(target.is_cuda())]);
+        target.budget = budgets.min_by_key(|budget| budget.bytes);
+        target.ceiling = Some(self.clone().headless().budget(target.is_cuda()));
     }
 
     /// A remark, if this is an Orin Nano 8 GB that shows about 6.3 GB.
@@ -192,6 +192,6 @@ impl FromStr for Board {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Profile::parse(text).map(|profile| Self { profile, headless: false })
+        Self::parse(text, "board file")
     }
 }

@@ -109,10 +109,10 @@ fn a_short_file_of_ones_own_is_a_board() {
 fn mistakes_in_a_file_are_named() {
     let gpu = "total = '1G'\n[gpu]\nintegrated = true\n";
     let cases = [
-        ("totl = '1G'", "unknown field `totl`"),
+        ("totl = '1G'", "the nearest is `total`"),
         ("total = 'lots'", "`lots` is not a size"),
         ("total = -1", "`-1` is not a size"),
-        ("total = { value = '1G', known = 'felt' }", "unknown variant `felt`"),
+        ("total = { value = '1G', known = 'felt' }", "unknown value `felt`"),
         ("total = 4096\nidle_desktop = '1G'", "`memory.idle_desktop` must be less"),
         (&format!("{gpu}sms = 0\ncompute_capability = 8.7"), "`gpu.sms` must be"),
         (&format!("{gpu}sms = 8\ncompute_capability = 87"), "not a compute capability"),

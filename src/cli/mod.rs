@@ -1,8 +1,14 @@
 //! The command line: one file a subcommand. Not part of the library's interface.
 
 mod allocator;
+mod boards;
+mod calibrate;
+#[cfg(feature = "cuda")]
+mod compile;
+mod doctor;
 mod output;
 mod plan;
+mod plan_buffers;
 mod rx;
 mod shared;
 mod summary;
@@ -39,6 +45,15 @@ enum Command {
     Plan(plan::Arguments),
     /// Write a test recording for a config
     Tx(tx::Arguments),
+    /// List the built-in boards; with --board, print that board's file
+    Boards,
+    /// Report what this machine has and lacks, and test each device
+    Doctor,
+    /// Measure this machine's overheads, and write them as a board file
+    Calibrate(calibrate::Arguments),
+    /// Compile a receiver's kernels ahead of time; needs NVRTC but no GPU
+    #[cfg(feature = "cuda")]
+    Compile(compile::Arguments),
 }
 
 fn run(Arguments { command, shared }: Arguments) -> Result<()> {
@@ -46,6 +61,11 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
         Command::Rx(arguments) => rx::run(&arguments, &shared),
         Command::Plan(arguments) => plan::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
+        Command::Boards => boards::run(&shared),
+        Command::Doctor => doctor::run(&shared),
+        Command::Calibrate(arguments) => calibrate::run(&arguments, &shared),
+        #[cfg(feature = "cuda")]
+        Command::Compile(arguments) => compile::run(&arguments, &shared),
     }
 }
 

@@ -6,6 +6,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::output::{Output, note};
+use super::plan_buffers;
 use super::shared::{Overrides, Shared};
 use crate::error::Result;
 use crate::{Plan, Receiver};
@@ -13,13 +14,20 @@ use crate::{Plan, Receiver};
 #[derive(Args)]
 pub(super) struct Arguments {
     /// The receiver's TOML file
-    config: PathBuf,
+    #[arg(required_unless_present = "buffers")]
+    config: Option<PathBuf>,
+    /// Lay out the `id,lower,upper,size` rows of a CSV file instead (upper is exclusive)
+    #[arg(long, value_name = "FILE.csv", conflicts_with_all = ["config", "Overrides"])]
+    buffers: Option<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
-    let config = arguments.overrides.load(&arguments.config, shared)?;
+    let Some(path) = &arguments.config else {
+        return arguments.buffers.iter().try_for_each(|path| plan_buffers::run(path, shared));
+    };
+    let config = arguments.overrides.load(path, shared)?;
     let plan = Receiver::plan(&config, &shared.target(None)?)?;
     if config.input.antennas.is_none() {
         note(format_args!(

@@ -1,21 +1,25 @@
 //! The flags that several subcommands take.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 
 use super::output;
+use crate::board::Board;
+use crate::build::{FILE_BUFFERS, with_file_buffers};
 use crate::device::THREADS_MAX;
 use crate::error::Result;
 use crate::io::{READER_BYTES, WRITER_BYTES};
-use crate::memory::{Budget, ByteSize, Known};
+use crate::memory::{Budget, ByteSize};
 use crate::ops::equalize::Detector;
 use crate::{Config, Device, DeviceChoice, SampleFormat, Target};
 
-/// The reader, standard output, and every file that one command can write.
-const FILE_BUFFERS: ByteSize =
-    ByteSize((READER_BYTES + output::BUFFER_BYTES + 6 * WRITER_BYTES) as u64);
+// The reader, standard output, and every file that one command can write.
+const _: () = assert!(
+    READER_BYTES + output::BUFFER_BYTES + 6 * WRITER_BYTES <= FILE_BUFFERS.0 as usize,
+    "raise FILE_BUFFERS"
+);
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
@@ -29,6 +33,22 @@ pub(super) struct Shared {
     /// The limit on the whole process, such as 64MiB or 1.5GB
     #[arg(long, global = true, value_name = "SIZE")]
     pub budget: Option<ByteSize>,
+    /// A board to plan for: a name from `arenaphy boards`, or a board file
+    #[arg(long, global = true, value_name = "NAME|FILE")]
+    board: Option<PathBuf>,
+    /// The board runs no desktop
+    #[arg(long, global = true, requires = "board")]
+    headless: bool,
+    /// The board will have its kernels from `arenaphy compile`, so plan without NVRTC
+    #[arg(long, global = true, requires = "board")]
+    precompiled: bool,
+    /// Whether kernels use input and output in place, with no copy [default: on from Xavier on]
+    #[arg(long, global = true, value_name = "on|off", hide_possible_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    mapped: Option<bool>,
+    /// Lock the host arena in RAM
+    #[arg(long, global = true)]
+    mlock: bool,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -40,19 +60,35 @@ pub(super) fn count(most: usize) -> RangedU64ValueParser<usize> {
 }
 
 impl Shared {
+    pub(super) fn board(&self) -> Result<Option<Board>> {
+        let board = self.board.as_ref().map(Board::load).transpose()?;
+        Ok(board.map(|board| if self.headless { board.headless() } else { board }))
+    }
+
     /// The device to run on.
     pub(super) fn device(&self) -> Result<Device> {
-        Ok(Device::open(self.device)?.with_threads(self.threads.unwrap_or(1)))
+        self.configure(Device::open(self.device)?)
+    }
+
+    pub(super) fn configure(&self, device: Device) -> Result<Device> {
+        let device = device.with_threads(self.threads.unwrap_or(1)).with_locked_memory(self.mlock);
+        let device = self.mapped.into_iter().fold(device, Device::with_mapped_memory);
+        Ok(self.board()?.into_iter().fold(device, Device::with_board))
     }
 
     /// What to plan for: `device` if the plan will be bound, else whatever the flags describe.
     pub(super) fn target(&self, device: Option<&Device>) -> Result<Target> {
-        let target = match device {
-            Some(device) => device.target(),
-            None => self.device()?.target(),
+        let target = if let Some(device) = device {
+            device.target()
+        } else if let Some(board) = self.board()? {
+            let target = board.target(self.device)?.with_threads(self.threads.unwrap_or(1));
+            let target = self.mapped.into_iter().fold(target, Target::with_mapped_memory);
+            if self.precompiled { target.precompiled() } else { target }
+        } else {
+            self.device()?.target()
         };
         // Always on the sheet, so that `plan` gives the figure that `rx` will.
-        let target = target.with_item("file buffers", FILE_BUFFERS, Known::Bounded);
+        let target = with_file_buffers(target);
         Ok(match self.budget {
             Some(size) => target.with_budget(Budget::new(size, "--budget")),
             None => target,

@@ -129,10 +129,10 @@ impl Device {
         }
         let card = self.gpu.as_ref().filter(|gpu| !gpu.integrated);
         target.budget = machine.room(&target, card.map_or(0, |gpu| gpu.memory_bytes));
-        match &self.board {
-            Some(board) => target.within(board.budget(gpu.is_some())),
-            None => target,
+        if let Some(board) = &self.board {
+            board.set_limits(&mut target);
         }
+        target
     }
 
     /// The process's measured peak: resident memory, plus what the GPU holds for it now.

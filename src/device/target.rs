@@ -75,6 +75,8 @@ pub struct Target {
     pub(crate) overheads: Overheads,
     pub(crate) compiles: Compiles,
     pub(crate) budget: Option<Budget>,
+    /// What no budget can pass.
+    pub(crate) ceiling: Option<Budget>,
     /// What the host program holds.
     pub(crate) extras: Sheet,
 }
@@ -89,6 +91,7 @@ impl Target {
             overheads: Overheads::estimate(0),
             compiles: Compiles::Perhaps,
             budget: None,
+            ceiling: None,
             extras: Sheet::default(),
         }
     }
@@ -100,10 +103,11 @@ impl Target {
         Self { gpu: Some(gpu), mapped, overheads, ..Self::cpu(1) }
     }
 
-    /// Sets the limit on the whole process.
+    /// Sets the limit on the whole process. A board's can rise only to what it has with no desktop.
     #[must_use]
     pub fn with_budget(mut self, budget: Budget) -> Self {
-        self.budget = Some(budget);
+        self.budget =
+            self.ceiling.clone().filter(|most| most.bytes < budget.bytes).or(Some(budget));
         self
     }
 
@@ -123,14 +127,6 @@ impl Target {
     #[must_use]
     pub fn precompiled(self) -> Self {
         Self { compiles: Compiles::Never, ..self }
-    }
-
-    /// Sets the limit on the whole process, unless the target has a lower one.
-    #[must_use]
-    pub fn within(mut self, budget: Budget) -> Self {
-        self.budget.take_if(|ours| ours.bytes >= budget.bytes);
-        self.budget.get_or_insert(budget);
-        self
     }
 
     /// Puts memory of your own on the sheet, so that the budget covers it.

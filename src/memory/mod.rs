@@ -6,9 +6,11 @@ pub mod layout;
 mod ledger;
 mod sheet;
 mod size;
+mod storage;
 
 pub use arena::Region;
 pub use budget::{Budget, Refusal};
 pub use ledger::{Change, Entry, Ledger, Usage};
 pub use sheet::{Item, Known, Sheet};
 pub use size::{ByteSize, ParseSizeError};
+pub use storage::StaticArena;

@@ -21,7 +21,7 @@ impl ReceiverPlan {
     pub(super) fn new(config: &Config, target: &Target) -> Result<Self> {
         let mut target = target.clone();
         if let Some(size) = config.memory.budget {
-            target.budget = Some(Budget::new(size, "as set"));
+            target = target.with_budget(Budget::new(size, "as set"));
         }
         let (mut plan, layout) = Layout::plan(config, &target)?;
         if !plan.fits() {

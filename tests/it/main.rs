@@ -1,4 +1,8 @@
 //! Tests of the binary and of the public interface.
 #![cfg(feature = "cli")]
 
+mod boards;
+#[cfg(feature = "cuda")]
+mod fake_driver;
+mod layouts;
 mod support;

@@ -66,7 +66,7 @@ pub(super) unsafe fn symbol<F: Copy>(name: &str) -> Option<F> {
 }
 
 /// Loads and starts the driver, once. Gives its CUDA version, such as 12060.
-pub(super) fn start() -> Result<u32> {
+pub(crate) fn start() -> Result<u32> {
     static STARTED: OnceLock<Result<u32, String>> = OnceLock::new();
     STARTED.get_or_init(load).clone().map_err(Error::Device)
 }

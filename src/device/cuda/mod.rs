@@ -6,7 +6,7 @@
 pub(crate) mod cache;
 mod context;
 pub(crate) mod cufft;
-mod driver;
+pub(crate) mod driver;
 mod library;
 mod module;
 mod nvrtc;

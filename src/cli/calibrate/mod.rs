@@ -1,0 +1,178 @@
+//! `arenaphy calibrate`.
+
+mod probe;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use clap::Args;
+
+use self::probe::{Reading, Workload};
+use super::boards;
+use super::output::{Output, note};
+use super::shared::Shared;
+use crate::board::figure::{Capability, Figure, Size};
+use crate::board::file::{Cpu, Gpu, Overheads, Profile};
+use crate::board::{Board, Machine};
+use crate::device::GpuProperties;
+use crate::error::{Error, Result, ensure, invalid};
+use crate::{Config, Device};
+
+const SOURCE: &str = concat!("arenaphy calibrate ", env!("CARGO_PKG_VERSION"));
+
+/// Added to each reading. The driver takes memory in steps of 2 MiB, and runs differ a little.
+const MARGIN_BYTES: u64 = 2 << 20;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Receivers of your own to measure with, besides the built-in ones
+    configs: Vec<PathBuf>,
+    /// The board file to write [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long, requires = "out")]
+    force: bool,
+    #[arg(long, hide = true)]
+    probe: Option<String>,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let mut output = Output::new(shared.json);
+    if let Some(workload) = &arguments.probe {
+        let workload = serde_json::from_str(workload).map_err(|error| invalid!("{error}"))?;
+        output.either(&probe::measure(&workload, || shared.device())?, &"")?;
+        return output.flush();
+    }
+    if let Some(path) = arguments.out.as_ref().filter(|_| !arguments.force) {
+        ensure!(!path.exists(), "{} exists: add --force to replace it", path.display());
+    }
+    let mut workloads = Workload::built_in();
+    for path in &arguments.configs {
+        Config::load(path)?;
+        workloads.push(Workload::File(path.clone()));
+    }
+    // Before the driver takes its share.
+    let mut profile = this_machine(shared)?;
+    let device = Device::open(shared.device)?;
+    note("measuring: keep other programs quiet, and off the GPU");
+    profile.overheads = measure(&workloads, device.gpu())?;
+    profile.gpu = device.gpu().map(describe);
+
+    let text = profile.to_toml();
+    if let Some(path) = &arguments.out {
+        let mut options = std::fs::File::options();
+        options.write(true).create(true).truncate(true).create_new(!arguments.force);
+        let written = options.open(path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(Error::io(path))?;
+        note(format_args!("wrote {0}: use it with --board {0}", path.display()));
+    }
+    output.either(&boards::to_json(&text.parse()?), &text.trim_end())?;
+    output.flush()
+}
+
+/// The board that was named or detected, with the memory and the cores that are really there.
+fn this_machine(shared: &Shared) -> Result<Profile> {
+    let machine = Machine::here();
+    let (total, available) = (machine.meminfo("MemTotal").zip(machine.meminfo("MemAvailable")))
+        .ok_or_else(|| Error::Device("calibration needs Linux's /proc/meminfo".into()))?;
+    let mut profile = match shared.board()?.or_else(Board::detect) {
+        Some(board) => board.profile,
+        None => format!("name = 'calibrated'\nmemory.total = {total}").parse::<Board>()?.profile,
+    };
+    profile.memory.total = Figure::measured(Size(total), SOURCE);
+    let idle = Some(Figure::measured(Size(total.saturating_sub(available)), SOURCE));
+    if machine.runs_a_desktop() {
+        profile.memory.idle_desktop = idle;
+    } else {
+        (profile.memory.idle_headless, profile.memory.idle_desktop) = (idle, None);
+    }
+    if let Some(cores) = machine.online_cores() {
+        let model = profile.cpu.take().map(|cpu| cpu.model).unwrap_or_default();
+        profile.cpu = Some(Cpu { model, cores: Figure::measured(cores, SOURCE) });
+    }
+    Ok(profile)
+}
+
+fn describe(gpu: &GpuProperties) -> Gpu {
+    Gpu {
+        integrated: gpu.integrated,
+        compute_capability: Figure::measured(Capability(gpu.gpu().architecture), &gpu.name),
+        sms: Figure::measured(gpu.multiprocessors, &gpu.name),
+        memory: (!gpu.integrated).then(|| Figure::measured(Size(gpu.memory_bytes), &gpu.name)),
+    }
+}
+
+/// Each figure is the most that any workload needed beyond the figures before it.
+fn measure(workloads: &[Workload], gpu: Option<&GpuProperties>) -> Result<Overheads> {
+    let figure = |bytes: u64| Some(Figure::measured(Size(bytes), SOURCE));
+    let scratch = Scratch::new()?;
+    let mut program = 0;
+    for workload in workloads {
+        program = program.max(probe_apart(workload, "cpu", &scratch.0)?.overhead + MARGIN_BYTES);
+    }
+    let mut overheads = Overheads { program: figure(program), ..Overheads::default() };
+    let Some(gpu) = gpu else { return Ok(overheads) };
+
+    let device = format!("cuda:{}", gpu.ordinal);
+    let bare = probe_apart(&Workload::Nothing, &device, &scratch.0)?;
+    let context = bare.overhead.saturating_sub(bare.start);
+    let on_card = if gpu.integrated { 0 } else { bare.overhead.saturating_sub(bare.resident) };
+    overheads.context = figure(context.saturating_sub(on_card) + MARGIN_BYTES);
+    overheads.context_card = figure(on_card).filter(|_| !gpu.integrated);
+
+    let (mut cold, mut warm) = (Vec::new(), Vec::new());
+    for (index, workload) in workloads.iter().enumerate() {
+        let cache = scratch.0.join(index.to_string());
+        cold.push(probe_apart(workload, &device, &cache)?);
+        warm.push(probe_apart(workload, &device, &cache)?);
+    }
+    let most = |readings: &[Reading], beyond: &dyn Fn(&Reading) -> u64| {
+        let excess =
+            readings.iter().map(|reading| reading.overhead.saturating_sub(beyond(reading)));
+        excess.max().unwrap_or(0) + MARGIN_BYTES
+    };
+    let base = program + context;
+    let kernels = most(&warm, &|reading| if reading.uses_cufft { u64::MAX } else { base });
+    let cufft = most(&warm, &|_| base + kernels);
+    let nvrtc = most(&cold, &|reading| base + kernels + u64::from(reading.uses_cufft) * cufft);
+    overheads.kernels = figure(kernels + MARGIN_BYTES);
+    overheads.cufft = figure(cufft);
+    overheads.nvrtc = figure(nvrtc);
+    Ok(overheads)
+}
+
+fn probe_apart(workload: &Workload, device: &str, cache: &Path) -> Result<Reading> {
+    let request = serde_json::to_string(workload).map_err(|error| invalid!("{error}"))?;
+    let program = std::env::current_exe().map_err(Error::io("this program"))?;
+    let mut command = Command::new(&program);
+    command.args(["calibrate", "--json", "--device", device, "--probe", &request]);
+    // The driver keeps what it compiles too, and a first run has none of that.
+    command.env("ARENAPHY_CACHE_DIR", cache).env("CUDA_CACHE_PATH", cache.join("driver"));
+    let answer = command.stdin(Stdio::null()).output().map_err(Error::io(&program))?;
+    let reading = serde_json::from_slice(&answer.stdout).map_err(|_| {
+        let why = String::from_utf8_lossy(&answer.stderr);
+        let why = why.trim().trim_start_matches("error: ");
+        Error::Device(format!("a measurement on {device} failed ({}): {why}", answer.status))
+    })?;
+    log::debug!("{device}, {request:.60}: {reading:?}");
+    Ok(reading)
+}
+
+/// A folder for kernel caches that start empty.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn new() -> Result<Self> {
+        let path = std::env::temp_dir().join(format!("arenaphy-{:016x}", fastrand::u64(..)));
+        std::fs::create_dir(&path).map_err(Error::io(&path))?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}

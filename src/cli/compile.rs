@@ -1,0 +1,86 @@
+//! `arenaphy compile`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::{Output, note};
+use super::shared::{Overrides, Shared};
+use crate::board::Board;
+use crate::board::jetpack::cuda_version;
+use crate::device::CudaVersion;
+use crate::device::cuda::{Compiler, cache};
+use crate::error::{Error, Result, ensure, invalid};
+use crate::{Device, DeviceChoice, Receiver, Target};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The receiver's TOML file
+    config: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// The board's JetPack, such as 4.6 or 6.2 [default: any that the NVRTC at hand suits]
+    #[arg(long, value_name = "VERSION", requires = "board")]
+    jetpack: Option<String>,
+    /// Where the kernels go [default: the kernel cache]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let config = arguments.overrides.load(&arguments.config, shared)?;
+    let (target, driver) = destination(arguments, shared)?;
+    let gpu = target.gpu.ok_or_else(|| invalid!("the CPU needs no kernels: plan for a GPU"))?;
+    let plan = Receiver::plan(&config, &target.precompiled())?;
+    plan.check()?;
+    let folder = arguments.out.clone().or_else(cache::folder);
+    let folder = folder.ok_or_else(|| invalid!("HOME is not set: name a folder with --out"))?;
+
+    let compiler = Compiler::for_cuda(driver)?;
+    let nvrtc = CudaVersion(compiler.version).to_string();
+    let mut output = Output::new(shared.json);
+    for module in plan.modules() {
+        let image = compiler.compile(module, gpu.architecture)?;
+        let entry = cache::Entry::of(module, gpu.architecture);
+        entry.write(&folder, &image).map_err(Error::io(&folder))?;
+        let path = folder.join(&entry.name).display().to_string();
+        let json = json!({"type": "kernel", "path": path, "bytes": image.len(), "nvrtc": nvrtc});
+        output.either(&json, &path)?;
+    }
+    output.flush()?;
+    note(format_args!(
+        "compiled for sm_{} by NVRTC {nvrtc}: these need a driver for CUDA {} or later",
+        gpu.architecture,
+        compiler.version / 1000,
+    ));
+    Ok(())
+}
+
+/// What the kernels are for, and the newest CUDA that its driver may be from.
+fn destination(arguments: &Arguments, shared: &Shared) -> Result<(Target, u32)> {
+    if let Some(board) = shared.board()? {
+        return Ok((shared.target(None)?, board_cuda(&board, arguments.jetpack.as_deref())?));
+    }
+    ensure!(shared.device != DeviceChoice::Cpu, "the CPU needs no kernels: leave out --device cpu");
+    let ordinal = if let DeviceChoice::Cuda(ordinal) = shared.device { ordinal } else { 0 };
+    let device = Device::open(DeviceChoice::Cuda(ordinal))
+        .map_err(|why| invalid!("{why}: say what to compile for with --board"))?;
+    let device = shared.configure(device)?;
+    Ok((shared.target(Some(&device))?, device.gpu().map_or(0, |gpu| gpu.driver_version)))
+}
+
+fn board_cuda(board: &Board, jetpack: Option<&str>) -> Result<u32> {
+    let known = &board.profile.jetpack;
+    let Some(jetpack) = jetpack else {
+        return Ok(known.last().and_then(|newest| cuda_version(newest)).unwrap_or(u32::MAX));
+    };
+    let major = |version: &str| version.split('.').next().map(str::to_owned);
+    ensure!(
+        known.is_empty() || known.iter().any(|version| major(version) == major(jetpack)),
+        "{} does not run JetPack {jetpack}: use {}",
+        board.name(),
+        known.join(" or ")
+    );
+    cuda_version(jetpack).ok_or_else(|| invalid!("JetPack {jetpack} is unknown: use 4.6 to 7.2"))
+}

@@ -1,0 +1,220 @@
+//! What happens when CUDA fails, shown with `fake_cuda.c`. This proves nothing of a kernel.
+
+use std::ops::Deref;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::boards::{RX, Site};
+use crate::support::{Outcome, outcome};
+
+/// Under every name, so that no real library is found first.
+const NAMES: &str = "libcuda.so.1 libcufft.so.12 libnvrtc.so.13 libnvrtc.so.12 libnvrtc.so.10.2";
+
+struct Fake(Site);
+
+impl Deref for Fake {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.0
+    }
+}
+
+impl Fake {
+    fn build(defines: &[&str]) -> Self {
+        let site = Site::new();
+        site.write("fake.c", include_str!("fake_cuda.c"));
+        let mut cc = Command::new("cc");
+        cc.current_dir(site.path("")).args(["-shared", "-fPIC", "-Wl,-Bsymbolic,-z,nodelete"]);
+        assert!(cc.args(defines).args(["fake.c", "-o", "libcuda.so"]).status().unwrap().success());
+        for name in NAMES.split(' ') {
+            std::os::unix::fs::symlink("libcuda.so", site.path(name)).unwrap();
+        }
+        Self(site)
+    }
+
+    fn modern() -> Self {
+        Self::build(&["-DMODERN"])
+    }
+
+    /// Also gives the fake's counts, after checking that nothing was leaked or misused.
+    #[track_caller]
+    fn run(&self, line: &str, settings: &[(&str, &str)]) -> (Outcome, Value) {
+        self.write("report", "");
+        let mut command = self.command(line);
+        command.env("LD_LIBRARY_PATH", self.path("")).env("FAKE_REPORT", self.path("report"));
+        let outcome = outcome(command.envs(settings.iter().copied()));
+        assert!(!outcome.stderr.contains("panicked"), "{}", outcome.stderr);
+        let report: Value =
+            serde_json::from_slice(&std::fs::read(self.path("report")).unwrap()).unwrap();
+        assert!(report["leaked"] == 0 && report["misuses"] == 0, "{settings:?}: {report}");
+        (outcome, report)
+    }
+
+    #[track_caller]
+    fn rx(&self, settings: &[(&str, &str)]) -> (Outcome, Value) {
+        self.run(&format!("{RX} --device cuda"), settings)
+    }
+
+    /// `cuda` fails with this message, and `auto` logs it and uses the CPU.
+    #[track_caller]
+    fn assert_falls_back(&self, settings: &[(&str, &str)], message: &str) {
+        self.rx(settings).0.assert_fails(1, message);
+        let (auto, _) = self.run(RX, settings);
+        assert_eq!(auto.lines("summary")[0]["device"], "cpu");
+        assert!(auto.stderr.contains(message), "{}", auto.stderr);
+    }
+
+    fn device_arena_bytes(&self) -> u64 {
+        let plan = self.run("plan receiver.toml --json", &[]).0.lines("plan").remove(0);
+        assert_eq!(plan["items"][0]["name"], "arena: device");
+        plan["items"][0]["bytes"].as_u64().unwrap()
+    }
+}
+
+#[test]
+fn the_calls_of_cuda_10_2_are_enough() {
+    let (outcome, report) = Fake::build(&[]).rx(&[("FAKE_ARCHITECTURE", "53")]);
+    assert_eq!(outcome.lines("summary")[0]["device"], "cuda");
+    assert!(report["launches"].as_u64() > Some(0));
+}
+
+#[test]
+fn an_unusable_driver_is_named_and_the_cpu_takes_over() {
+    let lacking = "CUDA 10.2 and lacks cuStreamBeginCapture_v2: install one for CUDA 10.2 or later";
+    Fake::build(&["-DNO_GRAPHS"]).assert_falls_back(&[], lacking);
+    Fake::build(&["-DNO_CUFFT"]).assert_falls_back(&[], "cuFFT lacks");
+    let fake = Fake::modern();
+    fake.assert_falls_back(
+        &[("FAKE_VERSION", "10000")],
+        "for CUDA 10.0: install one for CUDA 10.2",
+    );
+    fake.assert_falls_back(&[("FAKE_INIT_ERROR", "100")], "CUDA_ERROR_NO_DEVICE");
+    fake.assert_falls_back(&[("FAKE_INIT_ERROR", "9876")], "an unknown error (9876)");
+}
+
+#[test]
+fn running_out_of_memory_at_any_step_of_bind_is_a_clear_error() {
+    let fake = Fake::modern();
+    let steps = fake.rx(&[]).1["steps"].as_u64().unwrap();
+    assert!(steps > 15);
+    let mut survived = 0;
+    for step in 1..=steps {
+        let (outcome, _) = fake.rx(&[("FAKE_FAIL_STEP", &step.to_string())]);
+        if outcome.status == Some(0) {
+            survived += 1;
+        } else {
+            outcome.assert_fails(1, "out of memory");
+            outcome.assert_fails(1, "free some memory");
+            assert_eq!(outcome.stdout, "");
+        }
+    }
+    // Each of the two regions is tried again in smaller blocks.
+    assert!(survived <= 3, "{survived} failures went unreported");
+}
+
+#[test]
+fn fft_set_up_without_memory_says_so_with_figures() {
+    let fake = Fake::modern();
+    let (_, report) = fake.run("doctor", &[]);
+    let errors: Vec<String> = (1..=report["steps"].as_u64().unwrap())
+        .map(|step| fake.run("doctor", &[("FAKE_FAIL_STEP", &step.to_string())]).0.stdout)
+        .collect();
+    for call in ["cufftCreate", "cufftMakePlanMany"] {
+        let message = format!("{call} failed: out of memory at start-up: the plan needs ");
+        assert!(errors.iter().any(|error| error.contains(&message)), "{errors:?}");
+    }
+}
+
+#[test]
+fn a_refused_block_is_taken_in_parts_or_named_by_its_size() {
+    let fake = Fake::modern();
+    let bytes = fake.device_arena_bytes();
+    fake.rx(&[("FAKE_BLOCK_MAX", &(bytes - 1).to_string())]).0.lines("summary");
+    let asked = format!("cannot reserve {}", arenaphy::memory::ByteSize(bytes));
+    fake.rx(&[("FAKE_BLOCK_MAX", "1")]).0.assert_fails(1, &asked);
+}
+
+#[test]
+fn the_drivers_free_memory_binds_a_card_but_not_a_jetson() {
+    let fake = Fake::modern();
+    let (card, report) = fake.rx(&[("FAKE_FREE_MIB", "0")]);
+    card.assert_fails(3, "the GPU has 0 B free");
+    assert_eq!(report["steps"], 1, "only the context may exist by then");
+    fake.become_a_jetson(7607, 6000);
+    fake.rx(&[("FAKE_FREE_MIB", "0"), ("FAKE_INTEGRATED", "1")]).0.lines("summary");
+}
+
+#[test]
+fn a_cgroup_limit_is_held_against_gpu_memory_too() {
+    let fake = Fake::modern();
+    fake.become_a_jetson(7607, 6000);
+    fake.write("root/proc/self/cgroup", "0::/\n");
+    fake.write("root/sys/fs/cgroup/memory.max", (256 << 20).to_string());
+    let line = format!("{RX} --device cuda --budget 4GiB");
+    let (outcome, report) = fake.run(&line, &[("FAKE_INTEGRATED", "1")]);
+    outcome.assert_fails(3, "cgroup limit of 256.0 MiB");
+    assert_eq!(report["steps"], 0);
+}
+
+#[test]
+fn a_kernel_that_fails_while_running_ends_the_run_cleanly() {
+    let fake = Fake::modern();
+    let last = fake.rx(&[]).1["launches"].to_string();
+    fake.rx(&[("FAKE_FAIL_LAUNCH", &last)]).0.assert_fails(1, "CUDA_ERROR_LAUNCH_FAILED");
+}
+
+#[test]
+fn a_longer_input_makes_no_new_plan_or_allocation() {
+    let fake = Fake::modern();
+    let (_, short) = fake.rx(&[]);
+    fake.write("input.cf32", vec![0; 8 << 20]);
+    let (_, long) = fake.rx(&[]);
+    assert!(long["launches"].as_u64() > short["launches"].as_u64());
+    assert_eq!((&long["steps"], &long["plans"]), (&short["steps"], &short["plans"]));
+}
+
+#[test]
+fn an_integrated_gpu_maps_its_input_if_the_cpu_caches_it() {
+    let fake = Fake::modern();
+    let copies = |architecture, flags: &str| {
+        let settings = [("FAKE_INTEGRATED", "1"), ("FAKE_ARCHITECTURE", architecture)];
+        fake.run(&format!("{RX}{flags}"), &settings).1["copies"].as_u64().unwrap()
+    };
+    let (mapped, copied) = (copies("87", ""), copies("53", ""));
+    assert!(mapped < copied);
+    assert_eq!([copies("53", " --mapped on"), copies("87", " --mapped off")], [mapped, copied]);
+}
+
+#[test]
+fn kernels_compiled_ahead_need_no_compiler() {
+    let fake = Fake::modern();
+    let no_gpu = [("FAKE_INIT_ERROR", "100")];
+    let compile = "compile receiver.toml --json --board orin-nx-8gb --jetpack";
+    fake.run(&format!("{compile} 5.1"), &no_gpu).0.assert_fails(1, "the NVRTC of CUDA 11");
+    assert!(!fake.run(&format!("{compile} 6.2"), &no_gpu).0.lines("kernel").is_empty());
+    let (outcome, report) = fake.rx(&[("FAKE_INTEGRATED", "1")]);
+    assert_eq!((outcome.status, &report["compilations"]), (Some(0), &0.into()));
+    assert!(!outcome.stderr.contains("NVRTC"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_corrupt_or_unwritable_cache_is_survived() {
+    let fake = Fake::modern();
+    let compilations = || {
+        let (outcome, report) = fake.rx(&[]);
+        outcome.lines("summary");
+        report["compilations"].as_u64().unwrap()
+    };
+    let all = compilations();
+    assert!(all > 0 && compilations() == 0);
+    for (index, file) in fake.path("cache").read_dir().unwrap().enumerate() {
+        std::fs::write(file.unwrap().path(), vec![7; index * 40]).unwrap();
+    }
+    assert_eq!([compilations(), compilations()], [all, 0]);
+    // A file in the folder's place stops root too.
+    std::fs::remove_dir_all(fake.path("cache")).unwrap();
+    fake.write("cache", "");
+    assert_eq!([compilations(), compilations()], [all, all]);
+}
