@@ -26,9 +26,13 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("block_fft.cuh"),
     kernel_source!("complex.cuh"),
     kernel_source!("convert.cuh"),
+    kernel_source!("crc.cuh"),
     kernel_source!("demap.cuh"),
     kernel_source!("equalize.cuh"),
     kernel_source!("gold.cuh"),
+    kernel_source!("half2.cuh"),
+    kernel_source!("ldpc.cuh"),
+    kernel_source!("ldpc_row.cuh"),
 ];
 
 /// A source file specialised by macros: one compilation.

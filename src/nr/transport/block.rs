@@ -55,6 +55,10 @@ impl Block {
         if short || rate * 4 <= 2048 { BaseGraph::Two } else { BaseGraph::One }
     }
 
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        self.segments().map(drop)
+    }
+
     /// The code blocks, or why there can be none. The reason is static, so a refusal at run time
     /// allocates nothing.
     pub(super) fn segments(&self) -> Result<Segments, &'static str> {

@@ -18,7 +18,13 @@ const STRIDE: usize = 16;
 static TABLES: [[[u32; 256]; STRIDE]; 3] =
     [Crc::A24.tables(), Crc::B24.tables(), Crc::C16.tables()];
 
+/// The 8-byte words of the longest code block.
+const DEVICE_WORDS: usize = 132;
+
 impl Crc {
+    /// In the order of their discriminants, by which descriptors name them.
+    pub(crate) const ALL: [Self; 3] = [Self::A24, Self::B24, Self::C16];
+
     pub(crate) const fn bits(self) -> usize {
         match self {
             Self::A24 | Self::B24 => 24,
@@ -77,6 +83,45 @@ impl Crc {
         })
     }
 
+    /// What `count` more zero bytes do to a remainder, as a factor for [`Self::multiply`].
+    pub(crate) fn factor(self, count: usize) -> u32 {
+        let unused = 32 - self.bits();
+        let (mut power, mut square) = (1 << unused, self.shifted(1 << unused, 8));
+        for bit in 0..usize::BITS - count.leading_zeros() {
+            if (count >> bit) & 1 == 1 {
+                power = self.multiply(power, square >> unused);
+            }
+            square = self.multiply(square, square >> unused);
+        }
+        power >> unused
+    }
+
+    pub(crate) fn multiply(self, remainder: u32, factor: u32) -> u32 {
+        let step = |product, bit| self.shifted(product, 1) ^ (remainder * ((factor >> bit) & 1u32));
+        (0..24).rev().fold(0, step)
+    }
+
+    /// The remainder of a message from those of its parts, each `part_bytes` long.
+    pub(crate) fn join(self, part_bytes: usize, parts: impl Iterator<Item = u32>) -> u32 {
+        // The product is linear, so the image of each bit is worked out once.
+        let mut image = self.factor(part_bytes) << (32 - self.bits());
+        let mut images = [0; 32];
+        for slot in &mut images[32 - self.bits()..] {
+            *slot = image;
+            image = self.shifted(image, 1);
+        }
+        parts.fold(0, |sum, part| {
+            (0..32)
+                .fold(part, |next, bit| next ^ (images[bit] & ((sum >> bit) & 1u32).wrapping_neg()))
+        })
+    }
+
+    /// What `kernels/crc.cuh` needs: for each polynomial, the factors of 0, 8, 16, ... bytes.
+    pub(crate) fn device_factors() -> Vec<u32> {
+        let factors = |crc: Self| (0..DEVICE_WORDS).map(move |word| crc.factor(8 * word));
+        Self::ALL.into_iter().flat_map(factors).collect()
+    }
+
     /// Appends the parity of `bytes` to them.
     pub(crate) fn append(self, bytes: &mut Vec<u8>) {
         let parity = self.remainder(bytes).to_be_bytes();
@@ -97,9 +142,19 @@ mod tests {
     }
 
     #[test]
+    fn parts_join_to_the_whole() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for (crc, part_bytes) in Crc::ALL.into_iter().zip([1053, 7, 400]) {
+            let bytes: Vec<u8> = (0..5 * part_bytes).map(|_| rng.u8(..)).collect();
+            let parts = bytes.chunks(part_bytes).map(|part| crc.remainder(part));
+            assert_eq!(crc.join(part_bytes, parts), crc.remainder(&bytes));
+        }
+    }
+
+    #[test]
     fn tables_agree_with_long_division() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for crc in [Crc::A24, Crc::B24, Crc::C16] {
+        for crc in Crc::ALL {
             for length in 0..70 {
                 let mut bytes: Vec<u8> = (0..length).map(|_| rng.u8(..)).collect();
                 let divide = |register, &byte| crc.shifted(register ^ (u32::from(byte) << 24), 8);

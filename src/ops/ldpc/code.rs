@@ -56,6 +56,7 @@ impl BaseGraph {
     }
 
     /// The blocks of `row` in the core columns.
+    #[inline(always)]
     pub(super) fn core_entries(self, row: usize) -> &'static [Entry] {
         let (entries, starts): (&[Entry], _) = match self {
             Self::One => (&GRAPH_1, &ROW_STARTS[0]),
@@ -95,6 +96,10 @@ impl Code {
         (lifting..=LIFTING_MAX).find_map(|lifting| Self::lifted(graph, lifting))
     }
 
+    pub(crate) const fn longest(graph: BaseGraph) -> Self {
+        Self { graph, lifting: LIFTING_MAX as u16, set: 1 }
+    }
+
     /// The 51 codes of `graph`, shortest first.
     pub fn all(graph: BaseGraph) -> impl Iterator<Item = Self> {
         (2..=LIFTING_MAX).filter_map(move |lifting| Self::lifted(graph, lifting))
@@ -131,9 +136,23 @@ impl Code {
     }
 
     /// The core columns of `row` with their shifts: check `i` touches bit `(i + shift) mod Z`.
-    pub(crate) fn edges(self, row: usize) -> impl Iterator<Item = (usize, usize)> {
+    #[inline(always)]
+    pub(super) fn edges(self, row: usize) -> impl Iterator<Item = (usize, usize)> {
+        // Shifts are under 512, so this reciprocal divides exactly.
+        let reciprocal = (1u32 << 18).div_ceil(self.lifting.into()) as usize;
         self.graph.core_entries(row).iter().map(move |(_, column, shifts)| {
-            (usize::from(*column), usize::from(shifts[self.set()] % self.lifting))
+            let shift = usize::from(shifts[self.set() % 8]);
+            (usize::from(*column), shift - ((shift * reciprocal) >> 18) * self.lifting())
         })
+    }
+
+    /// The code in one word, as descriptors and `kernels/ldpc.cuh` hold it.
+    pub(crate) fn to_word(self) -> u32 {
+        u32::from(self.lifting) | u32::from(self.set) << 16 | (self.graph as u32) << 24
+    }
+
+    pub(crate) fn from_word(word: u32) -> Self {
+        let graph = if word >> 24 == 0 { BaseGraph::One } else { BaseGraph::Two };
+        Self { graph, lifting: word as u16, set: (word >> 16) as u8 }
     }
 }

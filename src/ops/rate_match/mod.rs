@@ -1,24 +1,29 @@
 //! Rate matching for LDPC (TS 38.212 5.4.2): which bits of a codeword are sent, and in what order.
 
+mod recover;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-use super::ldpc::{BaseGraph, Code, PUNCTURED_COLUMNS};
+use bytemuck::{Pod, Zeroable};
+pub(crate) use recover::{Planes, recover};
+
+use super::ldpc::{BaseGraph, Code, PUNCTURED_COLUMNS, Rows};
 
 /// The circular buffer of a code block, as one redundancy version reads it.
 ///
 /// A *position* counts from the codeword's first sendable bit. A *place* counts the same bits
 /// without the filler, so that a transmission covers consecutive places, modulo their number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Ring {
     /// The place that follows the message.
-    pub(crate) filler_start: usize,
-    pub(crate) filler_bits: usize,
-    pub(crate) places: usize,
+    filler_start: u32,
+    filler_bits: u32,
+    places: u32,
     /// The place of the first bit sent.
-    pub(crate) start: usize,
+    start: u32,
 }
 
 impl Ring {
@@ -37,24 +42,41 @@ impl Ring {
         };
         let first = columns[usize::from(rv)] * positions / sendable * z;
         let places = place(positions);
-        Self { filler_start, filler_bits, places, start: place(first) % places }
+        Self {
+            filler_start: filler_start as u32,
+            filler_bits: filler_bits as u32,
+            places: places as u32,
+            start: (place(first) % places) as u32,
+        }
+    }
+
+    /// The positions of the filler.
+    pub(crate) fn filler(self) -> Range<usize> {
+        self.filler_start as usize..(self.filler_start + self.filler_bits) as usize
+    }
+
+    /// The rows that a transmission of `sent` bits brings parity for.
+    pub(crate) fn rows(self, code: Code, sent: usize) -> Rows {
+        let runs = self.runs(0..sent.min(self.places as usize));
+        runs.fold(Rows::default(), |rows, run| rows.union(Rows::touching(code, run)))
     }
 
     /// The positions of bits `sent` of a transmission, before interleaving, as unbroken runs.
     #[inline(always)]
     pub(crate) fn runs(self, sent: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let mut place = (self.start + sent.start) % self.places;
+        let (places, filler) = (self.places as usize, self.filler());
+        let mut place = (self.start as usize + sent.start) % places;
         let mut left = sent.len();
         std::iter::from_fn(move || {
-            let (end, skipped) = if place < self.filler_start {
-                (self.filler_start.min(self.places), 0)
+            let (end, skipped) = if place < filler.start {
+                (filler.start.min(places), 0)
             } else {
-                (self.places, self.filler_bits)
+                (places, filler.len())
             };
             let length = left.min(end - place);
             let run = place + skipped..place + skipped + length;
             left -= length;
-            place = if place + length == self.places { 0 } else { place + length };
+            place = if place + length == places { 0 } else { place + length };
             (length > 0).then_some(run)
         })
     }

@@ -1,0 +1,230 @@
+// The layered LDPC decoder: one block of 192 threads decodes one codeword of any code.
+#ifndef ARENAPHY_LDPC_CUH
+#define ARENAPHY_LDPC_CUH
+
+#include "ldpc_row.cuh"
+
+constexpr unsigned LDPC_THREADS = 192;
+constexpr unsigned COLUMN_STRIDE = 4 * LDPC_THREADS;
+constexpr unsigned CORE_ROWS = 4;
+constexpr unsigned ROWS_MAX = 48;
+constexpr unsigned EDGES_MAX = 320;  // in the core columns, each row padded to an even count
+constexpr unsigned STATE_BYTES = 24576;
+constexpr int CHANNEL_MAX = 80;
+
+// As src/ops/ldpc/cuda.rs fills it.
+struct GraphTable {
+    unsigned rows[ROWS_MAX];       // first edge | degree << 16
+    unsigned edges[8][EDGES_MAX];  // shift | column << 16, for each lifting set
+};
+
+// Under 48 KiB, the most that a Jetson Nano gives a block.
+struct alignas(16) LdpcShared {
+    char posteriors[26 * COLUMN_STRIDE];
+    // The core rows, then as many others as fit: all that rates of 11/16 and over use.
+    char states[STATE_BYTES];
+    uint2 edges[EDGES_MAX];
+    unsigned message[264];
+    unsigned schedule[ROWS_MAX];  // first edge | degree << 16 | row << 24, in the order of use
+};
+
+struct Code {
+    unsigned z, set, graph, message_columns;
+
+    __device__ explicit Code(unsigned word)
+        : z(word & 0xffff), set(word >> 16 & 0xff), graph(word >> 24),
+          message_columns(word >> 24 ? 10 : 22) {}
+};
+
+class Decoder {
+public:
+    // `spill` takes the rows that shared memory has no room for.
+    __device__ Decoder(LdpcShared& shared, const GraphTable* tables, Code code,
+                       unsigned long long rows, char* spill)
+        : shared(shared), spill(spill), code(code), half(code.z % 2 ? code.z : code.z / 2),
+          padded((half + 3) & ~3u), extension(__popcll(rows)), active(threadIdx.x < half),
+          lane{4 * threadIdx.x, threadIdx.x << 8 | 0xff, 4 * half} {
+        const GraphTable& table = tables[code.graph];
+        for (unsigned edge = threadIdx.x; edge < EDGES_MAX; edge += LDPC_THREADS) {
+            const unsigned entry = table.edges[code.set][edge];
+            const unsigned shift = (entry & 0xffff) % code.z;
+            const unsigned within = shift < half ? shift : shift - half;
+            shared.edges[edge] = make_uint2((entry >> 16) * COLUMN_STRIDE + 4 * within,
+                                            (half - within) << 8 | (shift < half ? 0 : 16));
+        }
+        // The last rows first, then core rows 1, 0, 2 and 3.
+        const unsigned row = threadIdx.x;
+        if (row < CORE_ROWS || (row < ROWS_MAX && rows >> row & 1)) {
+            const unsigned step = row < CORE_ROWS ? extension + (row < 2 ? 1 - row : row)
+                                                  : __popcll(rows >> row) - 1;
+            shared.schedule[step] = table.rows[row] | row << 24;
+        }
+        __syncthreads();
+    }
+
+    // `source(row, first, second)` gives the LLRs at two sendable positions; `row` is the one whose
+    // own parity they are, or 0. For an odd Z the two are the same, and so are the halves of a word.
+    template <class Source>
+    __device__ void load(Source source) {
+        if (active) {
+            char* mine = shared.posteriors + lane.offset;
+            *(unsigned*)mine = *(unsigned*)(mine + COLUMN_STRIDE) = 0;
+#pragma unroll 4
+            for (unsigned column = 0; column < code.message_columns + 2; ++column) {
+                *(unsigned*)(mine + (column + 2) * COLUMN_STRIDE) = widen(gather(source, 0, column));
+            }
+#pragma unroll 2
+            for (unsigned step = 0; step < extension; ++step) {
+                const unsigned row = shared.schedule[step] >> 24;
+                const unsigned own = gather(source, row, code.message_columns - 2 + row);
+                char* state = state_of(step);
+                ((uint2*)state)[threadIdx.x] = make_uint2(0, 0);
+                ((unsigned short*)(state + 8 * padded))[threadIdx.x] = own;
+            }
+            for (unsigned step = extension; step < extension + CORE_ROWS; ++step) {
+                write_state(step, RowState{0, 0, 0});
+            }
+        }
+        __syncthreads();
+    }
+
+    __device__ void iterate() {
+        RowState next = read_state(0);
+        for (unsigned step = 0; step < extension + CORE_ROWS; ++step) {
+            if (active) {
+                RowState state = next;
+                // Asked for a row early, because it may be in global memory.
+                if (step + 1 < extension + CORE_ROWS) next = read_state(step + 1);
+                const unsigned own = step < extension ? widen(state.extra) : H2_MAGNITUDE_MAX;
+                const unsigned entry = shared.schedule[step];
+                const uint2* edges = shared.edges + (entry & 0xffff);
+                switch (entry >> 16 & 0xff) {
+#define LDPC_ROW(DEGREE) update_row<DEGREE>(shared.posteriors, edges, lane, own, state); break
+                    case 2: LDPC_ROW(2);
+                    case 3: LDPC_ROW(3);
+                    case 4: LDPC_ROW(4);
+                    case 5: LDPC_ROW(5);
+                    case 6: LDPC_ROW(6);
+                    case 7: LDPC_ROW(7);
+                    case 8: LDPC_ROW(8);
+                    case 9: LDPC_ROW(9);
+                    case 10: LDPC_ROW(10);
+                    default: LDPC_ROW(19);
+#undef LDPC_ROW
+                }
+                write_state(step, state);
+            }
+            __syncthreads();
+        }
+    }
+
+    // Whether at most `tolerance` threads have a failing check in the core rows.
+    __device__ bool core_holds(unsigned tolerance) const {
+        unsigned failing = 0;
+        for (unsigned step = extension; step < extension + CORE_ROWS; ++step) {
+            unsigned parity = 0;
+            for_each_bit(step, [&](unsigned posterior) { parity ^= posterior; });
+            failing |= parity & H2_SIGNS;
+            if (__syncthreads_count(failing != 0) > tolerance) return false;
+        }
+        return true;
+    }
+
+    // Whether no later row has a parity bit that disagrees and is surer than one of the others.
+    __device__ bool extension_holds() const {
+        unsigned failing = 0;
+        for (unsigned step = 0; active && step < extension; ++step) {
+            const unsigned own = widen(read_state(step).extra);
+            unsigned parity = own, least = own & ~H2_SIGNS;
+            for_each_bit(step, [&](unsigned posterior) {
+                parity ^= posterior;
+                posterior &= ~H2_SIGNS;
+                h2_order(least, posterior);
+            });
+            failing |= parity & h2_sub(least, own & ~H2_SIGNS) & H2_SIGNS;
+        }
+        return !__syncthreads_or(failing != 0);
+    }
+
+    // Packs the hard decisions into `shared.message`. False if any bit is undecided: silence would
+    // read as all zeros, which satisfies every check and every CRC.
+    __device__ bool decide() {
+        const unsigned bits = code.message_columns * code.z, reciprocal = 0xffffffffu / code.z + 1;
+        bool undecided = false;
+#pragma unroll 4
+        for (unsigned bit = threadIdx.x; bit < ((bits + 31) & ~31u); bit += LDPC_THREADS) {
+            unsigned posterior = 1;
+            if (bit < bits) {
+                const unsigned column = __umulhi(bit, reciprocal), index = bit - column * code.z;
+                const unsigned offset = index < half ? 4 * index : 4 * (index - half) + 2;
+                posterior = *(unsigned short*)(shared.posteriors + column * COLUMN_STRIDE + offset);
+            }
+            undecided |= (posterior & 0x7fff) == 0;
+            const unsigned ones = __ballot_sync(~0u, posterior >> 15);
+            if (bit % 32 == 0) shared.message[bit / 32] = __byte_perm(__brev(ones), 0, 0x0123);
+        }
+        return !__syncthreads_or(undecided);
+    }
+
+    // For a block's last iteration: a CRC may vouch for a message whose parity has a few errors.
+    __device__ unsigned last_tolerance() const { return half / 4; }
+
+private:
+    // The LLRs of this thread's two bits in a sendable column, each plus 128 in a byte.
+    template <class Source>
+    __device__ unsigned gather(Source& source, unsigned row, unsigned column) const {
+        const unsigned position = column * code.z + threadIdx.x;
+        const int2 llrs = source(row, position, half == code.z ? position : position + half);
+        return (min(max(llrs.x, -CHANNEL_MAX), CHANNEL_MAX) + 128) |
+               (min(max(llrs.y, -CHANNEL_MAX), CHANNEL_MAX) + 128) << 8;
+    }
+
+    __device__ static unsigned widen(unsigned bytes) {
+        return h2_sub(__byte_perm(bytes, H2_1024, 0x5150), 0x6480u * BOTH);  // less 1152
+    }
+
+    template <class Visit>
+    __device__ void for_each_bit(unsigned step, Visit visit) const {
+        if (!active) return;
+        const unsigned entry = shared.schedule[step];
+        const uint2* edges = shared.edges + (entry & 0xffff);
+#pragma unroll 10
+        for (unsigned edge = 0; edge < (entry >> 16 & 0xff); ++edge) {
+            visit(read_bits(shared.posteriors, locate(edges[edge], lane)));
+        }
+    }
+
+    // A core row takes 12 bytes a thread and any other 10. `spill_bytes` in cuda.rs mirrors this.
+    __device__ char* state_of(unsigned step) const {
+        if (step >= extension) return shared.states + (step - extension) * 12 * padded;
+        const unsigned start = (CORE_ROWS * 12 + step * 10) * padded, end = start + 10 * padded;
+        return end <= STATE_BYTES ? shared.states + start : spill + (end - STATE_BYTES);
+    }
+
+    __device__ RowState read_state(unsigned step) const {
+        if (!active) return RowState{0, 0, 0};
+        const char* state = state_of(step);
+        const uint2 first = ((const uint2*)state)[threadIdx.x];
+        const char* extras = state + 8 * padded;
+        return RowState{first.x, first.y,
+                        step < extension ? ((const unsigned short*)extras)[threadIdx.x]
+                                         : ((const unsigned*)extras)[threadIdx.x]};
+    }
+
+    __device__ void write_state(unsigned step, RowState value) {
+        char* state = state_of(step);
+        ((uint2*)state)[threadIdx.x] = make_uint2(value.signs, value.magnitudes);
+        if (step >= extension) ((unsigned*)(state + 8 * padded))[threadIdx.x] = value.extra;
+    }
+
+    LdpcShared& shared;
+    char* const spill;
+    const Code code;
+    const unsigned half;       // the threads that have checks
+    const unsigned padded;     // as many, rounded up to keep states aligned
+    const unsigned extension;  // the rows in use after the core
+    const bool active;
+    const Lane lane;
+};
+
+#endif

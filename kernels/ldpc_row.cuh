@@ -1,0 +1,123 @@
+// One row of the layered LDPC decoder. A thread updates two checks, half a lifting size apart, in
+// the two halves of a word. LLRs are whole numbers, which half precision adds exactly up to 2048.
+#ifndef ARENAPHY_LDPC_ROW_CUH
+#define ARENAPHY_LDPC_ROW_CUH
+
+#include "half2.cuh"
+
+constexpr unsigned BOTH = 0x00010001u;  // times a half's bits: that half twice
+constexpr unsigned H2_SIGNS = 0x8000u * BOTH;
+constexpr unsigned H2_1024 = 0x6400u * BOTH;  // adding it leaves a byte's value in the low bits
+constexpr unsigned H2_MAGNITUDE_MAX = 0x5480u * BOTH;  // 72
+// A magnitude's five lowest bits make way for its edge's number, so a minimum knows its source.
+constexpr unsigned EDGE_BITS = 0x001fu * BOTH;
+constexpr unsigned MAGNITUDE_BITS = 0x7fe0u * BOTH;
+constexpr int SIGNS_IN_A_WORD = 10;
+
+// All the messages that a thread's two checks last sent.
+struct RowState {
+    unsigned signs;       // edge k in bit 15 - k of each half; the least sure edge in EDGE_BITS
+    unsigned magnitudes;  // for each check, a byte for the other edges and one for the least sure
+    unsigned extra;       // a core row: the signs of edges 10 to 18; any other: its own parity
+};
+
+// What a thread needs to find its bits in a column.
+struct Lane {
+    unsigned offset;  // bytes into a column
+    unsigned key;     // reaches an edge's `y` if the thread's bits lie past the column's end
+    unsigned column_bytes;
+};
+
+// An edge's `x` is the address of thread 0's bits. The low bits of `y` are the rotation, 0 or 16,
+// that puts their halves in order; wrapping round the column swaps them once more.
+__device__ __forceinline__ uint2 locate(uint2 edge, Lane lane) {
+    const bool wraps = lane.key >= edge.y;
+    edge.x += lane.offset;
+    if (wraps) {
+        edge.x -= lane.column_bytes;
+        edge.y += 16;
+    }
+    return edge;
+}
+
+__device__ __forceinline__ unsigned read_bits(const char* posteriors, uint2 place) {
+    const unsigned stored = *(const unsigned*)(posteriors + place.x);
+    return __funnelshift_r(stored, stored, place.y);
+}
+
+// ln(1 + exp(-x)), as a share of its greatest value: a line that ends at 20 steps, 2.5 nats.
+__device__ __forceinline__ unsigned correction(unsigned x) {
+    return h2_fma_saturate(x, 0xaa66u * BOTH, 0x3c00u * BOTH);  // 1 - x / 20
+}
+
+// The magnitude of the LLR of the sum of two bits, given theirs.
+__device__ __forceinline__ unsigned combine(unsigned lesser, unsigned greater) {
+    const unsigned share =
+        h2_sub(correction(h2_sub(greater, lesser)), correction(h2_add(greater, lesser)));
+    return h2_fma(share, 0xc500u * BOTH, lesser);  // lesser - 5 share
+}
+
+// Fifteen sixteenths, an allowance for the bits beyond the three least sure; rounded, plus 1024.
+__device__ __forceinline__ unsigned damp(unsigned magnitude) {
+    return h2_fma(magnitude, 0x3b80u * BOTH, H2_1024);
+}
+
+// `own` is the LLR of the parity that belongs to this row alone.
+template <int DEGREE>
+__device__ __forceinline__ void update_row(char* posteriors, const uint2* edges, Lane lane,
+                                           unsigned own, RowState& state) {
+    unsigned to_others = __byte_perm(state.magnitudes, H2_1024, 0x5250);
+    unsigned bonus = h2_sub(__byte_perm(state.magnitudes, H2_1024, 0x5351), to_others);
+    to_others = h2_sub(to_others, H2_1024);
+    unsigned least_edge = state.signs & EDGE_BITS;
+
+    unsigned least = (own & MAGNITUDE_BITS) | EDGE_BITS;
+    unsigned second = H2_MAGNITUDE_MAX | EDGE_BITS, third = second;
+    unsigned ignored = second;
+    h2_order(least, ignored);
+
+    uint2 places[DEGREE];
+    unsigned extrinsics[DEGREE], signs[2] = {0, 0}, parity = own;
+    uint4 two_edges;
+#pragma unroll
+    for (int edge = 0; edge < DEGREE; ++edge) {
+        if (edge % 2 == 0) two_edges = ((const uint4*)edges)[edge / 2];
+        places[edge] = locate(edge % 2 == 0 ? make_uint2(two_edges.x, two_edges.y)
+                                            : make_uint2(two_edges.z, two_edges.w), lane);
+        const int word = edge / SIGNS_IN_A_WORD, shift = edge % SIGNS_IN_A_WORD;
+        const unsigned sign = (word == 0 ? state.signs : state.extra) << shift & H2_SIGNS;
+        const unsigned told = h2_fma(h2_equal(least_edge, edge * BOTH), bonus, to_others) ^ sign;
+        const unsigned extrinsic = h2_sub(read_bits(posteriors, places[edge]), told);
+        extrinsics[edge] = extrinsic;
+        parity ^= extrinsic;
+        signs[word] |= extrinsic >> shift & H2_SIGNS >> shift;
+        unsigned magnitude = (extrinsic & MAGNITUDE_BITS) | edge * BOTH;
+        h2_order(least, magnitude);
+        h2_order(second, magnitude);
+        h2_order(third, magnitude);
+    }
+
+    least_edge = least & EDGE_BITS;
+    least &= MAGNITUDE_BITS;
+    unsigned without_least = combine(second & MAGNITUDE_BITS, third & MAGNITUDE_BITS);
+    const unsigned to_least = damp(without_least);
+    h2_order(least, without_least);
+    to_others = damp(combine(least, without_least));
+    parity &= H2_SIGNS;
+    const unsigned flip = (parity >> 15) * 0xffc0u;
+    state.signs = (signs[0] ^ flip) | least_edge;
+    state.magnitudes = __byte_perm(to_others, to_least, 0x6240);
+    if (DEGREE > SIGNS_IN_A_WORD) state.extra = signs[1] ^ flip;
+    bonus = h2_sub(to_least, to_others) ^ parity;
+    to_others = h2_sub(to_others, H2_1024) ^ parity;
+
+#pragma unroll
+    for (int edge = 0; edge < DEGREE; ++edge) {
+        const unsigned told = h2_fma(h2_equal(least_edge, edge * BOTH), bonus, to_others);
+        const unsigned posterior = h2_add(extrinsics[edge], told ^ (extrinsics[edge] & H2_SIGNS));
+        *(unsigned*)(posteriors + places[edge].x) =
+            __funnelshift_r(posterior, posterior, places[edge].y);
+    }
+}
+
+#endif

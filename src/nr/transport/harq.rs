@@ -1,0 +1,89 @@
+//! Which transport block has which entry of the HARQ pool.
+//!
+//! A block takes the entry of its own process, else a free one, else the one that has gone longest
+//! without a transmission. It never takes one that its own slot uses: if all are, it is decoded
+//! without being stored. A block that passes frees its entry.
+
+use super::block::Segments;
+use crate::ops::ldpc::{Code, Rows};
+
+/// The HARQ fields of a grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Harq {
+    pub(crate) process: u8,
+    pub(crate) new_data: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    owner: (u16, u8),
+    /// The code, the code blocks and their length. Only the same again can be combined.
+    shape: (Code, usize, usize),
+    rows: Rows,
+    /// The number of the latest transmission, counted over all processes.
+    stamp: u64,
+}
+
+/// A transmission's hold on an entry.
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    pub index: usize,
+    /// The rows whose parity earlier transmissions left, if there were any.
+    pub held: Option<Rows>,
+    stamp: u64,
+}
+
+pub(super) struct Directory {
+    entries: Vec<Option<Entry>>,
+    transmissions: u64,
+    /// Later stamps than this belong to the slot that is being filled.
+    slot_start: u64,
+}
+
+impl Directory {
+    pub(super) fn new(entries: usize) -> Self {
+        Self { entries: vec![None; entries], transmissions: 0, slot_start: 0 }
+    }
+
+    pub(super) fn begin_slot(&mut self) {
+        self.slot_start = self.transmissions;
+    }
+
+    /// `rows` are those that this transmission brings parity for.
+    pub(super) fn lease(
+        &mut self,
+        rnti: u16,
+        harq: Harq,
+        segments: &Segments,
+        rows: Rows,
+    ) -> Result<Option<Lease>, &'static str> {
+        let owner = (rnti, harq.process);
+        let shape = (segments.code, segments.count, segments.share_bytes);
+        let preference = |entry: &Option<Entry>| match entry {
+            Some(entry) if entry.owner == owner => (0, 0),
+            None => (1, 0),
+            Some(entry) => (2, entry.stamp),
+        };
+        let best = self.entries.iter_mut().enumerate().min_by_key(|(_, entry)| preference(entry));
+        let Some((index, entry)) = best else { return Ok(None) };
+        let held = match *entry {
+            Some(old) if old.stamp > self.slot_start && old.owner == owner => {
+                return Err("two grants of one slot name the same RNTI and HARQ process");
+            }
+            Some(old) if old.stamp > self.slot_start => return Ok(None),
+            Some(old) if old.owner == owner && old.shape == shape && !harq.new_data => {
+                Some(old.rows)
+            }
+            _ => None,
+        };
+        self.transmissions += 1;
+        let stamp = self.transmissions;
+        *entry = Some(Entry { owner, shape, rows: rows.union(held.unwrap_or_default()), stamp });
+        Ok(Some(Lease { index, held, stamp }))
+    }
+
+    /// Frees the entry, unless a later transmission has taken it up.
+    pub(super) fn release(&mut self, lease: Lease) {
+        self.entries[lease.index].take_if(|entry| entry.stamp == lease.stamp);
+    }
+}

@@ -1,0 +1,55 @@
+//! What `kernels/ldpc.cuh` needs from the host.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{BaseGraph, Code, Rows};
+use crate::pipeline::{Buf, Planner};
+
+/// A thread takes two checks of a row.
+pub(crate) const THREADS: usize = 192;
+
+/// Shared memory for the checks' states.
+const STATE_BYTES: usize = 24576;
+
+/// As many blocks as a multiprocessor's registers hold.
+const BLOCKS_ON_A_MULTIPROCESSOR: usize = 3;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct GraphTable {
+    rows: [u32; 48],
+    edges: [[u32; 320]; 8],
+}
+
+pub(crate) fn graph_tables(planner: &mut Planner) -> Buf<GraphTable> {
+    planner.constant("LDPC graphs", 2, |tables: &mut [GraphTable]| {
+        for (table, graph) in tables.iter_mut().zip([BaseGraph::One, BaseGraph::Two]) {
+            let mut first = 0;
+            for row in 0..graph.rows() {
+                let entries = graph.core_entries(row);
+                table.rows[row] = (first | entries.len() << 16) as u32;
+                for (set, edges) in table.edges.iter_mut().enumerate() {
+                    for (edge, &(_, column, shifts)) in edges[first..].iter_mut().zip(entries) {
+                        *edge = u32::from(shifts[set]) | u32::from(column) << 16;
+                    }
+                }
+                // The kernel loads edges in pairs.
+                first += entries.len().next_multiple_of(2);
+            }
+        }
+    })
+}
+
+/// The global memory that a block needs for the states that shared memory has no room for.
+pub(crate) fn spill_bytes(code: Code, rows: Rows) -> usize {
+    let z = code.lifting();
+    let threads = if z.is_multiple_of(2) { z / 2 } else { z }.next_multiple_of(4);
+    let end = (4 * 12 + 10 * rows.len()) * threads;
+    if end <= STATE_BYTES { 0 } else { end - STATE_BYTES + 10 * threads }
+}
+
+/// The most blocks that the planner's GPU runs at once.
+pub(crate) fn resident_blocks(planner: &Planner) -> usize {
+    let multiprocessors = planner.target().gpu.as_ref().map_or(1, |gpu| gpu.multiprocessors);
+    (multiprocessors as usize).max(1) * BLOCKS_ON_A_MULTIPROCESSOR
+}
