@@ -108,7 +108,7 @@ pub(super) struct Overrides {
     /// The input's antennas, interleaved sample by sample
     #[arg(long, value_name = "N", value_parser = count(1024))]
     antennas: Option<usize>,
-    /// mf, zf or mmse
+    /// mf, zf, mmse, ml, kbest or ep
     #[arg(long)]
     detector: Option<Detector>,
     /// Units of work that overlap on a GPU [default: 2]

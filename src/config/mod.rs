@@ -11,6 +11,8 @@ use serde::Deserialize;
 
 pub use self::tables::{DetectorTable, InputTable, MemoryTable, OutputTable, RuntimeTable};
 use crate::error::{Error, Result, ensure, invalid};
+use crate::ops::equalize::Detector;
+use crate::ops::search::Search;
 use crate::pipeline::{LANES_MAX, Setup};
 use crate::sample::Input;
 use crate::{nr, ofdm, typed_file, wifi};
@@ -95,7 +97,10 @@ impl Config {
         );
         let OutputTable { symbols, llrs, channels } = self.output;
         let input = Input { format: self.input.format.unwrap_or_default(), antennas, sample_rate };
-        Ok(Setup { input, detector: self.detector.kind, in_flight, symbols, llrs, channels })
+        let DetectorTable { kind, k, iterations, damping, exact } = self.detector;
+        let search = Search::of(kind, k, (iterations, damping), exact)?;
+        let detector = if kind.is_linear() { kind } else { Detector::Mmse };
+        Ok(Setup { input, detector, search, in_flight, symbols, llrs, channels })
     }
 }
 

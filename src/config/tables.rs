@@ -39,6 +39,14 @@ pub struct MemoryTable {
 pub struct DetectorTable {
     /// MMSE unless given.
     pub kind: Detector,
+    /// The paths that `kbest` keeps: 1 to 64, and 16 unless given.
+    pub k: Option<usize>,
+    /// The rounds of `ep`: 1 to 100, and 10 unless given.
+    pub iterations: Option<usize>,
+    /// The share of its belief that `ep` keeps in each round: 0.9 unless given.
+    pub damping: Option<f32>,
+    /// Whether the LLRs of `ml` are exact, and not max-log.
+    pub exact: bool,
 }
 
 /// `[output]`: what results carry besides their bits.

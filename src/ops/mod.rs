@@ -11,6 +11,7 @@ pub mod ofdm;
 pub(crate) mod rate_match;
 pub mod resample;
 pub(crate) mod scramble;
+pub mod search;
 pub mod viterbi;
 
 use bytemuck::Pod;

@@ -5,13 +5,17 @@ use std::time::{Duration, Instant};
 use super::{LANES_MAX, Pipeline, Program};
 use crate::error::Result;
 use crate::ops::equalize::Detector;
+use crate::ops::search::Search;
 use crate::sample::Input;
 
 /// What every waveform is told, besides its own table of the config.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Setup {
     pub input: Input,
+    /// Always linear: MMSE where there is a `search`.
     pub detector: Detector,
+    /// What gives the LLRs, if not `detector`.
+    pub search: Option<Search>,
     pub in_flight: usize,
     /// Which optional results are wanted.
     pub symbols: bool,

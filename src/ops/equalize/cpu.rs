@@ -39,11 +39,11 @@ struct Tile<'a> {
 }
 
 /// Complex vectors, each its real parts and then its imaginary parts.
-struct Columns<'a>(&'a mut [f32]);
+pub(crate) struct Columns<'a>(pub &'a mut [f32]);
 
 impl Columns<'_> {
     #[inline(always)]
-    fn get<S: Simd>(&self, simd: S, index: usize) -> Cx<S> {
+    pub(crate) fn get<S: Simd>(&self, simd: S, index: usize) -> Cx<S> {
         let (re, im) =
             self.0[2 * lanes::<S>() * index..][..2 * lanes::<S>()].split_at(lanes::<S>());
         Cx::load_planar(simd, re, im)
@@ -123,7 +123,8 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
             Noise::Shared => S::f32s::splat(simd, task.variances[0]),
             Noise::PerItem => load_some(simd, &task.variances[first..]),
             Noise::Covariance if job.detector == Detector::Mmse => {
-                whiten(simd, job, &mut tile);
+                let Tile { channels, received, covariances, .. } = &mut tile;
+                whiten(simd, (antennas, streams), covariances, channels, received);
                 S::f32s::splat(simd, 1.0)
             }
             Noise::Covariance => S::f32s::splat(simd, 0.0),
@@ -230,8 +231,13 @@ fn add_passed_noise<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
 /// Multiplies `H` and `y` by the inverse of the covariance's Cholesky factor, which makes the noise
 /// white. A covariance that is not positive definite leaves NaN.
 #[inline(always)]
-fn whiten<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
-    let (antennas, factor) = (job.antennas, &mut tile.covariances);
+pub(crate) fn whiten<'a, S: Simd>(
+    simd: S,
+    (antennas, streams): (usize, usize),
+    factor: &mut Columns,
+    channels: &mut Columns<'a>,
+    received: &mut Columns<'a>,
+) {
     for i in 0..antennas {
         let power = factor.get(simd, i * (antennas + 1)).re;
         for j in 0..=i {
@@ -250,7 +256,7 @@ fn whiten<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
             factor.set(i * antennas + j, entry);
         }
         let scale = factor.get(simd, i * (antennas + 1)).re;
-        for (matrix, width) in [(&mut tile.channels, job.streams), (&mut tile.received, 1)] {
+        for (matrix, width) in [(&mut *channels, streams), (&mut *received, 1)] {
             for column in 0..width {
                 let mut entry = matrix.get(simd, i * width + column);
                 for k in 0..i {

@@ -1,4 +1,4 @@
-//! The choice of linear detector.
+//! The choice of detector.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, invalid};
 
-/// How streams are separated. Every detector is unbiased: a stream comes out at unit gain.
-// The values are the `DETECTOR_*` constants of kernels/equalize.cuh.
+/// How streams are separated. Every linear detector is unbiased: a stream comes out at unit gain.
+// The values are the `DETECTOR_*` constants of kernels/equalize.cuh, and `SEARCH_*` of search.cuh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -20,10 +20,22 @@ pub enum Detector {
     /// Linear minimum mean square error.
     #[default]
     Mmse = 2,
+    /// Maximum likelihood: every hypothesis is tried.
+    Ml = 3,
+    /// A breadth-first search that keeps the K best paths.
+    Kbest = 4,
+    /// Expectation propagation.
+    Ep = 5,
 }
 
 impl Detector {
-    pub(crate) const ALL: [Self; 3] = [Self::Mf, Self::Zf, Self::Mmse];
+    pub(crate) const LINEAR: [Self; 3] = [Self::Mf, Self::Zf, Self::Mmse];
+    const SEARCHES: [Self; 3] = [Self::Ml, Self::Kbest, Self::Ep];
+
+    /// Whether it is a filter that gives symbols. The others give LLRs directly.
+    pub const fn is_linear(self) -> bool {
+        matches!(self, Self::Mf | Self::Zf | Self::Mmse)
+    }
 
     /// The name used in configs and on the command line.
     pub const fn name(self) -> &'static str {
@@ -31,6 +43,9 @@ impl Detector {
             Self::Mf => "mf",
             Self::Zf => "zf",
             Self::Mmse => "mmse",
+            Self::Ml => "ml",
+            Self::Kbest => "kbest",
+            Self::Ep => "ep",
         }
     }
 }
@@ -45,9 +60,10 @@ impl FromStr for Detector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::ALL
+        Self::LINEAR
             .into_iter()
+            .chain(Self::SEARCHES)
             .find(|detector| detector.name().eq_ignore_ascii_case(text))
-            .ok_or_else(|| invalid!("unknown detector `{text}`; use mf, zf or mmse"))
+            .ok_or_else(|| invalid!("unknown detector `{text}`; use mf, zf, mmse, ml, kbest or ep"))
     }
 }

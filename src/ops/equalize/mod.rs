@@ -22,11 +22,11 @@
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
-mod cpu;
+pub(super) mod cpu;
 mod cuda;
 mod detector;
 #[cfg(test)]
-mod reference;
+pub(super) mod reference;
 pub(crate) mod simd;
 #[cfg(test)]
 mod tests;
@@ -140,6 +140,11 @@ impl Equalize {
         ensure!(
             self.detector != Detector::Zf || antennas >= streams,
             "zero forcing cannot separate {streams} streams with {antennas} antennas: use mmse"
+        );
+        ensure!(
+            self.detector.is_linear(),
+            "{} gives LLRs, not symbols: use `search::Detect`",
+            self.detector
         );
         let mut planner = Planner::new(target, 1);
         let buffers = Buffers {

@@ -5,9 +5,9 @@ use num_complex::Complex64;
 use super::Detector;
 
 /// A matrix, row by row.
-pub(super) type Matrix = Vec<Vec<Complex64>>;
+pub(crate) type Matrix = Vec<Vec<Complex64>>;
 
-pub(super) fn matrix(
+pub(crate) fn matrix(
     rows: usize,
     columns: usize,
     entry: impl Fn(usize, usize) -> Complex64,
@@ -15,16 +15,16 @@ pub(super) fn matrix(
     (0..rows).map(|i| (0..columns).map(|j| entry(i, j)).collect()).collect()
 }
 
-pub(super) fn product(a: &Matrix, b: &Matrix) -> Matrix {
+pub(crate) fn product(a: &Matrix, b: &Matrix) -> Matrix {
     matrix(a.len(), b[0].len(), |i, j| a[i].iter().zip(b).map(|(a, row)| a * row[j]).sum())
 }
 
-pub(super) fn adjoint(a: &Matrix) -> Matrix {
+pub(crate) fn adjoint(a: &Matrix) -> Matrix {
     matrix(a[0].len(), a.len(), |i, j| a[j][i].conj())
 }
 
 /// By Gauss-Jordan elimination with row exchanges.
-fn inverse(a: &Matrix) -> Matrix {
+pub(crate) fn inverse(a: &Matrix) -> Matrix {
     let n = a.len();
     let mut both =
         matrix(n, 2 * n, |i, j| if j < n { a[i][j] } else { f64::from(j == n + i).into() });
@@ -52,7 +52,7 @@ pub(super) fn equalize(
     let weights = match detector {
         Detector::Mf => matched,
         Detector::Zf => product(&inverse(&product(&matched, channel)), &matched),
-        Detector::Mmse => {
+        _ => {
             let signal = product(channel, &matched);
             let total = matrix(antennas, antennas, |i, j| signal[i][j] + covariance[i][j]);
             product(&matched, &inverse(&total))

@@ -13,11 +13,11 @@ use super::Detector;
 use crate::device::cpu::Cx;
 
 /// A stream received with less power than this is absent, and does not disturb the others.
-const POWER_MIN: f32 = 1e-30;
+pub(crate) const POWER_MIN: f32 = 1e-30;
 /// More signal or noise power than this has overflowed, or is about to.
 pub(crate) const POWER_MAX: f32 = 1e37;
 /// A pivot below this share of its diagonal entry is rounding error: the matrix is singular.
-pub(super) const PIVOT_MIN: f32 = 2e-6;
+pub(crate) const PIVOT_MIN: f32 = 2e-6;
 /// An MMSE gain below this is rounding error.
 const GAIN_MIN: f32 = 1e-6;
 /// Noise after detection is never taken for less, so that LLRs stay finite.
@@ -26,9 +26,9 @@ pub(crate) const NOISE_MIN: f32 = 1e-10;
 /// `HᴴH` for `N` streams, summed one antenna at a time.
 #[derive(Clone, Copy)]
 pub(crate) struct Gram<S: Simd, const N: usize> {
-    diagonal: [S::f32s; N],
+    pub(crate) diagonal: [S::f32s; N],
     /// Only the entries below the diagonal are used.
-    lower: [[Cx<S>; N]; N],
+    pub(crate) lower: [[Cx<S>; N]; N],
 }
 
 /// What turns `Hᴴy` into unbiased symbols.

@@ -95,7 +95,7 @@ fn the_corpus_passes_on_every_device_and_in_the_reference() {
             variances: variance.iter().map(|&variance| variance as f32).collect(),
             covariances: if variance.is_some() { Vec::new() } else { case.array("s").1 },
         };
-        for (detector, name) in Detector::ALL.into_iter().zip(["mf", "zf", "lmmse"]) {
+        for (detector, name) in Detector::LINEAR.into_iter().zip(["mf", "zf", "lmmse"]) {
             problem.job.detector = detector;
             let check = |(symbols, noise): (Vec<Complex64>, Vec<f64>), who: &str| {
                 case.check(&format!("{name}_x"), symbols, who);
@@ -118,7 +118,8 @@ fn random_shapes_match_the_reference() {
     shapes.extend((1..=16).map(|streams| (rng.usize(1..40), streams + rng.usize(2..20), streams)));
     for (index, (batch, antennas, streams)) in shapes.into_iter().enumerate() {
         let noise = [Noise::Shared, Noise::PerItem, Noise::Covariance][(index + index / 3) % 3];
-        let detector = if antennas < streams { Detector::Mmse } else { Detector::ALL[index % 3] };
+        let detector =
+            if antennas < streams { Detector::Mmse } else { Detector::LINEAR[index % 3] };
         let job = Equalize::new(batch, antennas, streams).with_detector(detector).with_noise(noise);
         let problem = Problem::random(&mut rng, job);
         let want = problem.references();
@@ -135,7 +136,7 @@ fn random_shapes_match_the_reference() {
 fn a_bad_item_has_no_confidence_and_harms_no_other() {
     let mut rng = fastrand::Rng::with_seed(3);
     for (streams, noise) in [(2, Noise::PerItem), (6, Noise::PerItem), (3, Noise::Covariance)] {
-        for detector in Detector::ALL {
+        for detector in Detector::LINEAR {
             let job = Equalize::new(7, 8, streams).with_detector(detector).with_noise(noise);
             let mut problem = Problem::random(&mut rng, job);
             let entries = 8 * streams;

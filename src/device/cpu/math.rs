@@ -1,0 +1,29 @@
+//! Elementary functions of vectors.
+
+use fearless_simd::prelude::*;
+
+/// `eˣ` for `x ≤ 0`, to within 10⁻⁵: a series for `x / 32`, squared five times.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(x: S::f32s) -> S::f32s {
+    let small = (x * (1.0 / 32.0)).max(-1.0);
+    let mut power = S::f32s::splat(x.token(), 1.0 / 720.0);
+    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        power = power.mul_add(small, coefficient);
+    }
+    for _ in 0..5 {
+        power *= power;
+    }
+    power
+}
+
+/// `ln x` for `x` from 1/8 to 8, to within 10⁻⁶: `8 atanh z`, where `z` comes from the fourth root.
+#[inline(always)]
+pub(crate) fn ln<S: Simd>(x: S::f32s) -> S::f32s {
+    let root = x.sqrt().sqrt();
+    let z = (root - 1.0) / (root + 1.0);
+    let mut series = S::f32s::splat(x.token(), 8.0 / 9.0);
+    for coefficient in [8.0 / 7.0, 8.0 / 5.0, 8.0 / 3.0, 8.0] {
+        series = series.mul_add(z * z, coefficient);
+    }
+    series * z
+}
