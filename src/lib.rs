@@ -9,7 +9,7 @@ pub mod build;
 pub mod cli;
 pub mod config;
 #[cfg(feature = "daemon")]
-pub mod daemon;
+mod daemon;
 pub mod device;
 mod error;
 mod hex;
@@ -34,5 +34,5 @@ pub use device::{Device, DeviceChoice, Target};
 pub use error::{Error, Result};
 pub use num_complex::Complex32;
 pub use pipeline::{Plan, StageCost};
-pub use receiver::{Event, Latency, Receiver, ReceiverPlan};
+pub use receiver::{Element, Event, Latency, Receiver, ReceiverPlan, SharedBudget};
 pub use sample::SampleFormat;

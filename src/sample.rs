@@ -78,3 +78,24 @@ impl Input {
         self.format.bytes() * self.antennas
     }
 }
+
+/// Writes one antenna's samples, of `sample_bytes` each, to their places in an interleaved stream.
+pub(crate) fn interleave(
+    plane: &[u8],
+    sample_bytes: usize,
+    antenna: usize,
+    antennas: usize,
+    out: &mut [u8],
+) {
+    fn spread<const N: usize>(plane: &[u8], antenna: usize, antennas: usize, out: &mut [u8]) {
+        let rows = out.as_chunks_mut::<N>().0.chunks_exact_mut(antennas);
+        rows.zip(plane.as_chunks().0).for_each(|(row, sample)| row[antenna] = *sample);
+    }
+    match sample_bytes {
+        _ if antennas == 1 => out[..plane.len()].copy_from_slice(plane),
+        2 => spread::<2>(plane, antenna, antennas, out),
+        4 => spread::<4>(plane, antenna, antennas, out),
+        8 => spread::<8>(plane, antenna, antennas, out),
+        _ => unreachable!("no format has samples of {sample_bytes} bytes"),
+    }
+}

@@ -10,6 +10,8 @@ mod output;
 mod plan;
 mod plan_buffers;
 mod rx;
+#[cfg(feature = "daemon")]
+mod serve;
 mod shared;
 mod summary;
 mod tx;
@@ -54,12 +56,17 @@ enum Command {
     /// Compile a receiver's kernels ahead of time; needs NVRTC but no GPU
     #[cfg(feature = "cuda")]
     Compile(compile::Arguments),
+    /// Run a receiver on a live source until it is stopped
+    #[cfg(feature = "daemon")]
+    Serve(serve::Arguments),
 }
 
 fn run(Arguments { command, shared }: Arguments) -> Result<()> {
     match command {
         Command::Rx(arguments) => rx::run(&arguments, &shared),
         Command::Plan(arguments) => plan::run(&arguments, &shared),
+        #[cfg(feature = "daemon")]
+        Command::Serve(arguments) => serve::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
         Command::Boards => boards::run(&shared),
         Command::Doctor => doctor::run(&shared),

@@ -28,8 +28,13 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         return arguments.buffers.iter().try_for_each(|path| plan_buffers::run(path, shared));
     };
     let config = arguments.overrides.load(path, shared)?;
-    let plan = Receiver::plan(&config, &shared.target(None)?)?;
-    if config.input.antennas.is_none() {
+    let target = shared.target(None)?;
+    let plan = match &config.serve {
+        #[cfg(feature = "daemon")]
+        Some(_) => crate::daemon::Blueprint::new(config.clone(), path)?.plan(&target)?,
+        _ => Receiver::plan(&config, &target)?,
+    };
+    if config.input.antennas.is_none() && config.serve.is_none() {
         note(format_args!(
             "planning for {} antenna(s): set --antennas for more",
             config.antennas()

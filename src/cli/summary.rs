@@ -36,20 +36,33 @@ pub(super) struct Run {
 impl Run {
     /// Stops counting. Call it while the arena is still bound, so that the GPU's share is seen.
     pub(super) fn end(self, device: &Device, samples: u64, latency: &Latency) -> Summary {
-        let seconds = self.start.elapsed().as_secs_f64();
+        let time = self.start.elapsed();
         let allocations_after_ready = allocations() - self.allocations;
-        let [p50, p99, p999, max] =
-            [0.5, 0.99, 0.999, 1.0].map(|share| micros(latency.quantile(share)));
         let Planned { arena_bytes, planned_bytes } = self.planned;
         let peak_bytes = device.peak_bytes();
-        Summary {
+        let memory = Memory { arena_bytes, planned_bytes, peak_bytes, allocations_after_ready };
+        Summary::new(device, samples, time, latency, memory)
+    }
+}
+
+impl Summary {
+    pub(super) fn new(
+        device: &Device,
+        samples: u64,
+        time: Duration,
+        latency: &Latency,
+        memory: Memory,
+    ) -> Self {
+        let [p50, p99, p999, max] =
+            [0.5, 0.99, 0.999, 1.0].map(|share| micros(latency.quantile(share)));
+        Self {
             device: device.kind(),
             processor: device.gpu().map_or(device.simd(), |gpu| &gpu.name).into(),
             samples,
-            seconds,
+            seconds: time.as_secs_f64(),
             units: latency.count(),
             latency_us: Quantiles { p50, p99, p999, max },
-            memory: Memory { arena_bytes, planned_bytes, peak_bytes, allocations_after_ready },
+            memory,
             extra: serde_json::Map::new(),
         }
     }
@@ -84,11 +97,11 @@ struct Quantiles {
 }
 
 #[derive(Serialize)]
-struct Memory {
-    arena_bytes: u64,
-    planned_bytes: u64,
-    peak_bytes: u64,
-    allocations_after_ready: u64,
+pub(super) struct Memory {
+    pub arena_bytes: u64,
+    pub planned_bytes: u64,
+    pub peak_bytes: u64,
+    pub allocations_after_ready: u64,
 }
 
 impl fmt::Display for Summary {

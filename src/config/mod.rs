@@ -1,5 +1,7 @@
 //! A receiver's description: `receiver.toml`, or the same built in Rust.
 
+#[cfg_attr(not(feature = "daemon"), allow(dead_code))]
+pub(crate) mod serve;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -41,7 +43,7 @@ pub struct Config {
     pub output: OutputTable,
     /// How work is scheduled.
     pub runtime: RuntimeTable,
-    pub(crate) serve: Option<toml::Table>,
+    pub(crate) serve: Option<serve::Serve>,
 }
 
 /// The one waveform of a config.

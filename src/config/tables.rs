@@ -77,7 +77,7 @@ impl Default for RuntimeTable {
     }
 }
 
-fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ByteSize>, D::Error> {
+pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ByteSize>, D::Error> {
     struct Size;
 
     impl Visitor<'_> for Size {

@@ -1,9 +1,11 @@
 //! A processor of this machine, chosen and ready to bind plans.
 
+use std::ffi::c_void;
+
 use super::cpu::Isa;
 use super::{Compiles, DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
 use crate::board::{Board, Machine};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 
 /// How a GPU ranks our streams against other work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +57,18 @@ impl Device {
             }
         };
         Ok(Self { gpu, ..Self::cpu() })
+    }
+
+    /// GPU `ordinal`, through the host program's `CUcontext` and `CUstream`. The context's limits
+    /// are left alone, and units of work are queued on the stream, in order with the host's own.
+    ///
+    /// # Safety
+    /// `context` must be a context on that GPU, and `stream` one of its streams or null. Both must
+    /// outlive everything that is bound with this device.
+    pub unsafe fn adopt(ordinal: usize, context: *mut c_void, stream: *mut c_void) -> Result<Self> {
+        ensure!(!context.is_null(), "the CUDA context to adopt is null");
+        let adopted = Some((context.expose_provenance(), stream.expose_provenance()));
+        Ok(Self { adopted, ..Self::open(DeviceChoice::Cuda(ordinal))? })
     }
 
     /// Every GPU that the driver shows.

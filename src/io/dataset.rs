@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::encoding::Encoding;
 use crate::error::{Error, Result, invalid};
+use crate::sample::interleave;
 
 /// The stored bytes that are converted at a time.
-pub(super) const STAGING_BYTES: usize = 64 << 10;
+pub(crate) const DECODER_BYTES: usize = 64 << 10;
 
 /// An open file or pipe.
 pub(super) struct Handle {
@@ -124,7 +125,7 @@ impl Decoder {
     pub(super) fn new(dataset: Dataset) -> Self {
         let mut staging = dataset.peeked.clone();
         let held = staging.len();
-        staging.resize(STAGING_BYTES, 0);
+        staging.resize(DECODER_BYTES, 0);
         Self { dataset, extent: 0, done: 0, staging, held }
     }
 
@@ -189,7 +190,7 @@ impl Decoder {
     fn read_planar(&mut self, each: u64, out: &mut [u8]) -> io::Result<usize> {
         let (encoding, antennas) = (self.dataset.encoding, self.dataset.antennas());
         let (stored_bytes, bytes) = (encoding.sample_bytes(), encoding.format().bytes());
-        let room = (out.len() / (bytes * antennas)).min(STAGING_BYTES / (stored_bytes + bytes));
+        let room = (out.len() / (bytes * antennas)).min(DECODER_BYTES / (stored_bytes + bytes));
         let samples = (self.dataset.samples().unwrap_or(0) - self.done).min(room as u64) as usize;
         let (stored, converted) = self.staging.split_at_mut(samples * stored_bytes);
         let converted = &mut converted[..samples * bytes];
@@ -200,9 +201,7 @@ impl Decoder {
                 .file
                 .read_exact_at(stored, self.dataset.extents[0].start + offset)?;
             encoding.convert(stored, converted);
-            for (sample, row) in converted.chunks(bytes).zip(out.chunks_mut(bytes * antennas)) {
-                row[antenna * bytes..][..bytes].copy_from_slice(sample);
-            }
+            interleave(converted, bytes, antenna, antennas, out);
         }
         self.done += samples as u64;
         Ok(samples * bytes * antennas)

@@ -13,10 +13,10 @@ mod sigmf;
 mod tests;
 mod wav;
 
-pub(crate) use dataset::Decoder;
+pub(crate) use dataset::{DECODER_BYTES, Decoder};
 pub(crate) use npy::{Element, NpyWriter};
 pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
-pub(crate) use pcap::{Link, MacNr, PcapWriter};
+pub(crate) use pcap::{Link, MacNr, PcapWriter, packet_header, record_header};
 pub(crate) use reader::{READER_BYTES, Reader};
 pub(crate) use recording::{Hints, Recording};
 pub(crate) use sigmf::SigmfWriter;

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::OutputFile;
-use crate::error::Result;
+use crate::config::Waveform;
+use crate::error::{Result, invalid};
+use crate::{Config, Event};
 
 /// Wireshark's own limit, and more than the largest 5G transport block.
 const SNAP_BYTES: u32 = 256 << 10;
@@ -19,6 +21,14 @@ pub(crate) enum Link {
 }
 
 impl Link {
+    pub(crate) fn of(config: &Config) -> Result<Self> {
+        match config.waveform()? {
+            Waveform::Nr(_) => Ok(Self::ExportedPdu),
+            Waveform::Wifi(_) => Ok(Self::Radiotap),
+            Waveform::Ofdm(_) => Err(invalid!("pcap needs [nr] or [wifi]: [ofdm] has no packets")),
+        }
+    }
+
     /// The start of a capture with nanosecond times.
     pub(crate) fn file_header(self) -> [u8; 24] {
         bytemuck::cast([0xa1b2_3c4d, 4 << 16 | 2, 0, 0, SNAP_BYTES, self as u32].map(u32::to_le))
@@ -30,6 +40,13 @@ pub(crate) fn record_header(time: Duration, bytes: usize) -> [u8; 16] {
     bytemuck::cast(
         [time.as_secs() as u32, time.subsec_nanos(), bytes as u32, bytes as u32].map(u32::to_le),
     )
+}
+
+/// What goes before the event's payload in a capture, unless it does not belong in one.
+pub(crate) fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> {
+    match event {
+        Event::Burst(_) => None,
+    }
 }
 
 /// What Wireshark is told about one uplink transport block.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::dataset::{Decoder, STAGING_BYTES};
+use super::dataset::{DECODER_BYTES, Decoder};
 use crate::error::{Error, Result};
 
 const CHUNKS: usize = 3;
@@ -11,7 +11,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 const STACK_BYTES: usize = 128 << 10;
 
 /// All the memory that a [`Reader`] takes.
-pub(crate) const READER_BYTES: usize = CHUNKS * CHUNK_BYTES + STAGING_BYTES + STACK_BYTES;
+pub(crate) const READER_BYTES: usize = CHUNKS * CHUNK_BYTES + DECODER_BYTES + STACK_BYTES;
 
 /// Words, so that the samples are aligned for any format.
 type Chunk = Vec<u64>;

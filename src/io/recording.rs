@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::dataset::{Dataset, Decoder, Handle, warn_of_partial_sample};
 use super::{ANTENNAS_MAX, Reader, npy, sigmf, wav};
+use crate::Config;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::sample::{Input, SampleFormat};
 
@@ -48,6 +49,21 @@ impl Recording {
             log::warn!("{} holds no samples", dataset.handle.path.display());
         }
         Ok(Self { dataset, paths })
+    }
+
+    /// Opens a recording for `config`, and completes the config's `[input]` from it.
+    pub(crate) fn open_for(path: &Path, config: &mut Config) -> Result<Self> {
+        let table = &mut config.input;
+        let hints = Hints {
+            format: table.format,
+            antennas: table.antennas,
+            sample_rate: table.sample_rate,
+        };
+        let recording = Self::open(path, hints)?;
+        let Input { format, antennas, sample_rate } = recording.input();
+        (table.format, table.antennas, table.sample_rate) =
+            (Some(format), Some(antennas), sample_rate);
+        Ok(recording)
     }
 
     /// The stream that reading delivers.

@@ -9,7 +9,7 @@ use crate::ops::search::Search;
 use crate::sample::Input;
 
 /// What every waveform is told, besides its own table of the config.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Setup {
     pub input: Input,
     /// Always linear: MMSE where there is a `search`.

@@ -37,6 +37,20 @@ impl Layout {
 }
 
 impl Engine {
+    /// Takes over `new` if the plan, which was made for `planned`, covers it.
+    pub(super) fn reconfigure(&mut self, new: Waveform<'_>, planned: Waveform<'_>) -> bool {
+        match (new, planned) {
+            (Waveform::Ofdm(new), Waveform::Ofdm(planned)) => new == planned,
+            _ => false,
+        }
+    }
+
+    /// The slots that gaps have touched, if the waveform has slots.
+    #[cfg(feature = "daemon")]
+    pub(super) fn slots_lost(&self) -> Option<u64> {
+        None
+    }
+
     pub(super) fn stream(&self) -> &dyn Stream {
         match self {
             Self::Ofdm(stream) => &**stream,

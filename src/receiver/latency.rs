@@ -13,20 +13,51 @@ const BUCKETS: usize = ((RANGE_BITS - FINE_BITS + 1) << FINE_BITS) as usize;
 pub struct Latency {
     buckets: Box<[u64]>,
     count: u64,
+    sum: Duration,
     max: Duration,
 }
 
 impl Default for Latency {
     fn default() -> Self {
-        Self { buckets: vec![0; BUCKETS].into(), count: 0, max: Duration::ZERO }
+        Self {
+            buckets: vec![0; BUCKETS].into(),
+            count: 0,
+            sum: Duration::ZERO,
+            max: Duration::ZERO,
+        }
+    }
+}
+
+fn bucket_of(time: Duration) -> usize {
+    let nanos = time.as_nanos().min((1 << RANGE_BITS) - 1) as u64;
+    let shift = (nanos | 1 << FINE_BITS).ilog2() - FINE_BITS;
+    ((u64::from(shift) << FINE_BITS) + (nanos >> shift)) as usize
+}
+
+#[cfg(feature = "daemon")]
+impl Latency {
+    /// Moves all of `other` into this.
+    pub(crate) fn absorb(&mut self, other: &mut Self) {
+        use std::mem::take;
+        self.buckets
+            .iter_mut()
+            .zip(&mut other.buckets)
+            .for_each(|(own, other)| *own += take(other));
+        self.count += take(&mut other.count);
+        self.sum += take(&mut other.sum);
+        self.max = self.max.max(take(&mut other.max));
+    }
+
+    /// The units that certainly took no longer than `bound`.
+    pub(crate) fn count_within(&self, bound: Duration) -> u64 {
+        self.buckets[..bucket_of(bound)].iter().sum()
     }
 }
 
 impl Latency {
     pub(crate) fn record(&mut self, time: Duration) {
-        let nanos = time.as_nanos().min((1 << RANGE_BITS) - 1) as u64;
-        let shift = (nanos | 1 << FINE_BITS).ilog2() - FINE_BITS;
-        self.buckets[((u64::from(shift) << FINE_BITS) + (nanos >> shift)) as usize] += 1;
+        self.buckets[bucket_of(time)] += 1;
+        self.sum += time;
         self.count += 1;
         self.max = self.max.max(time);
     }
@@ -34,6 +65,11 @@ impl Latency {
     /// The number of units.
     pub fn count(&self) -> u64 {
         self.count
+    }
+
+    /// The time of all units together.
+    pub fn sum(&self) -> Duration {
+        self.sum
     }
 
     /// The time within which this share of the units (0 to 1) was done. At 1 it is exact.

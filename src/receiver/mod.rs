@@ -2,25 +2,36 @@
 
 mod engine;
 mod event;
+mod input;
 mod latency;
 mod plan;
 mod remedy;
+mod shared_budget;
 
 use self::engine::Engine;
 pub use self::event::Event;
+use self::input::Cursor;
+pub use self::input::Element;
 pub use self::latency::Latency;
 pub use self::plan::ReceiverPlan;
+use self::shared_budget::Share;
+pub use self::shared_budget::SharedBudget;
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
-use crate::sample::Input;
+use crate::pipeline::Setup;
 use crate::{Config, Device, Target};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
 /// return an error.
 pub struct Receiver {
     engine: Engine,
-    input: Input,
+    /// The config that it was planned for.
+    planned: Box<Config>,
+    setup: Setup,
+    cursor: Cursor,
     latency: Latency,
+    /// Last, so that the budget gets its memory back only once that is free.
+    share: Option<Share>,
 }
 
 impl Receiver {
@@ -34,42 +45,6 @@ impl Receiver {
         ReceiverPlan::new(config, target)
     }
 
-    /// Takes interleaved samples in the input's format, and gives the number of bytes taken. That
-    /// is fewer than all when results are waiting: [`wait`](Self::wait) for one, then go on.
-    pub fn push(&mut self, bytes: &[u8]) -> Result<usize> {
-        let stride = self.input.stride();
-        ensure!(
-            bytes.len().is_multiple_of(stride),
-            "{} bytes are not whole samples: one of every antenna takes {stride}",
-            bytes.len()
-        );
-        let mut taken = 0;
-        while taken < bytes.len() {
-            let room = self.room()?;
-            let count = room.len().min(bytes.len() - taken);
-            if count == 0 {
-                break;
-            }
-            room[..count].copy_from_slice(&bytes[taken..taken + count]);
-            self.commit(count / stride)?;
-            taken += count;
-        }
-        Ok(taken)
-    }
-
-    /// Lends the place where the next samples go, to be filled and then [`commit`](Self::commit)ted.
-    /// It is empty while results are waiting.
-    pub fn room(&mut self) -> Result<&mut [u8]> {
-        self.engine.stream_mut().room()
-    }
-
-    /// Says that this many samples of every antenna were written at the start of the room.
-    pub fn commit(&mut self, samples: usize) -> Result<()> {
-        let room = self.room()?.len() / self.input.stride();
-        ensure!(samples <= room, "cannot commit {samples} samples: the room holds {room}");
-        if samples == 0 { Ok(()) } else { self.engine.stream_mut().commit(samples) }
-    }
-
     /// The next result, if one is ready.
     pub fn poll(&mut self) -> Result<Option<Event<'_>>> {
         self.next(false)
@@ -80,29 +55,26 @@ impl Receiver {
         self.next(true)
     }
 
-    /// Ends the input. Call [`wait`](Self::wait) until it gives `None`; after that the receiver
-    /// takes a new input, from sample 0.
-    pub fn finish(&mut self) -> Result<()> {
-        self.engine.stream_mut().finish()
+    /// Takes over a new config without allocating, if it is within the limits of the plan.
+    /// Otherwise nothing changes, and the error says that it needs a new receiver.
+    pub fn reconfigure(&mut self, config: &Config) -> Result<()> {
+        ensure!(
+            config.setup()? == self.setup,
+            "a change to [input], [detector], [output] or [runtime] needs a new plan: make a new receiver"
+        );
+        ensure!(
+            self.engine.reconfigure(config.waveform()?, self.planned.waveform()?),
+            "this waveform is not within the limits that were planned for: make a new receiver"
+        );
+        Ok(())
     }
 
-    /// Pushes all of `bytes`, and hands each result that is ready meanwhile to `handle`.
-    pub fn feed(
-        &mut self,
-        mut bytes: &[u8],
-        mut handle: impl FnMut(Event<'_>) -> Result<()>,
-    ) -> Result<()> {
-        loop {
-            bytes = &bytes[self.push(bytes)?..];
-            let mut blocked = !bytes.is_empty();
-            while let Some(event) = self.next(blocked)? {
-                handle(event)?;
-                blocked = false;
-            }
-            if bytes.is_empty() {
-                return Ok(());
-            }
-        }
+    /// Moves the latencies into `total`, and gives the units that gaps have cost since last time.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn move_counts(&mut self, total: &mut Latency) -> u64 {
+        total.absorb(&mut self.latency);
+        let lost = self.engine.slots_lost().unwrap_or(self.cursor.gaps);
+        lost.saturating_sub(std::mem::replace(&mut self.cursor.reported, lost))
     }
 
     fn next(&mut self, wait: bool) -> Result<Option<Event<'_>>> {

@@ -3,18 +3,17 @@
 use std::ops::Deref;
 
 use super::engine::Layout;
-use super::{Latency, Receiver, remedy};
+use super::{Cursor, Latency, Receiver, remedy};
 use crate::error::Result;
 use crate::memory::Budget;
 use crate::pipeline::{BindOptions, Pipeline};
-use crate::sample::Input;
 use crate::{Config, Device, Plan, Target};
 
 /// A [`Plan`] that can become a [`Receiver`].
 pub struct ReceiverPlan {
     plan: Plan,
     layout: Layout,
-    input: Input,
+    config: Box<Config>,
 }
 
 impl ReceiverPlan {
@@ -27,7 +26,7 @@ impl ReceiverPlan {
         if !plan.fits() {
             plan.remedy = remedy::find(config, &target);
         }
-        Ok(Self { plan, layout, input: config.setup()?.input })
+        Ok(Self { plan, layout, config: config.clone().into() })
     }
 
     /// Refuses a plan that does not fit; otherwise reserves all that the receiver will ever need.
@@ -43,7 +42,9 @@ impl ReceiverPlan {
 
     fn bind_with(self, device: &Device, options: BindOptions) -> Result<Receiver> {
         let engine = self.layout.start(Pipeline::bind(self.plan, device, options)?);
-        Ok(Receiver { engine, input: self.input, latency: Latency::default() })
+        let setup = self.config.setup()?;
+        let (cursor, latency) = (Cursor::new(setup.input.stride()), Latency::default());
+        Ok(Receiver { engine, planned: self.config, setup, cursor, latency, share: None })
     }
 }
 

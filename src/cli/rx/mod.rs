@@ -14,9 +14,9 @@ use super::output::{Output, is_closed_pipe, note};
 use super::shared::{Overrides, Shared, count};
 use super::summary::Planned;
 use crate::error::{Error, Result};
-use crate::io::{Hints, Recording};
+use crate::io::Recording;
 use crate::memory::{ByteSize, Known};
-use crate::{Config, Event, Receiver};
+use crate::{Event, Receiver};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -38,7 +38,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let mut config = arguments.overrides.load(&arguments.config, shared)?;
-    let recording = open(arguments, &mut config)?;
+    let recording = Recording::open_for(&arguments.input, &mut config)?;
     let mut inputs = recording.paths().to_vec();
     inputs.push(arguments.config.clone());
     arguments.paths.prepare(&mut config, &inputs)?;
@@ -79,19 +79,6 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     }
     output.print(&summary)?;
     output.flush()
-}
-
-/// Opens the input, and completes the config's `[input]` from it.
-fn open(arguments: &Arguments, config: &mut Config) -> Result<Recording> {
-    let table = &mut config.input;
-    let hints =
-        Hints { format: table.format, antennas: table.antennas, sample_rate: table.sample_rate };
-    let recording = Recording::open(&arguments.input, hints)?;
-    let input = recording.input();
-    table.format = Some(input.format);
-    table.antennas = Some(input.antennas);
-    table.sample_rate = input.sample_rate;
-    Ok(recording)
 }
 
 /// One pass over the input.

@@ -1,0 +1,54 @@
+//! `arenaphy serve`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::output::{Output, note};
+use super::shared::{Overrides, Shared};
+use super::summary::{Memory, Summary};
+use crate::Device;
+use crate::daemon::{Blueprint, Daemon, Machine, OutputUse, Report};
+use crate::error::Result;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The receiver's TOML file, with a [serve] table
+    config: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let path = &arguments.config;
+    let load = || Blueprint::new(arguments.overrides.load(path, shared)?, path);
+    let machine =
+        |device: Device| shared.target(Some(&device)).map(|target| Machine { device, target });
+    let blueprint = load()?;
+    let chosen = machine(shared.device()?)?;
+    let cpu = machine(Device::cpu().with_threads(shared.threads.unwrap_or(1)))?;
+    let plan = blueprint.plan(&chosen.target)?;
+    plan.check()?;
+    note(plan);
+    let report = Daemon::start(blueprint, chosen, cpu)?.run(load)?;
+
+    let summary = summarize(&report);
+    if report.output == OutputUse::Taken {
+        note(summary);
+        return Ok(());
+    }
+    let mut output = Output::new(shared.json || report.output == OutputUse::JsonLines);
+    output.print(&summary)?;
+    output.flush()
+}
+
+fn summarize(report: &Report) -> Summary {
+    let Report { arena_bytes, planned_bytes, peak_bytes, allocations, .. } = *report;
+    let memory =
+        Memory { arena_bytes, planned_bytes, peak_bytes, allocations_after_ready: allocations };
+    let mut summary =
+        Summary::new(&report.device, report.samples, report.time, &report.latency, memory);
+    let counters = report.counters.iter().map(|&(name, value)| (name.to_owned(), value.into()));
+    summary.extra.insert("counters".into(), serde_json::Value::Object(counters.collect()));
+    summary
+}

@@ -1,0 +1,199 @@
+//! The `[serve]` table: where the daemon's samples come from and where its results go.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::tables::size;
+use crate::memory::ByteSize;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Serve {
+    pub source: Source,
+    #[serde(default, rename = "sink")]
+    pub sinks: Vec<Sink>,
+    pub metrics: Option<Address>,
+    /// The ring between the source and the receiver.
+    #[serde(default, deserialize_with = "size")]
+    pub buffer: Option<ByteSize>,
+    pub overload: Option<Overload>,
+    #[serde(default)]
+    pub on_gpu_fault: OnGpuFault,
+    #[serde(default)]
+    pub source_cpus: Vec<usize>,
+    #[serde(default)]
+    pub receiver_cpus: Vec<usize>,
+    pub realtime_priority: Option<u8>,
+}
+
+/// What a source does when the ring is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Overload {
+    Drop,
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnGpuFault {
+    #[default]
+    Exit,
+    Cpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Source {
+    Udp(Udp),
+    Zmq(Zmq),
+    Soapy(Soapy),
+    Pipe(Pipe),
+    Replay(Replay),
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Udp {
+    pub listen: Address,
+    pub header: UdpHeader,
+    /// As in GNU Radio, this includes the header.
+    pub payload_bytes: u16,
+    /// How many later datagrams may overtake one before it counts as lost.
+    pub reorder: u8,
+    #[serde(deserialize_with = "size")]
+    pub socket_buffer: Option<ByteSize>,
+}
+
+impl Default for Udp {
+    fn default() -> Self {
+        Self {
+            listen: Address::loopback(2000),
+            header: UdpHeader::None,
+            payload_bytes: 1472,
+            reorder: 32,
+            socket_buffer: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum UdpHeader {
+    None,
+    Sequence,
+    SequenceAndSize,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Zmq {
+    /// One endpoint for all antennas, or one for each.
+    #[serde(deserialize_with = "one_or_many")]
+    pub connect: Vec<String>,
+    pub socket: ZmqSocket,
+    #[serde(default)]
+    pub key: String,
+    #[serde(default)]
+    pub tags: bool,
+    /// What GNU Radio's item index counts.
+    pub item_bytes: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ZmqSocket {
+    Sub,
+    Pull,
+    Req,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Soapy {
+    #[serde(default)]
+    pub device: String,
+    pub frequency: f64,
+    pub gain_db: Option<f64>,
+    pub bandwidth: Option<f64>,
+    pub antenna: Option<String>,
+    pub channels: Option<Vec<usize>>,
+    /// What the library and its driver are expected to take.
+    #[serde(default, deserialize_with = "size")]
+    pub driver_memory: Option<ByteSize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pipe {
+    /// Standard input, if there is none.
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Replay {
+    pub path: PathBuf,
+    /// 0 plays for ever.
+    pub repeat: Option<u64>,
+    pub speed: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Sink {
+    pub format: SinkFormat,
+    pub path: Option<PathBuf>,
+    pub udp: Option<Address>,
+    #[serde(default, deserialize_with = "size")]
+    pub buffer: Option<ByteSize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum SinkFormat {
+    #[default]
+    Json,
+    Pcap,
+    Payload,
+}
+
+/// An IP address with a port. A port alone means loopback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address(pub SocketAddr);
+
+impl Address {
+    fn loopback(port: u16) -> Self {
+        Self((Ipv4Addr::LOCALHOST, port).into())
+    }
+}
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let port = text.trim_start_matches("localhost").trim_start_matches(':').parse();
+        port.map(Self::loopback).or_else(|_| text.parse().map(Self)).map_err(|_| {
+            de::Error::custom(format!(
+                "`{text}` is no address: give a port, or an IP address and a port like \"127.0.0.1:2000\""
+            ))
+        })
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected an endpoint or a list of endpoints")]
+    enum Endpoints {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Endpoints::deserialize(deserializer)? {
+        Endpoints::One(endpoint) => vec![endpoint],
+        Endpoints::Many(endpoints) => endpoints,
+    })
+}

@@ -1,0 +1,141 @@
+//! A `[serve]` config, checked and put on the budget sheet before anything is opened.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use super::http::SERVER_BYTES;
+use super::ring::MARKS_BYTES;
+use super::sink::{Destination, RECORD_BYTES_MAX, SinkPlan};
+use super::source;
+use super::threads::{Placement, STACK_BYTES};
+use crate::config::serve::{self, OnGpuFault, Overload, Serve};
+use crate::error::{Result, ensure, invalid};
+use crate::io::{Recording, same_file};
+use crate::memory::{ByteSize, Known, Sheet};
+use crate::sample::Input;
+use crate::{Config, Receiver, ReceiverPlan, Target};
+
+const SINKS_MAX: usize = 8;
+/// By default the ring holds this much of the stream, within `RING_DEFAULT_RANGE`.
+const RING_SECONDS: f64 = 0.05;
+const RING_DEFAULT_RANGE: (ByteSize, ByteSize) = (ByteSize::mib(4), ByteSize::mib(256));
+const RING_MIN: ByteSize = ByteSize::kib(256);
+/// Under overload, half the ring is the shortest run of samples. It must hold a whole 5G slot.
+const RING_SECONDS_MIN_NR: f64 = 4e-3;
+
+/// Everything that defines the source and its ring. A reload that changes none of it keeps both.
+#[derive(Clone, PartialEq)]
+pub(super) struct IntakePlan {
+    pub source: serve::Source,
+    pub input: Input,
+    pub ring_samples: usize,
+    pub overload: Overload,
+    pub placement: Placement,
+}
+
+pub(crate) struct Blueprint {
+    pub(super) config: Config,
+    pub(super) intake: IntakePlan,
+    pub(super) receiver_placement: Placement,
+    pub(super) sinks: Vec<SinkPlan>,
+    pub(super) metrics: Option<SocketAddr>,
+    pub(super) on_gpu_fault: OnGpuFault,
+    sheet: Sheet,
+}
+
+impl Blueprint {
+    /// `origin` is the config's own file.
+    pub(crate) fn new(mut config: Config, origin: &Path) -> Result<Self> {
+        let serve = config.serve.take().ok_or_else(|| {
+            invalid!(
+                "{} names no source: add a table [serve.source.udp], .zmq, .soapy, .pipe or .replay",
+                origin.display()
+            )
+        })?;
+        let mut taken = vec![origin.to_owned()];
+        match &serve.source {
+            serve::Source::Replay(replay) => {
+                taken.extend_from_slice(Recording::open_for(&replay.path, &mut config)?.paths());
+            }
+            serve::Source::Pipe(pipe) => taken.extend(pipe.path.clone()),
+            _ => {}
+        }
+        let input = config.setup()?.input;
+        ensure!(input.antennas <= 1024, "input.antennas is {}: the limit is 1024", input.antennas);
+
+        let sinks = plan_sinks(&serve, &config)?;
+        for (index, SinkPlan { destination, .. }) in sinks.iter().enumerate() {
+            let mut clashes = sinks[..index].iter().any(|other| other.destination == *destination);
+            if let Destination::Path(path) = destination {
+                clashes |= taken.iter().any(|other| same_file(path, other));
+                taken.push(path.clone());
+            }
+            ensure!(
+                !clashes,
+                "a sink writes to {destination}, which is an input or another sink's"
+            );
+        }
+
+        let mut sheet = Sheet::default();
+        source::plan(&serve.source, input, &mut sheet)?;
+        let ring_bytes = ring_bytes(&serve, input, config.nr.is_some())?;
+        sheet.add("ring: samples", ring_bytes.saturating_add(MARKS_BYTES as u64), Known::Exact);
+        sheet.add("rings: results", RECORD_BYTES_MAX as u64, Known::Exact);
+        sinks.iter().for_each(|sink| sheet.add("rings: results", sink.bytes(), Known::Exact));
+        sheet.add("daemon's stacks", ((sinks.len() + 3) * STACK_BYTES) as u64, Known::Bounded);
+        sheet.add(
+            "metrics server",
+            serve.metrics.map_or(0, |_| SERVER_BYTES as u64),
+            Known::Bounded,
+        );
+
+        let place = |cpus| Placement { cpus, realtime_priority: serve.realtime_priority };
+        let intake = IntakePlan {
+            overload: serve.overload.unwrap_or(source::default_overload(&serve.source)),
+            source: serve.source,
+            input,
+            ring_samples: ring_bytes as usize / input.stride(),
+            placement: place(serve.source_cpus),
+        };
+        Ok(Self {
+            config,
+            intake,
+            receiver_placement: place(serve.receiver_cpus),
+            sinks,
+            metrics: serve.metrics.map(|address| address.0),
+            on_gpu_fault: serve.on_gpu_fault,
+            sheet,
+        })
+    }
+
+    /// The receiver's plan, with the daemon's own memory on its sheet.
+    pub(crate) fn plan(&self, target: &Target) -> Result<ReceiverPlan> {
+        let items = self.sheet.items().iter();
+        let target = items.fold(target.clone(), |target, item| {
+            target.with_item(&item.name, ByteSize(item.bytes), item.known)
+        });
+        Receiver::plan(&self.config, &target)
+    }
+}
+
+fn plan_sinks(serve: &Serve, config: &Config) -> Result<Vec<SinkPlan>> {
+    ensure!(
+        serve.sinks.len() <= SINKS_MAX,
+        "{} sinks: the limit is {SINKS_MAX}",
+        serve.sinks.len()
+    );
+    let standard_output = [serve::Sink::default()];
+    let sinks = if serve.sinks.is_empty() { &standard_output[..] } else { &serve.sinks };
+    sinks.iter().map(|sink| SinkPlan::new(sink, config)).collect()
+}
+
+fn ring_bytes(serve: &Serve, input: Input, slotted: bool) -> Result<u64> {
+    let lasting = |seconds: f64| {
+        ByteSize((input.sample_rate.unwrap_or(0.0) * seconds * input.stride() as f64) as u64)
+    };
+    let least = if slotted { lasting(RING_SECONDS_MIN_NR).max(RING_MIN) } else { RING_MIN };
+    let default = lasting(RING_SECONDS).clamp(RING_DEFAULT_RANGE.0, RING_DEFAULT_RANGE.1);
+    let size = serve.buffer.unwrap_or(default.max(least));
+    ensure!(size >= least, "serve.buffer is {size}: this stream needs {} bytes or more", least.0);
+    Ok(size.bytes())
+}

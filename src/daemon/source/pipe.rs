@@ -1,0 +1,60 @@
+//! Raw samples from standard input, a FIFO or a device.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::{Ending, STAGING_BYTES, Source, streaming};
+use crate::config::serve;
+use crate::daemon::ring::Feed;
+use crate::daemon::threads::readable;
+use crate::error::{Error, Result};
+
+pub(super) struct Pipe {
+    path: Option<PathBuf>,
+    staging: Vec<u8>,
+}
+
+impl Pipe {
+    pub fn new(settings: &serve::Pipe) -> Self {
+        let path = settings.path.clone().filter(|path| path != Path::new("-"));
+        Self { path, staging: vec![0; STAGING_BYTES] }
+    }
+
+    fn deliver(&mut self, feed: &mut Feed) -> io::Result<Ending> {
+        let mut file = match &self.path {
+            // Without the flag, opening a FIFO waits for its writer and cannot be stopped.
+            Some(path) => File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?,
+            None => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        };
+        let may_return = self.path.is_some() && !file.metadata()?.is_file();
+        streaming(feed, |feed| {
+            while !feed.stop.get() {
+                if !readable([file.as_fd()]) {
+                    continue;
+                }
+                match file.read(&mut self.staging) {
+                    Ok(0) if may_return => return Ok(Ending::Disconnected),
+                    Ok(0) => break,
+                    Ok(read) => feed.write(&self.staging[..read]),
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            ErrorKind::Interrupted | ErrorKind::WouldBlock
+                        ) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(Ending::Finished)
+        })
+    }
+}
+
+impl Source for Pipe {
+    fn run(&mut self, feed: &mut Feed) -> Result<Ending> {
+        let ending = self.deliver(feed);
+        ending.map_err(Error::io(self.path.as_deref().unwrap_or(Path::new("standard input"))))
+    }
+}

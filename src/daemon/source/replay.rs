@@ -1,0 +1,77 @@
+//! A recording, played at the rate at which it was made.
+
+use std::time::{Duration, Instant};
+
+use super::{Ending, STAGING_BYTES, Source, streaming};
+use crate::config::serve;
+use crate::daemon::ring::Feed;
+use crate::error::{Result, ensure};
+use crate::io::{DECODER_BYTES, Decoder, Hints, Recording};
+use crate::sample::Input;
+
+/// The longest stretch of the recording that is delivered at once, in seconds.
+const STEP_SECONDS: f64 = 1e-3;
+
+pub(super) fn plan(settings: &serve::Replay, input: Input) -> Result<usize> {
+    let speed = settings.speed.unwrap_or(1.0);
+    ensure!(
+        speed >= 1e-6,
+        "the replay's speed is {speed}: use 1 for the true rate, or inf for no pacing"
+    );
+    ensure!(
+        input.sample_rate.is_some_and(|rate| rate >= 1.0),
+        "{} does not give its sample rate: set `sample_rate` under [input]",
+        settings.path.display()
+    );
+    Ok(STAGING_BYTES + DECODER_BYTES)
+}
+
+pub(super) struct Replay {
+    decoder: Decoder,
+    /// `None` for ever.
+    passes: Option<u64>,
+    bytes_per_second: f64,
+    staging: Vec<u8>,
+}
+
+impl Replay {
+    pub fn open(settings: &serve::Replay, input: Input) -> Result<Self> {
+        let Input { format, antennas, sample_rate } = input;
+        let hints = Hints { format: Some(format), antennas: Some(antennas), sample_rate };
+        let recording = Recording::open(&settings.path, hints)?;
+        ensure!(
+            recording.bytes().is_some_and(|bytes| bytes > 0),
+            "{} is empty or a pipe: a replay needs a file with samples",
+            settings.path.display()
+        );
+        let rate = sample_rate.unwrap_or(1.0) * settings.speed.unwrap_or(1.0);
+        let samples = ((rate * STEP_SECONDS) as usize).clamp(1, STAGING_BYTES / input.stride());
+        Ok(Self {
+            decoder: recording.into_decoder(),
+            passes: Some(settings.repeat.unwrap_or(1)).filter(|&passes| passes > 0),
+            bytes_per_second: rate * input.stride() as f64,
+            staging: vec![0; samples * input.stride()],
+        })
+    }
+}
+
+impl Source for Replay {
+    fn run(&mut self, feed: &mut Feed) -> Result<Ending> {
+        self.decoder.rewind();
+        let start = Instant::now();
+        streaming(feed, |feed| {
+            while self.passes != Some(0) && !feed.stop.get() {
+                let read = self.decoder.read(&mut self.staging)?;
+                if read == 0 {
+                    self.passes = self.passes.map(|passes| passes - 1);
+                    self.decoder.rewind();
+                    continue;
+                }
+                let due = (feed.position() + read as u64) as f64 / self.bytes_per_second;
+                feed.stop.sleep(Duration::from_secs_f64(due).saturating_sub(start.elapsed()));
+                feed.write(&self.staging[..read]);
+            }
+            Ok(Ending::Finished)
+        })
+    }
+}
