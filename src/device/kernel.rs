@@ -37,6 +37,9 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("search_ep.cuh"),
     kernel_source!("search_tree.cuh"),
     kernel_source!("whiten.cuh"),
+    kernel_source!("nr.cuh"),
+    kernel_source!("nr_fft.cuh"),
+    kernel_source!("nr_llr.cuh"),
 ];
 
 /// A source file specialised by macros: one compilation.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::dmrs::{self, Sequence};
 use super::grant_error::Reason;
 use super::mcs::{self, Mcs};
-use super::{Grant, GrantError, Hopping, PRBS_MAX, SYMBOLS};
+use super::{Grant, GrantError, Hopping, PRBS_MAX, SYMBOLS, transport};
 
 /// The largest transport block of four layers.
 const BLOCK_BITS_MAX: usize = 1_277_992;
@@ -64,6 +64,7 @@ impl Allocation {
         let dmrs_symbols = dmrs::symbol_mask(grant)?;
         let mut allocation = Self { grant: *grant, mcs, dmrs_symbols, block_bits: 0 };
         allocation.block_bits = allocation.size_block()?;
+        allocation.block().check().map_err(|rule| GrantError(Reason::Rule(rule)))?;
         Ok(allocation)
     }
 
@@ -131,6 +132,31 @@ impl Allocation {
 
     pub(super) fn coded_bits(&self) -> usize {
         self.data_symbols() * self.mcs.bits_per_symbol
+    }
+
+    pub(super) fn block(&self) -> transport::Block {
+        transport::Block {
+            rnti: self.grant.rnti,
+            scrambling_id: self.grant.scrambling_id,
+            bits: self.block_bits,
+            // The rate only picks the base graph.
+            rate_x2048: match self.grant.base_graph {
+                Some(1) => 2047,
+                Some(_) => 1,
+                None => self.mcs.rate_x2048.unwrap_or_default(),
+            },
+            bits_per_symbol: self.mcs.bits_per_symbol,
+            layers: self.layers(),
+            coded_bits: self.coded_bits(),
+            rv: self.grant.rv,
+            lbrm_bits: self.grant.lbrm_bits.map(|bits| bits as usize),
+        }
+    }
+
+    /// Whether its symbols need more work between detection and demapping: despreading, or a
+    /// frequency offset that one DMRS occasion cannot show.
+    pub(super) fn is_deferred(&self) -> bool {
+        self.grant.transform_precoding || self.occasions() == 1
     }
 
     /// The sequence of each DMRS symbol, in order.

@@ -144,7 +144,7 @@ pub(super) fn symbol_mask(grant: &Grant) -> Result<u16, GrantError> {
         (Mapping::A, 1, 8..=9, _) | (Mapping::B, 2, 10..=11, _) => &[7],
         (Mapping::A, 1, 10..=12, 1) | (Mapping::B, 2, 12.., _) => &[9],
         (Mapping::A, 1, 12.., 3) => &[5, 8, 11],
-        (Mapping::A, 1, 10..=12, _) => &[6, 9],
+        (Mapping::A, 1, 10..=11, _) | (Mapping::A, 1, 12, _) => &[6, 9],
         (Mapping::A, 1, 13.., 1) => &[11],
         (Mapping::A, 1, 13.., _) => &[7, 11],
         (Mapping::A, 2, 10..=12, _) | (Mapping::B, 1, 10..=11, 1) => &[8],

@@ -1,0 +1,62 @@
+// Stored samples to the resource grid: conversion, prefix removal, FFT and carrier phase in one.
+#include "convert.cuh"
+#include "nr_fft.cuh"
+
+#ifndef FORMAT
+#define FORMAT 1
+#endif
+#ifndef FFT_SIZE
+#define FFT_SIZE 4096
+#endif
+#ifndef WINDOW_ADVANCE
+#define WINDOW_ADVANCE 72
+#endif
+
+// An FFT too long for shared memory is shared by two blocks, which take the even and the odd bins.
+enum { PARTS = FFT_SIZE > 4096 ? 2 : 1, PART_SIZE = FFT_SIZE / PARTS };
+
+struct LoadWindow {
+    const void* raw;
+    int body;
+
+    // The window opens early. Taking its first samples last spares a phase ramp.
+    INLINE float2 sample(int index) const {
+        if (index >= FFT_SIZE - WINDOW_ADVANCE) index -= FFT_SIZE;
+        return load_sample<FORMAT>(raw, (unsigned)((body + index) * ANTENNAS + blockIdx.x));
+    }
+
+    INLINE float2 operator()(int index) const {
+        if (PARTS == 1) return sample(index);
+        const float2 early = sample(index), late = sample(index + PART_SIZE);
+        return blockIdx.z == 0 ? early + late : (early - late) * quick_phasor(index * (-1.0f / FFT_SIZE));
+    }
+};
+
+INLINE float2 phase_of(const Slot* slot, int symbol) {
+    return make_float2(slot->phases[symbol][0], slot->phases[symbol][1]);
+}
+
+// A block for each antenna, symbol and part.
+extern "C" __global__ void __launch_bounds__(256)
+nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
+    __shared__ float2 data[PADDED(PART_SIZE)];
+    const int symbol = blockIdx.y;
+    if (!(slot->symbols >> symbol & 1)) return;
+    FixedFft<PART_SIZE>::run(data, LoadWindow{raw, slot->bodies[symbol]});
+    const float2 factor = phase_of(slot, symbol) * rsqrtf(FFT_SIZE);
+    // Half the subcarriers is an even number, so a subcarrier has the parity of its bin.
+    for (int k = threadIdx.x * PARTS + blockIdx.z; k < SUBCARRIERS; k += blockDim.x * PARTS) {
+        const unsigned bin = k - SUBCARRIERS / 2 + (k < SUBCARRIERS / 2 ? FFT_SIZE : 0);
+        const unsigned place = FixedFft<PART_SIZE>::place(bin / PARTS);
+        grid[symbol][blockIdx.x][k] = data[PADDED(place)] * factor;
+    }
+}
+
+// For input that is a grid already: a thread for each stored value of each symbol.
+extern "C" __global__ void __launch_bounds__(256)
+nr_unpack_grid(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
+    const unsigned symbol = blockIdx.y, index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= ANTENNAS * SUBCARRIERS || !(slot->symbols >> symbol & 1)) return;
+    const float2 value = load_sample<FORMAT>(raw, symbol * ANTENNAS * SUBCARRIERS + index);
+    grid[symbol][index % ANTENNAS][index / ANTENNAS] = value * phase_of(slot, symbol);
+}

@@ -1,0 +1,199 @@
+// From the grid and each tile's modes to LLRs: the channel, the filter and the symbols stay in
+// registers. src/nr/cpu/detect.rs is the same algorithm.
+#include "equalize.cuh"
+#include "nr.cuh"
+#include "nr_llr.cuh"
+
+#ifndef DETECTOR
+#define DETECTOR DETECTOR_MMSE
+#endif
+// The symbols that one block takes.
+#ifndef BLOCK_SYMBOLS
+#define BLOCK_SYMBOLS 7
+#endif
+// Whether any user's symbols may be deferred.
+#ifndef DEFERS
+#define DEFERS 1
+#endif
+
+// What a block keeps at hand of one layer and its user.
+struct Stream {
+    Offsets offsets;
+    int offset, layers, bits, llr_offset;
+    // Negative unless its symbols are deferred.
+    int deferred_offset;
+    // The window's first resource block among the user's.
+    int first_prb;
+    // For each symbol, the index of the layer's first modulation symbol; negative if it has none.
+    int firsts[SYMBOLS];
+};
+
+struct __align__(16) Shared {
+    // The modes at one moment.
+    float2 modes[LAYERS][SIGNAL_MODES][ANTENNAS];
+    Whitener whitener;
+    Stream streams[LAYERS];
+};
+
+struct Outputs {
+    unsigned char* llrs;
+    float2* symbols;
+    float* precisions;
+};
+
+template <int N>
+struct Detection {
+    // The antennas whose channel fits in registers. If that is not all, it is rebuilt each symbol.
+    enum { HELD = ANTENNAS * N <= 32 ? ANTENNAS : N > 4 ? 2 : 4, ROUNDS = (ANTENNAS + HELD - 1) / HELD };
+
+    const Shared& shared;
+    const Basis& basis;
+    const Noise noise;
+    const int layers;
+    float2 channel[HELD][N];
+    Filter<N> filter;
+
+    INLINE void build_channel(int first_antenna) {
+        EACH(layer, N) {
+            EACH(a, HELD) channel[a][layer] = ZERO;
+            if (layer >= layers) continue;
+            const int position = MARGIN + threadIdx.x - shared.streams[layer].offset;
+#pragma unroll 2
+            for (int mode = 0; mode < noise.used_modes; mode++) {
+                const float value = basis.synthesis[mode][position];
+                EACH(a, HELD) {
+                    if (ANTENNAS % HELD != 0 && first_antenna + a >= ANTENNAS) continue;
+                    channel[a][layer] += shared.modes[layer][mode][first_antenna + a] * value;
+                }
+            }
+        }
+    }
+
+    INLINE void update_filter() {
+        Gram<N> gram;
+        gram.clear();
+#pragma unroll 1
+        for (int round = 0; round < ROUNDS; round++) {
+            build_channel(round * HELD);
+            EACH(a, HELD) gram.add(channel[a]);
+        }
+        filter = gram.filter(DETECTOR, noise.variance);
+    }
+
+    INLINE void detect(float2 (&received)[ANTENNAS], float2 (&symbols)[N]) {
+        if (noise.is_whitened) {
+            EACH(from_last, ANTENNAS) {
+                const int i = ANTENNAS - 1 - from_last;
+                received[i] = received[i] * shared.whitener[i][i].x;
+                EACH(j, ANTENNAS) if (j < i) received[i] = mul_add(shared.whitener[i][j], received[j], received[i]);
+            }
+        }
+        float2 matched[N] = {};
+        EACH(round, ROUNDS) {
+            if (ROUNDS > 1) build_channel(round * HELD);
+            EACH(a, HELD) if (round * HELD + a < ANTENNAS) add_matched(matched, channel[a], received[round * HELD + a]);
+        }
+        filter.apply(matched, symbols);
+    }
+};
+
+// Sums the polynomials in time, midway between two symbols. A layer that is silent then gets no channel.
+INLINE void evaluate_modes(Shared& shared, const Segment& segment, const TileModes& modes, int first, int last) {
+    __syncthreads();
+    float values[TERMS];
+    EACH(term, TERMS) values[term] = 0.5f * (segment.time_synthesis[term][(first + last) / 2] + segment.time_synthesis[term][(first + last + 1) / 2]);
+    for (int item = threadIdx.x; item < segment.layer_count * ANTENNAS * SIGNAL_MODES; item += TILE_SUBCARRIERS) {
+        const int mode = item % SIGNAL_MODES, antenna = item / SIGNAL_MODES % ANTENNAS, layer = item / SIGNAL_MODES / ANTENNAS;
+        float2 sum = ZERO;
+        EACH(term, TERMS) sum += modes[layer][term][antenna][mode] * values[term];
+        shared.modes[layer][mode][antenna] = shared.streams[layer].firsts[first] < 0 ? ZERO : sum;
+    }
+    __syncthreads();
+}
+
+template <int N>
+INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, const Basis& basis, Noise noise,
+                        const TileModes& modes, const GridSymbol* grid, Outputs outputs) {
+    const Segment& segment = tile.segment;
+    const int subcarrier = threadIdx.x, prb = subcarrier / 12;
+    const bool is_own = subcarrier >= tile.skipped && subcarrier < segment.window;
+    const unsigned beside_dmrs = any_user.data_beside_dmrs, own_bit = 1 << subcarrier % 12;
+    const unsigned data_symbols = segment.data_symbols, dmrs_symbols = any_user.dmrs_symbols, changes = segment.changes;
+    Detection<N> detection{shared, basis, noise, segment.layer_count};
+    const int end = min((int)(blockIdx.y + 1) * BLOCK_SYMBOLS, (int)SYMBOLS);
+    for (int symbol = blockIdx.y * BLOCK_SYMBOLS, last = -1; symbol < end; symbol++) {
+        if (!(data_symbols >> symbol & 1)) continue;
+        const bool is_dmrs = dmrs_symbols >> symbol & 1, has_data = is_own && (!is_dmrs || beside_dmrs & own_bit);
+        float2 received[ANTENNAS], symbols[N];
+        EACH(a, ANTENNAS) received[a] = has_data ? grid[symbol][a][tile.start + subcarrier] : ZERO;
+        if (symbol > last) {
+            const int unchanged = __ffs((changes | 1 << end) >> (symbol + 1));
+            last = symbol + min(noise.hold, unchanged) - 1;
+            evaluate_modes(shared, segment, modes, symbol, last);
+            if (is_own) detection.update_filter();
+        }
+        if (!has_data) continue;
+        detection.detect(received, symbols);
+        const int per_prb = is_dmrs ? __popc(beside_dmrs) : 12;
+        const int in_prb = is_dmrs ? __popc(beside_dmrs & (own_bit - 1)) : subcarrier % 12;
+        EACH(layer, N) {
+            if (layer >= detection.layers) continue;
+            const Stream& stream = shared.streams[layer];
+            if (stream.firsts[symbol] < 0) continue;
+            const int index = stream.firsts[symbol] + ((stream.first_prb + prb) * per_prb + in_prb) * stream.layers;
+            const float2 value = symbols[layer] * undo_offsets(stream.offsets, subcarrier - stream.offset, symbol);
+            const float precision = detection.filter.precision[layer];
+            if (DEFERS && stream.deferred_offset >= 0) {
+                outputs.symbols[stream.deferred_offset + index] = value;
+                outputs.precisions[stream.deferred_offset + index] = precision;
+            } else {
+                store_llrs(stream.bits, outputs.llrs + stream.llr_offset, index, value, precision);
+            }
+        }
+    }
+}
+
+// A block for each tile and run of symbols, and a thread for each subcarrier.
+extern "C" __global__ void __launch_bounds__(TILE_SUBCARRIERS)
+nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const Offsets* __restrict__ offsets,
+          const GridSymbol* __restrict__ grid, const TileModes* __restrict__ all_modes, const Noise* __restrict__ noises,
+          const Whitener* __restrict__ whiteners, unsigned char* __restrict__ llrs
+#if DEFERS
+          , float2* __restrict__ symbols, float* __restrict__ precisions
+#endif
+) {
+    __shared__ Shared shared;
+    if ((int)blockIdx.x >= slot->tile_count) return;
+    const Tile tile(slot);
+    const Segment& segment = tile.segment;
+    const Noise noise = noises[blockIdx.x];
+    for (int item = threadIdx.x; item < segment.layer_count * 16; item += TILE_SUBCARRIERS) {
+        const Layer& layer = segment.layers[item / 16];
+        const User& user = slot->users[layer.user];
+        Stream& stream = shared.streams[item / 16];
+        const int symbol = item % 16;
+        if (symbol < SYMBOLS) {
+            stream.firsts[symbol] = user.symbols >> symbol & 1 ? user.elements_before[symbol] * user.layers + layer.index : -1;
+        } else if (symbol == SYMBOLS) {
+            stream.offsets = offsets[layer.user];
+            stream.offset = layer.offset, stream.layers = user.layers, stream.bits = user.bits_per_symbol;
+            stream.llr_offset = user.llr_offset, stream.deferred_offset = user.flags ? user.deferred_offset : -1;
+            stream.first_prb = (tile.start - user.first_subcarrier) / 12;
+        }
+    }
+    for (int item = threadIdx.x; noise.is_whitened && item < ANTENNAS * ANTENNAS; item += TILE_SUBCARRIERS) {
+        shared.whitener[item / ANTENNAS][item % ANTENNAS] = whiteners[blockIdx.x][item / ANTENNAS][item % ANTENNAS];
+    }
+#if DEFERS
+    const Outputs outputs{llrs, symbols, precisions};
+#else
+    const Outputs outputs{llrs, nullptr, nullptr};
+#endif
+#define DETECT_TILE(N)                                                                                     \
+    detect_tile<((N) < LAYERS ? (N) : LAYERS)>(shared, tile, slot->users[segment.layers[0].user],          \
+                                               bases[segment.basis], noise, all_modes[blockIdx.x], grid, outputs)
+    if (LAYERS > 1 && segment.layer_count == 1) DETECT_TILE(1);
+    else if (LAYERS > 2 && segment.layer_count == 2) DETECT_TILE(2);
+    else if (LAYERS > 4 && segment.layer_count <= 4) DETECT_TILE(4);
+    else DETECT_TILE(LAYERS);
+}

@@ -1,0 +1,385 @@
+//! One slot's grants as the stages read them. kernels/nr.cuh declares the same structures.
+//!
+//! A *segment* is a run of resource blocks that one set of users shares. It is cut into *tiles* of
+//! eight blocks, each of which is estimated and detected on its own.
+
+use bytemuck::{Pod, Zeroable};
+use num_complex::Complex32;
+
+use super::allocation::{Allocation, ones};
+use super::basis::Basis;
+use super::capacity::{Capacity, LLR_ALIGNMENT};
+use super::carrier::Carrier;
+use super::dmrs::{Comb, DMRS_SYMBOLS_MAX, Sequence};
+use super::{LAYERS_MAX, SYMBOLS, USERS_MAX};
+
+pub(super) const TILE_PRBS: usize = 8;
+pub(super) const TILE_SUBCARRIERS: usize = 12 * TILE_PRBS;
+/// The most pilots of one port on one symbol of a tile.
+pub(super) const TILE_PILOTS: usize = TILE_SUBCARRIERS / 2;
+/// The channel's course through a slot is a polynomial of at most this many terms.
+pub(super) const TERMS: usize = 3;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Header {
+    pub users: u32,
+    pub segments: u32,
+    pub tiles: u32,
+    /// The symbols that any grant takes, as bits.
+    pub symbols: u32,
+    /// What undoes each symbol's carrier phase.
+    pub phases: [Complex32; SYMBOLS],
+    /// The first input sample of each symbol after its prefix.
+    pub bodies: [u32; SYMBOLS],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct User {
+    pub first_subcarrier: u32,
+    pub subcarriers: u32,
+    pub layers: u32,
+    pub bits_per_symbol: u32,
+    pub llr_offset: u32,
+    /// Where its symbols wait if it is [`Self::PRECODED`] or [`Self::TRACKED`].
+    pub deferred_offset: u32,
+    pub flags: u32,
+    /// As bits.
+    pub symbols: u32,
+    /// As bits.
+    pub dmrs_symbols: u32,
+    /// The subcarriers of a resource block that carry data on a DMRS symbol, as bits.
+    pub data_beside_dmrs: u32,
+    /// The middle of the first DMRS occasion.
+    pub sounded_at: f32,
+    /// Data elements before each symbol, and in all.
+    pub elements_before: [u32; SYMBOLS + 1],
+    pub sequences: [Sequence; DMRS_SYMBOLS_MAX],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Layer {
+    pub user: u32,
+    /// Which of the user's layers it is.
+    pub index: u32,
+    /// The lowest subcarrier of its CDM group.
+    pub offset: u32,
+    /// The cover code on the second pilot of a pair.
+    pub frequency_sign: f32,
+    /// The cover code on the second symbol of an occasion.
+    pub time_sign: f32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Segment {
+    pub first_tile: u32,
+    pub tiles: u32,
+    pub first_subcarrier: u32,
+    pub subcarriers: u32,
+    /// The subcarriers that each tile is estimated from.
+    pub window: u32,
+    /// The index of its [`Basis`].
+    pub basis: u32,
+    pub pitch: u32,
+    pub gap: u32,
+    pub groups_without_data: u32,
+    /// The symbols that any of its users takes, as bits.
+    pub symbols: u32,
+    /// Those that carry data.
+    pub data_symbols: u32,
+    /// Those on which a user starts, or has just ended.
+    pub changes: u32,
+    pub dmrs_length: u32,
+    pub dmrs_count: u32,
+    pub dmrs_symbols: [u32; DMRS_SYMBOLS_MAX],
+    pub terms: u32,
+    pub layer_count: u32,
+    /// Each DMRS symbol's share in each term.
+    pub time_analysis: [[f32; DMRS_SYMBOLS_MAX]; TERMS],
+    /// Each term's value on each symbol.
+    pub time_synthesis: [[f32; SYMBOLS]; TERMS],
+    pub layers: [Layer; LAYERS_MAX],
+}
+
+/// A user's timing and frequency offset.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Offsets {
+    /// In FFT lengths, which is also turns from one subcarrier to the next.
+    pub delay: f32,
+    /// Turns from one symbol to the next.
+    pub spin: f32,
+}
+
+/// Powers at one antenna in one tile.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Quality {
+    pub noise: f32,
+    pub signals: [f32; LAYERS_MAX],
+}
+
+impl User {
+    /// It uses transform precoding.
+    pub(super) const PRECODED: u32 = 1;
+    /// Its frequency offset is found from its data.
+    pub(super) const TRACKED: u32 = 2;
+
+    fn new(allocation: &Allocation, carrier: &Carrier, slot: u64) -> Self {
+        let (grant, prbs) = (&allocation.grant, allocation.prbs());
+        let first_dmrs = allocation.dmrs_symbols.trailing_zeros() as f32;
+        let mut user = Self {
+            first_subcarrier: 12 * prbs.start as u32,
+            subcarriers: 12 * prbs.len() as u32,
+            layers: allocation.layers() as u32,
+            bits_per_symbol: allocation.mcs.bits_per_symbol as u32,
+            flags: Self::PRECODED * u32::from(grant.transform_precoding)
+                + Self::TRACKED * u32::from(allocation.occasions() == 1),
+            symbols: allocation.symbols().into(),
+            dmrs_symbols: allocation.dmrs_symbols.into(),
+            data_beside_dmrs: grant.dmrs.data_subcarriers().into(),
+            sounded_at: first_dmrs + 0.5 * f32::from(grant.dmrs.length - 1),
+            elements_before: std::array::from_fn(|end| (allocation.elements_per_prb(end) * prbs.len()) as u32),
+            ..Self::zeroed()
+        };
+        let sequences = allocation.sequences(carrier.first_crb, carrier.frame_and_slot(slot).1);
+        user.sequences.iter_mut().zip(sequences).for_each(|(stored, sequence)| *stored = sequence);
+        user
+    }
+
+    /// Where the modulation symbols of one OFDM symbol lie among the user's.
+    pub(super) fn symbols_on(&self, symbol: usize) -> std::ops::Range<usize> {
+        let before = |symbol: usize| (self.elements_before[symbol] * self.layers) as usize;
+        before(symbol)..before(symbol + 1)
+    }
+}
+
+impl Segment {
+    fn new<'a>(
+        prbs: std::ops::Range<usize>,
+        members: impl Iterator<Item = (usize, &'a Allocation)>,
+        pattern: &Allocation,
+    ) -> Self {
+        let dmrs = pattern.grant.dmrs;
+        let comb = dmrs.comb();
+        let window_prbs = prbs.len().min(TILE_PRBS);
+        let mut segment = Self {
+            tiles: prbs.len().div_ceil(TILE_PRBS) as u32,
+            first_subcarrier: 12 * prbs.start as u32,
+            subcarriers: 12 * prbs.len() as u32,
+            window: 12 * window_prbs as u32,
+            basis: Basis::index(dmrs.kind, window_prbs) as u32,
+            pitch: comb.pitch as u32,
+            gap: comb.gap as u32,
+            groups_without_data: dmrs.cdm_groups_without_data.into(),
+            dmrs_length: dmrs.length.into(),
+            dmrs_count: pattern.dmrs_symbols.count_ones(),
+            terms: pattern.occasions().min(TERMS) as u32,
+            ..Self::zeroed()
+        };
+        for (stored, symbol) in segment.dmrs_symbols.iter_mut().zip(ones(pattern.dmrs_symbols)) {
+            *stored = symbol as u32;
+        }
+        let sign = |flips| if flips { -1.0 } else { 1.0 };
+        for (user, member) in members {
+            let symbols = u32::from(member.symbols());
+            segment.symbols |= symbols;
+            segment.changes |= symbols ^ (symbols << 1);
+            for (index, &port) in member.grant.dmrs.ports.iter().enumerate() {
+                let port = comb.port(port);
+                segment.layers[segment.layer_count as usize] = Layer {
+                    user: user as u32,
+                    index: index as u32,
+                    offset: port.offset as u32,
+                    frequency_sign: sign(port.flips_in_frequency),
+                    time_sign: sign(port.flips_in_time),
+                };
+                segment.layer_count += 1;
+            }
+        }
+        let pilots_only = if dmrs.data_subcarriers() == 0 { pattern.dmrs_symbols } else { 0 };
+        segment.data_symbols = segment.symbols & !u32::from(pilots_only);
+        segment.fit_polynomials();
+        segment
+    }
+
+    /// Polynomials in time that are orthonormal over the DMRS occasions, by Gram-Schmidt.
+    fn fit_polynomials(&mut self) {
+        let (count, length) = (self.dmrs_count as usize, self.dmrs_length as usize);
+        // The middle of each DMRS symbol's occasion, then every symbol of the slot.
+        let times: [f32; DMRS_SYMBOLS_MAX + SYMBOLS] = std::array::from_fn(|index| {
+            match index.checked_sub(DMRS_SYMBOLS_MAX) {
+                Some(symbol) => symbol as f32,
+                None => self.dmrs_symbols[index / length * length] as f32 + 0.5 * (length - 1) as f32,
+            }
+        });
+        let mean_product = |a: &[f32], b: &[f32]| (0..count).map(|i| a[i] * b[i]).sum::<f32>() / count as f32;
+        let mut terms = [[0.0; DMRS_SYMBOLS_MAX + SYMBOLS]; TERMS];
+        for term in 0..self.terms as usize {
+            let mut values = times.map(|time| (time - 6.5).powi(term as i32));
+            for lower in &terms[..term] {
+                let share = mean_product(&values, lower);
+                values.iter_mut().zip(lower).for_each(|(value, lower)| *value -= share * lower);
+            }
+            let norm = mean_product(&values, &values).sqrt();
+            terms[term] = values.map(|value| value / norm);
+            self.time_analysis[term] = std::array::from_fn(|index| terms[term][index] / count as f32);
+            self.time_synthesis[term].copy_from_slice(&terms[term][DMRS_SYMBOLS_MAX..]);
+        }
+    }
+
+    pub(super) fn comb(&self) -> Comb {
+        Comb { pitch: self.pitch as usize, gap: self.gap as usize }
+    }
+
+    pub(super) fn layers(&self) -> &[Layer] {
+        &self.layers[..self.layer_count as usize]
+    }
+
+    pub(super) fn dmrs_symbols(&self) -> &[u32] {
+        &self.dmrs_symbols[..self.dmrs_count as usize]
+    }
+
+    pub(super) fn tile_range(&self) -> std::ops::Range<usize> {
+        self.first_tile as usize..(self.first_tile + self.tiles) as usize
+    }
+
+    /// The pilots of one port on one symbol of a tile's window.
+    pub(super) fn pilots(&self) -> usize {
+        (2 * self.window / self.pitch) as usize
+    }
+}
+
+/// One tile. A segment's last window reaches back into the tile before, to keep its full width.
+#[derive(Clone, Copy)]
+pub(super) struct Tile<'a> {
+    pub segment: &'a Segment,
+    pub segment_index: usize,
+    /// The window's first subcarrier on the carrier.
+    pub start: usize,
+    /// The subcarriers of the window that belong to the tile before.
+    pub skipped: usize,
+}
+
+/// How many of each record the descriptor has room for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    pub users: usize,
+    pub segments: usize,
+    pub tiles: usize,
+}
+
+/// A filled descriptor.
+#[derive(Clone, Copy)]
+pub(super) struct Slot<'a> {
+    pub header: &'a Header,
+    pub users: &'a [User],
+    pub segments: &'a [Segment],
+    /// The index of each tile's segment.
+    pub tiles: &'a [u32],
+}
+
+const fn words<T>(count: usize) -> usize {
+    count * size_of::<T>() / 4
+}
+
+impl Layout {
+    pub(super) fn new(capacity: &Capacity) -> Self {
+        Self { users: capacity.users, segments: capacity.segments(), tiles: capacity.tiles() }
+    }
+
+    pub(super) fn words(&self) -> usize {
+        words::<Header>(1) + words::<User>(self.users) + words::<Segment>(self.segments) + self.tiles
+    }
+
+    pub(super) fn read<'a>(&self, descriptor: &'a [u32]) -> Slot<'a> {
+        let (header, rest) = descriptor.split_at(words::<Header>(1));
+        let (users, rest) = rest.split_at(words::<User>(self.users));
+        let (segments, tiles) = rest.split_at(words::<Segment>(self.segments));
+        let header: &Header = &bytemuck::cast_slice(header)[0];
+        Slot {
+            header,
+            users: &bytemuck::cast_slice(users)[..header.users as usize],
+            segments: &bytemuck::cast_slice(segments)[..header.segments as usize],
+            tiles: &tiles[..header.tiles as usize],
+        }
+    }
+
+    /// Describes `slot`, whose `grants` have been admitted together.
+    pub(super) fn write(&self, descriptor: &mut [u32], carrier: &Carrier, slot: u64, grants: &[Allocation]) {
+        let (header, rest) = descriptor.split_at_mut(words::<Header>(1));
+        let (users, rest) = rest.split_at_mut(words::<User>(self.users));
+        let (segments, tiles) = rest.split_at_mut(words::<Segment>(self.segments));
+        let header: &mut Header = &mut bytemuck::cast_slice_mut(header)[0];
+        *header = Header {
+            users: grants.len() as u32,
+            segments: 0,
+            tiles: 0,
+            symbols: grants.iter().fold(0, |symbols, grant| symbols | u32::from(grant.symbols())),
+            phases: std::array::from_fn(|symbol| carrier.carrier_phase(slot, symbol).conj()),
+            bodies: std::array::from_fn(|symbol| (carrier.symbol_end(slot, symbol) - carrier.body()) as u32),
+        };
+        let mut deferred_offset = 0;
+        let users: &mut [User] = bytemuck::cast_slice_mut(users);
+        for ((user, grant), llr_offset) in users.iter_mut().zip(grants).zip(llr_offsets(grants)) {
+            *user = User { llr_offset: llr_offset as u32, deferred_offset, ..User::new(grant, carrier, slot) };
+            deferred_offset += grant.data_symbols() as u32 * u32::from(grant.is_deferred());
+        }
+        let segments: &mut [Segment] = bytemuck::cast_slice_mut(segments);
+        for_each_segment(grants, |mut segment| {
+            segment.first_tile = header.tiles;
+            tiles[segment.tile_range()].fill(header.segments);
+            segments[header.segments as usize] = segment;
+            header.segments += 1;
+            header.tiles += segment.tiles;
+        });
+    }
+}
+
+impl<'a> Slot<'a> {
+    pub(super) fn tile(&self, index: usize) -> Tile<'a> {
+        let segment_index = self.tiles[index] as usize;
+        let segment = &self.segments[segment_index];
+        let own_start = TILE_SUBCARRIERS * (index - segment.first_tile as usize);
+        let start = own_start.min((segment.subcarriers - segment.window) as usize);
+        Tile { segment, segment_index, start: segment.first_subcarrier as usize + start, skipped: own_start - start }
+    }
+
+    /// Every (segment, position among its layers) of one user.
+    pub(super) fn layers_of(&self, user: usize) -> impl Iterator<Item = (&'a Segment, usize)> + use<'a> {
+        self.segments.iter().flat_map(move |segment| {
+            let layers = segment.layers().iter().enumerate();
+            layers.filter(move |(_, layer)| layer.user as usize == user).map(move |(index, _)| (segment, index))
+        })
+    }
+}
+
+/// Where each grant's LLRs start.
+pub(super) fn llr_offsets(grants: &[Allocation]) -> impl Iterator<Item = usize> {
+    grants.iter().scan(0, |next, grant| {
+        let offset = *next;
+        *next += grant.coded_bits().next_multiple_of(LLR_ALIGNMENT);
+        Some(offset)
+    })
+}
+
+fn for_each_segment(grants: &[Allocation], mut visit: impl FnMut(Segment)) {
+    for (first, pattern) in grants.iter().enumerate() {
+        if grants[..first].iter().any(|earlier| earlier.shares_pattern(pattern)) {
+            continue;
+        }
+        let alike = grants.iter().enumerate().filter(|(_, grant)| grant.shares_pattern(pattern));
+        let mut edges: heapless::Vec<usize, { 2 * USERS_MAX }> =
+            alike.clone().flat_map(|(_, grant)| [grant.prbs().start, grant.prbs().end]).collect();
+        edges.sort_unstable();
+        for pair in edges.windows(2).filter(|pair| pair[0] < pair[1]) {
+            let members = alike.clone().filter(|(_, grant)| grant.prbs().contains(&pair[0]));
+            if members.clone().next().is_some() {
+                visit(Segment::new(pair[0]..pair[1], members, pattern));
+            }
+        }
+    }
+}
