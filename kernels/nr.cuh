@@ -1,9 +1,9 @@
-// What the kernels of the 5G receiver share. src/nr/slot.rs, basis.rs and channel.rs declare the
+// What the kernels of the 5G receiver share. src/nr/slot.rs, basis.rs and records.rs declare the
 // same structures and explain their fields.
 #ifndef ARENAPHY_NR_CUH
 #define ARENAPHY_NR_CUH
 
-#include "complex.cuh"
+#include "equalize.cuh"
 
 // The limits that the receiver is planned for.
 #ifndef ANTENNAS

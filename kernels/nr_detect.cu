@@ -1,6 +1,5 @@
 // From the grid and each tile's modes to LLRs: the channel, the filter and the symbols stay in
 // registers. src/nr/cpu/detect.rs is the same algorithm.
-#include "equalize.cuh"
 #include "nr.cuh"
 #include "nr_llr.cuh"
 

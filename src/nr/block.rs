@@ -1,7 +1,14 @@
 //! What the receiver reports for each grant.
 
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::ops::ldpc::LLR_SCALE;
+use crate::ops::scramble::Gold;
+
 /// One transport block, and how it was received.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Block<'a> {
     /// Counted from the first sample.
@@ -15,12 +22,14 @@ pub struct Block<'a> {
     /// As in the grant.
     pub rnti: u16,
     /// As in the grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub harq_process: Option<u8>,
     /// Whether every CRC of the block passed.
     pub crc_ok: bool,
     /// The size of the transport block.
     pub bits: usize,
     /// The block without its CRC, most significant bit first. Not to be trusted unless `crc_ok`.
+    #[serde(serialize_with = "crate::hex::serialize")]
     pub payload: &'a [u8],
     /// The received power of one layer at one antenna, over noise and interference.
     pub snr_db: f32,
@@ -34,4 +43,35 @@ pub struct Block<'a> {
     pub code_blocks: usize,
     /// How many of them were decoded.
     pub code_blocks_ok: usize,
+    /// The bits that the grant carries.
+    pub coded_bits: usize,
+    #[serde(skip)]
+    pub(super) scrambled_llrs: &'a [i8],
+    #[serde(skip)]
+    pub(super) scrambling_seed: u32,
+}
+
+impl Block<'_> {
+    /// The descrambled LLR of each coded bit, before rate recovery; positive means bit 0. There are
+    /// none unless the config sets `output.llrs`.
+    pub fn llrs(&self) -> impl Iterator<Item = f32> {
+        let mut gold = Gold::new(self.scrambling_seed);
+        self.scrambled_llrs.chunks(32).flat_map(move |llrs| {
+            let word = gold.next_u32();
+            let sign = move |bit: usize| if word >> bit & 1 == 0 { 1.0 } else { -1.0 };
+            llrs.iter().enumerate().map(move |(bit, &llr)| f32::from(llr) * sign(bit) / LLR_SCALE)
+        })
+    }
+}
+
+impl fmt::Display for Block<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { slot, rnti, bits, snr_db, timing_offset_us, cfo_hz, iterations, .. } = self;
+        let verdict = if self.crc_ok { "ok" } else { "FAILED" };
+        write!(
+            f,
+            "slot {slot}, RNTI {rnti}: CRC {verdict}, {bits} bits, SNR {snr_db:.1} dB, \
+             timing {timing_offset_us:+.2} µs, offset {cfo_hz:+.0} Hz, {iterations} iteration(s)"
+        )
+    }
 }

@@ -16,7 +16,7 @@ const FIRST_CRB_MAX: u16 = 2199;
 
 /// A carrier whose values have been checked.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Carrier {
+pub(super) struct Carrier {
     pub(super) prbs: usize,
     pub(super) first_crb: usize,
     pub(super) fft_size: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Carrier {
 }
 
 impl Carrier {
-    pub(crate) fn new(config: &Config, sample_rate: Option<f64>) -> Result<Self> {
+    pub(super) fn new(config: &Config, sample_rate: Option<f64>) -> Result<Self> {
         let Config { subcarrier_spacing_khz: khz, first_slot, first_crb, .. } = *config;
         ensure!(
             [15, 30, 60, 120].contains(&khz),
@@ -66,7 +66,7 @@ impl Carrier {
         15e3 * self.slots_per_subframe as f64
     }
 
-    pub(crate) fn sample_rate(&self) -> f64 {
+    pub(super) fn sample_rate(&self) -> f64 {
         match self.domain {
             Domain::Time => self.spacing_hz() * self.fft_size as f64,
             Domain::Frequency => (SYMBOLS * self.subcarriers() * self.slots_per_subframe) as f64 * 1e3,
@@ -120,6 +120,18 @@ impl Carrier {
 
     pub(super) fn slot_samples(&self, slot: u64) -> usize {
         self.symbol_end(slot, SYMBOLS - 1)
+    }
+
+    /// The slot and the sample in it that lie `samples` after the start of `slot`.
+    pub(super) fn locate(&self, slot: u64, samples: u64) -> (u64, usize) {
+        let slots = self.slots_per_subframe as u64;
+        let subframe = (0..slots).map(|slot| self.slot_samples(slot) as u64).sum::<u64>();
+        let (mut slot, mut rest) = (slot + samples / subframe * slots, (samples % subframe) as usize);
+        while rest >= self.slot_samples(slot) {
+            rest -= self.slot_samples(slot);
+            slot += 1;
+        }
+        (slot, rest)
     }
 
     pub(super) fn longest_slot(&self) -> usize {

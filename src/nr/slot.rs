@@ -104,24 +104,6 @@ pub(super) struct Segment {
     pub layers: [Layer; LAYERS_MAX],
 }
 
-/// A user's timing and frequency offset.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Offsets {
-    /// In FFT lengths, which is also turns from one subcarrier to the next.
-    pub delay: f32,
-    /// Turns from one symbol to the next.
-    pub spin: f32,
-}
-
-/// Powers at one antenna in one tile.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Quality {
-    pub noise: f32,
-    pub signals: [f32; LAYERS_MAX],
-}
-
 impl User {
     /// It uses transform precoding.
     pub(super) const PRECODED: u32 = 1;

@@ -1,0 +1,190 @@
+//! What some users' symbols need between detection and demapping.
+//!
+//! Transform precoding is undone after MMSE weighting. With one DMRS occasion, the frequency offset
+//! comes from the data: the fourth power of any QAM symbol has a negative mean, which shows the
+//! phase of each OFDM symbol, and decisions then refine the slope.
+
+use std::f32::consts::TAU;
+
+use fearless_simd::prelude::*;
+use num_complex::Complex32;
+
+use super::llr::{self, Packed, Scattered};
+use super::{phasor, vectors};
+use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::nr::SYMBOLS;
+use crate::nr::front_end::FrontEnd;
+use crate::nr::slot::{Slot, User};
+use crate::ops::demap::{self, Modulation};
+use crate::ops::fft::RowFft;
+use crate::pipeline::Scope;
+
+/// The widest search, in turns a symbol: 2.8 % of a subcarrier.
+const SPIN_MAX: f32 = 0.03;
+const GUESSES: usize = 64;
+/// About this many values of each OFDM symbol are looked at, in runs of [`RUN`].
+const TRACKED_MAX: usize = 512;
+const RUN: usize = 32;
+
+/// Each (user's index, user, symbol) with data, of the users that have one of `flags`.
+fn rows<'a>(slot: &Slot<'a>, flags: u32) -> impl Iterator<Item = (usize, &'a User, usize)> + use<'a> {
+    let users = slot.users.iter().enumerate().filter(move |(_, user)| user.flags & flags != 0);
+    let rows = users.flat_map(|(index, user)| (0..SYMBOLS).map(move |symbol| (index, user, symbol)));
+    rows.filter(|(_, user, symbol)| !user.symbols_on(*symbol).is_empty())
+}
+
+fn deferred_range(user: &User, symbol: usize) -> std::ops::Range<usize> {
+    let (offset, range) = (user.deferred_offset as usize, user.symbols_on(symbol));
+    offset + range.start..offset + range.end
+}
+
+/// `inverses` has an inverse FFT for each number of resource blocks that can be precoded.
+pub(in crate::nr) fn despread(front: &FrontEnd, inverses: &[Option<RowFft>], scope: &Scope<'_>) {
+    let slot = front.slot(scope);
+    let symbols = Scattered::new(scope.write(front.symbols));
+    let precisions = Scattered::new(scope.write(front.precisions));
+    let states = scope.write(front.despread_scratch).chunks_exact_mut(front.despread_scratch.len() / front.workspaces.len());
+    scope.for_each_with(states, rows(&slot, User::PRECODED), |scratch, (_, user, symbol)| {
+        let range = deferred_range(user, symbol);
+        // SAFETY: each row comes once, and rows do not overlap.
+        let (symbols, precisions) = unsafe { (symbols.part(range.start, range.len()), precisions.part(range.start, range.len())) };
+        // By resource block, so that the sums are vectors.
+        let (mut gains, mut errors) = ([0.0; 12], [0.0; 12]);
+        for (symbols, precisions) in symbols.as_chunks_mut::<12>().0.iter_mut().zip(precisions.as_chunks::<12>().0) {
+            for k in 0..12 {
+                let error = (1.0 + precisions[k]).recip();
+                symbols[k] *= precisions[k] * error;
+                gains[k] += precisions[k] * error;
+                errors[k] += error;
+            }
+        }
+        let (gain, error) = (gains.iter().sum::<f32>(), errors.iter().sum::<f32>());
+        inverses[range.len() / 12].as_ref().expect("grants are checked").run(symbols, scratch);
+        let scale = (range.len() as f32).sqrt() / gain.max(1e-6);
+        let odd = if user.bits_per_symbol == 1 { -Complex32::I * scale } else { scale.into() };
+        for pair in symbols.as_chunks_mut::<2>().0 {
+            *pair = [pair[0] * scale, pair[1] * odd];
+        }
+        precisions.fill(gain / error);
+    });
+}
+
+pub(in crate::nr) fn track(front: &FrontEnd, scope: &Scope<'_>) {
+    let (slot, isa) = (front.slot(scope), scope.isa());
+    let (symbols, precisions) = (scope.read(front.symbols), scope.read(front.precisions));
+    let users = slot.users.iter().zip(scope.write(front.offsets));
+    scope.for_each(users.filter(|(user, _)| user.flags & User::TRACKED != 0), |(user, offsets)| {
+        let data = Data { user, symbols, precisions };
+        offsets.spin = with_simd!(isa, simd => {
+            let mut spin = data.search(simd);
+            for _ in 0..2 {
+                spin += data.refine(simd, spin);
+            }
+            spin
+        });
+    });
+}
+
+/// One user's detected symbols, among everybody's.
+struct Data<'a> {
+    user: &'a User,
+    symbols: &'a [Complex32],
+    precisions: &'a [f32],
+}
+
+impl Data<'_> {
+    /// The vector at `at`, with zeros from `end` on.
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S, at: usize, end: usize) -> (Cx<S>, S::f32s) {
+        let mut padded = [0.0; Isa::LANES_MAX];
+        let precisions = if at + lanes::<S>() <= end {
+            &self.precisions[at..]
+        } else {
+            padded[..end - at].copy_from_slice(&self.precisions[at..end]);
+            &padded
+        };
+        (Cx::load_partial(simd, &self.symbols[at..end]), super::load(simd, precisions, 0))
+    }
+
+    /// The (start, end of the row) of the vectors of one OFDM symbol that are looked at.
+    #[inline(always)]
+    fn sample<S: Simd>(&self, symbol: usize) -> impl Iterator<Item = (usize, usize)> + use<S> {
+        let range = deferred_range(self.user, symbol);
+        let (end, step) = (range.end, (range.len() / TRACKED_MAX).max(1) * RUN);
+        range.step_by(step).flat_map(move |run| vectors::<S>(RUN.min(end - run)).map(move |at| (run + at, end)))
+    }
+
+    /// The spin that lines the fourth powers up, or 0 unless it does so clearly better than none.
+    #[inline(always)]
+    fn search<S: Simd>(&self, simd: S) -> f32 {
+        let (mut moments, mut energy) = ([Complex32::ZERO; SYMBOLS], S::f32s::splat(simd, 0.0));
+        for (symbol, moment) in moments.iter_mut().enumerate() {
+            let mut sum = Cx::zero(simd);
+            for (at, end) in self.sample::<S>(symbol) {
+                let (values, precisions) = self.load(simd, at, end);
+                let values = values.scale(precisions / (precisions + 1.0));
+                let fourth = (values * values) * (values * values);
+                sum = sum - fourth;
+                energy += fourth.norm_sqr();
+            }
+            *moment = sum.sum();
+        }
+        let fit = |spin: f32| {
+            let step = phasor(-4.0 * spin);
+            let sum = moments.iter().rev().fold(Complex32::ZERO, |sum, moment| sum * step + moment);
+            (sum * phasor(4.0 * spin * self.user.sounded_at)).re.max(0.0).powi(2)
+        };
+        let guesses = (0..=GUESSES).map(|guess| SPIN_MAX * (guess as f32 * 2.0 / GUESSES as f32 - 1.0));
+        let threshold = (0.0, fit(0.0) + 4.0 * energy.reduce_sum());
+        guesses.map(|spin| (spin, fit(spin))).fold(threshold, |best, next| if next.1 > best.1 { next } else { best }).0
+    }
+
+    /// What least squares against the decisions adds to `spin`.
+    #[inline(always)]
+    fn refine<S: Simd>(&self, simd: S, spin: f32) -> f32 {
+        // Starting the weight above 0 keeps a weak signal from moving the spin far.
+        let (mut slope, mut weight) = (0.0, 1e3);
+        for symbol in 0..SYMBOLS {
+            let time = symbol as f32 - self.user.sounded_at;
+            let (undo, mut sums) = (Cx::splat(simd, phasor(-spin * time)), Cx::zero(simd));
+            for (at, end) in self.sample::<S>(symbol) {
+                let (values, precisions) = self.load(simd, at, end);
+                let values = values * undo;
+                let decided = demap::simd::nearest(modulation(self.user), values);
+                sums = sums + Cx::new(values.mul_conj(decided).im, decided.norm_sqr()).scale(precisions);
+            }
+            let sums = sums.sum();
+            slope += sums.re * time;
+            weight += sums.im * time * time;
+        }
+        slope / (TAU * weight)
+    }
+}
+
+fn modulation(user: &User) -> Modulation {
+    Modulation::from_bits(user.bits_per_symbol as usize).expect("grants are checked")
+}
+
+pub(in crate::nr) fn demap(front: &FrontEnd, scope: &Scope<'_>) {
+    let (slot, offsets, isa) = (front.slot(scope), scope.read(front.offsets), scope.isa());
+    let (symbols, precisions) = (scope.read(front.symbols), scope.read(front.precisions));
+    let llrs = Scattered::new(scope.write(front.llrs));
+    scope.for_each(rows(&slot, User::PRECODED | User::TRACKED), |(index, user, symbol)| {
+        let spin = if user.flags & User::TRACKED == 0 { 0.0 } else { offsets[index].spin };
+        let undo = phasor(-spin * (symbol as f32 - user.sounded_at));
+        let (bits, own, row) = (user.bits_per_symbol as usize, user.symbols_on(symbol), deferred_range(user, symbol));
+        // SAFETY: each row comes once, and rows do not overlap.
+        let llrs = unsafe { llrs.part(user.llr_offset as usize + own.start * bits, own.len() * bits) };
+        let (data, modulation) = (Data { user, symbols, precisions }, modulation(user));
+        let mut packed: [Packed; Isa::LANES_MAX] = [[0; 8]; Isa::LANES_MAX];
+        with_simd!(isa, simd => for at in (0..row.len()).step_by(lanes_of(simd)) {
+            let (values, precisions) = data.load(simd, row.start + at, row.end);
+            llr::demap(modulation, values * Cx::splat(simd, undo), precisions, &mut packed);
+            llr::spread(&packed[..lanes_of(simd).min(row.len() - at)], bits, 1, &mut llrs[at * bits..]);
+        });
+    });
+}
+
+const fn lanes_of<S: Simd>(_: S) -> usize {
+    lanes::<S>()
+}

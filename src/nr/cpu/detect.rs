@@ -1,0 +1,231 @@
+//! From the grid and each tile's modes to LLRs. The channel itself is never stored.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::prelude::*;
+use num_complex::Complex32;
+
+use super::llr::{self, Packed, Scattered};
+use super::noise::{HOLD_MAX, evaluate};
+use super::offsets::Rotation;
+use super::{Grid, Modes, Planar, load, scale_add, vectors};
+use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::nr::allocation::ones;
+use crate::nr::basis::{Basis, MARGIN};
+use crate::nr::front_end::FrontEnd;
+use crate::nr::records::Noise;
+use crate::nr::slot::{Layer, TERMS, TILE_SUBCARRIERS, Tile, User};
+use crate::nr::{ANTENNAS_MAX, LAYERS_MAX};
+use crate::ops::demap::Modulation;
+use crate::ops::equalize::Detector;
+use crate::ops::equalize::simd::{Gram, add_matched};
+use crate::pipeline::Scope;
+
+/// One thread's results for a run of symbols that share a filter.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(in crate::nr) struct Workspace {
+    /// `[layer][antenna]`, in the middle of the run.
+    modes: [Modes; LAYERS_MAX * ANTENNAS_MAX],
+    /// `[layer][symbol of the run]`, with the user's offsets still in.
+    symbols: [[Planar<TILE_SUBCARRIERS>; HOLD_MAX]; LAYERS_MAX],
+    precisions: [[f32; TILE_SUBCARRIERS]; LAYERS_MAX],
+}
+
+struct Outputs<'a> {
+    llrs: Scattered<'a, i8>,
+    symbols: Scattered<'a, Complex32>,
+    precisions: Scattered<'a, f32>,
+}
+
+/// What one tile is detected from.
+struct Detection<'a> {
+    tile: Tile<'a>,
+    grid: Grid<'a>,
+    users: &'a [User],
+    rotations: &'a [Rotation],
+    basis: &'a Basis,
+    modes: &'a [Modes],
+    noise: Noise,
+    whitener: &'a [Complex32],
+    detector: Detector,
+}
+
+pub(in crate::nr) fn detect(front: &FrontEnd, defers: bool, scope: &Scope<'_>) {
+    let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
+    let (bases, rotations) = (scope.read(front.bases), scope.read(front.rotations));
+    let (modes, noises, whiteners) = (scope.read(front.modes), scope.read(front.noises), scope.read(front.whiteners));
+    let outputs = Outputs {
+        llrs: Scattered::new(scope.write(front.llrs)),
+        symbols: Scattered::new(if defers { scope.write(front.symbols) } else { &mut [] }),
+        precisions: Scattered::new(if defers { scope.write(front.precisions) } else { &mut [] }),
+    };
+    scope.for_each_with(scope.write(front.workspaces).iter_mut(), 0..slot.tiles.len(), |work, index| {
+        let tile = slot.tile(index);
+        let detection = Detection {
+            tile,
+            grid,
+            users: slot.users,
+            rotations,
+            basis: &bases[tile.segment.basis as usize],
+            modes: &modes[index * front.layers * TERMS * grid.antennas..],
+            noise: noises[index],
+            whitener: &whiteners[index * grid.antennas * grid.antennas..],
+            detector: front.detector,
+        };
+        let mut remaining = tile.segment.data_symbols;
+        while remaining != 0 {
+            let first = remaining.trailing_zeros();
+            let unchanged = (tile.segment.changes >> (first + 1)).trailing_zeros() + 1;
+            let run = remaining & ((1 << (first + detection.noise.hold.min(unchanged))) - 1);
+            detection.run(isa, run, work, &outputs);
+            remaining &= !run;
+        }
+    });
+}
+
+impl Detection<'_> {
+    /// Detects and demaps the symbols whose bits are set in `run`.
+    fn run(&self, isa: Isa, run: u32, work: &mut Workspace, outputs: &Outputs<'_>) {
+        let layers = self.tile.segment.layers();
+        with_simd!(isa, simd => self.evaluate_modes(simd, run, work));
+        match layers.len() {
+            1 => with_simd!(isa, simd => self.equalize::<_, 1>(simd, run, work)),
+            2 => with_simd!(isa, simd => self.equalize::<_, 2>(simd, run, work)),
+            3 | 4 => with_simd!(isa, simd => self.equalize::<_, 4>(simd, run, work)),
+            _ => with_simd!(isa, simd => self.equalize::<_, LAYERS_MAX>(simd, run, work)),
+        }
+        for (index, symbol) in ones(run).enumerate() {
+            for (position, layer) in layers.iter().enumerate() {
+                let (symbols, precisions) = (&work.symbols[position][index], &work.precisions[position]);
+                with_simd!(isa, simd => self.deliver(simd, (layer, symbol), symbols, precisions, outputs));
+            }
+        }
+    }
+
+    /// A layer that is silent during the run gets no channel.
+    #[inline(always)]
+    fn evaluate_modes<S: Simd>(&self, simd: S, run: u32, work: &mut Workspace) {
+        let (segment, antennas) = (self.tile.segment, self.grid.antennas);
+        let twice_middle = (run.trailing_zeros() + run.ilog2()) as usize;
+        let values = segment.time_synthesis.map(|values| 0.5 * (values[twice_middle / 2] + values[twice_middle.div_ceil(2)]));
+        for (position, layer) in segment.layers().iter().enumerate() {
+            let is_silent = self.users[layer.user as usize].symbols & run == 0;
+            let values = &values[..if is_silent { 0 } else { segment.terms as usize }];
+            for antenna in 0..antennas {
+                let terms = &self.modes[position * TERMS * antennas + antenna..];
+                work.modes[position * antennas + antenna] = evaluate(simd, terms, antennas, values);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn own_vectors<S: Simd>(&self) -> impl Iterator<Item = usize> + use<S> {
+        vectors::<S>(self.tile.segment.window as usize).skip(self.tile.skipped / lanes::<S>())
+    }
+
+    #[inline(always)]
+    fn equalize<S: Simd, const N: usize>(&self, simd: S, run: u32, work: &mut Workspace) {
+        let (zero, antennas) = (Cx::zero(simd), self.grid.antennas);
+        let (mut channel, mut received) = ([[zero; N]; ANTENNAS_MAX], [zero; ANTENNAS_MAX]);
+        let (channel, received) = (&mut channel[..antennas], &mut received[..antennas]);
+        let shapes = &self.basis.synthesis[..self.noise.used_modes as usize];
+        for at in self.own_vectors::<S>() {
+            for (position, layer) in self.tile.segment.layers().iter().enumerate().take(N) {
+                let from = MARGIN + at - layer.offset as usize;
+                for (row, modes) in channel.iter_mut().zip(&work.modes[position * antennas..]) {
+                    let mut sum = zero;
+                    for (mode, shape) in shapes.iter().enumerate() {
+                        sum = scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, from), sum);
+                    }
+                    row[position] = sum;
+                }
+            }
+            let mut gram = Gram::<S, N>::zero(simd);
+            for row in channel.iter() {
+                gram.add(row);
+            }
+            let filter = gram.filter(self.detector, S::f32s::splat(simd, self.noise.variance));
+            for position in 0..N {
+                filter.precision[position].store_slice(&mut work.precisions[position][at..at + lanes::<S>()]);
+            }
+            for (index, symbol) in ones(run).enumerate() {
+                let mut matched = [zero; N];
+                for (antenna, row) in channel.iter().enumerate() {
+                    let mut value = Cx::load(simd, self.grid.from(symbol, antenna, self.tile.start + at));
+                    if self.noise.is_whitened != 0 {
+                        received[antenna] = value;
+                        value = zero;
+                        for (weight, received) in self.whitener[antenna * antennas..].iter().zip(&received[..=antenna]) {
+                            value = Cx::splat(simd, *weight).mul_add(*received, value);
+                        }
+                    }
+                    add_matched(&mut matched, row, value);
+                }
+                let symbols = filter.apply(&matched);
+                for position in 0..N {
+                    work.symbols[position][index].store(at, symbols[position]);
+                }
+            }
+        }
+    }
+
+    /// Takes the offsets out of one layer's symbols, and puts them, or their LLRs, in their places.
+    #[inline(always)]
+    fn deliver<S: Simd>(
+        &self,
+        simd: S,
+        (layer, symbol): (&Layer, usize),
+        symbols: &Planar<TILE_SUBCARRIERS>,
+        precisions: &[f32; TILE_SUBCARRIERS],
+        outputs: &Outputs<'_>,
+    ) {
+        let (user, rotation) = (&self.users[layer.user as usize], &self.rotations[layer.user as usize]);
+        if user.symbols >> symbol & 1 == 0 {
+            return;
+        }
+        let (bits, stride) = (user.bits_per_symbol as usize, user.layers as usize);
+        let modulation = Modulation::from_bits(bits).expect("grants are checked");
+        let turn = Cx::splat(simd, rotation.symbols[symbol]);
+        // A symbol takes as many bytes as its LLRs can, so one array serves for either.
+        let mut packed: [Packed; TILE_SUBCARRIERS] = [[0; 8]; TILE_SUBCARRIERS];
+        let mut turned = [Complex32::ZERO; Isa::LANES_MAX];
+        for at in self.own_vectors::<S>() {
+            let values = symbols.load(simd, at) * (rotation.subcarriers.load(simd, MARGIN + at - layer.offset as usize) * turn);
+            if user.flags == 0 {
+                llr::demap(modulation, values, load(simd, precisions, at), &mut packed[at..]);
+            } else {
+                values.store(&mut turned);
+                packed[at..at + lanes::<S>()].copy_from_slice(bytemuck::cast_slice(&turned[..lanes::<S>()]));
+            }
+        }
+
+        let own = self.tile.skipped..self.tile.segment.window as usize;
+        let data = if user.dmrs_symbols >> symbol & 1 == 1 { user.data_beside_dmrs } else { 0xfff };
+        let per_prb = data.count_ones() as usize;
+        let (packed, mut precisions) = (&mut packed[own.clone()], &precisions[own.clone()]);
+        let (count, mut kept) = (own.len() / 12 * per_prb, [0.0; TILE_SUBCARRIERS]);
+        if per_prb < 12 {
+            let places = (0..own.len()).step_by(12).flat_map(|prb| ones(data).map(move |place| prb + place));
+            for (to, from) in places.enumerate() {
+                (packed[to], kept[to]) = (packed[from], precisions[from]);
+            }
+            precisions = &kept;
+        }
+        let prbs_before = (self.tile.start + own.start - user.first_subcarrier as usize) / 12;
+        let first = user.symbols_on(symbol).start + prbs_before * per_prb * stride;
+        let (deferred, layer) = (user.deferred_offset as usize + first, layer.index as usize);
+        // SAFETY: these are the user's symbols on this tile's own resource blocks, which no other
+        // tile has, and one thread takes all of a tile.
+        unsafe {
+            if user.flags == 0 {
+                let llrs = outputs.llrs.part(user.llr_offset as usize + first * bits, count * stride * bits);
+                return llr::spread(&packed[..count], bits, stride, &mut llrs[layer * bits..]);
+            }
+            let symbols = outputs.symbols.part(deferred, count * stride).chunks_exact_mut(stride);
+            let weights = outputs.precisions.part(deferred, count * stride).chunks_exact_mut(stride);
+            for ((symbols, weights), (packed, precision)) in symbols.zip(weights).zip(packed.iter().zip(precisions)) {
+                (symbols[layer], weights[layer]) = (bytemuck::cast(*packed), *precision);
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The launches of the front end's kernels.
+
+use super::front_end::FrontEnd;
+use super::slot::{TILE_PRBS, TILE_SUBCARRIERS};
+use super::{Domain, SYMBOLS};
+use crate::device::kernel::Source;
+use crate::ops::ldpc::LLR_SCALE;
+use crate::pipeline::{Launch, kernel_source};
+
+const THREADS: usize = 256;
+const WARP: usize = 32;
+
+/// Every kernel is specialised on the limits, and takes the slot's descriptor first.
+fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
+    Launch::new(source, entry)
+        .define("ANTENNAS", front.antennas)
+        .define("LAYERS", front.layers)
+        .define("USERS", front.layout.users)
+        .define("TILES", front.layout.tiles)
+        .define("SUBCARRIERS", front.carrier.subcarriers())
+        .block([THREADS])
+        .reads(front.descriptor)
+}
+
+pub(super) fn demodulate(front: &FrontEnd) -> Launch {
+    let carrier = &front.carrier;
+    let (entry, blocks) = match carrier.domain {
+        Domain::Time => ("nr_demodulate", [front.antennas, SYMBOLS, carrier.fft_size.div_ceil(4096)]),
+        Domain::Frequency => ("nr_unpack_grid", [(front.antennas * carrier.subcarriers()).div_ceil(THREADS), SYMBOLS, 1]),
+    };
+    launch(front, kernel_source!("nr_demodulate.cu"), entry)
+        .define("FORMAT", front.format as u32)
+        .define("FFT_SIZE", carrier.fft_size)
+        .define("WINDOW_ADVANCE", carrier.window_advance())
+        .grid(blocks)
+        .reads(front.samples)
+        .writes(front.grid)
+}
+
+fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
+    launch(front, kernel_source!("nr_offsets.cu"), entry).define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
+}
+
+pub(super) fn sound(front: &FrontEnd) -> Launch {
+    offsets_kernel(front, "nr_sound")
+        .grid([front.layout.tiles])
+        .block([WARP * front.layers])
+        .reads(front.gold_jumps)
+        .reads(front.grid)
+        .writes(front.pilots)
+        .writes(front.soundings)
+}
+
+pub(super) fn offsets(front: &FrontEnd) -> Launch {
+    offsets_kernel(front, "nr_offsets").grid([front.layout.users]).block([WARP]).reads(front.soundings).writes(front.offsets)
+}
+
+pub(super) fn cancel_leakage(front: &FrontEnd) -> Launch {
+    offsets_kernel(front, "nr_cancel_leakage").grid([front.antennas, SYMBOLS]).reads(front.offsets).writes(front.grid)
+}
+
+fn channel_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
+    launch(front, kernel_source!("nr_channel.cu"), entry)
+        .define("REJECT_INTERFERENCE", u8::from(front.rejects_interference))
+        .grid([front.layout.tiles])
+        .reads(front.bases)
+}
+
+pub(super) fn analyse(front: &FrontEnd) -> Launch {
+    channel_kernel(front, "nr_analyse")
+        .reads(front.offsets)
+        .reads(front.grid)
+        .writes(front.pilots)
+        .writes(front.modes)
+        .writes(front.powers)
+}
+
+pub(super) fn weigh(front: &FrontEnd) -> Launch {
+    channel_kernel(front, "nr_weigh")
+        .grid([front.layout.segments])
+        .block([WARP * front.layers.div_ceil(2), 4])
+        .reads(front.powers)
+        .writes(front.gains)
+}
+
+pub(super) fn noise(front: &FrontEnd) -> Launch {
+    channel_kernel(front, "nr_noise")
+        .reads(front.grid)
+        .reads(front.pilots)
+        .reads(front.gains)
+        .writes(front.modes)
+        .writes(front.noises)
+        .writes(front.whiteners)
+        .writes(front.qualities)
+}
+
+pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> Launch {
+    // Each block makes its own filters, so symbols are cut finer only to fill idle multiprocessors.
+    let tiles = front.carrier.prbs.div_ceil(TILE_PRBS);
+    let block_symbols = [1, 2].into_iter().find(|&run| tiles * SYMBOLS / run <= 4 * multiprocessors).unwrap_or(7);
+    let launch = launch(front, kernel_source!("nr_detect.cu"), "nr_detect")
+        .define("DETECTOR", front.detector as u32)
+        .define("BLOCK_SYMBOLS", block_symbols)
+        .define("DEFERS", u8::from(defers))
+        .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
+        .grid([front.layout.tiles, SYMBOLS / block_symbols])
+        .block([TILE_SUBCARRIERS])
+        .reads(front.bases)
+        .reads(front.offsets)
+        .reads(front.grid)
+        .reads(front.modes)
+        .reads(front.noises)
+        .reads(front.whiteners)
+        .writes(front.llrs);
+    if defers { launch.writes(front.symbols).writes(front.precisions) } else { launch }
+}
+
+fn deferred_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
+    launch(front, kernel_source!("nr_deferred.cu"), entry).define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
+}
+
+pub(super) fn despread(front: &FrontEnd) -> Launch {
+    deferred_kernel(front, "nr_despread").grid([SYMBOLS, front.layout.users]).writes(front.symbols).writes(front.precisions)
+}
+
+pub(super) fn track(front: &FrontEnd) -> Launch {
+    deferred_kernel(front, "nr_track")
+        .grid([front.layout.users])
+        .block([WARP * SYMBOLS])
+        .reads(front.symbols)
+        .reads(front.precisions)
+        .writes(front.offsets)
+}
+
+pub(super) fn demap(front: &FrontEnd) -> Launch {
+    let widest = front.carrier.subcarriers() * front.layers.min(4);
+    deferred_kernel(front, "nr_demap")
+        .grid([SYMBOLS, front.layout.users, widest.div_ceil(8 * THREADS)])
+        .reads(front.offsets)
+        .reads(front.symbols)
+        .reads(front.precisions)
+        .writes(front.llrs)
+}

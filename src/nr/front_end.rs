@@ -1,0 +1,275 @@
+//! The stages from samples to LLRs, and their buffers, for both devices.
+
+use num_complex::Complex32;
+
+use super::allocation::is_product_of;
+use super::basis::Basis;
+use super::capacity::Capacity;
+use super::carrier::Carrier;
+use super::cpu::channel::Powers;
+use super::cpu::detect::Workspace;
+use super::cpu::offsets::Rotation;
+use super::cpu::{self, Modes, Pilots};
+use super::dmrs::DMRS_SYMBOLS_MAX;
+use super::records::{Gains, Noise, Offsets, Quality, Sounding};
+use super::slot::{Layout, TERMS};
+use super::{Config, Domain, SYMBOLS, cuda};
+use crate::SampleFormat;
+use crate::device::cpu::Isa;
+use crate::ops::equalize::Detector;
+use crate::ops::fft::{Direction, RowPlan};
+use crate::ops::scramble::jump_table;
+use crate::pipeline::{Buf, Planner, Scope, Setup, Stage};
+
+/// The shapes and the buffers. On CUDA, pilots and modes are interleaved instead of planar.
+#[derive(Clone, Copy)]
+pub(super) struct FrontEnd {
+    pub carrier: Carrier,
+    pub layout: Layout,
+    pub antennas: usize,
+    /// The most on one resource element.
+    pub layers: usize,
+    pub format: SampleFormat,
+    pub detector: Detector,
+    pub rejects_interference: bool,
+
+    pub samples: Buf<u8>,
+    pub descriptor: Buf<u32>,
+    pub bases: Buf<Basis>,
+    pub gold_jumps: Buf<[u32; 2]>,
+    pub grid: Buf<Complex32>,
+    /// `[tile][layer][DMRS symbol]`: what turns a received pilot into a channel value.
+    pub pilots: Buf<Pilots>,
+    /// `[tile][layer]`.
+    pub soundings: Buf<Sounding>,
+    /// By user.
+    pub offsets: Buf<Offsets>,
+    pub rotations: Buf<Rotation>,
+    /// `[tile][layer][term][antenna]`.
+    pub modes: Buf<Modes>,
+    /// `[tile][layer]`.
+    pub powers: Buf<Powers>,
+    /// `[segment][layer]`.
+    pub gains: Buf<Gains>,
+    pub noises: Buf<Noise>,
+    /// `[tile][antenna][antenna]`.
+    pub whiteners: Buf<Complex32>,
+    pub qualities: Buf<Quality>,
+    /// Deferred users' symbols, in the order of their codewords.
+    pub symbols: Buf<Complex32>,
+    pub precisions: Buf<f32>,
+    pub llrs: Buf<i8>,
+
+    pub fft_scratch: Buf<Complex32>,
+    pub leakage_scratch: Buf<Complex32>,
+    pub despread_scratch: Buf<Complex32>,
+    pub workspaces: Buf<Workspace>,
+}
+
+/// The CPU's FFTs.
+pub(super) struct Transforms {
+    forward: Option<RowPlan>,
+    /// By number of resource blocks; empty without transform precoding.
+    inverses: Vec<Option<RowPlan>>,
+}
+
+impl Transforms {
+    pub(super) fn new(planner: &mut Planner, carrier: &Carrier, capacity: &Capacity) -> Self {
+        let is_waveform = carrier.domain == Domain::Time;
+        let forward = is_waveform.then(|| RowPlan::new(planner, carrier.fft_size, Direction::Forward));
+        let widths = (0..=capacity.prbs).filter(|_| capacity.transform_precoding);
+        let inverse = |prbs| is_product_of(&[2, 3, 5], prbs).then(|| RowPlan::new(planner, 12 * prbs, Direction::Inverse));
+        Self { forward, inverses: widths.map(inverse).collect() }
+    }
+}
+
+impl FrontEnd {
+    pub(super) fn new(planner: &mut Planner, config: &Config, setup: &Setup, carrier: Carrier, capacity: &Capacity) -> Self {
+        let (layout, antennas, layers) = (Layout::new(capacity), setup.input.antennas, capacity.layers);
+        let (tiles, threads, subcarriers) = (layout.tiles, planner.threads(), carrier.subcarriers());
+        // One buffer each way is one copy each way.
+        let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
+        let input = planner.input::<u8>("samples and grants", descriptor_bytes + carrier.longest_slot() * setup.input.stride());
+        let offsets_bytes = layout.users * size_of::<Offsets>();
+        let report = planner.output::<u8>("measurements", offsets_bytes + tiles * size_of::<Quality>());
+        // Twelve bits a resource block, and the words that a tile reads past its first.
+        let gold_words = if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
+        Self {
+            carrier,
+            layout,
+            antennas,
+            layers,
+            format: setup.input.format,
+            detector: setup.detector,
+            rejects_interference: config.interference_rejection,
+            descriptor: input.slice(0..descriptor_bytes).cast(),
+            samples: input.slice(descriptor_bytes..input.len()),
+            offsets: report.slice(0..offsets_bytes).cast(),
+            qualities: report.slice(offsets_bytes..report.len()).cast(),
+            bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
+            gold_jumps: planner.table("DMRS jumps", jump_table(gold_words)),
+            grid: planner.transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
+            pilots: planner.transient("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
+            soundings: planner.transient("soundings", tiles * layers),
+            rotations: planner.transient("rotations", layout.users),
+            modes: planner.transient("channel estimate", tiles * layers * TERMS * antennas),
+            powers: planner.transient("mode powers", tiles * layers),
+            gains: planner.transient("mode gains", layout.segments * layers),
+            noises: planner.transient("noise levels", tiles),
+            whiteners: planner.transient("whiteners", tiles * antennas * antennas),
+            symbols: planner.transient("deferred symbols", capacity.data_symbols()),
+            precisions: planner.transient("deferred precisions", capacity.data_symbols()),
+            llrs: match setup.llrs {
+                true => planner.output("LLRs", capacity.coded_bits()),
+                false => planner.transient("LLRs", capacity.coded_bits()),
+            },
+            fft_scratch: planner.transient("FFT scratch", threads * cpu::demodulate::scratch_len(carrier.fft_size)),
+            leakage_scratch: planner.transient("leakage scratch", threads * cpu::offsets::leakage_scratch_len(subcarriers)),
+            despread_scratch: planner.transient("despreading scratch", threads * RowPlan::scratch_len(12 * capacity.prbs.next_power_of_two())),
+            workspaces: planner.transient("detection scratch", threads),
+        }
+    }
+
+    /// How far the FFT window's centre lies before the symbol's, in FFT lengths.
+    pub(super) fn window_lead(&self) -> f32 {
+        (self.carrier.window_advance() as f32 + 0.5) / self.carrier.fft_size as f32
+    }
+
+    /// Adds the stages to the latest program. Without `defers`, no user's symbols may be deferred.
+    pub(super) fn add_stages(&self, planner: &mut Planner, transforms: &Transforms, defers: bool) {
+        let front = *self;
+        let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.multiprocessors);
+        let mut stages = vec![self.demodulation(transforms)];
+        stages.extend(self.estimation());
+        let (elements, links) = (SYMBOLS * self.carrier.subcarriers(), self.antennas * self.layers);
+        let mut detect = self
+            .stage("detect and demap")
+            .cost(elements * (8 * links + 8 * self.layers.pow(2) + 60 * self.layers), 8 * self.grid.len() + self.llrs.len())
+            .reads(self.bases)
+            .reads(self.rotations)
+            .reads(self.grid)
+            .reads(self.modes)
+            .reads(self.noises)
+            .reads(self.whiteners)
+            .writes(self.workspaces)
+            .writes(self.llrs)
+            .cuda(cuda::detect(self, defers, multiprocessors))
+            .cpu(move |scope| cpu::detect::detect(&front, defers, scope));
+        if defers {
+            detect = detect.writes(self.symbols).writes(self.precisions);
+        }
+        stages.push(detect);
+        if defers {
+            stages.extend(self.despreading(transforms));
+            stages.extend(self.deferred_demapping());
+        }
+        stages.into_iter().for_each(|stage| planner.stage(stage));
+    }
+
+    fn stage(&self, name: &'static str) -> Stage {
+        Stage::new(name).reads(self.descriptor)
+    }
+
+    fn stage_with(&self, name: &'static str, routine: fn(&Self, &Scope<'_>)) -> Stage {
+        let front = *self;
+        self.stage(name).cpu(move |scope| routine(&front, scope))
+    }
+
+    fn demodulation(&self, transforms: &Transforms) -> Stage {
+        let (front, size) = (*self, self.carrier.fft_size);
+        let bytes = self.samples.len() + 8 * self.grid.len();
+        let stage = match transforms.forward.clone() {
+            None => self.stage_with("unpack grid", cpu::demodulate::unpack).cost(6 * self.grid.len(), bytes),
+            Some(plan) => self
+                .stage("demodulate")
+                .cost(SYMBOLS * self.antennas * 5 * size * size.ilog2() as usize, bytes)
+                .writes(self.fft_scratch)
+                .cpu_with(move || plan.build(), move |fft, scope| cpu::demodulate::transform(&front, fft, scope)),
+        };
+        stage.reads(self.samples).writes(self.grid).cuda(cuda::demodulate(self))
+    }
+
+    /// Costs are those of a full carrier with two DMRS symbols of type 1.
+    fn estimation(&self) -> [Stage; 6] {
+        let pilots = self.carrier.subcarriers() * self.antennas;
+        let (values, pilot_bytes) = (pilots * self.layers, 16 * pilots);
+        [
+            self.stage_with("sound", cpu::offsets::sound)
+                .cost(12 * values, pilot_bytes)
+                .reads(self.grid)
+                .writes(self.pilots)
+                .writes(self.soundings)
+                .cuda(cuda::sound(self)),
+            self.stage_with("estimate offsets", cpu::offsets::estimate)
+                .cost(10 * self.soundings.len(), 40 * self.soundings.len())
+                .reads(self.soundings)
+                .writes(self.offsets)
+                .writes(self.rotations)
+                .cuda(cuda::offsets(self)),
+            self.stage_with("cancel leakage", cpu::offsets::cancel_leakage)
+                .reads(self.offsets)
+                .writes(self.leakage_scratch)
+                .writes(self.grid)
+                .cuda(cuda::cancel_leakage(self)),
+            self.stage_with("estimate channel", cpu::channel::analyse)
+                .cost(78 * values, pilot_bytes)
+                .reads(self.bases)
+                .reads(self.rotations)
+                .reads(self.grid)
+                .writes(self.pilots)
+                .writes(self.modes)
+                .writes(self.powers)
+                .cuda(cuda::analyse(self)),
+            self.stage_with("weigh modes", cpu::channel::weigh)
+                .cost(48 * self.powers.len(), 192 * self.powers.len())
+                .reads(self.bases)
+                .reads(self.powers)
+                .writes(self.gains)
+                .cuda(cuda::weigh(self)),
+            self.stage_with("estimate noise", cpu::noise::estimate)
+                .cost(32 * values + 8 * pilots * self.antennas, pilot_bytes)
+                .reads(self.bases)
+                .reads(self.grid)
+                .reads(self.pilots)
+                .reads(self.gains)
+                .writes(self.modes)
+                .writes(self.noises)
+                .writes(self.whiteners)
+                .writes(self.qualities)
+                .cuda(cuda::noise(self)),
+        ]
+    }
+
+    fn despreading(&self, transforms: &Transforms) -> Option<Stage> {
+        let (front, plans) = (*self, transforms.inverses.clone());
+        let (elements, is_planned) = (SYMBOLS * self.carrier.subcarriers(), !plans.is_empty());
+        let build = move || plans.iter().map(|plan| plan.as_ref().map(RowPlan::build).transpose()).collect();
+        is_planned.then(|| {
+            self.stage("despread")
+                .cost(60 * elements, 24 * elements)
+                .writes(self.symbols)
+                .writes(self.precisions)
+                .writes(self.despread_scratch)
+                .cuda(cuda::despread(self))
+                .cpu_with(build, move |inverses: &Vec<_>, scope| cpu::deferred::despread(&front, inverses, scope))
+        })
+    }
+
+    fn deferred_demapping(&self) -> [Stage; 2] {
+        let symbols = self.symbols.len();
+        [
+            self.stage_with("track phase", cpu::deferred::track)
+                .reads(self.symbols)
+                .reads(self.precisions)
+                .writes(self.offsets)
+                .cuda(cuda::track(self)),
+            self.stage_with("demap", cpu::deferred::demap)
+                .cost(60 * symbols, 12 * symbols + self.llrs.len())
+                .reads(self.offsets)
+                .reads(self.symbols)
+                .reads(self.precisions)
+                .writes(self.llrs)
+                .cuda(cuda::demap(self)),
+        ]
+    }
+}
