@@ -1,0 +1,80 @@
+//! From a config to a plan.
+
+use super::allocation::Allocation;
+use super::capacity::Capacity;
+use super::carrier::Carrier;
+use super::front_end::{FrontEnd, Transforms};
+use super::schedule::Schedule;
+use super::transport::{self, Transport};
+use super::{ANTENNAS_MAX, Config, LAYERS_MAX, SlotStream};
+use crate::error::{Result, ensure};
+use crate::memory::Known;
+use crate::pipeline::{Pipeline, Planner, Program, Setup};
+use crate::{Plan, Target};
+
+/// A planned receiver's handles, waiting for their pipeline.
+pub(crate) struct Layout {
+    /// What it was planned from, less the standing grants.
+    pub(super) config: Config,
+    pub(super) front: FrontEnd,
+    pub(super) transport: Transport,
+    pub(super) schedule: Schedule,
+    /// For a slot in which every user's LLRs come straight from detection.
+    pub(super) direct: Program,
+    pub(super) deferred: Program,
+    pub(super) keeps_llrs: bool,
+}
+
+pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+    let antennas = setup.input.antennas;
+    ensure!(antennas <= ANTENNAS_MAX, "the input has {antennas} antennas, but [nr] takes {ANTENNAS_MAX} at most");
+    let carrier = Carrier::new(config, setup.input.sample_rate)?;
+    let (capacity, standing) = Capacity::new(config, &carrier, antennas)?;
+    let mut planner = Planner::new(target, setup.in_flight);
+    let front = FrontEnd::new(&mut planner, config, setup, carrier, &capacity);
+    let transforms = Transforms::new(&mut planner, &carrier, &capacity);
+    let limits = transport::Limits {
+        blocks: capacity.users,
+        coded_bits: capacity.coded_bits(),
+        payload_bits: capacity.payload_bits(),
+        block_bits: capacity.block_bits(),
+        harq_processes: capacity.harq_processes,
+        iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
+    };
+    let transport = Transport::plan(&mut planner, &limits, front.llrs)?;
+    let [direct, deferred] = [false, true].map(|defers| {
+        let program = planner.next_program();
+        front.add_stages(&mut planner, &transforms, defers);
+        transport.add_stages(&mut planner);
+        program
+    });
+    let grants = (Schedule::SLOTS_AHEAD + 1 + planner.lanes()) * capacity.users;
+    planner.account("grants", grants * size_of::<(u64, Allocation)>(), Known::Bounded);
+    let layout = Layout {
+        config: Config { pusch: Vec::new(), ..config.clone() },
+        front,
+        transport,
+        schedule: Schedule::new(capacity, &standing),
+        direct,
+        deferred,
+        keeps_llrs: setup.llrs,
+    };
+    Ok((planner.finish()?, layout))
+}
+
+/// As many antennas as the config has layers to separate.
+pub(crate) fn fewest_antennas(config: &Config) -> usize {
+    let capacity = Carrier::new(config, None).and_then(|carrier| Capacity::new(config, &carrier, 1));
+    capacity.map_or(config.limits.layers.unwrap_or(1).clamp(1, LAYERS_MAX), |(capacity, _)| capacity.layers)
+}
+
+impl Layout {
+    pub(crate) fn start(self, pipeline: Pipeline) -> SlotStream {
+        SlotStream::new(self, pipeline)
+    }
+
+    /// The samples of one antenna in the longest slot.
+    pub(crate) fn slot_samples(&self) -> usize {
+        self.front.carrier.longest_slot()
+    }
+}
