@@ -48,7 +48,8 @@ impl GrantFile {
     pub(super) fn next_until(&mut self, slot: u64) -> Result<Option<ScheduledGrant>> {
         while self.ahead.is_none() && self.read_line()? {
             if !self.text.trim_ascii().is_empty() {
-                let place = |error| invalid!("{}, line {}: {error}", self.path.display(), self.line);
+                let place =
+                    |error| invalid!("{}, line {}: {error}", self.path.display(), self.line);
                 self.ahead = Some(ScheduledGrant::from_json(&self.text).map_err(place)?);
             }
         }

@@ -6,6 +6,7 @@ mod calibrate;
 #[cfg(feature = "cuda")]
 mod compile;
 mod doctor;
+mod grants;
 mod output;
 mod plan;
 mod plan_buffers;

@@ -81,6 +81,7 @@ impl Config {
     pub(crate) fn antennas(&self) -> usize {
         self.input.antennas.unwrap_or(match self.waveform() {
             Ok(Waveform::Ofdm(ofdm)) => ofdm.streams.max(1),
+            Ok(Waveform::Nr(nr)) => nr::fewest_antennas(nr),
             _ => 1,
         })
     }

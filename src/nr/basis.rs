@@ -69,29 +69,45 @@ impl Basis {
         let strong = modes.iter().filter(|(value, _)| *value > SIGNAL_SHARE_MIN * power).count();
         let signal_modes = strong.min(SIGNAL_MODES).min(pairs - 1).max(2);
         let noise_modes = pairs.min(MODES) - signal_modes;
-        let mut basis = Self { signal_modes: signal_modes as u32, noise_modes: noise_modes as u32, ..Self::zeroed() };
+        let mut basis = Self {
+            signal_modes: signal_modes as u32,
+            noise_modes: noise_modes as u32,
+            ..Self::zeroed()
+        };
         let scale = 0.5 / power.sqrt();
         for (mode, (value, vector)) in modes[..signal_modes].iter().enumerate() {
             let at = |position: f64| dot(&correlations(position), vector);
             for index in 0..MARGIN + 12 * prbs {
-                basis.synthesis[mode][index] = (at(index as f64 - MARGIN as f64) * power.sqrt() / value) as f32;
+                basis.synthesis[mode][index] =
+                    (at(index as f64 - MARGIN as f64) * power.sqrt() / value) as f32;
             }
             for side in 0..2 {
                 // The pilots on one side of the pairs are interpolated to the pairs' middles.
                 let pilots = (0..pairs).map(|pair| 2 * pair + side);
-                let target: Vec<f64> = pilots.clone().map(|pilot| at(comb.subcarrier(pilot) as f64)).collect();
-                let shares: Vec<f64> = modes.iter().map(|(value, vector)| dot(vector, &target) / (value + 1e-6 * power)).collect();
+                let target: Vec<f64> =
+                    pilots.clone().map(|pilot| at(comb.subcarrier(pilot) as f64)).collect();
+                let shares: Vec<f64> = modes
+                    .iter()
+                    .map(|(value, vector)| dot(vector, &target) / (value + 1e-6 * power))
+                    .collect();
                 for pilot in pilots {
-                    let weight: f64 = modes.iter().zip(&shares).map(|((_, vector), share)| vector[pilot / 2] * share).sum();
+                    let weight: f64 = modes
+                        .iter()
+                        .zip(&shares)
+                        .map(|((_, vector), share)| vector[pilot / 2] * share)
+                        .sum();
                     basis.analysis[pilot][mode] = (weight * scale) as f32;
-                    basis.at_pilots[mode][pilot] = basis.synthesis[mode][MARGIN + comb.subcarrier(pilot)];
+                    basis.at_pilots[mode][pilot] =
+                        basis.synthesis[mode][MARGIN + comb.subcarrier(pilot)];
                 }
             }
         }
         for (mode, (_, vector)) in (signal_modes..).zip(&modes[pairs - noise_modes..]) {
-            (0..2 * pairs).for_each(|pilot| basis.analysis[pilot][mode] = (vector[pilot / 2] * scale) as f32);
+            (0..2 * pairs)
+                .for_each(|pilot| basis.analysis[pilot][mode] = (vector[pilot / 2] * scale) as f32);
         }
-        basis.noise = std::array::from_fn(|mode| basis.analysis.iter().map(|row| row[mode].powi(2)).sum());
+        basis.noise =
+            std::array::from_fn(|mode| basis.analysis.iter().map(|row| row[mode].powi(2)).sum());
         basis
     }
 }
@@ -99,7 +115,10 @@ impl Basis {
 /// The prior's correlation between subcarriers this far apart.
 fn correlation(distance: f64) -> f64 {
     let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
-    DELAY_BOXES.iter().map(|(width, power)| power * sinc(2.0 * width * f64::from(PREFIX) * distance)).sum()
+    DELAY_BOXES
+        .iter()
+        .map(|(width, power)| power * sinc(2.0 * width * f64::from(PREFIX) * distance))
+        .sum()
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -148,10 +167,15 @@ mod tests {
             let wanted = path(comb.subcarrier(index));
             wanted + wanted.conj() * if index.is_multiple_of(2) { 1.0 } else { -1.0 }
         };
-        let weight = |mode: usize| -> Complex32 { (0..TILE_PILOTS).map(|i| pilot(i) * basis.analysis[i][mode]).sum() };
+        let weight = |mode: usize| -> Complex32 {
+            (0..TILE_PILOTS).map(|i| pilot(i) * basis.analysis[i][mode]).sum()
+        };
         let weights: Vec<_> = (0..SIGNAL_MODES).map(weight).collect();
         let error = |subcarrier: usize| {
-            let shares = weights.iter().zip(&basis.synthesis).map(|(weight, mode)| weight * mode[MARGIN + subcarrier]);
+            let shares = weights
+                .iter()
+                .zip(&basis.synthesis)
+                .map(|(weight, mode)| weight * mode[MARGIN + subcarrier]);
             (shares.sum::<Complex32>() - path(subcarrier)).norm_sqr()
         };
         10.0 * ((0..12 * prbs).map(error).sum::<f32>() / (12 * prbs) as f32).log10()
@@ -159,9 +183,14 @@ mod tests {
 
     #[test]
     fn paths_are_rebuilt_and_the_other_port_is_cancelled() {
-        for (comb, prbs) in (2..=TILE_PRBS).flat_map(|prbs| [1, 2].map(|kind| (Comb::of_type(kind), prbs))) {
+        for (comb, prbs) in
+            (2..=TILE_PRBS).flat_map(|prbs| [1, 2].map(|kind| (Comb::of_type(kind), prbs)))
+        {
             let [near, far] = [0.05, 0.5].map(|delay| error_db(comb, prbs, delay));
-            println!("{comb:?}, {prbs} PRBs: {near} and {far} dB {:?}", Basis::new(comb, prbs).noise.map(|n| n * (24 * prbs / comb.pitch) as f32));
+            println!(
+                "{comb:?}, {prbs} PRBs: {near} and {far} dB {:?}",
+                Basis::new(comb, prbs).noise.map(|n| n * (24 * prbs / comb.pitch) as f32)
+            );
             assert!(near < -48.0 && far < -12.0, "{comb:?}, {prbs} PRBs: {near} and {far} dB");
         }
     }

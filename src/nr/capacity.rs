@@ -29,9 +29,16 @@ pub(super) struct Capacity {
 
 impl Capacity {
     /// The capacity, and the config's standing grants, which fit it.
-    pub(super) fn new(config: &Config, carrier: &Carrier, antennas: usize) -> Result<(Self, Vec<Allocation>)> {
+    pub(super) fn new(
+        config: &Config,
+        carrier: &Carrier,
+        antennas: usize,
+    ) -> Result<(Self, Vec<Allocation>)> {
         let count = config.pusch.len();
-        ensure!(count <= USERS_MAX, "the config has {count} grants, but a slot takes {USERS_MAX} at most");
+        ensure!(
+            count <= USERS_MAX,
+            "the config has {count} grants, but a slot takes {USERS_MAX} at most"
+        );
         let widest = Self::widest(carrier);
         let mut standing = Vec::new();
         for (index, grant) in config.pusch.iter().enumerate() {
@@ -65,7 +72,8 @@ impl Capacity {
     }
 
     fn just_enough(carrier: &Carrier, grants: &[Allocation]) -> Self {
-        let most = |measure: &dyn Fn(&Allocation) -> usize| grants.iter().map(measure).max().unwrap_or(0);
+        let most =
+            |measure: &dyn Fn(&Allocation) -> usize| grants.iter().map(measure).max().unwrap_or(0);
         Self {
             carrier_prbs: carrier.prbs,
             prbs: occupied_prbs(grants.iter()),
@@ -85,18 +93,29 @@ impl Capacity {
             ("prbs", limits.prbs, 1..=self.carrier_prbs, &mut self.prbs),
             ("users", limits.users, 1..=USERS_MAX, &mut self.users),
             ("layers", limits.layers, 1..=LAYERS_MAX, &mut self.layers),
-            ("harq_processes", limits.harq_processes, 0..=HARQ_PROCESSES_MAX, &mut self.harq_processes),
+            (
+                "harq_processes",
+                limits.harq_processes,
+                0..=HARQ_PROCESSES_MAX,
+                &mut self.harq_processes,
+            ),
         ] {
             *setting = given.unwrap_or(*setting);
-            GrantError::range(key, *setting, allowed).map_err(|error| invalid!("nr.limits.{error}"))?;
+            GrantError::range(key, *setting, allowed)
+                .map_err(|error| invalid!("nr.limits.{error}"))?;
         }
         self.transform_precoding = limits.transform_precoding.unwrap_or(self.transform_precoding);
         if limits.mcs.is_some() || limits.mcs_table.is_some() {
             let table = limits.mcs_table.unwrap_or(1);
             let index = limits.mcs.unwrap_or(if table == 2 { 27 } else { 28 });
-            let mcs = Mcs::new(table, index, false, false).map_err(|error| invalid!("nr.limits.{error}"))?;
-            ensure!(mcs.rate_x2048.is_some(), "nr.limits.mcs = {index} is a reserved row: use a lower one");
-            (self.bits_per_symbol, self.efficiency_x2048) = (mcs.bits_per_symbol, mcs.efficiency_x2048());
+            let mcs = Mcs::new(table, index, false, false)
+                .map_err(|error| invalid!("nr.limits.{error}"))?;
+            ensure!(
+                mcs.rate_x2048.is_some(),
+                "nr.limits.mcs = {index} is a reserved row: use a lower one"
+            );
+            (self.bits_per_symbol, self.efficiency_x2048) =
+                (mcs.bits_per_symbol, mcs.efficiency_x2048());
         }
         Ok(())
     }
@@ -151,7 +170,11 @@ impl Capacity {
         GrantError::limit("users", all.clone().count(), self.users)?;
         GrantError::limit("prbs", occupied_prbs(all.clone()), self.prbs)?;
         GrantError::limit("layers", layers, self.layers)?;
-        GrantError::limit("harq_processes", grant.harq_process.is_some().into(), self.harq_processes)?;
+        GrantError::limit(
+            "harq_processes",
+            grant.harq_process.is_some().into(),
+            self.harq_processes,
+        )?;
         let mcs = allocation.mcs;
         Reason::Beyond("its MCS is higher than the receiver is planned for: raise mcs and mcs_table under [nr.limits]")
             .unless(mcs.bits_per_symbol <= self.bits_per_symbol && mcs.efficiency_x2048() <= self.efficiency_x2048)?;
@@ -175,10 +198,18 @@ fn occupied_prbs<'a>(grants: impl Iterator<Item = &'a Allocation>) -> usize {
 }
 
 /// The most layers on any element of `grant`, which is one of `all`.
-fn deepest_overlap<'a>(grant: &Allocation, all: impl Iterator<Item = &'a Allocation> + Clone) -> usize {
+fn deepest_overlap<'a>(
+    grant: &Allocation,
+    all: impl Iterator<Item = &'a Allocation> + Clone,
+) -> usize {
     // Grants that overlap share their DMRS symbols, and depth only rises where a grant starts.
     let symbol = ones(grant.dmrs_symbols).next().unwrap_or(0);
     let sounded = all.filter(|other| other.overlaps(grant) && other.symbols() >> symbol & 1 == 1);
-    let depth = |prb| sounded.clone().filter(|one| one.prbs().contains(&prb)).map(Allocation::layers).sum();
-    sounded.clone().map(|other| depth(other.prbs().start.max(grant.prbs().start))).max().unwrap_or(0)
+    let depth =
+        |prb| sounded.clone().filter(|one| one.prbs().contains(&prb)).map(Allocation::layers).sum();
+    sounded
+        .clone()
+        .map(|other| depth(other.prbs().start.max(grant.prbs().start)))
+        .max()
+        .unwrap_or(0)
 }

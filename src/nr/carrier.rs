@@ -34,14 +34,20 @@ impl Carrier {
             "nr.subcarrier_spacing_khz is {khz}, but must be 15, 30, 60 or 120"
         );
         let prbs = usize::from(config.prbs);
-        ensure!((1..=PRBS_MAX).contains(&prbs), "nr.prbs is {prbs}, but must be from 1 to {PRBS_MAX}");
+        ensure!(
+            (1..=PRBS_MAX).contains(&prbs),
+            "nr.prbs is {prbs}, but must be from 1 to {PRBS_MAX}"
+        );
         let slots = 10 * khz / 15;
         ensure!(
             first_slot < slots,
             "nr.first_slot is {first_slot}, but a frame at {khz} kHz has slots 0 to {}",
             slots - 1
         );
-        ensure!(first_crb <= FIRST_CRB_MAX, "nr.first_crb is {first_crb}, but {FIRST_CRB_MAX} is the most");
+        ensure!(
+            first_crb <= FIRST_CRB_MAX,
+            "nr.first_crb is {first_crb}, but {FIRST_CRB_MAX} is the most"
+        );
         ensure!(
             config.carrier_hz.is_none_or(|hz| (0.0..=1e12).contains(&hz)),
             "nr.carrier_hz must be a frequency in hertz, such as 3.5e9"
@@ -69,7 +75,9 @@ impl Carrier {
     pub(super) fn sample_rate(&self) -> f64 {
         match self.domain {
             Domain::Time => self.spacing_hz() * self.fft_size as f64,
-            Domain::Frequency => (SYMBOLS * self.subcarriers() * self.slots_per_subframe) as f64 * 1e3,
+            Domain::Frequency => {
+                (SYMBOLS * self.subcarriers() * self.slots_per_subframe) as f64 * 1e3
+            }
         }
     }
 
@@ -126,7 +134,8 @@ impl Carrier {
     pub(super) fn locate(&self, slot: u64, samples: u64) -> (u64, usize) {
         let slots = self.slots_per_subframe as u64;
         let subframe = (0..slots).map(|slot| self.slot_samples(slot) as u64).sum::<u64>();
-        let (mut slot, mut rest) = (slot + samples / subframe * slots, (samples % subframe) as usize);
+        let (mut slot, mut rest) =
+            (slot + samples / subframe * slots, (samples % subframe) as usize);
         while rest >= self.slot_samples(slot) {
             rest -= self.slot_samples(slot);
             slot += 1;

@@ -25,8 +25,13 @@ fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
 pub(super) fn demodulate(front: &FrontEnd) -> Launch {
     let carrier = &front.carrier;
     let (entry, blocks) = match carrier.domain {
-        Domain::Time => ("nr_demodulate", [front.antennas, SYMBOLS, carrier.fft_size.div_ceil(4096)]),
-        Domain::Frequency => ("nr_unpack_grid", [(front.antennas * carrier.subcarriers()).div_ceil(THREADS), SYMBOLS, 1]),
+        Domain::Time => {
+            ("nr_demodulate", [front.antennas, SYMBOLS, carrier.fft_size.div_ceil(4096)])
+        }
+        Domain::Frequency => (
+            "nr_unpack_grid",
+            [(front.antennas * carrier.subcarriers()).div_ceil(THREADS), SYMBOLS, 1],
+        ),
     };
     launch(front, kernel_source!("nr_demodulate.cu"), entry)
         .define("FORMAT", front.format as u32)
@@ -38,7 +43,8 @@ pub(super) fn demodulate(front: &FrontEnd) -> Launch {
 }
 
 fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    launch(front, kernel_source!("nr_offsets.cu"), entry).define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
+    launch(front, kernel_source!("nr_offsets.cu"), entry)
+        .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
 }
 
 pub(super) fn sound(front: &FrontEnd) -> Launch {
@@ -52,11 +58,18 @@ pub(super) fn sound(front: &FrontEnd) -> Launch {
 }
 
 pub(super) fn offsets(front: &FrontEnd) -> Launch {
-    offsets_kernel(front, "nr_offsets").grid([front.layout.users]).block([WARP]).reads(front.soundings).writes(front.offsets)
+    offsets_kernel(front, "nr_offsets")
+        .grid([front.layout.users])
+        .block([WARP])
+        .reads(front.soundings)
+        .writes(front.offsets)
 }
 
 pub(super) fn cancel_leakage(front: &FrontEnd) -> Launch {
-    offsets_kernel(front, "nr_cancel_leakage").grid([front.antennas, SYMBOLS]).reads(front.offsets).writes(front.grid)
+    offsets_kernel(front, "nr_cancel_leakage")
+        .grid([front.antennas, SYMBOLS])
+        .reads(front.offsets)
+        .writes(front.grid)
 }
 
 fn channel_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
@@ -97,7 +110,8 @@ pub(super) fn noise(front: &FrontEnd) -> Launch {
 pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> Launch {
     // Each block makes its own filters, so symbols are cut finer only to fill idle multiprocessors.
     let tiles = front.carrier.prbs.div_ceil(TILE_PRBS);
-    let block_symbols = [1, 2].into_iter().find(|&run| tiles * SYMBOLS / run <= 4 * multiprocessors).unwrap_or(7);
+    let block_symbols =
+        [1, 2].into_iter().find(|&run| tiles * SYMBOLS / run <= 4 * multiprocessors).unwrap_or(7);
     let launch = launch(front, kernel_source!("nr_detect.cu"), "nr_detect")
         .define("DETECTOR", front.detector as u32)
         .define("BLOCK_SYMBOLS", block_symbols)
@@ -116,11 +130,15 @@ pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> 
 }
 
 fn deferred_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    launch(front, kernel_source!("nr_deferred.cu"), entry).define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
+    launch(front, kernel_source!("nr_deferred.cu"), entry)
+        .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
 }
 
 pub(super) fn despread(front: &FrontEnd) -> Launch {
-    deferred_kernel(front, "nr_despread").grid([SYMBOLS, front.layout.users]).writes(front.symbols).writes(front.precisions)
+    deferred_kernel(front, "nr_despread")
+        .grid([SYMBOLS, front.layout.users])
+        .writes(front.symbols)
+        .writes(front.precisions)
 }
 
 pub(super) fn track(front: &FrontEnd) -> Launch {

@@ -76,24 +76,41 @@ pub(super) struct Transforms {
 impl Transforms {
     pub(super) fn new(planner: &mut Planner, carrier: &Carrier, capacity: &Capacity) -> Self {
         let is_waveform = carrier.domain == Domain::Time;
-        let forward = is_waveform.then(|| RowPlan::new(planner, carrier.fft_size, Direction::Forward));
+        let forward =
+            is_waveform.then(|| RowPlan::new(planner, carrier.fft_size, Direction::Forward));
         let widths = (0..=capacity.prbs).filter(|_| capacity.transform_precoding);
-        let inverse = |prbs| is_product_of(&[2, 3, 5], prbs).then(|| RowPlan::new(planner, 12 * prbs, Direction::Inverse));
+        let inverse = |prbs| {
+            is_product_of(&[2, 3, 5], prbs)
+                .then(|| RowPlan::new(planner, 12 * prbs, Direction::Inverse))
+        };
         Self { forward, inverses: widths.map(inverse).collect() }
     }
 }
 
 impl FrontEnd {
-    pub(super) fn new(planner: &mut Planner, config: &Config, setup: &Setup, carrier: Carrier, capacity: &Capacity) -> Self {
-        let (layout, antennas, layers) = (Layout::new(capacity), setup.input.antennas, capacity.layers);
-        let (tiles, threads, subcarriers) = (layout.tiles, planner.threads(), carrier.subcarriers());
+    pub(super) fn new(
+        planner: &mut Planner,
+        config: &Config,
+        setup: &Setup,
+        carrier: Carrier,
+        capacity: &Capacity,
+    ) -> Self {
+        let (layout, antennas, layers) =
+            (Layout::new(capacity), setup.input.antennas, capacity.layers);
+        let (tiles, threads, subcarriers) =
+            (layout.tiles, planner.threads(), carrier.subcarriers());
         // One buffer each way is one copy each way.
         let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
-        let input = planner.input::<u8>("samples and grants", descriptor_bytes + carrier.longest_slot() * setup.input.stride());
+        let input = planner.input::<u8>(
+            "samples and grants",
+            descriptor_bytes + carrier.longest_slot() * setup.input.stride(),
+        );
         let offsets_bytes = layout.users * size_of::<Offsets>();
-        let report = planner.output::<u8>("measurements", offsets_bytes + tiles * size_of::<Quality>());
+        let report =
+            planner.output::<u8>("measurements", offsets_bytes + tiles * size_of::<Quality>());
         // Twelve bits a resource block, and the words that a tile reads past its first.
-        let gold_words = if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
+        let gold_words =
+            if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
         Self {
             carrier,
             layout,
@@ -108,7 +125,8 @@ impl FrontEnd {
             qualities: report.slice(offsets_bytes..report.len()).cast(),
             bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
             gold_jumps: planner.table("DMRS jumps", jump_table(gold_words)),
-            grid: planner.transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
+            grid: planner
+                .transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
             pilots: planner.transient("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
             soundings: planner.transient("soundings", tiles * layers),
             rotations: planner.transient("rotations", layout.users),
@@ -123,9 +141,16 @@ impl FrontEnd {
                 true => planner.output("LLRs", capacity.coded_bits()),
                 false => planner.transient("LLRs", capacity.coded_bits()),
             },
-            fft_scratch: planner.transient("FFT scratch", threads * cpu::demodulate::scratch_len(carrier.fft_size)),
-            leakage_scratch: planner.transient("leakage scratch", threads * cpu::offsets::leakage_scratch_len(subcarriers)),
-            despread_scratch: planner.transient("despreading scratch", threads * RowPlan::scratch_len(12 * capacity.prbs.next_power_of_two())),
+            fft_scratch: planner
+                .transient("FFT scratch", threads * cpu::demodulate::scratch_len(carrier.fft_size)),
+            leakage_scratch: planner.transient(
+                "leakage scratch",
+                threads * cpu::offsets::leakage_scratch_len(subcarriers),
+            ),
+            despread_scratch: planner.transient(
+                "despreading scratch",
+                threads * RowPlan::scratch_len(12 * capacity.prbs.next_power_of_two()),
+            ),
             workspaces: planner.transient("detection scratch", threads),
         }
     }
@@ -144,7 +169,10 @@ impl FrontEnd {
         let (elements, links) = (SYMBOLS * self.carrier.subcarriers(), self.antennas * self.layers);
         let mut detect = self
             .stage("detect and demap")
-            .cost(elements * (8 * links + 8 * self.layers.pow(2) + 60 * self.layers), 8 * self.grid.len() + self.llrs.len())
+            .cost(
+                elements * (8 * links + 8 * self.layers.pow(2) + 60 * self.layers),
+                8 * self.grid.len() + self.llrs.len(),
+            )
             .reads(self.bases)
             .reads(self.rotations)
             .reads(self.grid)
@@ -179,12 +207,17 @@ impl FrontEnd {
         let (front, size) = (*self, self.carrier.fft_size);
         let bytes = self.samples.len() + 8 * self.grid.len();
         let stage = match transforms.forward.clone() {
-            None => self.stage_with("unpack grid", cpu::demodulate::unpack).cost(6 * self.grid.len(), bytes),
+            None => self
+                .stage_with("unpack grid", cpu::demodulate::unpack)
+                .cost(6 * self.grid.len(), bytes),
             Some(plan) => self
                 .stage("demodulate")
                 .cost(SYMBOLS * self.antennas * 5 * size * size.ilog2() as usize, bytes)
                 .writes(self.fft_scratch)
-                .cpu_with(move || plan.build(), move |fft, scope| cpu::demodulate::transform(&front, fft, scope)),
+                .cpu_with(
+                    move || plan.build(),
+                    move |fft, scope| cpu::demodulate::transform(&front, fft, scope),
+                ),
         };
         stage.reads(self.samples).writes(self.grid).cuda(cuda::demodulate(self))
     }
@@ -243,7 +276,9 @@ impl FrontEnd {
     fn despreading(&self, transforms: &Transforms) -> Option<Stage> {
         let (front, plans) = (*self, transforms.inverses.clone());
         let (elements, is_planned) = (SYMBOLS * self.carrier.subcarriers(), !plans.is_empty());
-        let build = move || plans.iter().map(|plan| plan.as_ref().map(RowPlan::build).transpose()).collect();
+        let build = move || {
+            plans.iter().map(|plan| plan.as_ref().map(RowPlan::build).transpose()).collect()
+        };
         is_planned.then(|| {
             self.stage("despread")
                 .cost(60 * elements, 24 * elements)
@@ -251,7 +286,9 @@ impl FrontEnd {
                 .writes(self.precisions)
                 .writes(self.despread_scratch)
                 .cuda(cuda::despread(self))
-                .cpu_with(build, move |inverses: &Vec<_>, scope| cpu::deferred::despread(&front, inverses, scope))
+                .cpu_with(build, move |inverses: &Vec<_>, scope| {
+                    cpu::deferred::despread(&front, inverses, scope)
+                })
         })
     }
 

@@ -19,6 +19,8 @@ pub(super) enum Reason {
 }
 
 impl GrantError {
+    pub(crate) const NOT_NR: Self = Self(Reason::Rule("only an [nr] receiver takes grants"));
+
     /// Whether the grant is sound, and a receiver planned with higher limits would take it.
     pub fn is_past_limits(&self) -> bool {
         matches!(self.0, Reason::Limit { .. } | Reason::Beyond(_))

@@ -20,14 +20,17 @@ pub(crate) struct Layout {
     pub(super) transport: Transport,
     pub(super) schedule: Schedule,
     /// For a slot in which every user's LLRs come straight from detection.
-    pub(super) direct: Program,
-    pub(super) deferred: Program,
+    direct: Program,
+    deferred: Program,
     pub(super) keeps_llrs: bool,
 }
 
 pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
     let antennas = setup.input.antennas;
-    ensure!(antennas <= ANTENNAS_MAX, "the input has {antennas} antennas, but [nr] takes {ANTENNAS_MAX} at most");
+    ensure!(
+        antennas <= ANTENNAS_MAX,
+        "the input has {antennas} antennas, but [nr] takes {ANTENNAS_MAX} at most"
+    );
     let carrier = Carrier::new(config, setup.input.sample_rate)?;
     let (capacity, standing) = Capacity::new(config, &carrier, antennas)?;
     let mut planner = Planner::new(target, setup.in_flight);
@@ -64,13 +67,20 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
 
 /// As many antennas as the config has layers to separate.
 pub(crate) fn fewest_antennas(config: &Config) -> usize {
-    let capacity = Carrier::new(config, None).and_then(|carrier| Capacity::new(config, &carrier, 1));
-    capacity.map_or(config.limits.layers.unwrap_or(1).clamp(1, LAYERS_MAX), |(capacity, _)| capacity.layers)
+    let capacity =
+        Carrier::new(config, None).and_then(|carrier| Capacity::new(config, &carrier, 1));
+    capacity.map_or(config.limits.layers.unwrap_or(1).clamp(1, LAYERS_MAX), |(capacity, _)| {
+        capacity.layers
+    })
 }
 
 impl Layout {
     pub(crate) fn start(self, pipeline: Pipeline) -> SlotStream {
         SlotStream::new(self, pipeline)
+    }
+
+    pub(super) fn program(&self, grants: &[Allocation]) -> Program {
+        if grants.iter().any(Allocation::is_deferred) { self.deferred } else { self.direct }
     }
 
     /// The samples of one antenna in the longest slot.

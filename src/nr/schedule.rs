@@ -27,7 +27,10 @@ impl ScheduledGrant {
     pub fn from_json(text: &[u8]) -> Result<Self> {
         serde_json::from_slice(text).map_err(|error| {
             let place = format!(" at line 1 column {}", error.column());
-            invalid!("{}", error.to_string().replace(&place, &format!(" (column {})", error.column())))
+            invalid!(
+                "{}",
+                error.to_string().replace(&place, &format!(" (column {})", error.column()))
+            )
         })
     }
 }
@@ -41,12 +44,21 @@ struct WithoutSlot<'a, A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutSlot<'_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
         loop {
             match self.map.next_key::<&str>()? {
-                Some("slot") if self.slot.is_some() => return Err(de::Error::duplicate_field("slot")),
+                Some("slot") if self.slot.is_some() => {
+                    return Err(de::Error::duplicate_field("slot"));
+                }
                 Some("slot") => *self.slot = Some(self.map.next_value()?),
-                key => return key.map(|key| seed.deserialize(BorrowedStrDeserializer::new(key))).transpose(),
+                key => {
+                    return key
+                        .map(|key| seed.deserialize(BorrowedStrDeserializer::new(key)))
+                        .transpose();
+                }
             }
         }
     }
@@ -69,8 +81,14 @@ impl<'de> Deserialize<'de> for ScheduledGrant {
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<ScheduledGrant, A::Error> {
                 let mut slot = None;
-                let grant = Grant::deserialize(MapAccessDeserializer::new(WithoutSlot { map, slot: &mut slot }))?;
-                Ok(ScheduledGrant { slot: slot.ok_or_else(|| de::Error::missing_field("slot"))?, grant })
+                let grant = Grant::deserialize(MapAccessDeserializer::new(WithoutSlot {
+                    map,
+                    slot: &mut slot,
+                }))?;
+                Ok(ScheduledGrant {
+                    slot: slot.ok_or_else(|| de::Error::missing_field("slot"))?,
+                    grant,
+                })
             }
         }
 
@@ -112,7 +130,8 @@ impl Schedule {
     pub(super) fn add(&mut self, slot: u64, grant: &Grant) -> Result<(), GrantError> {
         let first = self.waiting.partition_point(|(other, _)| *other < slot);
         let end = self.waiting.partition_point(|(other, _)| *other <= slot);
-        let allocation = self.capacity.admit(grant, self.waiting.range(first..end).map(|(_, other)| other))?;
+        let allocation =
+            self.capacity.admit(grant, self.waiting.range(first..end).map(|(_, other)| other))?;
         let grants = Self::SLOTS_AHEAD * self.capacity.users;
         Reason::QueueFull { grants }.unless(self.waiting.len() < grants)?;
         self.waiting.insert(end, (slot, allocation));

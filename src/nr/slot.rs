@@ -124,7 +124,9 @@ impl User {
             dmrs_symbols: allocation.dmrs_symbols.into(),
             data_beside_dmrs: grant.dmrs.data_subcarriers().into(),
             sounded_at: first_dmrs + 0.5 * f32::from(grant.dmrs.length - 1),
-            elements_before: std::array::from_fn(|end| (allocation.elements_per_prb(end) * prbs.len()) as u32),
+            elements_before: std::array::from_fn(|end| {
+                (allocation.elements_per_prb(end) * prbs.len()) as u32
+            }),
             ..Self::zeroed()
         };
         let sequences = allocation.sequences(carrier.first_crb, carrier.frame_and_slot(slot).1);
@@ -192,13 +194,15 @@ impl Segment {
     fn fit_polynomials(&mut self) {
         let (count, length) = (self.dmrs_count as usize, self.dmrs_length as usize);
         // The middle of each DMRS symbol's occasion, then every symbol of the slot.
-        let times: [f32; DMRS_SYMBOLS_MAX + SYMBOLS] = std::array::from_fn(|index| {
-            match index.checked_sub(DMRS_SYMBOLS_MAX) {
+        let times: [f32; DMRS_SYMBOLS_MAX + SYMBOLS] =
+            std::array::from_fn(|index| match index.checked_sub(DMRS_SYMBOLS_MAX) {
                 Some(symbol) => symbol as f32,
-                None => self.dmrs_symbols[index / length * length] as f32 + 0.5 * (length - 1) as f32,
-            }
-        });
-        let mean_product = |a: &[f32], b: &[f32]| (0..count).map(|i| a[i] * b[i]).sum::<f32>() / count as f32;
+                None => {
+                    self.dmrs_symbols[index / length * length] as f32 + 0.5 * (length - 1) as f32
+                }
+            });
+        let mean_product =
+            |a: &[f32], b: &[f32]| (0..count).map(|i| a[i] * b[i]).sum::<f32>() / count as f32;
         let mut terms = [[0.0; DMRS_SYMBOLS_MAX + SYMBOLS]; TERMS];
         for term in 0..self.terms as usize {
             let mut values = times.map(|time| (time - 6.5).powi(term as i32));
@@ -208,7 +212,8 @@ impl Segment {
             }
             let norm = mean_product(&values, &values).sqrt();
             terms[term] = values.map(|value| value / norm);
-            self.time_analysis[term] = std::array::from_fn(|index| terms[term][index] / count as f32);
+            self.time_analysis[term] =
+                std::array::from_fn(|index| terms[term][index] / count as f32);
             self.time_synthesis[term].copy_from_slice(&terms[term][DMRS_SYMBOLS_MAX..]);
         }
     }
@@ -274,7 +279,10 @@ impl Layout {
     }
 
     pub(super) fn words(&self) -> usize {
-        words::<Header>(1) + words::<User>(self.users) + words::<Segment>(self.segments) + self.tiles
+        words::<Header>(1)
+            + words::<User>(self.users)
+            + words::<Segment>(self.segments)
+            + self.tiles
     }
 
     pub(super) fn read<'a>(&self, descriptor: &'a [u32]) -> Slot<'a> {
@@ -291,7 +299,13 @@ impl Layout {
     }
 
     /// Describes `slot`, whose `grants` have been admitted together.
-    pub(super) fn write(&self, descriptor: &mut [u32], carrier: &Carrier, slot: u64, grants: &[Allocation]) {
+    pub(super) fn write(
+        &self,
+        descriptor: &mut [u32],
+        carrier: &Carrier,
+        slot: u64,
+        grants: &[Allocation],
+    ) {
         let (header, rest) = descriptor.split_at_mut(words::<Header>(1));
         let (users, rest) = rest.split_at_mut(words::<User>(self.users));
         let (segments, tiles) = rest.split_at_mut(words::<Segment>(self.segments));
@@ -302,12 +316,18 @@ impl Layout {
             tiles: 0,
             symbols: grants.iter().fold(0, |symbols, grant| symbols | u32::from(grant.symbols())),
             phases: std::array::from_fn(|symbol| carrier.carrier_phase(slot, symbol).conj()),
-            bodies: std::array::from_fn(|symbol| (carrier.symbol_end(slot, symbol) - carrier.body()) as u32),
+            bodies: std::array::from_fn(|symbol| {
+                (carrier.symbol_end(slot, symbol) - carrier.body()) as u32
+            }),
         };
         let mut deferred_offset = 0;
         let users: &mut [User] = bytemuck::cast_slice_mut(users);
         for ((user, grant), llr_offset) in users.iter_mut().zip(grants).zip(llr_offsets(grants)) {
-            *user = User { llr_offset: llr_offset as u32, deferred_offset, ..User::new(grant, carrier, slot) };
+            *user = User {
+                llr_offset: llr_offset as u32,
+                deferred_offset,
+                ..User::new(grant, carrier, slot)
+            };
             deferred_offset += grant.data_symbols() as u32 * u32::from(grant.is_deferred());
         }
         let segments: &mut [Segment] = bytemuck::cast_slice_mut(segments);
@@ -327,14 +347,24 @@ impl<'a> Slot<'a> {
         let segment = &self.segments[segment_index];
         let own_start = TILE_SUBCARRIERS * (index - segment.first_tile as usize);
         let start = own_start.min((segment.subcarriers - segment.window) as usize);
-        Tile { segment, segment_index, start: segment.first_subcarrier as usize + start, skipped: own_start - start }
+        Tile {
+            segment,
+            segment_index,
+            start: segment.first_subcarrier as usize + start,
+            skipped: own_start - start,
+        }
     }
 
     /// Every (segment, position among its layers) of one user.
-    pub(super) fn layers_of(&self, user: usize) -> impl Iterator<Item = (&'a Segment, usize)> + use<'a> {
+    pub(super) fn layers_of(
+        &self,
+        user: usize,
+    ) -> impl Iterator<Item = (&'a Segment, usize)> + use<'a> {
         self.segments.iter().flat_map(move |segment| {
             let layers = segment.layers().iter().enumerate();
-            layers.filter(move |(_, layer)| layer.user as usize == user).map(move |(index, _)| (segment, index))
+            layers
+                .filter(move |(_, layer)| layer.user as usize == user)
+                .map(move |(index, _)| (segment, index))
         })
     }
 }

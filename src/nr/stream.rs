@@ -1,5 +1,7 @@
 //! Cuts a stream of samples into slots, and hands out their blocks.
 
+use std::time::Duration;
+
 use super::allocation::Allocation;
 use super::carrier::PREFIX;
 use super::grant_error::Reason;
@@ -7,7 +9,7 @@ use super::slot::llr_offsets;
 use super::transport::{Decoded, Harq};
 use super::{Block, Config, Grant, GrantError, Layout};
 use crate::error::Result;
-use crate::pipeline::{Lanes, Pipeline, Stream};
+use crate::pipeline::{Lanes, Pipeline, StageCost, Stream};
 
 /// The slot in one lane.
 struct Unit {
@@ -34,10 +36,23 @@ pub(crate) struct SlotStream {
 impl SlotStream {
     pub(super) fn new(layout: Layout, pipeline: Pipeline) -> Self {
         let users = layout.schedule.capacity.users;
-        let unit = |_| Unit { slot: 0, grants: Vec::with_capacity(users), blocks: Vec::with_capacity(users) };
+        let unit = |_| Unit {
+            slot: 0,
+            grants: Vec::with_capacity(users),
+            blocks: Vec::with_capacity(users),
+        };
         let units = (0..pipeline.lanes()).map(unit).collect();
         let lanes = Lanes::new(pipeline);
-        Self { layout, lanes, units, slot: 0, filled: 0, is_broken: false, slots_lost: 0, current: None }
+        Self {
+            layout,
+            lanes,
+            units,
+            slot: 0,
+            filled: 0,
+            is_broken: false,
+            slots_lost: 0,
+            current: None,
+        }
     }
 
     pub(crate) fn schedule(&mut self, slot: u64, grant: &Grant) -> Result<(), GrantError> {
@@ -68,6 +83,14 @@ impl SlotStream {
         self.slots_lost
     }
 
+    /// Each stage's mean time over `repeats` more runs of a slot that has been decoded, if any has.
+    pub(crate) fn time_stages(&mut self, repeats: u32) -> Result<Vec<(StageCost, Duration)>> {
+        match self.units[0].grants.as_slice() {
+            [] => Ok(Vec::new()),
+            grants => self.lanes.pipeline.time_stages(self.layout.program(grants), repeats),
+        }
+    }
+
     fn stride(&self) -> usize {
         self.layout.front.antennas * self.layout.front.format.bytes()
     }
@@ -82,21 +105,30 @@ impl SlotStream {
         if unit.grants.is_empty() {
             return Ok(());
         }
-        front.layout.write(pipeline.write(lane, front.descriptor), &front.carrier, self.slot, &unit.grants);
+        front.layout.write(
+            pipeline.write(lane, front.descriptor),
+            &front.carrier,
+            self.slot,
+            &unit.grants,
+        );
         transport.begin(pipeline, lane);
         unit.blocks.clear();
         for (allocation, llr_offset) in unit.grants.iter().zip(llr_offsets(&unit.grants)) {
             let Grant { harq_process, new_data, .. } = allocation.grant;
             let harq = harq_process.map(|process| Harq { process, new_data });
-            unit.blocks.push(transport.push(pipeline, lane, &allocation.block(), llr_offset, harq).ok());
+            unit.blocks
+                .push(transport.push(pipeline, lane, &allocation.block(), llr_offset, harq).ok());
         }
-        let defers = unit.grants.iter().any(Allocation::is_deferred);
-        self.lanes.submit(if defers { self.layout.deferred } else { self.layout.direct })
+        self.lanes.submit(self.layout.program(&unit.grants))
     }
 
     /// Frees the oldest lane once its last result has been handed out.
     fn retire_if_read(&mut self) {
-        if self.current.take_if(|(lane, user)| *user + 1 == self.units[*lane].grants.len()).is_some() {
+        if self
+            .current
+            .take_if(|(lane, user)| *user + 1 == self.units[*lane].grants.len())
+            .is_some()
+        {
             self.lanes.retire();
         }
     }
@@ -105,8 +137,15 @@ impl SlotStream {
         let (lane, user) = self.current.expect("`advance` has found a result");
         let (front, pipeline, unit) = (&self.layout.front, &self.lanes.pipeline, &self.units[lane]);
         let (allocation, carrier) = (&unit.grants[user], &front.carrier);
-        let undecoded = Decoded { crc_ok: false, iterations: 0, code_blocks: 0, code_blocks_ok: 0, payload: &[] };
-        let decoded = unit.blocks[user].map_or(undecoded, |index| self.layout.transport.result(pipeline, lane, index));
+        let undecoded = Decoded {
+            crc_ok: false,
+            iterations: 0,
+            code_blocks: 0,
+            code_blocks_ok: 0,
+            payload: &[],
+        };
+        let decoded = unit.blocks[user]
+            .map_or(undecoded, |index| self.layout.transport.result(pipeline, lane, index));
 
         let slot = front.layout.read(pipeline.read(lane, front.descriptor));
         let qualities = pipeline.read(lane, front.qualities);
@@ -168,7 +207,11 @@ impl Stream for SlotStream {
 
     fn gap(&mut self, samples: u64) -> Result<()> {
         if samples > 0 {
-            let (slot, filled) = self.layout.front.carrier.locate(self.slot, samples.saturating_add(self.filled as u64));
+            let (slot, filled) = self
+                .layout
+                .front
+                .carrier
+                .locate(self.slot, samples.saturating_add(self.filled as u64));
             self.slots_lost += slot - self.slot;
             (self.slot, self.filled, self.is_broken) = (slot, filled, filled > 0);
             self.layout.schedule.skip_to(slot);

@@ -56,7 +56,12 @@ impl Transmitter {
     }
 
     /// The grid of one slot. New data is random, and a retransmission repeats its process's payload.
-    pub(crate) fn send(&mut self, slot: u64, grants: &[Grant], rng: &mut fastrand::Rng) -> Result<Sent> {
+    pub(crate) fn send(
+        &mut self,
+        slot: u64,
+        grants: &[Grant],
+        rng: &mut fastrand::Rng,
+    ) -> Result<Sent> {
         let (mut admitted, mut payloads) = (Vec::<(Allocation, Vec<u8>)>::new(), Vec::new());
         for grant in grants {
             let allocation = self.capacity.admit(grant, admitted.iter().map(|(other, _)| other));
@@ -73,10 +78,16 @@ impl Transmitter {
         let mut taken: Vec<(&Allocation, usize)> = Vec::new();
         for (allocation, payload) in &admitted {
             for layer in self.layers(slot, allocation, payload)?.chunks_exact(layer_len) {
-                let is_free = |antenna: &usize| !taken.iter().any(|(other, on)| on == antenna && other.overlaps(allocation));
-                let antenna = (0..self.antennas()).find(is_free).expect("admission counts the layers");
+                let is_free = |antenna: &usize| {
+                    !taken.iter().any(|(other, on)| on == antenna && other.overlaps(allocation))
+                };
+                let antenna =
+                    (0..self.antennas()).find(is_free).expect("admission counts the layers");
                 taken.push((allocation, antenna));
-                grid[antenna * layer_len..].iter_mut().zip(layer).for_each(|(sum, value)| *sum += value);
+                grid[antenna * layer_len..]
+                    .iter_mut()
+                    .zip(layer)
+                    .for_each(|(sum, value)| *sum += value);
             }
         }
         Ok(Sent { grid, payloads })
@@ -94,27 +105,40 @@ impl Transmitter {
     }
 
     /// One user's grid, `[layer][symbol][subcarrier]` (TS 38.211 6.3.1 and 6.4.1.1).
-    pub(super) fn layers(&mut self, slot: u64, allocation: &Allocation, payload: &[u8]) -> Result<Vec<Complex32>> {
+    pub(super) fn layers(
+        &mut self,
+        slot: u64,
+        allocation: &Allocation,
+        payload: &[u8],
+    ) -> Result<Vec<Complex32>> {
         let (grant, prbs, layers) = (&allocation.grant, allocation.prbs(), allocation.layers());
         let subcarriers = self.carrier.subcarriers();
-        let place = |layer: usize, symbol: usize, k: usize| (layer * SYMBOLS + symbol) * subcarriers + 12 * prbs.start + k;
+        let place = |layer: usize, symbol: usize, k: usize| {
+            (layer * SYMBOLS + symbol) * subcarriers + 12 * prbs.start + k
+        };
         let mut grid = vec![Complex32::ZERO; layers * SYMBOLS * subcarriers];
         let elements = (0..SYMBOLS).flat_map(|symbol| {
-            let in_prb = move |prb: usize| ones(allocation.data_subcarriers(symbol)).map(move |k| (symbol, 12 * prb + k));
+            let in_prb = move |prb: usize| {
+                ones(allocation.data_subcarriers(symbol)).map(move |k| (symbol, 12 * prb + k))
+            };
             (0..prbs.len()).flat_map(in_prb)
         });
-        for ((symbol, k), values) in elements.zip(self.data_symbols(allocation, payload)?.chunks_exact(layers)) {
+        for ((symbol, k), values) in
+            elements.zip(self.data_symbols(allocation, payload)?.chunks_exact(layers))
+        {
             (0..layers).for_each(|layer| grid[place(layer, symbol, k)] = values[layer]);
         }
 
         let comb = grant.dmrs.comb();
         let mut pilots = vec![Complex32::ZERO; prbs.len() * comb.pilots_per_prb()];
-        let sequences = allocation.sequences(self.carrier.first_crb, self.carrier.frame_and_slot(slot).1);
+        let sequences =
+            allocation.sequences(self.carrier.first_crb, self.carrier.frame_and_slot(slot).1);
         for (d, (symbol, sequence)) in ones(allocation.dmrs_symbols).zip(sequences).enumerate() {
             sequence.fill(0, &mut pilots);
             for (layer, port) in grant.dmrs.ports.iter().map(|&port| comb.port(port)).enumerate() {
                 for (n, pilot) in pilots.iter().enumerate() {
-                    let is_negated = (port.flips_in_frequency && n % 2 == 1) != (port.flips_in_time && d % 2 == 1);
+                    let is_negated = (port.flips_in_frequency && n % 2 == 1)
+                        != (port.flips_in_time && d % 2 == 1);
                     let factor = grant.dmrs.amplitude() * if is_negated { -1.0 } else { 1.0 };
                     grid[place(layer, symbol, port.offset + comb.subcarrier(n))] = pilot * factor;
                 }
@@ -127,7 +151,8 @@ impl Transmitter {
         let bits = allocation.mcs.bits_per_symbol;
         let modulation = Modulation::from_bits(bits).expect("every MCS has a constellation");
         let coded = transport::encode(&allocation.block(), payload)?;
-        let labels = coded.chunks_exact(bits).map(|bits| bits.iter().fold(0, |label, bit| label << 1 | bit));
+        let labels =
+            coded.chunks_exact(bits).map(|bits| bits.iter().fold(0, |label, bit| label << 1 | bit));
         let mut symbols: Vec<Complex32> = labels.map(|label| modulation.point(label)).collect();
         if bits == 1 {
             symbols.iter_mut().skip(1).step_by(2).for_each(|symbol| *symbol *= Complex32::I);
@@ -141,7 +166,8 @@ impl Transmitter {
     }
 
     fn bin(&self, subcarrier: usize) -> usize {
-        (subcarrier + self.carrier.fft_size - self.carrier.subcarriers() / 2) % self.carrier.fft_size
+        (subcarrier + self.carrier.fft_size - self.carrier.subcarriers() / 2)
+            % self.carrier.fft_size
     }
 
     /// From `[antenna][symbol][subcarrier]` to `[antenna][sample]`. A full grid gives unit power.
@@ -165,14 +191,20 @@ impl Transmitter {
     /// `[symbol][subcarrier][antenna]`. The carrier phase stays in.
     pub(crate) fn demodulate(&mut self, slot: u64, received: &[Complex32]) -> Vec<Complex32> {
         let (carrier, size) = (self.carrier, self.carrier.fft_size);
-        let (antennas, subcarriers) = (received.len() / carrier.slot_samples(slot), carrier.subcarriers());
+        let (antennas, subcarriers) =
+            (received.len() / carrier.slot_samples(slot), carrier.subcarriers());
         let mut grid = vec![Complex32::ZERO; SYMBOLS * subcarriers * antennas];
         let scale = (subcarriers as f32).sqrt() / size as f32;
-        for (symbol, antenna) in (0..SYMBOLS).flat_map(|symbol| (0..antennas).map(move |antenna| (symbol, antenna))) {
+        for (symbol, antenna) in
+            (0..SYMBOLS).flat_map(|symbol| (0..antennas).map(move |antenna| (symbol, antenna)))
+        {
             let start = carrier.symbol_end(slot, symbol) - size;
-            let mut body: Vec<_> = (start..start + size).map(|n| received[n * antennas + antenna]).collect();
+            let mut body: Vec<_> =
+                (start..start + size).map(|n| received[n * antennas + antenna]).collect();
             self.ffts.plan_fft_forward(size).process(&mut body);
-            (0..subcarriers).for_each(|k| grid[(symbol * subcarriers + k) * antennas + antenna] = body[self.bin(k)] * scale);
+            (0..subcarriers).for_each(|k| {
+                grid[(symbol * subcarriers + k) * antennas + antenna] = body[self.bin(k)] * scale
+            });
         }
         grid
     }

@@ -4,15 +4,17 @@ use super::Event;
 use crate::config::{Config, Waveform};
 use crate::error::{Result, invalid};
 use crate::pipeline::{Pipeline, Stream};
-use crate::{Plan, Target, ofdm};
+use crate::{Plan, Target, nr, ofdm};
 
 /// A waveform's handles, waiting for their pipeline.
 pub(super) enum Layout {
     Ofdm(Box<ofdm::Layout>),
+    Nr(Box<nr::Layout>),
 }
 
 pub(super) enum Engine {
     Ofdm(Box<ofdm::BurstStream>),
+    Nr(Box<nr::SlotStream>),
 }
 
 impl Layout {
@@ -23,7 +25,9 @@ impl Layout {
                 ofdm::plan(ofdm, &setup, target).map(|(plan, it)| (plan, Self::Ofdm(it.into())))
             }
 
-            Waveform::Nr(_nr) => Err(invalid!("[nr] is not built yet")),
+            Waveform::Nr(nr) => {
+                nr::plan(nr, &setup, target).map(|(plan, it)| (plan, Self::Nr(it.into())))
+            }
 
             Waveform::Wifi(_wifi) => Err(invalid!("[wifi] is not built yet")),
         }
@@ -32,6 +36,7 @@ impl Layout {
     pub(super) fn start(self, pipeline: Pipeline) -> Engine {
         match self {
             Self::Ofdm(layout) => Engine::Ofdm(layout.start(pipeline).into()),
+            Self::Nr(layout) => Engine::Nr(layout.start(pipeline).into()),
         }
     }
 }
@@ -54,18 +59,21 @@ impl Engine {
     pub(super) fn stream(&self) -> &dyn Stream {
         match self {
             Self::Ofdm(stream) => &**stream,
+            Self::Nr(stream) => &**stream,
         }
     }
 
     pub(super) fn stream_mut(&mut self) -> &mut dyn Stream {
         match self {
             Self::Ofdm(stream) => &mut **stream,
+            Self::Nr(stream) => &mut **stream,
         }
     }
 
     pub(super) fn current(&self) -> Event<'_> {
         match self {
             Self::Ofdm(stream) => Event::Burst(stream.current()),
+            Self::Nr(stream) => Event::Block(stream.current()),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
-use crate::ofdm;
+use crate::{nr, ofdm};
 
 /// One result, on loan from the receiver's arena. Prints as one line for people.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -13,6 +13,8 @@ use crate::ofdm;
 pub enum Event<'a> {
     /// From an `[ofdm]` receiver.
     Burst(ofdm::Burst<'a>),
+    /// From an `[nr]` receiver.
+    Block(nr::Block<'a>),
 }
 
 impl<'a> Event<'a> {
@@ -20,6 +22,7 @@ impl<'a> Event<'a> {
     pub fn payload(&self) -> &'a [u8] {
         match self {
             Self::Burst(burst) => burst.payload,
+            Self::Block(block) => block.payload,
         }
     }
 
@@ -27,6 +30,7 @@ impl<'a> Event<'a> {
     pub fn checksum_ok(&self) -> Option<bool> {
         match self {
             Self::Burst(_) => None,
+            Self::Block(block) => Some(block.crc_ok),
         }
     }
 
@@ -41,6 +45,7 @@ impl fmt::Display for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Burst(burst) => burst.fmt(f),
+            Self::Block(block) => block.fmt(f),
         }
     }
 }

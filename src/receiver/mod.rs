@@ -19,7 +19,7 @@ pub use self::shared_budget::SharedBudget;
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
 use crate::pipeline::Setup;
-use crate::{Config, Device, Target};
+use crate::{Config, Device, Target, nr};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
 /// return an error.
@@ -43,6 +43,16 @@ impl Receiver {
     /// What `config` will need on `target`. Reserves nothing, and needs no GPU.
     pub fn plan(config: &Config, target: &Target) -> Result<ReceiverPlan> {
         ReceiverPlan::new(config, target)
+    }
+
+    /// Adds a grant to a 5G slot, counted from the first sample. Do so before the slot's last sample
+    /// is pushed. A slot with no scheduled grant takes the config's. A refusal changes nothing else.
+    pub fn schedule(&mut self, slot: u64, grant: &nr::Grant) -> Result<(), nr::GrantError> {
+        self.slots().ok_or(nr::GrantError::NOT_NR)?.schedule(slot, grant)
+    }
+
+    pub(crate) fn slots(&mut self) -> Option<&mut nr::SlotStream> {
+        if let Engine::Nr(stream) = &mut self.engine { Some(stream) } else { None }
     }
 
     /// The next result, if one is ready.

@@ -13,6 +13,10 @@ const KNOBS: &[Knob] = &[
         Some(format!("runtime.in_flight = {in_flight}"))
     },
     |_, target| Some(format!("--threads {}", halve(&mut target.threads, 1)?)),
+    |config, _| {
+        let processes = halve(config.nr.as_mut()?.limits.harq_processes.as_mut()?, 1)?;
+        Some(format!("nr.limits.harq_processes = {processes}"))
+    },
     |_, target| {
         target.gpu.take()?;
         Some("--device cpu".into())
@@ -23,6 +27,18 @@ const KNOBS: &[Knob] = &[
         Some(format!("input.antennas = {antennas}"))
     },
     |config, _| Some(format!("ofdm.symbols = {}", halve(&mut config.ofdm.as_mut()?.symbols, 1)?)),
+    |config, _| {
+        Some(format!("nr.limits.users = {}", halve(config.nr.as_mut()?.limits.users.as_mut()?, 1)?))
+    },
+    |config, _| {
+        Some(format!(
+            "nr.limits.layers = {}",
+            halve(config.nr.as_mut()?.limits.layers.as_mut()?, 1)?
+        ))
+    },
+    |config, _| {
+        Some(format!("nr.limits.prbs = {}", halve(config.nr.as_mut()?.limits.prbs.as_mut()?, 1)?))
+    },
 ];
 
 fn halve(value: &mut usize, least: usize) -> Option<usize> {

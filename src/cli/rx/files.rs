@@ -35,7 +35,7 @@ impl Paths {
                 ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice())
             }
 
-            Waveform::Nr(_) => ("[nr]", ["--out"].as_slice()),
+            Waveform::Nr(_) => ("[nr]", ["--out", "--llr"].as_slice()),
 
             Waveform::Wifi(_) => ("[wifi]", ["--out"].as_slice()),
         };
@@ -89,7 +89,7 @@ impl Files {
                 files.channels = npy(&paths.channels, &[config.antennas(), shape[0], shape[2]])?;
             }
 
-            Waveform::Nr(_) => {}
+            Waveform::Nr(_) => files.llrs = npy(&paths.llr, &[])?,
 
             Waveform::Wifi(_) => {}
         }
@@ -114,6 +114,7 @@ impl Files {
                 append(&mut self.llrs, burst.llrs)?;
                 append(&mut self.channels, burst.channel)
             }
+            Event::Block(block) => block.llrs().try_for_each(|llr| append(&mut self.llrs, &[llr])),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod files;
 mod interrupt;
+mod slots;
 mod source;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use clap::Args;
 
 use self::files::{Files, Paths};
 use self::source::Source;
+use super::grants::GrantFile;
 use super::output::{Output, is_closed_pipe, note};
 use super::shared::{Overrides, Shared, count};
 use super::summary::Planned;
@@ -28,6 +30,12 @@ pub(super) struct Arguments {
     overrides: Overrides,
     #[command(flatten)]
     paths: Paths,
+    /// Take each 5G slot's grants from this file, one JSON object a line, in place of the config's
+    #[arg(long, value_name = "FILE.jsonl")]
+    grants: Option<PathBuf>,
+    /// Time each stage of a 5G slot at the end
+    #[arg(long)]
+    stages: bool,
     /// Play the input N times from memory, for timing; print the first pass's results
     #[arg(long, value_name = "N", value_parser = count(u32::MAX as usize))]
     repeat: Option<usize>,
@@ -41,7 +49,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let recording = Recording::open_for(&arguments.input, &mut config)?;
     let mut inputs = recording.paths().to_vec();
     inputs.push(arguments.config.clone());
+    inputs.extend(arguments.grants.clone());
     arguments.paths.prepare(&mut config, &inputs)?;
+    let mut grants = slots::open_grants(arguments, &config)?;
 
     let device = shared.device()?;
     let mut target = shared.target(Some(&device))?;
@@ -65,7 +75,10 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let mut bytes = 0;
     let played = (0..arguments.repeat.unwrap_or(1)).try_for_each(|pass| {
         let results = (pass == 0).then_some(&mut results);
-        play(&mut source, &mut receiver, results, &mut bytes)
+        if let Some(grants) = grants.as_mut().filter(|_| pass > 0) {
+            grants.rewind()?;
+        }
+        play(&mut source, &mut receiver, grants.as_mut(), results, &mut bytes)
     });
     let mut summary = run.end(&device, bytes / stride as u64, receiver.latency());
 
@@ -74,6 +87,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     played.and(files.finish())?;
     summary.extra.insert("results".into(), found.into());
     summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
+    slots::report(&mut receiver, arguments.stages, &mut output, &mut summary)?;
     if arguments.ledger {
         note(receiver.ledger());
     }
@@ -85,14 +99,22 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 fn play(
     source: &mut Source,
     receiver: &mut Receiver,
-    mut results: Option<&mut Results>,
+    mut grants: Option<&mut GrantFile>,
+    results: Option<&mut Results>,
     bytes: &mut u64,
 ) -> Result<()> {
     let live = source.is_live();
-    let mut handle = |event: Event<'_>| results.as_mut().map_or(Ok(()), |all| all.add(event, live));
+    let results = std::cell::RefCell::new(results);
+    let handle =
+        |event: Event<'_>| results.borrow_mut().as_mut().map_or(Ok(()), |all| all.add(event, live));
+    let refuse =
+        |refusal| results.borrow_mut().as_mut().map_or(Ok(()), |all| all.output.print(&refusal));
     let read = source.for_each_chunk(|chunk| {
         *bytes += chunk.len() as u64;
-        receiver.feed(chunk, &mut handle)?;
+        match &mut grants {
+            Some(grants) => slots::feed(receiver, grants, chunk, handle, refuse)?,
+            None => receiver.feed(chunk, handle)?,
+        }
         // The next read may block for long, so nothing is left in flight.
         while live && let Some(event) = receiver.wait()? {
             handle(event)?;

@@ -1,5 +1,6 @@
 //! `arenaphy tx`.
 
+mod nr;
 mod ofdm;
 
 use std::fmt;
@@ -53,6 +54,9 @@ pub(super) struct Arguments {
     /// Also write the payloads that were sent, as `rx --out` would
     #[arg(long, value_name = "FILE")]
     payloads: Option<PathBuf>,
+    /// Send these 5G grants, one JSON object a line, in place of the config's
+    #[arg(long, value_name = "FILE.jsonl")]
+    grants: Option<PathBuf>,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
@@ -61,7 +65,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     config.input.format = arguments.format.or(config.input.format);
     config.setup()?;
     ensure!(arguments.snr >= -100.0, "--snr is {}: use -100 dB or more", arguments.snr);
+    ensure!(arguments.grants.is_none() || config.nr.is_some(), "--grants needs an [nr] config");
     let mut paths = vec![arguments.config.clone()];
+    paths.extend(arguments.grants.clone());
     let recording = ["sigmf-meta", "sigmf-data"].map(|kind| arguments.out.with_extension(kind));
     for path in recording.into_iter().chain(arguments.payloads.clone()) {
         let clash = paths.iter().any(|other| same_file(&path, other));
@@ -71,7 +77,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let written = match config.waveform()? {
         Waveform::Ofdm(waveform) => ofdm::send(waveform, &config, arguments)?,
 
-        Waveform::Nr(_) => todo!(),
+        Waveform::Nr(waveform) => nr::send(waveform, &config, arguments)?,
 
         Waveform::Wifi(_) => todo!(),
     };
@@ -99,6 +105,16 @@ struct Recorder {
 
 impl Recorder {
     fn create(arguments: &Arguments, config: &Config, signal: &Signal) -> Result<Self> {
+        Self::create_at(arguments, config, signal, signal.sample_rate)
+    }
+
+    /// For a recording that stores `stored_rate` values a second, such as a resource grid.
+    fn create_at(
+        arguments: &Arguments,
+        config: &Config,
+        signal: &Signal,
+        stored_rate: f64,
+    ) -> Result<Self> {
         let Signal { transmitters, sample_rate, occupancy } = *signal;
         let Arguments { channel, seed, snr, cfo, .. } = *arguments;
         let antennas = config.input.antennas.unwrap_or(transmitters);
@@ -106,7 +122,7 @@ impl Recorder {
         ensure!(cfo.abs() <= sample_rate / 2.0, "--cfo is {cfo}: use at most half the sample rate");
         let snr_db = snr + 10.0 * occupancy.log10();
         let format = config.input.format.unwrap_or_default();
-        let input = Input { format, antennas, sample_rate: Some(sample_rate) };
+        let input = Input { format, antennas, sample_rate: Some(stored_rate) };
         let description =
             format!("Made by arenaphy tx: {channel:?} channel, SNR {snr} dB, seed {seed}");
         Ok(Self {
@@ -117,13 +133,22 @@ impl Recorder {
             gain: RMS / (transmitters as f32 + 10_f32.powf(-snr_db / 10.0)).sqrt(),
             recording: SigmfWriter::create(&arguments.out, input, &description)?,
             payloads: arguments.payloads.as_deref().map(OutputFile::create).transpose()?,
-            written: Written { samples: 0, antennas, sample_rate, format },
+            written: Written { samples: 0, antennas, sample_rate: stored_rate, format },
         })
     }
 
     /// Sends `[transmitter][sample]`.
     fn send(&mut self, samples: &[Complex32]) -> Result<()> {
-        let mut received = self.air.carry(samples);
+        self.send_through(samples, |received| received)
+    }
+
+    /// The same, storing what `radio` makes of `[sample][antenna]`.
+    fn send_through(
+        &mut self,
+        samples: &[Complex32],
+        radio: impl FnOnce(Vec<Complex32>) -> Vec<Complex32>,
+    ) -> Result<()> {
+        let mut received = radio(self.air.carry(samples));
         received.iter_mut().for_each(|sample| *sample *= self.gain);
         self.written.samples += (received.len() / self.written.antennas) as u64;
         self.recording.append(&received)

@@ -7,24 +7,36 @@ use crate::cli::output::note;
 use crate::error::{Result, ensure};
 use crate::nr::{self, Domain, Grant, Transmitter};
 
-pub(super) fn send(waveform: &nr::Config, config: &Config, arguments: &Arguments) -> Result<Written> {
+pub(super) fn send(
+    waveform: &nr::Config,
+    config: &Config,
+    arguments: &Arguments,
+) -> Result<Written> {
     let mut file = arguments.grants.as_deref().map(GrantFile::open).transpose()?;
-    ensure!(file.is_some() || !waveform.pusch.is_empty(), "there is nothing to send: add an [[nr.pusch]] grant, or give --grants");
+    ensure!(
+        file.is_some() || !waveform.pusch.is_empty(),
+        "there is nothing to send: add an [[nr.pusch]] grant, or give --grants"
+    );
     let mut transmitter = Transmitter::new(waveform, config.input.sample_rate, config.antennas())?;
     let signal = Signal {
         transmitters: transmitter.antennas(),
         sample_rate: transmitter.sample_rate(Domain::Time),
         occupancy: transmitter.occupancy(),
     };
-    let mut recorder = Recorder::create_at(arguments, config, &signal, transmitter.sample_rate(waveform.domain))?;
+    let mut recorder =
+        Recorder::create_at(arguments, config, &signal, transmitter.sample_rate(waveform.domain))?;
     let mut rng = fastrand::Rng::with_seed(arguments.seed);
     for slot in 0..arguments.frames as u64 {
-        let grants = file.as_mut().map_or_else(|| Ok(waveform.pusch.clone()), |file| grants_of(file, slot))?;
+        let grants = file
+            .as_mut()
+            .map_or_else(|| Ok(waveform.pusch.clone()), |file| grants_of(file, slot))?;
         let sent = transmitter.send(slot, &grants, &mut rng)?;
         for (grant, payload) in grants.iter().zip(&sent.payloads) {
             match payload {
                 Ok(payload) => recorder.note_payload(payload)?,
-                Err(error) => note(format_args!("slot {slot}, RNTI {}: not sent: {error}", grant.rnti)),
+                Err(error) => {
+                    note(format_args!("slot {slot}, RNTI {}: not sent: {error}", grant.rnti))
+                }
             }
         }
         let samples = transmitter.modulate(slot, &sent.grid);
@@ -39,7 +51,11 @@ pub(super) fn send(waveform: &nr::Config, config: &Config, arguments: &Arguments
 fn grants_of(file: &mut GrantFile, slot: u64) -> Result<Vec<Grant>> {
     let mut grants = Vec::new();
     while let Some(next) = file.next_until(slot)? {
-        ensure!(next.slot == slot, "a grant for slot {} comes after slot {slot}'s: sort the grants by slot", next.slot);
+        ensure!(
+            next.slot == slot,
+            "a grant for slot {} comes after slot {slot}'s: sort the grants by slot",
+            next.slot
+        );
         grants.push(next.grant);
     }
     Ok(grants)

@@ -66,7 +66,10 @@ fn measure<S: Simd>(
             for at in vectors::<S>(TILE_PILOTS) {
                 let value = received.load(simd, at) * factors[d].load(simd, at);
                 for (course, shares) in courses.iter_mut().zip(&segment.time_analysis).take(terms) {
-                    course.store(at, scale_add(value, S::f32s::splat(simd, shares[d]), course.load(simd, at)));
+                    course.store(
+                        at,
+                        scale_add(value, S::f32s::splat(simd, shares[d]), course.load(simd, at)),
+                    );
                 }
             }
         }
@@ -76,7 +79,11 @@ fn measure<S: Simd>(
                 let mut sums = [Cx::zero(simd); 4];
                 for first in (0..segment.pilots().min(TILE_PILOTS)).step_by(4) {
                     for (pilot, sum) in (first..first + 4).zip(&mut sums) {
-                        *sum = scale_add(Cx::splat(simd, course.get(pilot)), load(simd, &basis.analysis[pilot], at), *sum);
+                        *sum = scale_add(
+                            Cx::splat(simd, course.get(pilot)),
+                            load(simd, &basis.analysis[pilot], at),
+                            *sum,
+                        );
                     }
                 }
                 let sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -91,19 +98,29 @@ fn measure<S: Simd>(
 
 /// Averages each user's powers over a segment, and turns them into gains.
 pub(in crate::nr) fn weigh(front: &FrontEnd, scope: &Scope<'_>) {
-    let (slot, bases, powers) = (front.slot(scope), scope.read(front.bases), scope.read(front.powers));
-    for (segment, gains) in slot.segments.iter().zip(scope.write(front.gains).chunks_exact_mut(front.layers)) {
+    let (slot, bases, powers) =
+        (front.slot(scope), scope.read(front.bases), scope.read(front.powers));
+    for (segment, gains) in
+        slot.segments.iter().zip(scope.write(front.gains).chunks_exact_mut(front.layers))
+    {
         let mut first = 0;
         for own in segment.layers().chunk_by(|a, b| a.user == b.user) {
             let layers = first..first + own.len();
             first = layers.end;
             let samples = (own.len() * segment.tiles as usize * front.antennas) as f32;
             let mut mean = [[0.0; MODES]; TERMS];
-            for part in segment.tile_range().flat_map(|tile| &powers[tile * front.layers..][layers.clone()]) {
+            for part in
+                segment.tile_range().flat_map(|tile| &powers[tile * front.layers..][layers.clone()])
+            {
                 let pairs = mean.as_flattened_mut().iter_mut().zip(part.as_flattened());
                 pairs.for_each(|(mean, part)| *mean += part * samples.recip());
             }
-            gains[layers].fill(wiener_gains(segment, &bases[segment.basis as usize], &mean, samples));
+            gains[layers].fill(wiener_gains(
+                segment,
+                &bases[segment.basis as usize],
+                &mean,
+                samples,
+            ));
         }
     }
 }
@@ -118,7 +135,8 @@ fn wiener_gains(segment: &Segment, basis: &Basis, powers: &Powers, samples: f32)
         // Two pairs of pilots leave no mode for noise. A slope seldom has 1 % of the mean's power.
         (ratio((powers[0][1] - 0.01 * powers[0][0]).max(0.0), basis.noise[1]), 1.0)
     } else {
-        let level = |mode: usize| powers.iter().map(|term| term[mode]).sum::<f32>() / basis.noise[mode];
+        let level =
+            |mode: usize| powers.iter().map(|term| term[mode]).sum::<f32>() / basis.noise[mode];
         let level = noise_modes.map(level).sum::<f32>() / noise_samples;
         (level, 1.0 + (1.0 + noise_samples.sqrt().recip()) * spread)
     };
@@ -129,12 +147,19 @@ fn wiener_gains(segment: &Segment, basis: &Basis, powers: &Powers, samples: f32)
         _ => 0.0,
     });
     let signal = signals.iter().sum();
-    let weighted_mean = |value: &dyn Fn(usize) -> f32| (0..signal_modes).map(|mode| ratio(signals[mode], signal) * value(mode)).sum::<f32>();
-    let mut gains = Gains { modes: [[0.0; MODES]; TERMS], signal, drift: 0.0, fitted: 0.0, used_modes: 0 };
+    let weighted_mean = |value: &dyn Fn(usize) -> f32| {
+        (0..signal_modes).map(|mode| ratio(signals[mode], signal) * value(mode)).sum::<f32>()
+    };
+    let mut gains =
+        Gains { modes: [[0.0; MODES]; TERMS], signal, drift: 0.0, fitted: 0.0, used_modes: 0 };
     for term in 0..terms {
         // Motion changes every mode in proportion, so one figure a term does for all of them.
         let varying = weighted_mean(&|mode| powers[term][mode] - (margin + spread) * noise[mode]);
-        let relative = if term == 0 { 1.0 } else { ratio(varying.max(0.0), weighted_mean(&|mode| signals[mode])) };
+        let relative = if term == 0 {
+            1.0
+        } else {
+            ratio(varying.max(0.0), weighted_mean(&|mode| signals[mode]))
+        };
         let slope = segment.time_synthesis[term][1] - segment.time_synthesis[term][0];
         for mode in 0..signal_modes {
             let power = relative * signals[mode];

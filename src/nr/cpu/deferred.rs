@@ -27,9 +27,13 @@ const TRACKED_MAX: usize = 512;
 const RUN: usize = 32;
 
 /// Each (user's index, user, symbol) with data, of the users that have one of `flags`.
-fn rows<'a>(slot: &Slot<'a>, flags: u32) -> impl Iterator<Item = (usize, &'a User, usize)> + use<'a> {
+fn rows<'a>(
+    slot: &Slot<'a>,
+    flags: u32,
+) -> impl Iterator<Item = (usize, &'a User, usize)> + use<'a> {
     let users = slot.users.iter().enumerate().filter(move |(_, user)| user.flags & flags != 0);
-    let rows = users.flat_map(|(index, user)| (0..SYMBOLS).map(move |symbol| (index, user, symbol)));
+    let rows =
+        users.flat_map(|(index, user)| (0..SYMBOLS).map(move |symbol| (index, user, symbol)));
     rows.filter(|(_, user, symbol)| !user.symbols_on(*symbol).is_empty())
 }
 
@@ -43,14 +47,20 @@ pub(in crate::nr) fn despread(front: &FrontEnd, inverses: &[Option<RowFft>], sco
     let slot = front.slot(scope);
     let symbols = Scattered::new(scope.write(front.symbols));
     let precisions = Scattered::new(scope.write(front.precisions));
-    let states = scope.write(front.despread_scratch).chunks_exact_mut(front.despread_scratch.len() / front.workspaces.len());
+    let states = scope
+        .write(front.despread_scratch)
+        .chunks_exact_mut(front.despread_scratch.len() / front.workspaces.len());
     scope.for_each_with(states, rows(&slot, User::PRECODED), |scratch, (_, user, symbol)| {
         let range = deferred_range(user, symbol);
         // SAFETY: each row comes once, and rows do not overlap.
-        let (symbols, precisions) = unsafe { (symbols.part(range.start, range.len()), precisions.part(range.start, range.len())) };
+        let (symbols, precisions) = unsafe {
+            (symbols.part(range.start, range.len()), precisions.part(range.start, range.len()))
+        };
         // By resource block, so that the sums are vectors.
         let (mut gains, mut errors) = ([0.0; 12], [0.0; 12]);
-        for (symbols, precisions) in symbols.as_chunks_mut::<12>().0.iter_mut().zip(precisions.as_chunks::<12>().0) {
+        for (symbols, precisions) in
+            symbols.as_chunks_mut::<12>().0.iter_mut().zip(precisions.as_chunks::<12>().0)
+        {
             for k in 0..12 {
                 let error = (1.0 + precisions[k]).recip();
                 symbols[k] *= precisions[k] * error;
@@ -111,7 +121,9 @@ impl Data<'_> {
     fn sample<S: Simd>(&self, symbol: usize) -> impl Iterator<Item = (usize, usize)> + use<S> {
         let range = deferred_range(self.user, symbol);
         let (end, step) = (range.end, (range.len() / TRACKED_MAX).max(1) * RUN);
-        range.step_by(step).flat_map(move |run| vectors::<S>(RUN.min(end - run)).map(move |at| (run + at, end)))
+        range
+            .step_by(step)
+            .flat_map(move |run| vectors::<S>(RUN.min(end - run)).map(move |at| (run + at, end)))
     }
 
     /// The spin that lines the fourth powers up, or 0 unless it does so clearly better than none.
@@ -134,9 +146,13 @@ impl Data<'_> {
             let sum = moments.iter().rev().fold(Complex32::ZERO, |sum, moment| sum * step + moment);
             (sum * phasor(4.0 * spin * self.user.sounded_at)).re.max(0.0).powi(2)
         };
-        let guesses = (0..=GUESSES).map(|guess| SPIN_MAX * (guess as f32 * 2.0 / GUESSES as f32 - 1.0));
+        let guesses =
+            (0..=GUESSES).map(|guess| SPIN_MAX * (guess as f32 * 2.0 / GUESSES as f32 - 1.0));
         let threshold = (0.0, fit(0.0) + 4.0 * energy.reduce_sum());
-        guesses.map(|spin| (spin, fit(spin))).fold(threshold, |best, next| if next.1 > best.1 { next } else { best }).0
+        guesses
+            .map(|spin| (spin, fit(spin)))
+            .fold(threshold, |best, next| if next.1 > best.1 { next } else { best })
+            .0
     }
 
     /// What least squares against the decisions adds to `spin`.
@@ -151,7 +167,8 @@ impl Data<'_> {
                 let (values, precisions) = self.load(simd, at, end);
                 let values = values * undo;
                 let decided = demap::simd::nearest(modulation(self.user), values);
-                sums = sums + Cx::new(values.mul_conj(decided).im, decided.norm_sqr()).scale(precisions);
+                sums = sums
+                    + Cx::new(values.mul_conj(decided).im, decided.norm_sqr()).scale(precisions);
             }
             let sums = sums.sum();
             slope += sums.re * time;

@@ -21,7 +21,8 @@ pub(super) fn rows<'a>(
     grid: &'a mut [Complex32],
 ) -> impl Iterator<Item = (usize, usize, &'a mut [Complex32])> + use<'a> {
     let (antennas, symbols) = (front.antennas, header.symbols);
-    let rows = grid.chunks_exact_mut(front.carrier.subcarriers()).take(SYMBOLS * antennas).enumerate();
+    let rows =
+        grid.chunks_exact_mut(front.carrier.subcarriers()).take(SYMBOLS * antennas).enumerate();
     let rows = rows.map(move |(index, row)| (index / antennas, index % antennas, row));
     rows.filter(move |(symbol, ..)| symbols >> symbol & 1 == 1)
 }
@@ -38,7 +39,14 @@ pub(in crate::nr) fn transform(front: &FrontEnd, fft: &RowFft, scope: &Scope<'_>
         let (body, prefix) = window.split_at_mut(size - advance);
         let start = header.bodies[symbol] as usize;
         gather(isa, front.format, &raw[start * stride..], front.antennas, antenna, body);
-        gather(isa, front.format, &raw[(start - advance) * stride..], front.antennas, antenna, prefix);
+        gather(
+            isa,
+            front.format,
+            &raw[(start - advance) * stride..],
+            front.antennas,
+            antenna,
+            prefix,
+        );
         fft.run(window, scratch);
         let (below, above) = row.split_at_mut(row.len() / 2);
         let factor = header.phases[symbol] / (size as f32).sqrt();

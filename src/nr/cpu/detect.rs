@@ -53,34 +53,39 @@ struct Detection<'a> {
 pub(in crate::nr) fn detect(front: &FrontEnd, defers: bool, scope: &Scope<'_>) {
     let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
     let (bases, rotations) = (scope.read(front.bases), scope.read(front.rotations));
-    let (modes, noises, whiteners) = (scope.read(front.modes), scope.read(front.noises), scope.read(front.whiteners));
+    let (modes, noises, whiteners) =
+        (scope.read(front.modes), scope.read(front.noises), scope.read(front.whiteners));
     let outputs = Outputs {
         llrs: Scattered::new(scope.write(front.llrs)),
         symbols: Scattered::new(if defers { scope.write(front.symbols) } else { &mut [] }),
         precisions: Scattered::new(if defers { scope.write(front.precisions) } else { &mut [] }),
     };
-    scope.for_each_with(scope.write(front.workspaces).iter_mut(), 0..slot.tiles.len(), |work, index| {
-        let tile = slot.tile(index);
-        let detection = Detection {
-            tile,
-            grid,
-            users: slot.users,
-            rotations,
-            basis: &bases[tile.segment.basis as usize],
-            modes: &modes[index * front.layers * TERMS * grid.antennas..],
-            noise: noises[index],
-            whitener: &whiteners[index * grid.antennas * grid.antennas..],
-            detector: front.detector,
-        };
-        let mut remaining = tile.segment.data_symbols;
-        while remaining != 0 {
-            let first = remaining.trailing_zeros();
-            let unchanged = (tile.segment.changes >> (first + 1)).trailing_zeros() + 1;
-            let run = remaining & ((1 << (first + detection.noise.hold.min(unchanged))) - 1);
-            detection.run(isa, run, work, &outputs);
-            remaining &= !run;
-        }
-    });
+    scope.for_each_with(
+        scope.write(front.workspaces).iter_mut(),
+        0..slot.tiles.len(),
+        |work, index| {
+            let tile = slot.tile(index);
+            let detection = Detection {
+                tile,
+                grid,
+                users: slot.users,
+                rotations,
+                basis: &bases[tile.segment.basis as usize],
+                modes: &modes[index * front.layers * TERMS * grid.antennas..],
+                noise: noises[index],
+                whitener: &whiteners[index * grid.antennas * grid.antennas..],
+                detector: front.detector,
+            };
+            let mut remaining = tile.segment.data_symbols;
+            while remaining != 0 {
+                let first = remaining.trailing_zeros();
+                let unchanged = (tile.segment.changes >> (first + 1)).trailing_zeros() + 1;
+                let run = remaining & ((1 << (first + detection.noise.hold.min(unchanged))) - 1);
+                detection.run(isa, run, work, &outputs);
+                remaining &= !run;
+            }
+        },
+    );
 }
 
 impl Detection<'_> {
@@ -96,7 +101,8 @@ impl Detection<'_> {
         }
         for (index, symbol) in ones(run).enumerate() {
             for (position, layer) in layers.iter().enumerate() {
-                let (symbols, precisions) = (&work.symbols[position][index], &work.precisions[position]);
+                let (symbols, precisions) =
+                    (&work.symbols[position][index], &work.precisions[position]);
                 with_simd!(isa, simd => self.deliver(simd, (layer, symbol), symbols, precisions, outputs));
             }
         }
@@ -107,7 +113,9 @@ impl Detection<'_> {
     fn evaluate_modes<S: Simd>(&self, simd: S, run: u32, work: &mut Workspace) {
         let (segment, antennas) = (self.tile.segment, self.grid.antennas);
         let twice_middle = (run.trailing_zeros() + run.ilog2()) as usize;
-        let values = segment.time_synthesis.map(|values| 0.5 * (values[twice_middle / 2] + values[twice_middle.div_ceil(2)]));
+        let values = segment
+            .time_synthesis
+            .map(|values| 0.5 * (values[twice_middle / 2] + values[twice_middle.div_ceil(2)]));
         for (position, layer) in segment.layers().iter().enumerate() {
             let is_silent = self.users[layer.user as usize].symbols & run == 0;
             let values = &values[..if is_silent { 0 } else { segment.terms as usize }];
@@ -135,7 +143,11 @@ impl Detection<'_> {
                 for (row, modes) in channel.iter_mut().zip(&work.modes[position * antennas..]) {
                     let mut sum = zero;
                     for (mode, shape) in shapes.iter().enumerate() {
-                        sum = scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, from), sum);
+                        sum = scale_add(
+                            Cx::splat(simd, modes.get(mode)),
+                            load(simd, shape, from),
+                            sum,
+                        );
                     }
                     row[position] = sum;
                 }
@@ -146,16 +158,20 @@ impl Detection<'_> {
             }
             let filter = gram.filter(self.detector, S::f32s::splat(simd, self.noise.variance));
             for position in 0..N {
-                filter.precision[position].store_slice(&mut work.precisions[position][at..at + lanes::<S>()]);
+                filter.precision[position]
+                    .store_slice(&mut work.precisions[position][at..at + lanes::<S>()]);
             }
             for (index, symbol) in ones(run).enumerate() {
                 let mut matched = [zero; N];
                 for (antenna, row) in channel.iter().enumerate() {
-                    let mut value = Cx::load(simd, self.grid.from(symbol, antenna, self.tile.start + at));
+                    let mut value =
+                        Cx::load(simd, self.grid.from(symbol, antenna, self.tile.start + at));
                     if self.noise.is_whitened != 0 {
                         received[antenna] = value;
                         value = zero;
-                        for (weight, received) in self.whitener[antenna * antennas..].iter().zip(&received[..=antenna]) {
+                        for (weight, received) in
+                            self.whitener[antenna * antennas..].iter().zip(&received[..=antenna])
+                        {
                             value = Cx::splat(simd, *weight).mul_add(*received, value);
                         }
                     }
@@ -179,7 +195,8 @@ impl Detection<'_> {
         precisions: &[f32; TILE_SUBCARRIERS],
         outputs: &Outputs<'_>,
     ) {
-        let (user, rotation) = (&self.users[layer.user as usize], &self.rotations[layer.user as usize]);
+        let (user, rotation) =
+            (&self.users[layer.user as usize], &self.rotations[layer.user as usize]);
         if user.symbols >> symbol & 1 == 0 {
             return;
         }
@@ -190,12 +207,14 @@ impl Detection<'_> {
         let mut packed: [Packed; TILE_SUBCARRIERS] = [[0; 8]; TILE_SUBCARRIERS];
         let mut turned = [Complex32::ZERO; Isa::LANES_MAX];
         for at in self.own_vectors::<S>() {
-            let values = symbols.load(simd, at) * (rotation.subcarriers.load(simd, MARGIN + at - layer.offset as usize) * turn);
+            let values = symbols.load(simd, at)
+                * (rotation.subcarriers.load(simd, MARGIN + at - layer.offset as usize) * turn);
             if user.flags == 0 {
                 llr::demap(modulation, values, load(simd, precisions, at), &mut packed[at..]);
             } else {
                 values.store(&mut turned);
-                packed[at..at + lanes::<S>()].copy_from_slice(bytemuck::cast_slice(&turned[..lanes::<S>()]));
+                packed[at..at + lanes::<S>()]
+                    .copy_from_slice(bytemuck::cast_slice(&turned[..lanes::<S>()]));
             }
         }
 
@@ -205,7 +224,8 @@ impl Detection<'_> {
         let (packed, mut precisions) = (&mut packed[own.clone()], &precisions[own.clone()]);
         let (count, mut kept) = (own.len() / 12 * per_prb, [0.0; TILE_SUBCARRIERS]);
         if per_prb < 12 {
-            let places = (0..own.len()).step_by(12).flat_map(|prb| ones(data).map(move |place| prb + place));
+            let places =
+                (0..own.len()).step_by(12).flat_map(|prb| ones(data).map(move |place| prb + place));
             for (to, from) in places.enumerate() {
                 (packed[to], kept[to]) = (packed[from], precisions[from]);
             }
@@ -218,12 +238,17 @@ impl Detection<'_> {
         // tile has, and one thread takes all of a tile.
         unsafe {
             if user.flags == 0 {
-                let llrs = outputs.llrs.part(user.llr_offset as usize + first * bits, count * stride * bits);
+                let llrs = outputs
+                    .llrs
+                    .part(user.llr_offset as usize + first * bits, count * stride * bits);
                 return llr::spread(&packed[..count], bits, stride, &mut llrs[layer * bits..]);
             }
             let symbols = outputs.symbols.part(deferred, count * stride).chunks_exact_mut(stride);
-            let weights = outputs.precisions.part(deferred, count * stride).chunks_exact_mut(stride);
-            for ((symbols, weights), (packed, precision)) in symbols.zip(weights).zip(packed.iter().zip(precisions)) {
+            let weights =
+                outputs.precisions.part(deferred, count * stride).chunks_exact_mut(stride);
+            for ((symbols, weights), (packed, precision)) in
+                symbols.zip(weights).zip(packed.iter().zip(precisions))
+            {
                 (symbols[layer], weights[layer]) = (bytemuck::cast(*packed), *precision);
             }
         }

@@ -39,10 +39,19 @@ pub(super) type Packed = [i8; 8];
 
 /// Demaps a vector of symbols into the start of `packed`.
 #[inline(always)]
-pub(super) fn demap<S: Simd>(modulation: Modulation, symbols: Cx<S>, precisions: S::f32s, packed: &mut [Packed]) {
+pub(super) fn demap<S: Simd>(
+    modulation: Modulation,
+    symbols: Cx<S>,
+    precisions: S::f32s,
+    packed: &mut [Packed],
+) {
     let llrs = demap::simd::max_log(modulation, symbols, precisions * LLR_SCALE);
     let low = four_bytes::<S>([llrs[0], llrs[1], llrs[2], llrs[3]]);
-    let high = if modulation.bits() > 4 { four_bytes::<S>([llrs[4], llrs[5], llrs[6], llrs[7]]) } else { low };
+    let high = if modulation.bits() > 4 {
+        four_bytes::<S>([llrs[4], llrs[5], llrs[6], llrs[7]])
+    } else {
+        low
+    };
     let (first, second) = low.interleave(high);
     let mut words = [0; 2 * Isa::LANES_MAX];
     first.store_slice(&mut words[..lanes::<S>()]);

@@ -27,7 +27,8 @@ type Matrix = [[Complex32; ANTENNAS_MAX]; ANTENNAS_MAX];
 /// Leaves each tile's modes weighted and, where the noise is not white, whitened.
 pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
     let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
-    let (bases, factors, gains) = (scope.read(front.bases), scope.read(front.pilots), scope.read(front.gains));
+    let (bases, factors, gains) =
+        (scope.read(front.bases), scope.read(front.pilots), scope.read(front.gains));
     let antennas = front.antennas;
     let modes = scope.write(front.modes).chunks_exact_mut(front.layers * TERMS * antennas);
     let whiteners = scope.write(front.whiteners).chunks_exact_mut(antennas * antennas);
@@ -78,7 +79,13 @@ pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
 }
 
 #[inline(always)]
-fn apply_gains<S: Simd>(simd: S, gains: &[Gains], terms: usize, antennas: usize, modes: &mut [Modes]) {
+fn apply_gains<S: Simd>(
+    simd: S,
+    gains: &[Gains],
+    terms: usize,
+    antennas: usize,
+    modes: &mut [Modes],
+) {
     for (gains, modes) in gains.iter().zip(modes.chunks_exact_mut(TERMS * antennas)) {
         for (gains, modes) in gains.modes.iter().zip(modes.chunks_exact_mut(antennas)).take(terms) {
             for modes in modes {
@@ -144,11 +151,19 @@ impl Estimate<'_> {
     }
 
     #[inline(always)]
-    fn subtract_layer<S: Simd>(&self, simd: S, position: usize, d: usize, residuals: &mut [Pilots]) {
+    fn subtract_layer<S: Simd>(
+        &self,
+        simd: S,
+        position: usize,
+        d: usize,
+        residuals: &mut [Pilots],
+    ) {
         let (segment, antennas) = (self.tile.segment, residuals.len());
         // A pilot is its factor's conjugate times its power.
         let minus_power = -(segment.groups_without_data as f32);
-        let values = segment.time_synthesis.map(|values| values[segment.dmrs_symbols[d] as usize] * minus_power);
+        let values = segment
+            .time_synthesis
+            .map(|values| values[segment.dmrs_symbols[d] as usize] * minus_power);
         let shapes = &self.basis.at_pilots[..self.gains[position].used_modes as usize];
         let factors = &self.factors[position * DMRS_SYMBOLS_MAX + d];
         for (antenna, residual) in residuals.iter_mut().enumerate() {
@@ -157,9 +172,13 @@ impl Estimate<'_> {
             for at in vectors::<S>(TILE_PILOTS) {
                 let mut channel = Cx::zero(simd);
                 for (mode, shape) in shapes.iter().enumerate() {
-                    channel = scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, at), channel);
+                    channel =
+                        scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, at), channel);
                 }
-                residual.store(at, channel.mul_conj_add(factors.load(simd, at), residual.load(simd, at)));
+                residual.store(
+                    at,
+                    channel.mul_conj_add(factors.load(simd, at), residual.load(simd, at)),
+                );
             }
         }
     }
@@ -179,7 +198,12 @@ fn normalise(covariance: &mut Matrix, size: usize) -> (f32, f32) {
 }
 
 /// The lower triangular `whitener` of `variance` times the shrunk `covariance`, by elimination.
-fn invert_root(covariance: &mut Matrix, size: usize, (shrinkage, variance): (f32, f32), whitener: &mut [Complex32]) {
+fn invert_root(
+    covariance: &mut Matrix,
+    size: usize,
+    (shrinkage, variance): (f32, f32),
+    whitener: &mut [Complex32],
+) {
     whitener.fill(Complex32::ZERO);
     for i in 0..size {
         covariance[i][..=i].iter_mut().for_each(|entry| *entry *= 1.0 - shrinkage);

@@ -42,14 +42,17 @@ pub(in crate::nr) fn sound(front: &FrontEnd, scope: &Scope<'_>) {
     let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
     let factors = scope.write(front.pilots).chunks_exact_mut(front.layers * DMRS_SYMBOLS_MAX);
     let soundings = scope.write(front.soundings).chunks_exact_mut(front.layers);
-    scope.for_each((0..slot.tiles.len()).zip(factors.zip(soundings)), |(index, (factors, soundings))| {
-        let tile = slot.tile(index);
-        make_factors(&slot, &tile, factors);
-        let layers = tile.segment.layers().iter().zip(factors.chunks_exact(DMRS_SYMBOLS_MAX));
-        for ((layer, factors), sounding) in layers.zip(soundings) {
-            *sounding = with_simd!(isa, simd => correlate(simd, &grid, &tile, layer, factors));
-        }
-    });
+    scope.for_each(
+        (0..slot.tiles.len()).zip(factors.zip(soundings)),
+        |(index, (factors, soundings))| {
+            let tile = slot.tile(index);
+            make_factors(&slot, &tile, factors);
+            let layers = tile.segment.layers().iter().zip(factors.chunks_exact(DMRS_SYMBOLS_MAX));
+            for ((layer, factors), sounding) in layers.zip(soundings) {
+                *sounding = with_simd!(isa, simd => correlate(simd, &grid, &tile, layer, factors));
+            }
+        },
+    );
 }
 
 fn make_factors(slot: &Slot<'_>, tile: &Tile<'_>, factors: &mut [Pilots]) {
@@ -60,20 +63,30 @@ fn make_factors(slot: &Slot<'_>, tile: &Tile<'_>, factors: &mut [Pilots]) {
         for (index, layer) in segment.layers().iter().enumerate() {
             if layer.index == 0 {
                 let user = &slot.users[layer.user as usize];
-                let first = 2 * (tile.start - user.first_subcarrier as usize) / segment.comb().pitch;
+                let first =
+                    2 * (tile.start - user.first_subcarrier as usize) / segment.comb().pitch;
                 user.sequences[d].fill(first, &mut sequence[..segment.pilots()]);
             }
             let even = if d % 2 == 1 { scale * layer.time_sign } else { scale };
             let factors = &mut factors[index * DMRS_SYMBOLS_MAX + d];
             for (pilot, value) in sequence.iter().enumerate() {
-                factors.set(pilot, value.conj() * if pilot % 2 == 1 { even * layer.frequency_sign } else { even });
+                factors.set(
+                    pilot,
+                    value.conj() * if pilot % 2 == 1 { even * layer.frequency_sign } else { even },
+                );
             }
         }
     }
 }
 
 #[inline(always)]
-fn correlate<S: Simd>(simd: S, grid: &Grid<'_>, tile: &Tile<'_>, layer: &Layer, factors: &[Pilots]) -> Sounding {
+fn correlate<S: Simd>(
+    simd: S,
+    grid: &Grid<'_>,
+    tile: &Tile<'_>,
+    layer: &Layer,
+    factors: &[Pilots],
+) -> Sounding {
     let segment = tile.segment;
     let length = segment.dmrs_length as usize;
     let mut sums = Sounding::zeroed();
@@ -84,16 +97,23 @@ fn correlate<S: Simd>(simd: S, grid: &Grid<'_>, tile: &Tile<'_>, layer: &Layer, 
             for (&symbol, factors) in symbols.iter().zip(&factors[occasion * length..]) {
                 let received = grid.pilots(tile, layer.offset, symbol, antenna);
                 for at in vectors::<S>(TILE_PILOTS) {
-                    values.store(at, received.load(simd, at).mul_add(factors.load(simd, at), values.load(simd, at)));
+                    values.store(
+                        at,
+                        received
+                            .load(simd, at)
+                            .mul_add(factors.load(simd, at), values.load(simd, at)),
+                    );
                 }
             }
-            let prbs = if segment.pitch == 4 { sum_runs::<6>(&values) } else { sum_runs::<4>(&values) };
+            let prbs =
+                if segment.pitch == 4 { sum_runs::<6>(&values) } else { sum_runs::<4>(&values) };
             if segment.window == 12 {
                 sums.across_pairs += correlate_neighbours(&sum_runs::<2>(&values));
             }
             sums.across_prbs += correlate_neighbours(&prbs);
             if occasion > 0 {
-                let products = prbs.iter().zip(&earlier).map(|(later, earlier)| later * earlier.conj());
+                let products =
+                    prbs.iter().zip(&earlier).map(|(later, earlier)| later * earlier.conj());
                 sums.across_occasions[occasion - 1] += products.sum::<Complex32>();
             }
             earlier = prbs;
@@ -129,7 +149,10 @@ pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
             for part in segment.tile_range().map(|tile| &soundings[tile * front.layers + layer]) {
                 sums.across_pairs += part.across_pairs;
                 sums.across_prbs += part.across_prbs;
-                sums.across_occasions.iter_mut().zip(part.across_occasions).for_each(|(sum, part)| *sum += part);
+                sums.across_occasions
+                    .iter_mut()
+                    .zip(part.across_occasions)
+                    .for_each(|(sum, part)| *sum += part);
             }
         }
         *offsets = Offsets { delay: delay(&sums, own), spin: spin(&sums, own) };
@@ -169,7 +192,8 @@ impl Rotation {
         for pilot in 0..8 * segment.comb().pilots_per_prb() {
             self.pilots.set(pilot, self.subcarriers.get(MARGIN + segment.comb().subcarrier(pilot)));
         }
-        (0..SYMBOLS).for_each(|symbol| self.symbols[symbol] = phasor(-offsets.spin * symbol as f32));
+        (0..SYMBOLS)
+            .for_each(|symbol| self.symbols[symbol] = phasor(-offsets.spin * symbol as f32));
     }
 }
 
@@ -183,15 +207,18 @@ pub(in crate::nr) fn cancel_leakage(front: &FrontEnd, scope: &Scope<'_>) {
     let (slot, offsets, isa) = (front.slot(scope), scope.read(front.offsets), scope.isa());
     let offset_of = |segment: &Segment| {
         let users = segment.layers().iter().map(|layer| layer.user as usize);
-        let spin = users.clone().map(|user| offsets[user].spin).sum::<f32>() / segment.layer_count as f32;
+        let spin =
+            users.clone().map(|user| offsets[user].spin).sum::<f32>() / segment.layer_count as f32;
         let bits = users.map(|user| slot.users[user].bits_per_symbol).max().unwrap_or(0);
-        Some(spin / (1.0 + PREFIX)).filter(|offset| offset.abs() * (1 << (bits / 2)) as f32 > LEAK_THRESHOLD)
+        Some(spin / (1.0 + PREFIX))
+            .filter(|offset| offset.abs() * (1 << (bits / 2)) as f32 > LEAK_THRESHOLD)
     };
     if slot.segments.iter().all(|segment| offset_of(segment).is_none()) {
         return;
     }
-    let unit_taps: [Complex32; LEAK_TAPS] =
-        std::array::from_fn(|tap| -phasor(-front.window_lead() * (tap + 1) as f32) / (tap + 1) as f32);
+    let unit_taps: [Complex32; LEAK_TAPS] = std::array::from_fn(|tap| {
+        -phasor(-front.window_lead() * (tap + 1) as f32) / (tap + 1) as f32
+    });
     let scratch_len = leakage_scratch_len(front.carrier.subcarriers());
     let states = scope.write(front.leakage_scratch).chunks_exact_mut(scratch_len);
     let rows = rows(front, slot.header, scope.write(front.grid));
@@ -206,12 +233,19 @@ pub(in crate::nr) fn cancel_leakage(front: &FrontEnd, scope: &Scope<'_>) {
 }
 
 #[inline(always)]
-fn filter<S: Simd>(simd: S, taps: &[Complex32; LEAK_TAPS], row: &mut [Complex32], scratch: &mut [f32]) {
-    let (re, im) = scratch[..2 * leakage_scratch_len(row.len())].split_at_mut(leakage_scratch_len(row.len()));
+fn filter<S: Simd>(
+    simd: S,
+    taps: &[Complex32; LEAK_TAPS],
+    row: &mut [Complex32],
+    scratch: &mut [f32],
+) {
+    let (re, im) =
+        scratch[..2 * leakage_scratch_len(row.len())].split_at_mut(leakage_scratch_len(row.len()));
     re.fill(0.0);
     im.fill(0.0);
     for at in vectors::<S>(row.len()) {
-        Cx::load_partial(simd, &row[at..]).store_planar(&mut re[LEAK_TAPS + at..], &mut im[LEAK_TAPS + at..]);
+        Cx::load_partial(simd, &row[at..])
+            .store_planar(&mut re[LEAK_TAPS + at..], &mut im[LEAK_TAPS + at..]);
     }
     for at in vectors::<S>(row.len()) {
         let mut sum = Cx::load_planar(simd, &re[at + LEAK_TAPS..], &im[at + LEAK_TAPS..]);

@@ -45,7 +45,7 @@ pub(super) struct Segments {
 
 impl Block {
     /// TS 38.211 6.3.1.1.
-    pub(super) fn c_init(&self) -> u32 {
+    pub(crate) fn c_init(&self) -> u32 {
         (u32::from(self.rnti) << 15) + u32::from(self.scrambling_id)
     }
 

@@ -1,0 +1,87 @@
+//! What `rx` does for 5G alone.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Arguments;
+use crate::cli::grants::{GrantFile, Refusal};
+use crate::cli::output::{Output, note};
+use crate::cli::summary::Summary;
+use crate::error::{Result, ensure};
+use crate::{Config, Event, Receiver};
+
+const STAGE_REPEATS: u32 = 200;
+
+pub(super) fn open_grants(arguments: &Arguments, config: &Config) -> Result<Option<GrantFile>> {
+    let has_file = arguments.grants.is_some();
+    match &config.nr {
+        Some(nr) => {
+            ensure!(
+                has_file || !nr.pusch.is_empty(),
+                "there is nothing to decode: add an [[nr.pusch]] grant, or give --grants"
+            );
+        }
+        None => {
+            ensure!(!has_file && !arguments.stages, "--grants and --stages need an [nr] config");
+        }
+    }
+    arguments.grants.as_deref().map(GrantFile::open).transpose()
+}
+
+/// Feeds `bytes` a slot at a time, each after its grants.
+pub(super) fn feed(
+    receiver: &mut Receiver,
+    grants: &mut GrantFile,
+    mut bytes: &[u8],
+    handle: impl Fn(Event<'_>) -> Result<()>,
+    refuse: impl Fn(Refusal) -> Result<()>,
+) -> Result<()> {
+    while !bytes.is_empty() {
+        let slots = receiver.slots().expect("`open_grants` has checked the waveform");
+        slots.clear_standing_grants();
+        let (slot, missing) = slots.position();
+        while let Some(next) = grants.next_until(slot)? {
+            slots
+                .schedule(next.slot, &next.grant)
+                .or_else(|error| refuse(grants.refusal(&next, error)))?;
+        }
+        let (piece, rest) = bytes.split_at(missing.min(bytes.len()));
+        receiver.feed(piece, &handle)?;
+        bytes = rest;
+    }
+    Ok(())
+}
+
+/// What follows the last block.
+pub(super) fn report(
+    receiver: &mut Receiver,
+    stages: bool,
+    output: &mut Output,
+    summary: &mut Summary,
+) -> Result<()> {
+    let Some(slots) = receiver.slots() else { return Ok(()) };
+    if slots.slots_lost() > 0 {
+        note("warning: the input ends inside a slot, which was not decoded");
+        summary.extra.insert("slots_lost".into(), slots.slots_lost().into());
+    }
+    if stages {
+        for (cost, time) in slots.time_stages(STAGE_REPEATS)? {
+            output.print(&StageTime { name: cost.name, time_us: time.as_nanos() as f64 / 1e3 })?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "stage")]
+struct StageTime {
+    name: &'static str,
+    time_us: f64,
+}
+
+impl fmt::Display for StageTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<18}{:>10.1} µs", self.name, self.time_us)
+    }
+}
