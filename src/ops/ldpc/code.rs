@@ -32,6 +32,7 @@ const fn row_starts(entries: &[Entry]) -> [u16; 47] {
 }
 
 impl BaseGraph {
+    #[inline]
     pub(crate) const fn message_columns(self) -> usize {
         match self {
             Self::One => 22,
@@ -106,11 +107,13 @@ impl Code {
     }
 
     /// The base graph.
+    #[inline]
     pub fn graph(self) -> BaseGraph {
         self.graph
     }
 
     /// The lifting size, Z.
+    #[inline]
     pub fn lifting(self) -> usize {
         self.lifting.into()
     }
@@ -131,6 +134,7 @@ impl Code {
     }
 
     /// Which of an entry's eight shifts applies.
+    #[inline]
     pub(super) fn set(self) -> usize {
         self.set.into()
     }

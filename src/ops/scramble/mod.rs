@@ -68,6 +68,7 @@ impl<const POLYNOMIAL: u32> Register<POLYNOMIAL> {
 
     /// Moves a window of 64 outputs on by 32. The polynomial's square has taps twice as far apart,
     /// which leaves room for a whole word.
+    #[inline(always)]
     fn advance(self, window: u64) -> u64 {
         let shared = (window >> 2) ^ (window >> 8);
         let next =

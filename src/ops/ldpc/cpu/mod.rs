@@ -3,9 +3,12 @@
 //! A column's posteriors are stored twice over, end to end, in the rotation of the row that last
 //! wrote them. Any other rotation is then one unaligned load, and no byte is ever shuffled.
 
+mod row;
+
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
+use self::row::Row;
 use super::code::{CORE_ROWS, Code, LIFTING_MAX, PUNCTURED_COLUMNS};
 use super::{Outcome, Rows, Task};
 use crate::device::cpu::{Isa, with_simd};
@@ -17,13 +20,11 @@ const COLUMN_BYTES: usize = 2 * LIFTING_MAX + OVERRUN;
 const CORE_COLUMNS_MAX: usize = 26;
 const CORE_EDGES_MAX: usize = 274;
 const DEGREE_MAX: usize = 19;
+/// The narrowest vectors have 16 lanes.
+const VECTORS_MAX: usize = LIFTING_MAX / 16;
 
 /// Channel LLRs stop here, so that two checks can overrule one that is confidently wrong.
 const CHANNEL_MAX: i8 = 80;
-/// What a check reads of any LLR stops here, which leaves posteriors room to move.
-const MAGNITUDE_MAX: u8 = 72;
-/// `ln(1 + exp(-x))` is close to a line that falls by a quarter and ends here, at 2.5 nats.
-const CORRECTION_END: u8 = 20;
 
 /// What one worker needs to decode any code. It may start out holding anything.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -58,13 +59,11 @@ struct Decoder<'a, S> {
     rotations: [usize; CORE_COLUMNS_MAX],
 }
 
-/// What a vector of checks tells its bits.
-#[derive(Clone, Copy)]
-struct Verdict<S: Simd> {
-    least: S::u8s,
-    /// For the least sure bit and for the others, with the sign of the whole check.
-    to_least: S::i8s,
-    to_others: S::i8s,
+/// Where in the posteriors a row reads a column from, and where it writes it back.
+#[derive(Clone, Copy, Default)]
+struct Edge {
+    source: u16,
+    target: u16,
 }
 
 impl<'a, S: Simd> Decoder<'a, S> {
@@ -77,7 +76,7 @@ impl<'a, S: Simd> Decoder<'a, S> {
         for (column, posteriors) in columns.take(code.graph().core_columns()).enumerate() {
             for lane in Self::vectors(z) {
                 let llrs = match column.checked_sub(PUNCTURED_COLUMNS) {
-                    Some(sent) => clamped(simd, &scratch.soft[sent * z + lane..]),
+                    Some(sent) => clamp::<S>(load(simd, &scratch.soft[sent * z + lane..])),
                     None => S::i8s::splat(simd, 0),
                 };
                 store::<S>(llrs, &mut posteriors[lane..]);
@@ -99,13 +98,7 @@ impl<'a, S: Simd> Decoder<'a, S> {
         for iteration in 1..=task.iterations {
             let mut used = 0;
             for row in task.rows.in_order() {
-                let messages = self.code.graph().core_entries(row).len()
-                    * self.code.lifting().next_multiple_of(Self::WIDTH);
-                if iteration == 1 {
-                    self.scratch.messages[used..used + messages].fill(0);
-                }
-                self.update(row, used..used + messages);
-                used += messages;
+                used += self.update(row, used, iteration == 1);
             }
             let last = iteration == task.iterations;
             if !last && !task.stop_early {
@@ -134,87 +127,37 @@ impl<'a, S: Simd> Decoder<'a, S> {
         column * COLUMN_BYTES + ahead.min(ahead.wrapping_add(self.code.lifting()))
     }
 
-    /// The channel LLRs of the parity that belongs to `row` alone; certain zeros for a core row.
+    /// Where the channel LLRs of the parity that belongs to `row` alone start.
     #[inline(always)]
-    fn own_parity(&self, row: usize, lane: usize) -> S::i8s {
-        if row < CORE_ROWS {
-            return S::i8s::splat(self.simd, i8::MAX);
-        }
-        let column = self.code.graph().message_columns() + row - PUNCTURED_COLUMNS;
-        clamped(self.simd, &self.scratch.soft[column * self.code.lifting() + lane..])
+    fn own_parity(&self, row: usize) -> usize {
+        (self.code.graph().message_columns() + row - PUNCTURED_COLUMNS) * self.code.lifting()
     }
 
+    /// Updates a row whose messages start at `first_message`, and gives their number.
     #[inline(always)]
-    fn update(&mut self, row: usize, messages: std::ops::Range<usize>) {
-        let (simd, z) = (self.simd, self.code.lifting());
-        let (mut sources, mut targets, mut degree) = ([0; DEGREE_MAX], [0; DEGREE_MAX], 0);
+    fn update(&mut self, row: usize, first_message: usize, first_iteration: bool) -> usize {
+        let (z, own_parity) = (self.code.lifting(), self.own_parity(row));
+        let (mut edges, mut degree) = ([Edge::default(); DEGREE_MAX], 0);
         for (column, shift) in self.code.edges(row) {
-            (sources[degree], targets[degree]) =
-                (self.source(column, shift), column * COLUMN_BYTES);
+            let (source, target) = (self.source(column, shift), column * COLUMN_BYTES);
+            edges[degree] = Edge { source: source as u16, target: target as u16 };
             self.rotations[column] = shift;
             degree += 1;
         }
-        let (zero, stride) = (S::i8s::splat(simd, 0), degree * Self::WIDTH);
-        let most = S::u8s::splat(simd, MAGNITUDE_MAX);
-        // The narrowest vectors have 16 lanes.
-        let mut verdicts =
-            [const { std::mem::MaybeUninit::<Verdict<S>>::uninit() }; LIFTING_MAX / 16];
-
-        // Bits to checks. The message's place keeps the difference without saturation, modulo 256.
-        for (vector, lane) in Self::vectors(z).enumerate() {
-            let mut signs = self.own_parity(row, lane);
-            let (mut least, mut second, mut third) = (signs.unsigned_abs().min(most), most, most);
-            let Scratch { posteriors, extrinsics, messages: all, .. } = &mut *self.scratch;
-            let messages =
-                all[messages.start + vector * stride..][..stride].chunks_exact_mut(Self::WIDTH);
-            let extrinsics = extrinsics[vector * stride..][..stride].chunks_exact_mut(Self::WIDTH);
-            for ((message, kept), source) in messages.zip(extrinsics).zip(&sources) {
-                let (posterior, told) =
-                    (load(simd, &posteriors[source + lane..]), load(simd, message));
-                let extrinsic = posterior.saturating_sub(told);
-                extrinsic.store_slice(kept);
-                (posterior - told).store_slice(message);
-                signs ^= extrinsic;
-                let magnitude = extrinsic.unsigned_abs();
-                let loser = magnitude.max(least);
-                third = third.min(loser.max(second));
-                second = second.min(loser);
-                least = least.min(magnitude);
-            }
-            let without_least = combine::<S>(second, third);
-            let negative = signs.simd_lt(zero);
-            verdicts[vector].write(Verdict {
-                least,
-                to_least: negate_where::<S>(negative, damp::<S>(without_least)),
-                to_others: negate_where::<S>(
-                    negative,
-                    damp::<S>(combine::<S>(least.min(without_least), least.max(without_least))),
-                ),
-            });
-        }
-
-        // Checks to bits.
-        let Scratch { posteriors, extrinsics, messages: all, .. } = &mut *self.scratch;
-        for (vector, lane) in Self::vectors(z).enumerate() {
-            // SAFETY: the loop above ran over the same vectors and wrote each verdict.
-            let verdict = unsafe { verdicts[vector].assume_init() };
-            let messages =
-                all[messages.start + vector * stride..][..stride].chunks_exact_mut(Self::WIDTH);
-            let extrinsics = extrinsics[vector * stride..][..stride].chunks_exact(Self::WIDTH);
-            for ((message, kept), target) in messages.zip(extrinsics).zip(&targets) {
-                let (extrinsic, wrapped) = (load(simd, kept), load(simd, message));
-                let is_least = extrinsic.unsigned_abs().simd_eq(verdict.least);
-                let told = is_least.select(verdict.to_least, verdict.to_others);
-                let told = negate_where::<S>(extrinsic.simd_lt(zero), told);
-                // The message is stored as what the posterior took in, so a posterior stays exactly
-                // its channel LLR plus its messages. Plain saturation makes decoded words decay.
-                let posterior = extrinsic.saturating_add(told.saturating_add(wrapped - extrinsic));
-                (posterior - wrapped).store_slice(message);
-                let copies = &mut posteriors[target + lane..][..z + Self::WIDTH];
-                store::<S>(posterior, copies);
-                store::<S>(posterior, &mut copies[z..]);
-            }
-        }
+        let Scratch { soft, posteriors, extrinsics, messages } = &mut *self.scratch;
+        let row = Row {
+            z,
+            edges: &edges[..degree],
+            first_iteration,
+            own_parity: if row < CORE_ROWS { None } else { Some(&soft[own_parity..]) },
+            posteriors,
+            messages: &mut messages[first_message..],
+            extrinsics,
+        };
+        // SAFETY: a target is the start of a core column, as indexing the rotations has checked,
+        // and a source is under Z further on. A column has room for 2 Z and a vector.
+        unsafe { row.update(self.simd) };
+        degree * z.next_multiple_of(Self::WIDTH)
     }
 
     /// The bits of `mask` that are lanes under Z.
@@ -227,14 +170,15 @@ impl<'a, S: Simd> Decoder<'a, S> {
     #[inline(always)]
     fn core_holds(&self, tolerance: usize) -> bool {
         let (z, zero) = (self.code.lifting(), S::i8s::splat(self.simd, 0));
-        let mut failing = [0u64; LIFTING_MAX / 16];
+        let mut failing = [0u64; VECTORS_MAX];
         for row in 0..CORE_ROWS {
             let (mut sources, mut degree, mut count) = ([0; DEGREE_MAX], 0, 0);
             for (column, shift) in self.code.edges(row) {
                 sources[degree] = self.source(column, shift);
                 degree += 1;
             }
-            for (lane, failing) in Self::vectors(z).zip(&mut failing) {
+            for lane in Self::vectors(z) {
+                let failing = &mut failing[lane / Self::WIDTH];
                 let mut signs = zero;
                 for source in &sources[..degree] {
                     signs ^= load(self.simd, &self.scratch.posteriors[source + lane..]);
@@ -254,7 +198,8 @@ impl<'a, S: Simd> Decoder<'a, S> {
     fn extension_holds(&self, rows: Rows) -> bool {
         for row in rows.extension() {
             for lane in Self::vectors(self.code.lifting()) {
-                let own = self.own_parity(row, lane);
+                let own =
+                    clamp::<S>(load(self.simd, &self.scratch.soft[self.own_parity(row) + lane..]));
                 let (mut signs, mut least) = (own, S::u8s::splat(self.simd, u8::MAX));
                 for (column, shift) in self.code.edges(row) {
                     let source = self.source(column, shift) + lane;
@@ -307,25 +252,6 @@ fn store<S: Simd>(vector: S::i8s, to: &mut [i8]) {
 }
 
 #[inline(always)]
-fn clamped<S: Simd>(simd: S, from: &[i8]) -> S::i8s {
-    load(simd, from).min(CHANNEL_MAX).max(-CHANNEL_MAX)
-}
-
-#[inline(always)]
-fn negate_where<S: Simd>(mask: S::mask8s, values: S::i8s) -> S::i8s {
-    mask.select(-values, values)
-}
-
-/// The magnitude of the LLR of the sum of two bits, given theirs.
-#[inline(always)]
-fn combine<S: Simd>(lesser: S::u8s, greater: S::u8s) -> S::u8s {
-    let end = S::u8s::splat(lesser.token(), CORRECTION_END);
-    let correction = end.saturating_sub(greater - lesser) - end.saturating_sub(greater + lesser);
-    lesser - ((correction + 2) >> 2)
-}
-
-/// Fifteen sixteenths: an allowance for the bits beyond the three least sure.
-#[inline(always)]
-fn damp<S: Simd>(magnitude: S::u8s) -> S::i8s {
-    (magnitude - ((magnitude + 8) >> 4)).bitcast()
+fn clamp<S: Simd>(llrs: S::i8s) -> S::i8s {
+    llrs.min(CHANNEL_MAX).max(-CHANNEL_MAX)
 }
