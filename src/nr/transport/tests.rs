@@ -293,3 +293,32 @@ fn every_standard_block_size_fits_limits_that_are_made_for_it() {
         assert_eq!(segments.coded(segments.count - 1).end, coded_bits);
     }
 }
+
+/// `tests/vectors/transport.py` says where these come from.
+#[test]
+fn the_encoder_matches_blocks_that_were_made_independently() {
+    use sha2::{Digest, Sha256};
+    let lines = include_str!("../../../tests/vectors/transport.csv").lines().skip(1);
+    assert!(lines.clone().count() > 100);
+    for line in lines {
+        let (numbers, digest) = line.rsplit_once(',').unwrap();
+        let numbers: Vec<usize> = numbers.split(',').map(|cell| cell.parse().unwrap()).collect();
+        let [rnti, id, bits, rate, bits_per_symbol, layers, coded_bits, rv, lbrm] =
+            numbers.try_into().unwrap();
+        let block = Block {
+            rnti: rnti as u16,
+            scrambling_id: id as u16,
+            bits,
+            rate_x2048: rate as u16,
+            bits_per_symbol,
+            layers,
+            coded_bits,
+            rv: rv as u8,
+            lbrm_bits: (lbrm > 0).then_some(lbrm),
+        };
+        let payload: Vec<u8> =
+            (0..bits / 8).map(|n| ((n * n + 7 * n + rnti) % 251) as u8).collect();
+        let ours = Sha256::digest(encode(&block, &payload).unwrap());
+        assert_eq!(ours[..8], u64::from_str_radix(digest, 16).unwrap().to_be_bytes(), "{block:?}");
+    }
+}

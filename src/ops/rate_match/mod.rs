@@ -82,7 +82,7 @@ impl Ring {
     }
 
     /// Selects and interleaves `sent.len()` bits from a codeword's `sendable` ones.
-    pub(crate) fn select(self, sendable: &[u8], bits_per_symbol: usize, sent: &mut [u8]) {
+    pub(crate) fn select<T: Copy>(self, sendable: &[T], bits_per_symbol: usize, sent: &mut [T]) {
         let mut positions = self.runs(0..sent.len()).flatten();
         for bit in 0..bits_per_symbol {
             for (symbol, position) in sent.chunks_exact_mut(bits_per_symbol).zip(&mut positions) {

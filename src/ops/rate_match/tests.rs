@@ -1,42 +1,64 @@
 use super::*;
-use crate::ops::ldpc::encode_in_place;
-use crate::testing::{corpus, read_npy};
+use crate::device::cpu::Isa;
+use crate::ops::ldpc::Encoder;
+use crate::ops::scramble::Gold;
+use crate::testing::{OperatorCase, devices};
 
 #[test]
 fn encoding_and_every_redundancy_version_match_the_corpus() {
-    let Some(root) = corpus("ops") else { return };
-    let mut cases = 0;
-    for folder in std::fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
-        if !folder.file_name().unwrap().to_string_lossy().starts_with("ldpc_") {
-            continue;
-        }
-        let case: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(folder.join("case.json")).unwrap()).unwrap();
-        let number = |name: &str| case["parameters"][name].as_u64().unwrap() as usize;
+    for case in OperatorCase::all("ldpc_") {
+        let number = |name: &str| case.description["parameters"][name].as_u64().unwrap() as usize;
         let graph = if number("base_graph") == 1 { BaseGraph::One } else { BaseGraph::Two };
-        let (code, k, e) = (Code::new(graph, number("z")).unwrap(), number("k"), number("e"));
-        let read = |name: &str| read_npy::<u8>(&folder.join(name)).1;
-        let (codewords, matched) =
-            (read("expected_codeword.npy"), read("expected_rate_matched.npy"));
-        for (index, message) in read("bits.npy").chunks(k).enumerate() {
-            let mut codeword = message.to_vec();
-            codeword.resize(code.codeword_bits(), 0);
-            encode_in_place(code, &mut codeword);
+        let (code, k) = (Code::new(graph, number("z")).unwrap(), number("k"));
+        let (mut messages, mut matched) = (Vec::new(), Vec::new());
+        for bits in case.array::<u8>("bits").1.chunks(k) {
+            messages.extend(bits);
+            messages.resize(messages.len() + code.message_bits() - k, 0);
+        }
+        let codewords = case.array::<u8>("expected_codeword").1;
+        for device in devices() {
+            let encoder = Encoder::new(code).with_batch(messages.len() / code.message_bits());
             assert!(
-                codeword == codewords[index * codeword.len()..][..codeword.len()],
-                "{folder:?}"
+                encoder.bind(&device).unwrap().run(&messages).unwrap() == codewords,
+                "{code:?}"
             );
+        }
+        for codeword in codewords.chunks(code.codeword_bits()) {
             for rv in 0..4 {
-                let mut sent = vec![9; e];
-                let sendable = &codeword[2 * code.lifting()..];
+                let (sendable, mut sent) = (&codeword[2 * code.lifting()..], vec![9; number("e")]);
                 Ring::new(code, k, None, rv).select(sendable, number("bits_per_symbol"), &mut sent);
-                assert!(
-                    sent == matched[(index * 4 + rv as usize) * e..][..e],
-                    "{folder:?} rv {rv}"
-                );
+                matched.extend(sent);
             }
         }
-        cases += 1;
+        assert!(matched == case.array::<u8>("expected_rate_matched").1, "{code:?}");
     }
-    assert!(cases >= 8);
+}
+
+#[test]
+fn recovery_adds_each_llr_where_selection_took_its_bit_from() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut planes: Box<Planes> = Box::new(bytemuck::Zeroable::zeroed());
+    for code in [BaseGraph::One, BaseGraph::Two].into_iter().flat_map(Code::all) {
+        let (z, sendable) = (code.lifting(), code.sendable_bits());
+        let message_bits = code.message_bits() - rng.usize(..4 * z);
+        let limit = rng.bool().then(|| rng.usize(message_bits..sendable));
+        let ring = Ring::new(code, message_bits, limit, rng.u8(..4));
+        let bits_per_symbol = [1, 2, 4, 6, 8][rng.usize(..5)];
+        let count = rng.usize(1..3 * sendable).next_multiple_of(bits_per_symbol);
+        let received: Vec<i8> = (0..count).map(|_| rng.i8(-5..=5)).collect();
+        let gold = Gold::at(rng.u32(..1 << 31), rng.usize(..100_000));
+
+        let (mut sources, mut flips) = (vec![0; count], vec![0; count]);
+        ring.select(&Vec::from_iter(0..sendable), bits_per_symbol, &mut sources);
+        gold.clone().scramble(&mut flips);
+        let mut want = vec![1; sendable];
+        for ((source, flip), llr) in sources.into_iter().zip(flips).zip(&received) {
+            want[source] += if flip == 1 { -llr } else { *llr };
+        }
+        for isa in Isa::available() {
+            let mut got = vec![1; sendable];
+            recover(isa, ring, bits_per_symbol, gold.clone(), &received, &mut planes, &mut got);
+            assert!(got == want, "{code:?} {ring:?} {isa:?}");
+        }
+    }
 }
