@@ -1,1 +1,190 @@
-//! Convolutional codes.
+//! Soft Viterbi decoding of the rate-1/2 code with constraint length 7 and generators 133 and 171
+//! (octal), as 802.11 uses it.
+//!
+//! Each data bit has two soft bits, that of generator 133 first. A positive one means 0, a punctured
+//! one is 0, and magnitudes count up to 31: a typical one of about 8 suits best. The encoder starts
+//! in the zero state. Decoded bits are packed with the first in the lowest place, as 802.11 does.
+//!
+//! ```
+//! use arenaphy::{Device, ops::viterbi::Viterbi};
+//!
+//! // A one and seven zeros, with the third soft bit wrong.
+//! let soft = [-8, -8, -3, -8, -8, -8, -8, -8, 8, 8, -8, 8, -8, -8, 8, 8];
+//! let mut decoder = Viterbi::new(1, 8).bind(&Device::cpu())?;
+//! assert_eq!(decoder.run(&[&soft])?.next(), Some(&[1][..]));
+//! # Ok::<(), arenaphy::Error>(())
+//! ```
+
+mod cpu;
+mod cuda;
+pub(crate) mod reference;
+#[cfg(test)]
+mod tests;
+
+use bytemuck::{Pod, Zeroable};
+
+pub(crate) use self::cpu::{decode, scratch_len};
+pub(crate) use self::reference::encode;
+use crate::error::{Result, ensure};
+use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
+use crate::{Device, Plan, Target};
+
+/// Frames begin on whole words of output.
+pub(crate) const WORD_BITS: usize = 32;
+const SOFT_MAX: i8 = 31;
+/// The steps that a window of a long frame runs before and after the bits that it keeps. Paths merge
+/// within that even when the code is punctured to rate 5/6.
+const OVERLAP: usize = 128;
+const FRAMES_MAX: usize = 65_535;
+const BATCH_BITS_MAX: usize = 1 << 30;
+
+/// The encoder's two outputs, the first lower, for a register whose newest bit is bit 6.
+const fn branch_label(register: u8) -> u8 {
+    ((register & 0o133).count_ones() % 2 + (register & 0o171).count_ones() % 2 * 2) as u8
+}
+
+/// One frame of a batch. Frames lie in rising order, and the first with no steps ends the list.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Span {
+    pub first_word: u32,
+    pub steps: u32,
+    /// 1 if the encoder ended in the zero state.
+    pub terminated: u32,
+}
+
+impl Span {
+    pub(crate) fn words(&self) -> std::ops::Range<usize> {
+        let first = self.first_word as usize;
+        first..first + (self.steps as usize).div_ceil(WORD_BITS)
+    }
+}
+
+/// A decoder for batches of frames, which may differ in length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Viterbi {
+    frames: usize,
+    bits: usize,
+    terminated: bool,
+}
+
+impl Viterbi {
+    /// For up to `frames` frames (at most 65,535) of up to `bits` data bits, 2³⁰ in all. The last
+    /// six bits of each are the zeros that end its trellis.
+    pub const fn new(frames: usize, bits: usize) -> Self {
+        Self { frames, bits, terminated: true }
+    }
+
+    /// For frames that end in any state. Their last few bits are less sure.
+    pub const fn unterminated(self) -> Self {
+        Self { terminated: false, ..self }
+    }
+
+    /// What it will need on `target`.
+    pub fn plan(&self, target: &Target) -> Result<Plan> {
+        Ok(self.describe(target)?.0)
+    }
+
+    /// Reserves all that it will ever need.
+    pub fn bind(&self, device: &Device) -> Result<BoundViterbi> {
+        let (plan, buffers) = self.describe(&device.target())?;
+        Ok(BoundViterbi { pipeline: plan.bind(device)?, buffers, shape: *self })
+    }
+
+    fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
+        let Self { frames, bits, .. } = *self;
+        ensure!(
+            frames <= FRAMES_MAX && (1..=BATCH_BITS_MAX).contains(&frames.saturating_mul(bits)),
+            "cannot decode {frames} frames of {bits} bits: use 1 to {FRAMES_MAX} frames, and 1 to \
+             2^30 bits in all"
+        );
+        let words = frames * bits.div_ceil(WORD_BITS);
+        let mut planner = Planner::new(target, 1);
+        let buffers = Buffers {
+            spans: planner.input("frames", frames),
+            soft: planner.input("soft bits", 2 * WORD_BITS * words),
+            words: planner.output("decoded bits", words),
+        };
+        buffers.add_stage(&mut planner, bits);
+        Ok((planner.finish()?, buffers))
+    }
+}
+
+/// A batch. Word `n` of the output comes from soft bits `64n` to `64n + 63`.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers {
+    pub spans: Buf<Span>,
+    pub soft: Buf<i8>,
+    pub words: Buf<u32>,
+}
+
+impl Buffers {
+    /// Decodes frames of up to `steps_max` bits.
+    pub(crate) fn add_stage(self, planner: &mut Planner, steps_max: usize) {
+        let Self { spans, soft, words } = self;
+        let share = scratch_len(steps_max);
+        let scratch = planner.transient::<u64>("Viterbi decisions", share * planner.threads());
+        // Two additions and a comparison for each state of each step.
+        let stage = Stage::new("viterbi").cost(96 * soft.len(), soft.len() + 4 * words.len());
+        let stage = stage.reads(spans).reads(soft).writes(words).writes(scratch);
+        planner.stage(stage.cuda(cuda::launch(self, steps_max)).cpu(move |scope| {
+            let (isa, soft, mut rest) = (scope.isa(), scope.read(soft), scope.write(words));
+            let spans = scope.read(spans);
+            let mut taken = 0;
+            let frames = spans[..spans.partition_point(|span| span.steps > 0)].iter().map(|span| {
+                let range = span.words();
+                let words = rest.split_off_mut(..range.end - taken).expect("frames are in order");
+                let skipped = range.start - std::mem::replace(&mut taken, range.end);
+                (span, &mut words[skipped..])
+            });
+            let scratch = scope.write(scratch).chunks_exact_mut(share);
+            scope.for_each_with(scratch, frames, |scratch, (span, words)| {
+                let soft = &soft[2 * WORD_BITS * span.words().start..][..2 * span.steps as usize];
+                decode(isa, soft, span.terminated != 0, words, scratch);
+            });
+        }));
+    }
+}
+
+/// A [`Viterbi`] with its memory.
+pub struct BoundViterbi {
+    pipeline: Pipeline,
+    buffers: Buffers,
+    shape: Viterbi,
+}
+
+impl BoundViterbi {
+    /// Decodes each frame's soft bits, and lends each one's bytes, the last filled up with zeros.
+    pub fn run(&mut self, frames: &[&[i8]]) -> Result<impl Iterator<Item = &[u8]> + use<'_>> {
+        let Viterbi { frames: planned, bits, terminated } = self.shape;
+        ensure!(frames.len() <= planned, "got {} frames, but {planned} were planned", frames.len());
+        let view = self.pipeline.view(0);
+        let (spans, soft) = (view.write(self.buffers.spans), view.write(self.buffers.soft));
+        spans.fill(Span::zeroed());
+        let mut first_word = 0;
+        for (span, frame) in spans.iter_mut().zip(frames) {
+            ensure!(
+                frame.len().is_multiple_of(2) && (1..=bits).contains(&(frame.len() / 2)),
+                "a frame has {} soft bits: give two for each of 1 to {bits} data bits",
+                frame.len()
+            );
+            let steps = frame.len() as u32 / 2;
+            *span = Span { first_word: first_word as u32, steps, terminated: terminated.into() };
+            soft[2 * WORD_BITS * first_word..][..frame.len()].copy_from_slice(frame);
+            first_word = span.words().end;
+        }
+        drop(view);
+        self.pipeline.run(0, Program::FIRST)?;
+        let view = self.pipeline.view(0);
+        let spans = &view.read(self.buffers.spans)[..frames.len()];
+        let words = view.write(self.buffers.words);
+        for span in spans {
+            let spare = span.steps.wrapping_neg() % u32::BITS;
+            words[span.words().end - 1] &= u32::MAX >> spare;
+        }
+        let words = &*words;
+        Ok(spans.iter().map(move |span| {
+            &bytemuck::cast_slice(&words[span.words()])[..span.steps.div_ceil(8) as usize]
+        }))
+    }
+}

@@ -1,0 +1,203 @@
+// The data symbols of Wi-Fi frames to soft bits. src/wifi/demodulate.rs is the CPU form.
+//
+// A block takes a frame, TILE symbols at a time with one in each warp: FFT, detection, pilot
+// tracking, demapping and deinterleaving, with nothing between them leaving the block.
+#include "demap.cuh"
+
+#ifndef ANTENNAS
+#define ANTENNAS 2
+#endif
+#ifndef TILE
+#define TILE 8
+#endif
+#ifndef SLIP_MAX
+#define SLIP_MAX 16
+#endif
+#ifndef GAIN_STEP
+#define GAIN_STEP 0.02
+#endif
+
+#define BINS 64
+#define PLANES_PER_STREAM 6
+#define PUNCTURED (2 * PLANES_PER_STREAM * BINS)
+
+// The next three are described in src/wifi/track.rs and job.rs.
+struct Drift {
+    float value, rate, value_variance, covariance, rate_variance, value_wander, rate_wander, noise;
+
+    INLINE void predict() {
+        value += rate;
+        value_variance += 2.0f * covariance + rate_variance + value_wander;
+        covariance += rate_variance;
+        rate_variance += rate_wander;
+    }
+
+    INLINE void correct(float error) {
+        const float share = __fdividef(1.0f, value_variance + noise);
+        const float rate_gain = covariance * share;
+        value += value_variance * share * error;
+        rate += rate_gain * error;
+        rate_variance -= rate_gain * covariance;
+        value_variance *= noise * share;
+        covariance *= noise * share;
+    }
+};
+
+struct Tracker {
+    Drift phase, slope;
+    float centre, leverage, gain;
+};
+
+struct Job {
+    unsigned first_sample, first_word, symbols, symbol_samples, mode;
+    float cfo, carrier;
+    Tracker tracker;
+    float dc[4][2];
+    float pilot_weights[2][4];
+    float soft_gains[2][BINS];
+    float filters[2][4][2][BINS];
+};
+
+// src/wifi/cuda.rs fills one for each mode.
+struct Shape {
+    unsigned streams, bits, soft_bits, first_place, first_signs, signs_period;
+};
+
+struct Correction {
+    float phase, slope, scale;
+};
+
+// Takes samples `lane` and `lane + 32`, and leaves bins `2 reverse(lane)` and the next.
+INLINE void fft64(float2 (&x)[2], float2 first_twiddle, const float2 (&twiddles)[5], int lane) {
+    const float2 difference = (x[0] - x[1]) * first_twiddle;
+    x[0] += x[1];
+    x[1] = difference;
+    EACH(stage, 5) EACH(half, 2) {
+        const int reach = 16 >> stage;
+        const float2 other = make_float2(__shfl_xor_sync(~0u, x[half].x, reach),
+                                         __shfl_xor_sync(~0u, x[half].y, reach));
+        x[half] = lane & reach ? (other - x[half]) * twiddles[stage] : other + x[half];
+    }
+}
+
+// Each group of four threads follows the same symbol, with a pilot in each.
+INLINE Correction track(Tracker& tracker, const Job& job, float2 pilot, int offset, int slip) {
+    const float subcarrier = 14.0f * (threadIdx.x % 4) - 21.0f, arm = subcarrier - tracker.centre;
+    const float turns = job.cfo * offset, carrier = job.carrier + (turns - truncf(turns));
+    const float slipped = slip * (1.0f / BINS);
+    tracker.phase.predict();
+    tracker.slope.predict();
+    const float known = subcarrier * slipped + carrier;
+    pilot = mul_conj(pilot, phasor(arm * tracker.slope.value + known + tracker.phase.value));
+    const float error = __fdividef(pilot.y, 6.2831853f * tracker.gain);
+    tracker.phase.correct(warp_sum<4>(error));
+    tracker.slope.correct(warp_sum<4>(error * arm) * tracker.leverage);
+    const float gain = fminf(fmaxf(warp_sum<4>(pilot.x), 0.25f), 4.0f);
+    tracker.gain += (float)GAIN_STEP * (gain - tracker.gain);
+    return Correction{tracker.centre * tracker.slope.value - tracker.phase.value - carrier,
+                      -tracker.slope.value - slipped, __fdividef(1.0f, tracker.gain)};
+}
+
+template <int BITS>
+INLINE void demap(float2 point, float gain, signed char* planes) {
+    EACH(axis, 2) {
+        float llrs[BITS];
+        axis_llrs<BITS>(axis == 0 ? point.x : point.y, gain, llrs);
+        EACH(bit, BITS) {
+            planes[(axis * BITS + bit) * BINS] = __float2int_rn(fmaxf(fminf(llrs[bit], 127.0f), -127.0f));
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(32 * TILE)
+wifi_demodulate(const Job* jobs, const float2* samples, unsigned plane_len, const Shape* shapes,
+                const unsigned short* places, const unsigned char* signs, signed char* soft) {
+    __shared__ Job job;
+    __shared__ float2 points[TILE][2][BINS];
+    __shared__ signed char planes[TILE][PUNCTURED + 4];
+    __shared__ Correction corrections[TILE];
+    __shared__ int next_slip;
+
+    if (jobs[blockIdx.x].symbols == 0) return;
+    for (unsigned word = threadIdx.x; word < sizeof(Job) / 4; word += blockDim.x) {
+        reinterpret_cast<unsigned*>(&job)[word] = reinterpret_cast<const unsigned*>(jobs + blockIdx.x)[word];
+    }
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first_bin = __brev(lane) >> 26;
+    if (lane == 0) planes[warp][PUNCTURED] = 0;
+    __syncthreads();
+
+    const Shape shape = shapes[job.mode];
+    const int symbols = job.symbols;
+    const float2 turns[2] = {phasor(-job.cfo * lane), phasor(-job.cfo * (lane + 32))};
+    const float2 first_twiddle = phasor(lane * (-1.0f / BINS));
+    float2 twiddles[5];
+    EACH(stage, 5) twiddles[stage] = phasor((lane & ((16 >> stage) - 1)) * (-1.0f / (32 >> stage)));
+    Tracker tracker = job.tracker;
+    int slip = 0;
+
+    for (int first = 0; first < symbols; first += TILE) {
+        const int symbol = first + warp;
+        float2 sums[2][2] = {};
+        if (symbol < symbols) {
+            const float2* window = samples + (job.first_sample + symbol * job.symbol_samples + slip);
+            float2 x[ANTENNAS][2];
+            EACH(antenna, ANTENNAS) EACH(half, 2) x[antenna][half] = window[antenna * plane_len + lane + 32 * half];
+            EACH(antenna, ANTENNAS) {
+                const float2 dc = make_float2(job.dc[antenna][0], job.dc[antenna][1]);
+                EACH(half, 2) x[antenna][half] = (x[antenna][half] - dc) * turns[half];
+                fft64(x[antenna], first_twiddle, twiddles, lane);
+                EACH(stream, 2) EACH(half, 2) {
+                    const float(&filter)[2][BINS] = job.filters[stream][antenna];
+                    const float2 weight = make_float2(filter[0][first_bin + half], filter[1][first_bin + half]);
+                    sums[stream][half] = mul_add(x[antenna][half], weight, sums[stream][half]);
+                }
+            }
+        }
+        // Only the pilots are read from here.
+        EACH(stream, 2) EACH(half, 2) points[warp][stream][first_bin + half] = sums[stream][half];
+        __syncthreads();
+
+        if (warp == 0) {
+            const int pilot = lane % 4, bin = (14 * pilot - 21) & (BINS - 1);
+            // Each group of four fetches one symbol's pilots, before the serial part needs them.
+            static_assert(TILE == 8, "a warp holds the pilots of eight symbols");
+            const unsigned negative = signs[shape.first_signs + (first + lane / 4) % shape.signs_period];
+            float2 fetched = make_float2(0.0f, 0.0f);
+            EACH(stream, 2) {
+                const float weight = job.pilot_weights[stream][pilot];
+                fetched += points[lane / 4][stream][bin] * (negative >> (4 * stream + pilot) & 1 ? -weight : weight);
+            }
+            for (int index = 0; index < min(TILE, symbols - first); ++index) {
+                const float2 sum = make_float2(__shfl_sync(~0u, fetched.x, 4 * index + pilot),
+                                               __shfl_sync(~0u, fetched.y, 4 * index + pilot));
+                const int offset = (first + index) * (int)job.symbol_samples + slip;
+                const Correction correction = track(tracker, job, sum, offset, slip);
+                if (lane == 0) corrections[index] = correction;
+            }
+            const float late = fmaxf(fminf(-tracker.slope.value * BINS, SLIP_MAX), -SLIP_MAX);
+            if (lane == 0) next_slip = __float2int_rn(late);
+        }
+        __syncthreads();
+
+        slip = next_slip;
+        if (symbol >= symbols) break;
+        const Correction correction = corrections[warp];
+        EACH(half, 2) {
+            const int bin = first_bin + half, subcarrier = bin < BINS / 2 ? bin : bin - BINS;
+            const float2 turn = phasor(subcarrier * correction.slope + correction.phase) * correction.scale;
+            EACH(stream, 2) {
+                if (stream >= shape.streams) continue;
+                const float2 point = sums[stream][half] * turn;
+                signed char* out = &planes[warp][stream * PLANES_PER_STREAM * BINS + bin];
+                if (shape.bits == 6) demap<3>(point, job.soft_gains[stream][bin], out);
+                else if (shape.bits == 4) demap<2>(point, job.soft_gains[stream][bin], out);
+                else demap<1>(point, job.soft_gains[stream][bin], out);
+            }
+        }
+        __syncwarp();
+        signed char* out = soft + 64 * job.first_word + symbol * shape.soft_bits;
+        for (unsigned index = lane; index < shape.soft_bits; index += 32) {
+            out[index] = planes[warp][places[shape.first_place + index]];
+        }
+    }
+}

@@ -1,0 +1,80 @@
+use super::*;
+use crate::testing::{devices, gaussians};
+
+/// Random bits that end in six zeros, and their soft bits after noise and puncturing.
+fn frame(rng: &mut fastrand::Rng, steps: usize, noise: f32, sent: &[u8]) -> (Vec<u8>, Vec<i8>) {
+    let bits: Vec<u8> = (0..steps).map(|at| u8::from(at + 6 < steps && rng.bool())).collect();
+    let coded = encode(bits.clone()).zip(gaussians(rng, 2 * steps)).zip(sent.iter().cycle());
+    let soft = coded.map(|((bit, draw), &sent)| {
+        let value = 8.0 * (1.0 - 2.0 * f32::from(bit) + draw.re * noise);
+        if sent == b'1' { value.round() as i8 } else { 0 }
+    });
+    (bits.clone(), soft.collect())
+}
+
+fn unpack(bytes: &[u8], steps: usize) -> Vec<u8> {
+    (0..steps).map(|at| bytes[at / 8] >> (at % 8) & 1).collect()
+}
+
+fn likelihood(bits: Vec<u8>, soft: &[i8]) -> i32 {
+    let soft = soft.iter().map(|&soft| i32::from(soft.clamp(-SOFT_MAX, SOFT_MAX)));
+    encode(bits).zip(soft).map(|(bit, soft)| if bit == 0 { soft } else { -soft }).sum()
+}
+
+#[test]
+fn the_encoder_gives_the_standards_example() {
+    let digits = |text: &str| text.bytes().map(|digit| digit - b'0').collect::<Vec<_>>();
+    let coded: Vec<_> = encode(digits("101100010011000000000000")).collect();
+    assert_eq!(coded, digits("110100011010000100000010001111100111000000000000"));
+}
+
+#[test]
+fn noisy_frames_decode_to_a_path_as_likely_as_the_references() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut frames = Vec::new();
+    for (noise, sent) in [(1.1, &b"11"[..]), (0.7, b"111001"), (0.58, b"1110011001")] {
+        let lengths = [1, 7, 24, 32, 33, 511, 513, rng.usize(600..2000), 4700];
+        frames.extend(lengths.map(|steps| frame(&mut rng, steps, noise, sent)));
+    }
+    let soft: Vec<&[i8]> = frames.iter().map(|(_, soft)| &soft[..]).collect();
+    for terminated in [true, false] {
+        let decode = |soft: &&[i8]| {
+            let wide: Vec<f64> = soft.iter().map(|&soft| soft.clamp(-31, 31).into()).collect();
+            reference::decode(&wide, terminated)
+        };
+        let want: Vec<_> = soft.iter().map(decode).collect();
+        let wrong = want.iter().zip(&frames).filter(|(want, (sent, _))| *want != sent).count();
+        assert!(wrong > 2, "the noise should be enough to make the choice of path hard");
+        for device in devices() {
+            let shape = Viterbi { terminated, ..Viterbi::new(frames.len() + 1, 4700) };
+            let mut decoder = shape.bind(&device).unwrap();
+            for ((got, want), soft) in decoder.run(&soft).unwrap().zip(&want).zip(&soft) {
+                let got = likelihood(unpack(got, want.len()), soft);
+                assert_eq!(got, likelihood(want.clone(), soft), "{} steps", want.len());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_long_frame_of_extreme_soft_bits_is_exact() {
+    let (bits, soft) = frame(&mut fastrand::Rng::with_seed(2), 40_001, 0.0, b"11");
+    let mut soft: Vec<i8> = soft.iter().map(|&soft| if soft < 0 { -128 } else { 127 }).collect();
+    soft.iter_mut().step_by(23).for_each(|soft| *soft = !*soft);
+    for device in devices() {
+        let mut decoder = Viterbi::new(1, bits.len()).bind(&device).unwrap();
+        let got = decoder.run(&[&soft]).unwrap().next().unwrap();
+        assert!(unpack(got, bits.len()) == bits);
+    }
+}
+
+#[test]
+fn sizes_are_checked() {
+    for (frames, bits) in [(0, 8), (8, 0), (65_536, 8), (2, usize::MAX)] {
+        assert!(Viterbi::new(frames, bits).plan(&Target::cpu(1)).is_err());
+    }
+    let mut decoder = Viterbi::new(1, 8).bind(&Device::cpu()).unwrap();
+    for frames in [&[&[0; 18][..]][..], &[&[0; 3]], &[&[]], &[&[0; 2], &[0; 2]]] {
+        assert!(decoder.run(frames).is_err());
+    }
+}

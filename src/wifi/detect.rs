@@ -1,0 +1,169 @@
+//! Finding the end of a short training field.
+//!
+//! That field repeats every 16 samples and what follows it does not. Each block of 16 is correlated
+//! with the one before, less their means and over their power, so neither DC nor gain matters. The
+//! score is the mean of eight such values less that of the next eight: a steady tone cancels.
+
+use fearless_simd::prelude::*;
+use num_complex::Complex32;
+
+use super::planes::Planes;
+use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+
+pub(super) const BLOCK: usize = 16;
+/// The most block borders that one call looks at.
+pub(super) const TILE: usize = 232;
+/// The blocks on each side of a border that make its score.
+const SPAN: usize = 8;
+/// A candidate outscores this many borders on each side.
+const REACH: usize = 2;
+/// The blocks that are read before the first border and after the last.
+const BEFORE: usize = SPAN + REACH + 2;
+const AFTER: usize = SPAN + REACH + 2 * Isa::LANES_MAX;
+pub(super) const SAMPLES_BEFORE: usize = BEFORE * BLOCK;
+pub(super) const SAMPLES_AFTER: usize = AFTER * BLOCK;
+/// A frame at 0 dB scores 0.5, and noise has a deviation of 0.125.
+const SCORE_MIN: f32 = 0.32;
+
+/// Where a long training field may begin.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate {
+    pub border: usize,
+    /// In turns a sample.
+    pub cfo: f32,
+}
+
+pub(super) type Candidates = heapless::Deque<Candidate, { TILE / (REACH + 1) + 1 }>;
+
+/// A complex value for each block.
+struct Row {
+    re: [f32; BEFORE + TILE + AFTER],
+    im: [f32; BEFORE + TILE + AFTER],
+}
+
+impl Row {
+    const ZERO: Self = Self { re: [0.0; _], im: [0.0; _] };
+
+    #[inline(always)]
+    fn get<S: Simd>(&self, simd: S, at: usize) -> Cx<S> {
+        Cx::load_planar(simd, &self.re[at..], &self.im[at..])
+    }
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, at: usize, value: Cx<S>) {
+        value.store_planar(&mut self.re[at..], &mut self.im[at..]);
+    }
+
+    fn span_mean(&self, first: usize) -> Complex32 {
+        let sum = |parts: &[f32]| parts[first..first + SPAN].iter().sum();
+        Complex32::new(sum(&self.re), sum(&self.im)) / SPAN as f32
+    }
+}
+
+/// Looks at `count` borders, a block apart from sample `first` on.
+pub(super) fn scan(isa: Isa, planes: Planes, first: usize, count: usize, found: &mut Candidates) {
+    let mut likeness = Row::ZERO;
+    let mut scores = [0.0; BEFORE + TILE + AFTER];
+    let borders = BEFORE..BEFORE + count;
+    with_simd!(isa, simd => {
+        let blocks = borders.end + REACH + SPAN;
+        compare_blocks(simd, planes, first - SAMPLES_BEFORE, blocks, &mut likeness);
+        score(simd, &likeness, borders.end + REACH, &mut scores);
+    });
+    for at in borders.filter(|&at| scores[at] > SCORE_MIN * SCORE_MIN) {
+        let peak = scores[at - REACH..at].iter().all(|&other| other < scores[at])
+            && scores[at + 1..=at + REACH].iter().all(|&other| other <= scores[at]);
+        if !peak {
+            continue;
+        }
+        let (before, after) = (likeness.span_mean(at - SPAN), likeness.span_mean(at));
+        // The field's beginning scores as well as its end.
+        if after.norm_sqr() < (4.0 * before.norm_sqr()).max(0.3) {
+            let cfo = (before - after).arg() / (std::f32::consts::TAU * BLOCK as f32);
+            let candidate = Candidate { border: first + (at - BEFORE) * BLOCK, cfo };
+            found.push_back(candidate).expect("peaks are more than REACH apart");
+        }
+    }
+}
+
+/// The correlation coefficient of each block from the third on with the one before it.
+#[inline(always)]
+fn compare_blocks<S: Simd>(
+    simd: S,
+    planes: Planes,
+    first: usize,
+    blocks: usize,
+    likeness: &mut Row,
+) {
+    let (mut sums, mut products) = (Row::ZERO, Row::ZERO);
+    // The variance, and the power with DC.
+    let mut powers = Row::ZERO;
+    let share = S::f32s::splat(simd, 1.0 / BLOCK as f32);
+    for antenna in 0..planes.antennas {
+        let samples = &planes.antenna(antenna)[first..];
+        for at in (1..blocks).step_by(lanes::<S>()) {
+            let (sum, product, power) = block_sums(simd, &samples[(at - 1) * BLOCK..]);
+            sums.set(at, sum);
+            products.set(at, products.get(simd, at) + product);
+            let variance = power - sum.norm_sqr() * share;
+            powers.set(at, powers.get(simd, at) + Cx::new(variance, power));
+        }
+        for at in (1..blocks).step_by(lanes::<S>()) {
+            let of_means = sums.get(simd, at).mul_conj(sums.get(simd, at - 1)).scale(share);
+            products.set(at, products.get(simd, at) - of_means);
+        }
+    }
+    for at in (1..blocks).step_by(lanes::<S>()) {
+        let both = powers.get(simd, at) + powers.get(simd, at - 1);
+        // The second term outweighs the rounding error that DC leaves in the first.
+        let scale = both.re * 0.5 + both.im * 1e-6;
+        let value = products.get(simd, at).scale(scale.recip());
+        likeness.set(at, value.masked(value.norm_sqr().simd_lt(2.0)));
+    }
+}
+
+/// In lane `i`, for block `i + 1`: its sum, its product with block `i`, and its energy.
+#[inline(always)]
+fn block_sums<S: Simd>(simd: S, samples: &[Complex32]) -> (Cx<S>, Cx<S>, S::f32s) {
+    let samples = &samples[..(lanes::<S>() + 1) * BLOCK];
+    let zero = Cx::zero(simd);
+    let mut parts = [[zero.re; 5]; Isa::LANES_MAX];
+    for (block, parts) in parts[..lanes::<S>()].iter_mut().enumerate() {
+        let (mut sum, mut product, mut energy) = (zero, zero, zero.re);
+        for part in 0..BLOCK / lanes::<S>() {
+            let at = block * BLOCK + part * lanes::<S>();
+            let now = Cx::load(simd, &samples[at + BLOCK..]);
+            sum = sum + now;
+            product = now.mul_conj_add(Cx::load(simd, &samples[at..]), product);
+            energy = now.re.mul_add(now.re, now.im.mul_add(now.im, energy));
+        }
+        *parts = [sum.re, sum.im, product.re, product.im, energy];
+    }
+    // Adding neighbours in a tree leaves the total of vector `i` in lane `i`.
+    let mut width = lanes::<S>();
+    while width > 1 {
+        width /= 2;
+        for pair in 0..width {
+            #[allow(clippy::needless_range_loop)]
+            for kind in 0..5 {
+                let (even, odd) = parts[2 * pair][kind].deinterleave(parts[2 * pair + 1][kind]);
+                parts[pair][kind] = even + odd;
+            }
+        }
+    }
+    let [sum_re, sum_im, product_re, product_im, energy] = parts[0];
+    (Cx::new(sum_re, sum_im), Cx::new(product_re, product_im), energy)
+}
+
+/// The squared score of each border up to `end`.
+#[inline(always)]
+fn score<S: Simd>(simd: S, likeness: &Row, end: usize, scores: &mut [f32]) {
+    for at in (BEFORE - REACH..end).step_by(lanes::<S>()) {
+        let mut drop = Cx::zero(simd);
+        for block in at..at + SPAN {
+            drop = drop + (likeness.get(simd, block - SPAN) - likeness.get(simd, block));
+        }
+        let squared = drop.norm_sqr() * (1.0 / (SPAN * SPAN) as f32);
+        squared.store_slice(&mut scores[at..at + lanes::<S>()]);
+    }
+}

@@ -1,0 +1,84 @@
+//! The channel and the noise, from symbols whose content is known.
+
+use num_complex::Complex32;
+
+use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_EDGE, Spectrum};
+
+/// One symbol on each antenna.
+pub(super) type Spectra = [Spectrum; ANTENNAS_MAX];
+pub(super) const SILENCE: Spectra = [[Complex32::ZERO; BINS]; ANTENNAS_MAX];
+
+const USED: f32 = 2.0 * LEGACY_EDGE as f32;
+/// Noise is never taken for less than this share of the signal.
+const NOISE_FLOOR: f32 = 1e-6;
+
+/// What the legacy training says.
+pub(super) struct Estimate {
+    pub channel: Spectra,
+    /// On a subcarrier of each antenna.
+    pub noise: [f32; ANTENNAS_MAX],
+    /// 1, or less on a subcarrier that an interferer sits on.
+    pub trust: [f32; BINS],
+    /// Over the whole bandwidth, as a ratio.
+    pub snr: f32,
+}
+
+impl Estimate {
+    /// From two or more received symbols, each divided by what was sent.
+    pub(super) fn new(antennas: usize, views: &[Spectra]) -> Self {
+        let count = views.len() as f32;
+        // Noise alone passes this multiple of its mean on one subcarrier in a thousand.
+        let outlier = if views.len() == 2 { 7.0 } else { 4.6 };
+        let mut estimate = Self { channel: SILENCE, noise: [1.0; _], trust: [1.0; _], snr: 0.0 };
+        let mut spreads = [[0.0; BINS]; ANTENNAS_MAX];
+        let mut signal = 0.0;
+        for (antenna, spread) in spreads[..antennas].iter_mut().enumerate() {
+            let mean = &mut estimate.channel[antenna];
+            for view in views {
+                mean.iter_mut().zip(&view[antenna]).for_each(|(mean, x)| *mean += x * count.recip());
+            }
+            for view in views {
+                for ((spread, x), mean) in spread.iter_mut().zip(&view[antenna]).zip(&*mean) {
+                    *spread += (x - mean).norm_sqr() * (count - 1.0).recip();
+                }
+            }
+            signal += total(&mean.map(|mean| mean.norm_sqr())) / USED;
+            let mut noise = total(spread) / USED;
+            for _ in 0..3 {
+                noise = total(&spread.map(|spread| spread.min(outlier * noise))) / USED;
+            }
+            estimate.noise[antenna] = noise;
+        }
+        let mut excess = [0.0; BINS];
+        for (noise, spread) in estimate.noise[..antennas].iter_mut().zip(&spreads) {
+            *noise = noise.max(NOISE_FLOOR * signal).max(f32::MIN_POSITIVE);
+            let scale = (*noise * antennas as f32).recip();
+            excess.iter_mut().zip(spread).for_each(|(excess, spread)| *excess += spread * scale);
+        }
+        estimate.trust = excess.map(|excess| if excess > outlier { excess.recip() } else { 1.0 });
+        let noise: f32 = estimate.noise[..antennas].iter().sum();
+        estimate.snr = (signal / noise - count.recip()).max(0.01) * USED / BINS as f32;
+        estimate
+    }
+
+    /// Combines the antennas, each subcarrier weighted by how well it was received.
+    pub(super) fn combine(&self, antennas: usize, received: &Spectra) -> Spectrum {
+        let mut sum = [Complex32::ZERO; BINS];
+        for (antenna, received) in received[..antennas].iter().enumerate() {
+            let (channel, precision) = (&self.channel[antenna], self.noise[antenna].recip());
+            for bin in 0..BINS {
+                sum[bin] += received[bin] * channel[bin].conj() * (precision * self.trust[bin]);
+            }
+        }
+        sum
+    }
+}
+
+/// A sum in an order that vectorises.
+pub(super) fn total(values: &[f32; BINS]) -> f32 {
+    let mut sums = [0.0; 8];
+    for chunk in values.as_chunks::<8>().0 {
+        sums.iter_mut().zip(chunk).for_each(|(sum, value)| *sum += value);
+    }
+    sums.iter().sum()
+}

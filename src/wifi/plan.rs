@@ -1,0 +1,129 @@
+//! The receiver's buffers and stages.
+//!
+//! The host finds frames and reads their headers, which is serial and a small part of the work. The
+//! device takes their data symbols in batches.
+
+use num_complex::Complex32;
+
+use super::deinterleave::{self, Deinterleaver};
+use super::demodulate::demodulate;
+use super::job::{Job, SLIP_MAX};
+use super::mode::{Mode, SERVICE_BITS, TAIL_BITS};
+use super::planes::{Planes, Transform};
+use super::signal::DATA_SAMPLES_MAX;
+use super::stream::{FrameStream, Record};
+use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_PREAMBLE, STREAMS_MAX, SYMBOL};
+use super::{Config, cuda, finder};
+use crate::error::{Result, ensure};
+use crate::memory::Known;
+use crate::ops::viterbi::{self, WORD_BITS};
+use crate::pipeline::{Buf, Pipeline, Planner, Scope, Setup, Stage};
+use crate::{Plan, Target};
+
+/// The most samples that are taken at a time.
+const CHUNK: usize = 32_768;
+/// HT-SIG, the short training symbol and up to six long ones.
+const HT_PREAMBLE_MAX: usize = 9 * SYMBOL;
+/// FFT tables, smoothing bases and the two frames being acquired.
+const TABLE_BYTES: usize = 96 << 10;
+
+/// One lane's buffers.
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
+    pub antennas: usize,
+    pub jobs: Buf<Job>,
+    /// The frames' data symbols one after another, in a plane for each antenna.
+    pub samples: Buf<Complex32>,
+    pub code: viterbi::Buffers,
+}
+
+impl Batch {
+    pub(super) fn plane_len(&self) -> usize {
+        self.samples.len() / self.antennas
+    }
+}
+
+/// The handles that a [`FrameStream`] works with.
+pub(crate) struct Layout {
+    pub(super) config: Config,
+    pub(super) setup: Setup,
+    pub(super) raw: Buf<u8>,
+    pub(super) window: Buf<Complex32>,
+    /// `[lane][frame][antenna][stream][subcarrier]`; empty unless they are wanted.
+    pub(super) channels: Buf<Complex32>,
+    pub(super) batch: Batch,
+}
+
+impl Layout {
+    pub(crate) fn start(self, pipeline: Pipeline) -> FrameStream {
+        FrameStream::new(self, pipeline)
+    }
+}
+
+pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+    config.validate()?;
+    let antennas = setup.input.antennas;
+    ensure!(
+        (1..=ANTENNAS_MAX).contains(&antennas),
+        "[wifi] takes 1 to {ANTENNAS_MAX} antennas, and the input has {antennas}"
+    );
+    let (frames, bytes) = (config.frames_in_flight, config.max_frame_bytes);
+    let data_samples = (Mode::SLOWEST.symbols(bytes) * SYMBOL).min(DATA_SAMPLES_MAX);
+    let steps = SERVICE_BITS + 8 * bytes + TAIL_BITS;
+    let padding = Mode::all().map(Mode::data_bits).max().unwrap_or(0);
+    // However short the longest frame is, a batch has room for many ordinary ones.
+    let words = (steps + padding).div_ceil(WORD_BITS).max(32 * frames);
+    let plane_len = (data_samples + 2 * SLIP_MAX).max(512 * frames).next_multiple_of(16);
+
+    let mut planner = Planner::new(target, setup.in_flight);
+    let batch = Batch {
+        antennas,
+        jobs: planner.mapped("frame descriptions", frames),
+        samples: planner.mapped("data symbols", antennas * plane_len),
+        code: viterbi::Buffers {
+            spans: planner.input("frame lengths", frames),
+            soft: planner.transient("soft bits", 2 * WORD_BITS * words),
+            words: planner.output("decoded bits", words),
+        },
+    };
+    add_demodulation(&mut planner, batch);
+    batch.code.add_stage(&mut planner, steps);
+
+    let window_len = finder::window_len(LEGACY_PREAMBLE + HT_PREAMBLE_MAX + data_samples, CHUNK);
+    let records = planner.lanes() * frames;
+    let channels = usize::from(setup.channels) * records * antennas * STREAMS_MAX * BINS;
+    planner.account("Wi-Fi tables", TABLE_BYTES + records * size_of::<Record>(), Known::Bounded);
+    let layout = Layout {
+        config: config.clone(),
+        setup: *setup,
+        raw: planner.host("stored samples", CHUNK * setup.input.stride()),
+        window: planner.host("search window", antennas * window_len),
+        channels: planner.host("channel estimates", channels),
+        batch,
+    };
+    Ok((planner.finish()?, layout))
+}
+
+fn add_demodulation(planner: &mut Planner, batch: Batch) {
+    let Batch { jobs, samples, code: viterbi::Buffers { soft, .. }, antennas } = batch;
+    let places = planner.constant("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
+    // For a full batch: an FFT, two complex products and a detector's share for each sample.
+    let stage = Stage::new("demodulate").cost(50 * samples.len(), 8 * samples.len() + soft.len());
+    if planner.is_cuda() {
+        let launch = cuda::launch(planner, &batch, places);
+        return planner.stage(stage.cuda(launch));
+    }
+    let routine = move |transform: &Transform<BINS>, scope: &Scope<'_>| {
+        let (isa, jobs, mut rest) = (scope.isa(), scope.read(jobs), scope.write(soft));
+        let planes = Planes { samples: scope.read(samples), antennas };
+        let deinterleaver = Deinterleaver { table: scope.read(places) };
+        let frames = jobs[..jobs.partition_point(|job| job.symbols > 0)].iter().map(|job| {
+            (job, rest.split_off_mut(..2 * WORD_BITS * job.words()).expect("the batch fits"))
+        });
+        scope.for_each(frames, |(job, soft)| {
+            demodulate(isa, transform, deinterleaver, job, planes, soft);
+        });
+    };
+    let stage = stage.reads(jobs).reads(samples).reads(places).writes(soft);
+    planner.stage(stage.cpu_with(|| Ok(Transform::new()), routine));
+}

@@ -1,0 +1,92 @@
+//! Samples with each antenna in a plane of its own, and the step from them to spectra.
+
+use std::sync::Arc;
+
+use fearless_simd::prelude::*;
+use num_complex::Complex32;
+
+use super::subcarriers::{BINS, Spectrum};
+use crate::device::cpu::{Cx, Isa, lanes, phasors, ramp, with_simd};
+
+#[derive(Clone, Copy)]
+pub(super) struct Planes<'a> {
+    pub samples: &'a [Complex32],
+    pub antennas: usize,
+}
+
+impl<'a> Planes<'a> {
+    #[inline(always)]
+    pub(super) fn antenna(self, antenna: usize) -> &'a [Complex32] {
+        let len = self.samples.len() / self.antennas;
+        &self.samples[antenna * len..][..len]
+    }
+}
+
+/// A forward FFT on the host, small enough for its scratch to be on the stack.
+#[derive(Clone)]
+pub(super) struct Transform<const N: usize>(Arc<dyn rustfft::Fft<f32>>);
+
+impl<const N: usize> Transform<N> {
+    pub(super) fn new() -> Self {
+        let fft = rustfft::FftPlanner::new().plan_fft_forward(N);
+        assert!(fft.get_inplace_scratch_len() <= N);
+        Self(fft)
+    }
+
+    pub(super) fn run(&self, batch: &mut [[Complex32; N]]) {
+        if self.0.get_inplace_scratch_len() == 0 {
+            self.0.process_with_scratch(batch.as_flattened_mut(), &mut []);
+        } else {
+            self.0.process_with_scratch(batch.as_flattened_mut(), &mut [Complex32::ZERO; N]);
+        }
+    }
+}
+
+/// `out[n] = (samples[n] − dc) · exp(2πj · (turns + n · step))`, over whole vectors.
+pub(super) fn mix(
+    isa: Isa,
+    samples: &[Complex32],
+    dc: Complex32,
+    (turns, step): (f32, f32),
+    out: &mut [Complex32],
+) {
+    #[inline(always)]
+    fn body<S: Simd>(
+        simd: S,
+        samples: &[Complex32],
+        dc: Complex32,
+        (turns, step): (f32, f32),
+        out: &mut [Complex32],
+    ) {
+        let mut index = ramp(simd);
+        for (samples, out) in samples.chunks(lanes::<S>()).zip(out.chunks_exact_mut(lanes::<S>())) {
+            let turn = phasors::<S>(index.mul_add(step, turns));
+            ((Cx::load(simd, samples) - Cx::splat(simd, dc)) * turn).store(out);
+            index += lanes::<S>() as f32;
+        }
+    }
+    with_simd!(isa, simd => body(simd, samples, dc, (turns, step), out));
+}
+
+/// Moves a spectrum's impulse response earlier by `samples`.
+pub(super) fn advance(isa: Isa, spectrum: &Spectrum, samples: f32) -> Spectrum {
+    let mut out = [Complex32::ZERO; BINS];
+    let step = samples / BINS as f32;
+    let (positive, negative) = out.split_at_mut(BINS / 2);
+    mix(isa, spectrum, Complex32::ZERO, (0.0, step), positive);
+    mix(isa, &spectrum[BINS / 2..], Complex32::ZERO, (-0.5 * samples, step), negative);
+    out
+}
+
+/// `Σ a · conj(b)`.
+pub(super) fn inner(isa: Isa, a: &[Complex32], b: &[Complex32]) -> Complex32 {
+    #[inline(always)]
+    fn body<S: Simd>(simd: S, a: &[Complex32], b: &[Complex32]) -> Complex32 {
+        let mut sum = Cx::zero(simd);
+        for (a, b) in a.chunks(lanes::<S>()).zip(b.chunks(lanes::<S>())) {
+            sum = Cx::load_partial(simd, a).mul_conj_add(Cx::load_partial(simd, b), sum);
+        }
+        sum.sum()
+    }
+    with_simd!(isa, simd => body(simd, a, b))
+}

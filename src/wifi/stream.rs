@@ -1,0 +1,281 @@
+//! The running receiver: found frames go into batches, and decoded batches come out as MPDUs.
+
+use std::ops::Range;
+
+use num_complex::Complex32;
+
+use super::acquire::{Acquired, Acquirer};
+use super::finder::Finder;
+use super::frame::{Format, Frame, Skipped};
+use super::job::{Job, SLIP_MAX};
+use super::mode::{SERVICE_BITS, TAIL_BITS};
+use super::plan::Layout;
+use super::scrambler::scramble;
+use super::signal::Header;
+use super::subcarriers::{BINS, STREAMS_MAX};
+use super::mpdu;
+use crate::device::cpu::Isa;
+use crate::error::Result;
+use crate::ops::convert::cpu::gather;
+use crate::ops::viterbi::Span;
+use crate::pipeline::{Buf, Lanes, Pipeline, Program, Scope, Stream};
+
+/// What the host keeps of a frame while its data is decoded.
+#[derive(Clone)]
+pub(super) struct Record {
+    sample: u64,
+    header: Header,
+    snr_db: f32,
+    cfo: f32,
+    /// In the batch's decoded bytes: the SERVICE field and as much of the PSDU as was received.
+    bytes: Range<usize>,
+}
+
+impl Record {
+    fn psdu(&self) -> Range<usize> {
+        self.bytes.start + SERVICE_BITS / 8..self.bytes.end
+    }
+}
+
+/// How much of the free lane is filled.
+#[derive(Default)]
+struct Filling {
+    frames: usize,
+    samples: usize,
+    words: usize,
+}
+
+/// The latest result: a part of the PSDU of a frame in the oldest lane.
+#[derive(Default)]
+struct Cursor {
+    lane: usize,
+    frame: usize,
+    mpdu: Option<Range<usize>>,
+    fcs_ok: bool,
+}
+
+pub(crate) struct FrameStream {
+    layout: Layout,
+    lanes: Lanes,
+    isa: Isa,
+    finder: Finder,
+    /// Whether the finder has samples that it has not been through.
+    searching: bool,
+    /// The number of the sample after a gap or the end, once the finder is through with the rest.
+    resume_at: Option<u64>,
+    filling: Filling,
+    records: Vec<Vec<Record>>,
+    cursor: Cursor,
+}
+
+impl FrameStream {
+    pub(super) fn new(layout: Layout, mut pipeline: Pipeline) -> Self {
+        let acquirer = Acquirer::new(layout.setup.detector, layout.config.max_frame_bytes);
+        let records = || Vec::with_capacity(layout.config.frames_in_flight);
+        let isa = pipeline.view(0).isa();
+        Self {
+            isa,
+            finder: Finder::new(acquirer, layout.batch.antennas),
+            searching: false,
+            resume_at: None,
+            filling: Filling::default(),
+            records: std::iter::repeat_with(records).take(pipeline.lanes()).collect(),
+            cursor: Cursor::default(),
+            lanes: Lanes::new(pipeline),
+            layout,
+        }
+    }
+
+    pub(crate) fn current(&self) -> Frame<'_> {
+        let Cursor { lane, frame, ref mpdu, fcs_ok } = self.cursor;
+        let record @ Record { header, .. } = &self.records[lane][frame];
+        let psdu = &self.lanes.pipeline.read(lane, self.decoded())[record.psdu()];
+        let sample_rate = self.layout.config.sample_rate() as f32;
+        let symbols_per_us = sample_rate * 1e-6 / header.symbol_samples() as f32;
+        let ht = |mcs| Format::Ht { mcs, short_gi: header.short_gi };
+        Frame {
+            sample: record.sample,
+            format: header.mode.mcs().map_or(Format::Legacy, ht),
+            rate_mbps: (100.0 * header.mode.data_bits() as f32 * symbols_per_us).round() / 100.0,
+            aggregated: header.aggregated,
+            fcs_ok,
+            payload: &psdu[mpdu.clone().unwrap_or_default()],
+            snr_db: record.snr_db,
+            cfo_hz: record.cfo * sample_rate,
+            channel: self.lanes.pipeline.read(lane, channel_of(&self.layout, lane, frame)),
+        }
+    }
+
+    /// Since it was bound.
+    pub(crate) fn skipped(&self) -> Skipped {
+        self.finder.skipped
+    }
+
+    fn decoded(&self) -> Buf<u8> {
+        self.layout.batch.code.words.cast()
+    }
+
+    /// Searches until the samples or the lanes run out. An idle device is given what there is at
+    /// once; while it is busy, the next batch grows.
+    fn search(&mut self) -> Result<()> {
+        while self.searching {
+            let window = self.lanes.pipeline.read(0, self.layout.window);
+            let Some(frame) = self.finder.next(self.isa, window) else {
+                if let Some(sample) = self.resume_at.take() {
+                    self.finder.restart(self.lanes.pipeline.write(0, self.layout.window), sample);
+                }
+                self.searching = false;
+                break;
+            };
+            let Some(lane) = self.lanes.free() else { return Ok(()) };
+            if !self.filling.has_room(&self.layout, &frame.job) {
+                assert!(self.filling.frames > 0, "a batch has room for the longest frame");
+                self.submit(lane)?;
+                continue;
+            }
+            let view = self.lanes.pipeline.view(lane);
+            let mut record = self.filling.add(&self.layout, &view, lane, frame);
+            record.sample = self.finder.sample_at(record.sample as usize);
+            self.records[lane].push(record);
+            self.finder.take();
+        }
+        match self.lanes.free() {
+            Some(lane) if self.filling.frames > 0 && lane == self.cursor.lane => self.submit(lane),
+            _ => Ok(()),
+        }
+    }
+
+    fn submit(&mut self, lane: usize) -> Result<()> {
+        let used = std::mem::take(&mut self.filling).frames;
+        let (view, batch) = (self.lanes.pipeline.view(lane), &self.layout.batch);
+        view.write(batch.jobs)[used..].iter_mut().for_each(|job| job.symbols = 0);
+        view.write(batch.code.spans)[used..].iter_mut().for_each(|span| span.steps = 0);
+        drop(view);
+        self.lanes.submit(Program::FIRST)
+    }
+
+    /// Moves the cursor to the next MPDU of its lane, if there is one.
+    fn next_mpdu(&mut self) -> bool {
+        let decoded = self.decoded();
+        let (bytes, cursor) = (self.lanes.pipeline.write(self.cursor.lane, decoded), &mut self.cursor);
+        while let Some(record) = self.records[cursor.lane].get(cursor.frame) {
+            if cursor.mpdu.is_none() {
+                // SERVICE begins with zeros, so its first bits are the scrambler's own.
+                let seed = bytes[record.bytes.start];
+                scramble(&mut bytes[record.bytes.clone()], seed);
+            }
+            let psdu = &bytes[record.psdu()];
+            cursor.mpdu = match (record.header.aggregated, cursor.mpdu.take()) {
+                (true, Some(last)) if cursor.fcs_ok => mpdu::next_subframe(psdu, last.end),
+                // Noise can forge a delimiter, whose length would hide the MPDUs after it.
+                (true, Some(last)) => mpdu::next_subframe(psdu, last.start),
+                (true, None) => mpdu::next_subframe(psdu, 0).or(Some(0..psdu.len())),
+                (false, None) => Some(0..psdu.len()),
+                (false, Some(_)) => None,
+            };
+            if let Some(mpdu) = &cursor.mpdu {
+                cursor.fcs_ok = mpdu::fcs_ok(&psdu[mpdu.clone()]);
+                return true;
+            }
+            cursor.frame += 1;
+        }
+        false
+    }
+
+    fn interrupt(&mut self, resume_at: u64) -> Result<()> {
+        self.resume_at = Some(resume_at);
+        self.searching = true;
+        self.finder.finish(self.lanes.pipeline.write(0, self.layout.window));
+        self.search()
+    }
+}
+
+impl Filling {
+    fn has_room(&self, layout: &Layout, job: &Job) -> bool {
+        let batch = &layout.batch;
+        self.frames < batch.jobs.len()
+            && self.samples + job.samples() <= batch.plane_len()
+            && self.words + job.words() <= batch.code.words.len()
+    }
+
+    /// The record's `sample` is a place in the window.
+    fn add(&mut self, layout: &Layout, view: &Scope<'_>, lane: usize, frame: &Acquired) -> Record {
+        let Acquired { start, header, to_data, snr_db, ref job, ref channel } = *frame;
+        let (batch, window) = (&layout.batch, view.read(layout.window));
+        let planes = view.write(batch.samples).chunks_mut(batch.plane_len());
+        for (plane, window) in planes.zip(window.chunks(window.len() / batch.antennas)) {
+            let samples = &window[start + to_data - SLIP_MAX..][..job.samples()];
+            plane[self.samples..][..job.samples()].copy_from_slice(samples);
+        }
+        let first_word = self.words as u32;
+        let slot = &mut view.write(batch.jobs)[self.frames];
+        *slot = *job;
+        (slot.first_sample, slot.first_word) = ((self.samples + SLIP_MAX) as u32, first_word);
+        let whole = SERVICE_BITS + 8 * header.bytes + TAIL_BITS;
+        let steps = whole.min(job.symbols as usize * header.mode.data_bits());
+        let span = Span { first_word, steps: steps as u32, terminated: (steps == whole).into() };
+        view.write(batch.code.spans)[self.frames] = span;
+        let kept = view.write(channel_of(layout, lane, self.frames));
+        kept.copy_from_slice(&channel.as_flattened().as_flattened()[..kept.len()]);
+
+        let bytes = 4 * self.words..4 * self.words + steps / 8;
+        self.frames += 1;
+        self.samples += job.samples();
+        self.words += job.words();
+        Record { sample: start as u64, header, snr_db, cfo: job.cfo, bytes }
+    }
+}
+
+fn channel_of(layout: &Layout, lane: usize, frame: usize) -> Buf<Complex32> {
+    let len = usize::from(layout.setup.channels) * layout.batch.antennas * STREAMS_MAX * BINS;
+    let index = lane * layout.batch.jobs.len() + frame;
+    layout.channels.slice(index * len..(index + 1) * len)
+}
+
+impl Stream for FrameStream {
+    fn room(&mut self) -> Result<&mut [u8]> {
+        Ok(if self.searching { &mut [] } else { self.lanes.pipeline.write(0, self.layout.raw) })
+    }
+
+    fn commit(&mut self, samples: usize) -> Result<()> {
+        let (input, view) = (self.layout.setup.input, self.lanes.pipeline.host_view());
+        let (raw, window) = (view.read(self.layout.raw), view.write(self.layout.window));
+        let at = self.finder.append(window, samples);
+        for (antenna, plane) in window.chunks_mut(window.len() / input.antennas).enumerate() {
+            gather(self.isa, input.format, raw, input.antennas, antenna, &mut plane[at..at + samples]);
+        }
+        drop(view);
+        self.searching = true;
+        self.search()
+    }
+
+    fn gap(&mut self, samples: u64) -> Result<()> {
+        self.interrupt(self.finder.position().saturating_add(samples))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.interrupt(0)
+    }
+
+    fn advance(&mut self, wait: bool) -> Result<bool> {
+        while let Some(lane) = self.lanes.done(wait)? {
+            self.lanes.complete();
+            if self.next_mpdu() {
+                return Ok(true);
+            }
+            self.records[lane].clear();
+            self.lanes.retire();
+            self.cursor = Cursor { lane: (lane + 1) % self.records.len(), ..Cursor::default() };
+            self.search()?;
+        }
+        Ok(false)
+    }
+
+    fn lanes(&self) -> &Lanes {
+        &self.lanes
+    }
+
+    fn lanes_mut(&mut self) -> &mut Lanes {
+        &mut self.lanes
+    }
+}

@@ -1,0 +1,167 @@
+//! From a candidate to a frame's timing, frequency offset and DC, by its long training field.
+
+use std::f32::consts::TAU;
+
+use num_complex::Complex32;
+
+use super::detect::{BLOCK, Candidate};
+use super::planes::{Planes, Transform, inner, mix};
+use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_EDGE, Spectrum, long_training};
+use crate::device::cpu::Isa;
+
+/// The samples that the matched filter sees, and how many of them come before the candidate.
+const WINDOW: usize = 256;
+const LEAD: usize = 32;
+/// The delays at which both periods are in the window.
+const DELAYS: usize = WINDOW - 2 * BINS + 1;
+/// The prefix of the long training field.
+const PREFIX: usize = 32;
+/// The samples that are read before a candidate.
+pub(super) const SAMPLES_BEFORE: usize = LEAD + PREFIX + DC_PERIODS * BLOCK;
+/// The most that [`Sync::training`] lies after its candidate.
+pub(super) const LATEST: usize = DELAYS - LEAD;
+
+/// The share of a period's energy that its strongest path must have. Noise has 1/64.
+const MATCH_MIN: f32 = 0.06;
+/// The correlation between the two periods, which is that of an SNR of −3 dB.
+const COHERENCE_MIN: f32 = 0.33;
+/// Paths this near the strongest, and with this share of its power, count towards the timing.
+const PATH_REACH: usize = 12;
+const PATH_MIN: f32 = 0.1;
+/// The last periods of the short training field, by which a gain control has settled.
+const DC_PERIODS: usize = 5;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sync {
+    /// The first period of the long training field, by the centre of the paths.
+    pub training: usize,
+    /// In turns a sample.
+    pub cfo: f32,
+    pub dc: [Complex32; ANTENNAS_MAX],
+}
+
+pub(super) struct Synchronizer {
+    transform: Transform<WINDOW>,
+    /// The spectrum of one period, of unit energy, with the 1/N of an inverse FFT.
+    template: [Complex32; WINDOW],
+}
+
+impl Synchronizer {
+    pub(super) fn new(symbol: &Transform<BINS>) -> Self {
+        let mut period: [Spectrum; 1] = [long_training(LEGACY_EDGE)];
+        symbol.run(&mut period);
+        let scale = ((2 * LEGACY_EDGE as usize * BINS) as f32).sqrt() * WINDOW as f32;
+        let mut template = [[Complex32::ZERO; WINDOW]];
+        for (slot, sample) in template[0].iter_mut().zip(period[0]) {
+            *slot = sample.conj() / scale;
+        }
+        let transform = Transform::new();
+        transform.run(&mut template);
+        Self { transform, template: template[0] }
+    }
+
+    pub(super) fn run(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<Sync> {
+        let training = self.timing(isa, planes, candidate)?;
+        let mut sync = Sync { training, cfo: candidate.cfo, dc: [Complex32::ZERO; _] };
+        // From a little early, as what follows the second period is not periodic.
+        let periods = |antenna| Periods::of(isa, &planes.antenna(antenna)[training - BLOCK / 2..]);
+        let periods: heapless::Vec<_, ANTENNAS_MAX> = (0..planes.antennas).map(periods).collect();
+        let product: Complex32 = periods.iter().map(|periods| periods.product).sum();
+        let energy: f32 = periods.iter().map(|periods| periods.energy).sum();
+        if (product / energy).norm_sqr() < COHERENCE_MIN * COHERENCE_MIN {
+            return None;
+        }
+        let error = product.arg() / TAU - sync.cfo * BINS as f32;
+        sync.cfo += (error - error.round()) / BINS as f32;
+        for (antenna, periods) in periods.iter().enumerate() {
+            let short = &planes.antenna(antenna)[..training - PREFIX - BLOCK / 2];
+            sync.dc[antenna] = dc(&short[short.len() - DC_PERIODS * BLOCK..], periods, sync.cfo);
+        }
+        sync.cfo.is_finite().then_some(sync)
+    }
+
+    fn timing(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<usize> {
+        let first = candidate.border - LEAD;
+        let mut power = [0.0; DELAYS + BINS];
+        let mut window = [[Complex32::ZERO; WINDOW]];
+        let mut energy = 0.0;
+        for antenna in 0..planes.antennas {
+            let samples = &planes.antenna(antenna)[first..first + WINDOW];
+            let mean = sum(samples) / WINDOW as f32;
+            mix(isa, samples, mean, (0.0, -candidate.cfo), &mut window[0]);
+            energy += inner(isa, &window[0], &window[0]).re * (BINS as f32 / WINDOW as f32);
+            self.transform.run(&mut window);
+            // Conjugating makes the second FFT an inverse one.
+            window[0].iter_mut().zip(&self.template).for_each(|(x, h)| *x = x.conj() * h);
+            self.transform.run(&mut window);
+            power.iter_mut().zip(&window[0]).for_each(|(power, x)| *power += x.norm_sqr());
+        }
+        let both: [f32; DELAYS] = std::array::from_fn(|at| power[at].min(power[at + BINS]));
+        let (mut peak, mut best) = (None, MATCH_MIN * energy);
+        for (at, &power) in both.iter().enumerate() {
+            if power > best {
+                (peak, best) = (Some(at), power);
+            }
+        }
+        let near = peak?.saturating_sub(PATH_REACH)..(peak? + PATH_REACH + 1).min(DELAYS);
+        let (mut moment, mut total) = (0.0, 0.0);
+        for at in near {
+            let weight = (both[at] / best - PATH_MIN).max(0.0);
+            (moment, total) = (moment + weight * at as f32, total + weight);
+        }
+        Some(first + (moment / total + 0.5) as usize)
+    }
+}
+
+/// Two periods of the long training field on one antenna.
+struct Periods {
+    sums: [Complex32; 2],
+    /// Of the second with the first, less their means.
+    product: Complex32,
+    /// Of one period, less its mean.
+    energy: f32,
+}
+
+impl Periods {
+    fn of(isa: Isa, samples: &[Complex32]) -> Self {
+        let mut periods = [[Complex32::ZERO; BINS]; 2];
+        let sums = [0, 1].map(|period| sum(&samples[period * BINS..][..BINS]));
+        for (period, out) in periods.iter_mut().enumerate() {
+            let mean = sums[period] / BINS as f32;
+            out.iter_mut().zip(&samples[period * BINS..]).for_each(|(out, x)| *out = x - mean);
+        }
+        let both = periods.as_flattened();
+        let product = inner(isa, &periods[1], &periods[0]);
+        Self { sums, product, energy: 0.5 * inner(isa, both, both).re }
+    }
+}
+
+/// The receiver's DC: the part of each period's sum that does not turn with the carrier.
+///
+/// With little frequency offset it cannot be told from the signal, but then it falls on the unused
+/// subcarrier. So an estimate that noise could explain is dropped.
+fn dc(short: &[Complex32], long: &Periods, cfo: f32) -> Complex32 {
+    let short: [_; DC_PERIODS] = std::array::from_fn(|at| sum(&short[at * BLOCK..][..BLOCK]));
+    let (mut evidence, mut weight) = (Complex32::ZERO, 0.0);
+    for (sums, period) in [(&short[..], BLOCK as f32), (&long.sums[..], BINS as f32)] {
+        let step = Complex32::cis(TAU * cfo * period);
+        let carrier = || std::iter::successors(Some(Complex32::ONE), |turn| Some(turn * step));
+        let overlap = carrier().take(sums.len()).sum::<Complex32>() / sums.len() as f32;
+        for (sum, turn) in sums.iter().zip(carrier()) {
+            let constant_only = 1.0 - turn * overlap.conj();
+            evidence += sum * constant_only.conj();
+            weight += period * constant_only.norm_sqr();
+        }
+    }
+    let noise = (long.energy - long.product.norm()).max(1e-5 * long.energy) / BINS as f32;
+    let trust = 1.0 - 4.0 * noise * weight / evidence.norm_sqr();
+    if trust > 0.0 && weight > 1e-3 { evidence * (trust / weight) } else { Complex32::ZERO }
+}
+
+fn sum(samples: &[Complex32]) -> Complex32 {
+    let mut sums = [Complex32::ZERO; 8];
+    for chunk in samples.as_chunks::<8>().0 {
+        sums.iter_mut().zip(chunk).for_each(|(sum, sample)| *sum += sample);
+    }
+    sums.iter().sum()
+}

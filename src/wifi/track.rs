@@ -1,0 +1,105 @@
+//! Following the carrier's phase, the sampling clock and the gain by the pilots.
+//!
+//! Kalman filters set the balance: at high SNR each symbol's pilots are believed at once, which
+//! removes phase noise, and at low SNR many are averaged. kernels/wifi.cu does the same.
+
+use std::f32::consts::TAU;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::job::SLIP_MAX;
+use super::subcarriers::{BINS, PILOTS, STREAMS_MAX};
+
+/// How much of the gain's error each symbol corrects.
+pub(super) const GAIN_STEP: f32 = 0.02;
+
+/// A value that changes at a nearly steady rate, in turns and turns a symbol.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Drift {
+    pub value: f32,
+    rate: f32,
+    value_variance: f32,
+    covariance: f32,
+    rate_variance: f32,
+    /// The variances that each symbol adds, and that of a measurement.
+    value_wander: f32,
+    rate_wander: f32,
+    noise: f32,
+}
+
+impl Drift {
+    /// Deviations are in radians. The training is worth several symbols' pilots.
+    fn new(noise: f32, rate_variance: f32, value_wander: f32, rate_wander: f32) -> Self {
+        let in_turns = |variance: f32| variance / (TAU * TAU);
+        Self {
+            value_variance: in_turns(noise / 8.0 + rate_variance),
+            covariance: in_turns(rate_variance),
+            rate_variance: in_turns(rate_variance),
+            value_wander: in_turns(value_wander.powi(2)),
+            rate_wander: in_turns(rate_wander.powi(2)),
+            noise: in_turns(noise),
+            ..Self::zeroed()
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn predict(&mut self) {
+        self.value += self.rate;
+        self.value_variance += 2.0 * self.covariance + self.rate_variance + self.value_wander;
+        self.covariance += self.rate_variance;
+        self.rate_variance += self.rate_wander;
+    }
+
+    #[inline(always)]
+    pub(super) fn correct(&mut self, error: f32) {
+        let share = (self.value_variance + self.noise).recip();
+        let (value_gain, rate_gain) = (self.value_variance * share, self.covariance * share);
+        self.value += value_gain * error;
+        self.rate += rate_gain * error;
+        self.rate_variance -= rate_gain * self.covariance;
+        self.value_variance *= self.noise * share;
+        self.covariance *= self.noise * share;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Tracker {
+    /// The phase at subcarrier `centre`.
+    pub phase: Drift,
+    /// The phase from one subcarrier to the next, which clock drift makes.
+    pub slope: Drift,
+    /// The pilots' weighted mean subcarrier, where the two errors are independent.
+    pub centre: f32,
+    /// The reciprocal of their weighted variance about it.
+    pub leverage: f32,
+    pub gain: f32,
+}
+
+impl Tracker {
+    /// Takes each pilot's SNR, and leaves the weights whose sum with the equalised pilots is 1.
+    pub(super) fn new(weights: &mut [[f32; 4]; STREAMS_MAX], half_spacing: f32) -> Self {
+        let pilots = || weights.iter().flat_map(|stream| stream.iter().zip(PILOTS));
+        let snr = pilots().map(|(snr, _)| snr).sum::<f32>().max(1e-3);
+        let centre = pilots().map(|(snr, k)| snr * k as f32).sum::<f32>() / snr;
+        let spread = pilots().map(|(snr, k)| snr * (k as f32 - centre).powi(2)).sum::<f32>() / snr;
+        let leverage = spread.max(1.0).recip();
+        weights.as_flattened_mut().iter_mut().for_each(|weight| *weight *= half_spacing / snr);
+        let noise = 0.5 / snr;
+        Self {
+            phase: Drift::new(noise, noise / 12.0 + 0.02f32.powi(2), 0.025, 0.002),
+            // A clock that is 50 ppm off adds 4e-4 radians a symbol.
+            slope: Drift::new(noise * leverage, 4e-4f32.powi(2), 1e-4, 1e-6),
+            centre,
+            leverage,
+            gain: 1.0,
+        }
+    }
+
+    /// The whole samples that the symbols have come late by.
+    #[inline(always)]
+    pub(super) fn slip(&self) -> i32 {
+        ((-self.slope.value * BINS as f32).round() as i32).clamp(-(SLIP_MAX as i32), SLIP_MAX as i32)
+    }
+}

@@ -1,0 +1,137 @@
+//! The transmitter: a PSDU to the samples of each stream's antenna.
+
+use std::f32::consts::TAU;
+
+use num_complex::Complex32;
+
+use super::mode::{Mode, PLANES_PER_STREAM, PUNCTURED, SERVICE_BITS, TAIL_BITS};
+use super::planes::Transform;
+use super::scrambler::scramble;
+use super::signal::Header;
+use super::subcarriers::{
+    BINS, HT_EDGE, LEGACY_EDGE, LONG_GUARD, PILOTS, Pilots, STREAMS_MAX, SYMBOL, Spectrum,
+    TRAINING_SIGNS, bin, data_bins, long_training, short_training, subcarrier,
+};
+use crate::ops::demap::Modulation;
+use crate::ops::viterbi::encode;
+
+/// The second stream's cyclic shift in samples, before and from the HT short training field.
+const LEGACY_SHIFT: f32 = -4.0;
+const HT_SHIFT: f32 = -8.0;
+
+type Streams = [Spectrum; STREAMS_MAX];
+
+/// A frame as it is put together. The streams' powers add up to 1.
+pub(super) struct Waveform {
+    transform: Transform<BINS>,
+    pub streams: Vec<Vec<Complex32>>,
+}
+
+impl Waveform {
+    /// `seed` is the first seven bits of the scrambler's sequence, and not zero.
+    pub(super) fn frame(header: &Header, psdu: &[u8], seed: u8) -> Self {
+        let mut waveform = Self::training(header.mode.streams());
+        waveform.header_field(header.signal(), 0, &[false]);
+        if let Some(bits) = header.ht_signal() {
+            waveform.header_field(bits, 1, &[true, true]);
+            waveform.ht_training(header);
+        }
+        waveform.data(header, psdu, seed);
+        waveform
+    }
+
+    /// The two legacy training fields.
+    pub(super) fn training(streams: usize) -> Self {
+        let mut waveform = Self { transform: Transform::new(), streams: vec![Vec::new(); streams] };
+        for field in [short_training(), long_training(LEGACY_EDGE)] {
+            waveform.append([field; 2], energy(&field), LEGACY_SHIFT, 2 * LONG_GUARD, 2 * SYMBOL);
+        }
+        waveform
+    }
+
+    /// A field of one symbol for each of `rotated`, beginning at header symbol `first`.
+    pub(super) fn header_field(&mut self, bits: u64, first: usize, rotated: &[bool]) {
+        let mut coded = encode((0..24 * rotated.len()).map(|index| (bits >> index) as u8 & 1));
+        for (index, &rotated) in rotated.iter().enumerate() {
+            let axis = if rotated { Complex32::I } else { Complex32::ONE };
+            let mut spectrum = map(Mode::SLOWEST, &mut coded)[0].map(|point| point * axis);
+            add_pilots(&mut spectrum, Pilots::HEADER, first + index);
+            self.append([spectrum; 2], energy(&spectrum), LEGACY_SHIFT, LONG_GUARD, SYMBOL);
+        }
+    }
+
+    fn ht_training(&mut self, header: &Header) {
+        let (short, long) = (short_training(), long_training(HT_EDGE));
+        self.append([short; 2], energy(&short), HT_SHIFT, LONG_GUARD, SYMBOL);
+        for symbol in 0..header.mode.streams() + header.extra_training {
+            let spectra = TRAINING_SIGNS.map(|signs| long.map(|value| value * signs[symbol % 2]));
+            self.append(spectra, energy(&long), HT_SHIFT, LONG_GUARD, SYMBOL);
+        }
+    }
+
+    fn data(&mut self, header: &Header, psdu: &[u8], seed: u8) {
+        let mode = header.mode;
+        let mut bytes = vec![0; (header.symbols() * mode.data_bits()).div_ceil(8)];
+        let tail = SERVICE_BITS / 8 + psdu.len();
+        bytes[SERVICE_BITS / 8..tail].copy_from_slice(psdu);
+        scramble(&mut bytes, seed);
+        bytes[tail] &= u8::MAX << TAIL_BITS;
+        let mut coded = encode(bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1)));
+        for symbol in 0..header.symbols() {
+            let mut spectra = map(mode, &mut coded);
+            for (stream, spectrum) in spectra.iter_mut().enumerate() {
+                add_pilots(spectrum, mode.pilots(stream), symbol);
+            }
+            let tones = 2.0 * mode.edge() as f32;
+            self.append(spectra, tones, HT_SHIFT, header.guard(), header.symbol_samples());
+        }
+    }
+
+    /// `samples` of the periodic waveform, from `guard` before a period's start.
+    fn append(&mut self, spectra: Streams, energy: f32, shift: f32, guard: usize, samples: usize) {
+        let scale = (energy * self.streams.len() as f32).sqrt().recip();
+        for (stream, (out, spectrum)) in self.streams.iter_mut().zip(spectra).enumerate() {
+            let turn = -TAU * stream as f32 * shift / BINS as f32;
+            // Conjugating before and after makes the FFT an inverse one.
+            let mut period = [std::array::from_fn(|bin| {
+                (spectrum[bin] * Complex32::from_polar(scale, turn * subcarrier(bin) as f32)).conj()
+            })];
+            self.transform.run(&mut period);
+            out.extend(period[0].iter().cycle().skip(BINS - guard).take(samples).map(|x| x.conj()));
+        }
+    }
+}
+
+fn energy(spectrum: &Spectrum) -> f32 {
+    spectrum.iter().map(Complex32::norm_sqr).sum()
+}
+
+fn add_pilots(spectrum: &mut Spectrum, pilots: Pilots, symbol: usize) {
+    for (subcarrier, value) in PILOTS.into_iter().zip(pilots.values(symbol)) {
+        spectrum[bin(subcarrier)] = value.into();
+    }
+}
+
+/// Takes one symbol's worth of the rate-1/2 code and puts it on the data subcarriers.
+fn map(mode: Mode, coded: &mut impl Iterator<Item = u8>) -> Streams {
+    let mut planes = [0; PUNCTURED as usize + 1];
+    mode.places().zip(coded).for_each(|(place, bit)| planes[usize::from(place)] = bit);
+    let mut spectra = [[Complex32::ZERO; BINS]; STREAMS_MAX];
+    for (spectrum, planes) in spectra.iter_mut().zip(planes.chunks(PLANES_PER_STREAM * BINS)) {
+        for bin in data_bins(mode.edge()) {
+            spectrum[bin] = point(mode.bits_per_subcarrier(), |bit| planes[bit * BINS + bin]);
+        }
+    }
+    spectra
+}
+
+/// Wi-Fi's Gray map is that of 5G with the bits inverted, and the real axis's bits first.
+pub(super) fn point(bits: usize, bit: impl Fn(usize) -> u8) -> Complex32 {
+    match Modulation::from_bits(bits) {
+        Some(modulation) if bits > 1 => {
+            let label = (0..bits).map(|place| 1 - bit(place / 2 + place % 2 * bits / 2));
+            modulation.point(label.fold(0, |label, bit| label << 1 | bit))
+        }
+        _ => (2.0 * f32::from(bit(0)) - 1.0).into(),
+    }
+}
