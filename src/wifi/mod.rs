@@ -1,8 +1,40 @@
-//! An 802.11a/g/n/p receiver and transmitter.
+//! An 802.11a/g/n/p receiver: legacy and HT-mixed frames in 20, 10 and 5 MHz channels.
+//!
+//! Give a [`Config`] to a [`Receiver`](crate::Receiver), which then yields a [`Frame`] for each
+//! MPDU. Clause numbers in this module are those of IEEE 802.11-2020.
 
-#[allow(dead_code)]
+mod acquire;
 mod config;
+mod cuda;
+mod deinterleave;
+mod demodulate;
+mod detect;
+mod estimate;
+mod finder;
 mod frame;
+mod header;
+mod job;
+mod mac;
+mod mode;
+mod mpdu;
+mod plan;
+mod planes;
+mod report;
+mod scrambler;
+mod signal;
+mod smoothing;
+mod stream;
+mod subcarriers;
+mod sync;
+mod track;
+#[cfg(any(test, feature = "cli"))]
+mod traffic;
+#[cfg(any(test, feature = "cli"))]
+mod transmit;
 
 pub use config::Config;
 pub use frame::{Format, Frame, Skipped};
+#[cfg(any(test, feature = "cli"))]
+pub(crate) use {mode::Mode, traffic::Traffic};
+pub(crate) use plan::{Layout, plan};
+pub(crate) use stream::FrameStream;

@@ -1,0 +1,74 @@
+use std::f64::consts::TAU;
+
+use num_complex::Complex64;
+
+use super::*;
+use crate::testing::{devices, gaussians, relative_error, widen};
+
+#[test]
+fn any_blocks_match_the_reference() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let cases = [
+        (25e6, 0.0, 1, 2e-5),
+        (30.72e6, -3.3e6, 2, 2e-5),
+        (40e6, 10e6, 3, 2e-5),
+        (20e6, 1e5, 1, 2e-5),
+        (15.36e6, 0.0, 1, 2e-5),
+        (22_222_223.0, 1e6, 1, 2e-3),
+    ];
+    for (from_hz, offset_hz, antennas, tolerance) in cases {
+        let input = gaussians(&mut rng, 900 * antennas);
+        let design = Design::new(from_hz, 20e6, offset_hz).unwrap();
+        let outputs = design.outputs_before(900 - design.taps as u64 / 2) as usize;
+        let last = |all: &[Complex32]| all.chunks(antennas).map(|x| x[antennas - 1]).collect::<Vec<_>>();
+        let want = reference::resample(&design, &widen(&last(&input)), outputs);
+        for device in devices() {
+            let shape = Resample::new(from_hz, 20e6, antennas, 900).with_offset(offset_hz);
+            let mut bound = shape.bind(&device).unwrap();
+            let whole = bound.run(&input).unwrap().to_vec();
+            let error = relative_error(&last(&whole), &want);
+            assert!(error < tolerance, "{from_hz} Hz: {error}");
+            bound.reset();
+            let (mut rest, mut pieces) = (&input[..], Vec::new());
+            while !rest.is_empty() {
+                let len = (rng.usize(0..200) * antennas).min(rest.len());
+                pieces.extend_from_slice(bound.run(rest.split_off(..len).unwrap()).unwrap());
+            }
+            assert!(pieces == whole, "{from_hz} Hz");
+        }
+    }
+}
+
+#[test]
+fn tones_in_the_band_come_out_exact_and_their_aliases_do_not() {
+    let tone = |hertz: f64, rate: f64, at: usize| Complex64::cis(TAU * hertz * at as f64 / rate);
+    for from_hz in [25e6, 30.72e6, 40e6] {
+        let shape = Resample::new(from_hz, 20e6, 1, 1200).with_offset(1e6);
+        let mut bound = shape.bind(&Device::cpu()).unwrap();
+        for hertz in [-8.9e6, -3e6, 0.0, 7e6, 8.9e6, 11.1e6, -11.1e6, -13e6_f64] {
+            let input = (0..1200).map(|at| tone(hertz + 1e6, from_hz, at));
+            let input: Vec<_> = input.map(|x| Complex32::new(x.re as f32, x.im as f32)).collect();
+            bound.reset();
+            for (at, got) in widen(bound.run(&input).unwrap()).iter().enumerate().skip(50) {
+                let want = tone(hertz, 20e6, at) * f64::from(hertz.abs() < 10e6);
+                assert!((got - want).norm() < 10f64.powf(-70.0 / 20.0), "{hertz} of {from_hz}");
+            }
+        }
+    }
+}
+
+#[test]
+fn sizes_and_rates_are_checked() {
+    let good = Resample::new(40e6, 20e6, 2, 8);
+    for bad in [
+        Resample { from_hz: f64::NAN, ..good },
+        Resample { to_hz: 1e5, ..good },
+        Resample { block: 0, ..good },
+        Resample { antennas: 65, ..good },
+        good.with_offset(21e6),
+    ] {
+        assert!(bad.plan(&Target::cpu(1)).is_err(), "{bad:?}");
+    }
+    let mut bound = good.bind(&Device::cpu()).unwrap();
+    assert!(bound.run(&[Complex32::ZERO; 3]).is_err() && bound.run(&[Complex32::ZERO; 18]).is_err());
+}
