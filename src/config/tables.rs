@@ -20,6 +20,10 @@ pub struct InputTable {
     pub sample_rate: Option<f64>,
     /// Unless given, as many as the waveform has streams.
     pub antennas: Option<usize>,
+    /// How far the signal's centre is above the input's, in hertz. A mixer brings it down.
+    pub offset_hz: Option<f64>,
+    /// The rate that the waveform works at, if that is not the input's. `[wifi]` knows its own.
+    pub resample_hz: Option<f64>,
 }
 
 /// `[memory]`.

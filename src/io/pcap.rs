@@ -46,6 +46,7 @@ pub(crate) fn record_header(time: Duration, bytes: usize) -> [u8; 16] {
 pub(crate) fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> {
     match event {
         Event::Burst(_) => None,
+        Event::Frame(frame) => Some(frame.radiotap()),
         Event::Block(block) => block.crc_ok.then(|| {
             let (harq_process, slot) = (block.harq_process.unwrap_or(0), block.slot_in_frame);
             MacNr { rnti: block.rnti, harq_process, frame: block.frame, slot }.header()

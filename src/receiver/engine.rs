@@ -1,24 +1,36 @@
 //! The only place that knows every waveform.
 
 use super::Event;
+use super::front_end::{FrontEnd, Tuning};
 use crate::config::{Config, Waveform};
-use crate::error::{Result, invalid};
+use crate::error::Result;
+use crate::memory::{ByteSize, Known};
 use crate::pipeline::{Pipeline, Stream};
-use crate::{Plan, Target, nr, ofdm};
+use crate::{Plan, Target, nr, ofdm, wifi};
 
 /// A waveform's handles, waiting for their pipeline.
 pub(super) enum Layout {
     Ofdm(Box<ofdm::Layout>),
     Nr(Box<nr::Layout>),
+    Wifi(Box<wifi::Layout>),
+    Resampled(Tuning, Box<Layout>),
 }
 
 pub(super) enum Engine {
     Ofdm(Box<ofdm::BurstStream>),
     Nr(Box<nr::SlotStream>),
+    Wifi(Box<wifi::FrameStream>),
+    Resampled(Box<FrontEnd>),
 }
 
 impl Layout {
     pub(super) fn plan(config: &Config, target: &Target) -> Result<(Plan, Self)> {
+        if let Some(tuning) = Tuning::of(config)? {
+            let size = ByteSize(tuning.bytes() as u64);
+            let target = target.clone().with_item("mixer and resampler", size, Known::Exact);
+            let (plan, inner) = Self::plan(&tuning.inner(config), &target)?;
+            return Ok((plan, Self::Resampled(tuning, inner.into())));
+        }
         let setup = config.setup()?;
         match config.waveform()? {
             Waveform::Ofdm(ofdm) => {
@@ -29,7 +41,9 @@ impl Layout {
                 nr::plan(nr, &setup, target).map(|(plan, it)| (plan, Self::Nr(it.into())))
             }
 
-            Waveform::Wifi(_wifi) => Err(invalid!("[wifi] is not built yet")),
+            Waveform::Wifi(wifi) => {
+                wifi::plan(wifi, &setup, target).map(|(plan, it)| (plan, Self::Wifi(it.into())))
+            }
         }
     }
 
@@ -37,15 +51,30 @@ impl Layout {
         match self {
             Self::Ofdm(layout) => Engine::Ofdm(layout.start(pipeline).into()),
             Self::Nr(layout) => Engine::Nr(layout.start(pipeline).into()),
+            Self::Wifi(layout) => Engine::Wifi(layout.start(pipeline).into()),
+            Self::Resampled(tuning, inner) => {
+                Engine::Resampled(FrontEnd::new(tuning, inner.start(pipeline)).into())
+            }
         }
     }
 }
 
 impl Engine {
+    pub(super) fn behind_front_end(&mut self) -> &mut Self {
+        match self {
+            Self::Resampled(front_end) => &mut front_end.inner,
+            waveform => waveform,
+        }
+    }
+
     /// Takes over `new` if the plan, which was made for `planned`, covers it.
     pub(super) fn reconfigure(&mut self, new: Waveform<'_>, planned: Waveform<'_>) -> bool {
         match (new, planned) {
             (Waveform::Ofdm(new), Waveform::Ofdm(planned)) => new == planned,
+            (Waveform::Wifi(new), Waveform::Wifi(_)) => match self.behind_front_end() {
+                Self::Wifi(stream) => stream.reconfigure(new),
+                _ => false,
+            },
             _ => false,
         }
     }
@@ -60,6 +89,8 @@ impl Engine {
         match self {
             Self::Ofdm(stream) => &**stream,
             Self::Nr(stream) => &**stream,
+            Self::Wifi(stream) => &**stream,
+            Self::Resampled(stream) => &**stream,
         }
     }
 
@@ -67,6 +98,8 @@ impl Engine {
         match self {
             Self::Ofdm(stream) => &mut **stream,
             Self::Nr(stream) => &mut **stream,
+            Self::Wifi(stream) => &mut **stream,
+            Self::Resampled(stream) => &mut **stream,
         }
     }
 
@@ -74,6 +107,16 @@ impl Engine {
         match self {
             Self::Ofdm(stream) => Event::Burst(stream.current()),
             Self::Nr(stream) => Event::Block(stream.current()),
+            Self::Wifi(stream) => Event::Frame(stream.current()),
+            Self::Resampled(stream) => stream.current(),
+        }
+    }
+
+    pub(super) fn skipped_frames(&self) -> Option<wifi::Skipped> {
+        match self {
+            Self::Wifi(stream) => Some(stream.skipped()),
+            Self::Resampled(stream) => stream.inner.skipped_frames(),
+            _ => None,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
-use crate::{nr, ofdm};
+use crate::{nr, ofdm, wifi};
 
 /// One result, on loan from the receiver's arena. Prints as one line for people.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -15,6 +15,8 @@ pub enum Event<'a> {
     Burst(ofdm::Burst<'a>),
     /// From an `[nr]` receiver.
     Block(nr::Block<'a>),
+    /// From a `[wifi]` receiver.
+    Frame(wifi::Frame<'a>),
 }
 
 impl<'a> Event<'a> {
@@ -23,6 +25,7 @@ impl<'a> Event<'a> {
         match self {
             Self::Burst(burst) => burst.payload,
             Self::Block(block) => block.payload,
+            Self::Frame(frame) => frame.payload,
         }
     }
 
@@ -31,6 +34,16 @@ impl<'a> Event<'a> {
         match self {
             Self::Burst(_) => None,
             Self::Block(block) => Some(block.crc_ok),
+            Self::Frame(frame) => Some(frame.fcs_ok),
+        }
+    }
+
+    /// Its position, where that is given in samples.
+    pub(super) fn sample_mut(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::Burst(burst) => Some(&mut burst.sample),
+Self::Block(_) => None,
+            Self::Frame(frame) => Some(&mut frame.sample),
         }
     }
 
@@ -46,6 +59,7 @@ impl fmt::Display for Event<'_> {
         match self {
             Self::Burst(burst) => burst.fmt(f),
             Self::Block(block) => block.fmt(f),
+            Self::Frame(frame) => frame.fmt(f),
         }
     }
 }

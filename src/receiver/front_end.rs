@@ -4,6 +4,7 @@ use num_complex::Complex32;
 
 use super::Event;
 use super::engine::Engine;
+use crate::SampleFormat;
 use crate::config::Config;
 use crate::device::cpu::Isa;
 use crate::error::{Result, ensure, invalid};
@@ -11,7 +12,6 @@ use crate::ops::convert::cpu::gather;
 use crate::ops::resample::{Clock, Design, cpu};
 use crate::pipeline::{Lanes, Stream};
 use crate::sample::Input;
-use crate::SampleFormat;
 
 /// The most samples that are taken at a time.
 const CHUNK: usize = 8192;
@@ -33,7 +33,10 @@ impl Tuning {
         let fixed = config.wifi.as_ref().map(|wifi| wifi.validate().map(|()| wifi.sample_rate()));
         let (fixed, asked) = (fixed.transpose()?, config.input.resample_hz);
         if let Some((fixed, asked)) = fixed.zip(asked) {
-            ensure!(asked == fixed, "input.resample_hz is {asked}, but [wifi] works at {fixed}: drop it");
+            ensure!(
+                asked == fixed,
+                "input.resample_hz is {asked}, but [wifi] works at {fixed}: drop it"
+            );
         }
         let Some(from_hz) = input.sample_rate.or(fixed) else {
             ensure!(
@@ -54,14 +57,16 @@ impl Tuning {
             to_hz / 1e6
         );
         ensure!(input.antennas <= ANTENNAS_MAX, "cannot resample {} antennas", input.antennas);
-        let design = Design::new(from_hz, to_hz, offset_hz).map_err(|why| invalid!("[input]: {why}"))?;
+        let design =
+            Design::new(from_hz, to_hz, offset_hz).map_err(|why| invalid!("[input]: {why}"))?;
         Ok(Some(Self { design, input, to_hz }))
     }
 
     /// The config as the waveform behind the front end sees it.
     pub(super) fn inner(&self, config: &Config) -> Config {
         let mut inner = config.clone();
-        (inner.input.format, inner.input.sample_rate) = (Some(SampleFormat::Cf32), Some(self.to_hz));
+        (inner.input.format, inner.input.sample_rate) =
+            (Some(SampleFormat::Cf32), Some(self.to_hz));
         (inner.input.offset_hz, inner.input.resample_hz) = (None, None);
         inner
     }
@@ -140,7 +145,8 @@ impl FrontEnd {
             let count = self.clock.ready().min(room.len() / antennas);
             moved = true;
             if count > 0 {
-                let (planes, output) = ((&self.planes[..], antennas), &mut room[..count * antennas]);
+                let (planes, output) =
+                    ((&self.planes[..], antennas), &mut room[..count * antennas]);
                 cpu::filter(self.isa, &design, &self.table, planes, self.clock.first, output);
                 self.clock.pass(count);
                 stream.commit(count)?;

@@ -3,6 +3,7 @@
 mod engine;
 mod event;
 mod input;
+mod front_end;
 mod latency;
 mod plan;
 mod remedy;
@@ -52,7 +53,7 @@ impl Receiver {
     }
 
     pub(crate) fn slots(&mut self) -> Option<&mut nr::SlotStream> {
-        if let Engine::Nr(stream) = &mut self.engine { Some(stream) } else { None }
+        if let Engine::Nr(stream) = self.engine.behind_front_end() { Some(stream) } else { None }
     }
 
     /// The next result, if one is ready.
@@ -68,8 +69,9 @@ impl Receiver {
     /// Takes over a new config without allocating, if it is within the limits of the plan.
     /// Otherwise nothing changes, and the error says that it needs a new receiver.
     pub fn reconfigure(&mut self, config: &Config) -> Result<()> {
+        let tuning = |config: &Config| (config.input.offset_hz, config.input.resample_hz);
         ensure!(
-            config.setup()? == self.setup,
+            config.setup()? == self.setup && tuning(config) == tuning(&self.planned),
             "a change to [input], [detector], [output] or [runtime] needs a new plan: make a new receiver"
         );
         ensure!(
@@ -99,6 +101,11 @@ impl Receiver {
     /// How long units of work took, from their last sample to their results in host memory.
     pub fn latency(&self) -> &Latency {
         &self.latency
+    }
+
+    /// What a `[wifi]` receiver has recognised and not decoded since it was bound.
+    pub fn skipped_frames(&self) -> Option<crate::wifi::Skipped> {
+        self.engine.skipped_frames()
     }
 
     /// The sheet that it was bound with.

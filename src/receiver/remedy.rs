@@ -26,6 +26,14 @@ const KNOBS: &[Knob] = &[
         config.input.antennas = Some(halve(&mut antennas, 1)?);
         Some(format!("input.antennas = {antennas}"))
     },
+    |config, _| {
+        let frames = halve(&mut config.wifi.as_mut()?.frames_in_flight, 1)?;
+        Some(format!("wifi.frames_in_flight = {frames}"))
+    },
+    |config, _| {
+        let bytes = halve(&mut config.wifi.as_mut()?.max_frame_bytes, 256)?;
+        Some(format!("wifi.max_frame_bytes = {bytes}"))
+    },
     |config, _| Some(format!("ofdm.symbols = {}", halve(&mut config.ofdm.as_mut()?.symbols, 1)?)),
     |config, _| {
         Some(format!("nr.limits.users = {}", halve(config.nr.as_mut()?.limits.users.as_mut()?, 1)?))

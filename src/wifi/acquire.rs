@@ -54,7 +54,7 @@ impl Acquired {
 
 pub(super) struct Acquirer {
     detector: Detector,
-    max_frame_bytes: usize,
+    pub max_frame_bytes: usize,
     transform: Transform<BINS>,
     synchronizer: Synchronizer,
     code: HeaderCode,
@@ -126,7 +126,12 @@ impl Acquirer {
         }
     }
 
-    pub(super) fn synchronize(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<Sync> {
+    pub(super) fn synchronize(
+        &self,
+        isa: Isa,
+        planes: Planes,
+        candidate: Candidate,
+    ) -> Option<Sync> {
         self.synchronizer.run(isa, planes, candidate)
     }
 

@@ -73,7 +73,10 @@ fn permute<S: fearless_simd::Simd>(
         for (planes, at) in symbols.iter().zip((first..soft.len()).step_by(per_symbol)) {
             let mut picked = i8x64::splat(simd, 0);
             for (pair, planes) in planes.chunks_exact(128).take(pairs).enumerate() {
-                let (a, b) = (i8x64::from_slice(simd, &planes[..64]), i8x64::from_slice(simd, &planes[64..]));
+                let (a, b) = (
+                    i8x64::from_slice(simd, &planes[..64]),
+                    i8x64::from_slice(simd, &planes[64..]),
+                );
                 picked = pair_of.simd_eq(pair as u8).select(a.concat_swizzle_dyn(b, index), picked);
             }
             match soft[at..].first_chunk_mut() {

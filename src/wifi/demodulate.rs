@@ -94,7 +94,9 @@ impl Tile<'_> {
         for ((symbol, points), bits) in self.symbols.clone().zip(&*points).zip(bits) {
             let correction = self.track(simd, tracker, symbol, &points[..streams]);
             let per_stream = bits.chunks_exact_mut(PLANES_PER_STREAM * BINS);
-            for ((points, gains), bits) in points[..streams].iter().zip(&self.job.soft_gains).zip(per_stream) {
+            for ((points, gains), bits) in
+                points[..streams].iter().zip(&self.job.soft_gains).zip(per_stream)
+            {
                 match self.mode.bits_per_subcarrier() {
                     6 => demap::<S, 3>(simd, points, correction, gains, levels),
                     4 => demap::<S, 2>(simd, points, correction, gains, levels),
@@ -119,7 +121,8 @@ impl Tile<'_> {
             *turn = phasors((ramp(simd) + (part * lanes::<S>()) as f32) * -self.job.cfo);
         }
         for antenna in 0..self.planes.antennas {
-            let (samples, dc) = (self.planes.antenna(antenna), Cx::splat(simd, self.job.dc[antenna]));
+            let (samples, dc) =
+                (self.planes.antenna(antenna), Cx::splat(simd, self.job.dc[antenna]));
             for (index, symbol) in self.symbols.clone().enumerate() {
                 let first = self.job.first_sample.wrapping_add_signed(self.offset(symbol)) as usize;
                 let samples = &samples[first..first + BINS];
@@ -154,7 +157,8 @@ impl Tile<'_> {
         symbol: usize,
         points: &[Points],
     ) -> Correction {
-        const BINS_OF: [usize; 4] = [bin(PILOTS[0]), bin(PILOTS[1]), bin(PILOTS[2]), bin(PILOTS[3])];
+        const BINS_OF: [usize; 4] =
+            [bin(PILOTS[0]), bin(PILOTS[1]), bin(PILOTS[2]), bin(PILOTS[3])];
         let (mut re, mut im) = (f32x4::splat(simd, 0.0), f32x4::splat(simd, 0.0));
         for (stream, points) in points.iter().enumerate() {
             let signs = f32x4::load_array(simd, self.mode.pilots(stream).values(symbol));
@@ -173,7 +177,8 @@ impl Tile<'_> {
         tracker.phase.predict();
         tracker.slope.predict();
         let known = subcarriers.mul_add(slipped, carrier);
-        let (cosine, sine) = cos_sin(arms.mul_add(tracker.slope.value, known + tracker.phase.value));
+        let (cosine, sine) =
+            cos_sin(arms.mul_add(tracker.slope.value, known + tracker.phase.value));
         let errors = (im * cosine - re * sine) * (TAU * tracker.gain).recip();
         tracker.phase.correct(errors.reduce_sum());
         tracker.slope.correct((errors * arms).reduce_sum() * tracker.leverage);
@@ -218,8 +223,14 @@ fn demap<S: Simd, const BITS: usize>(
 fn narrow<S: Simd>(simd: S, levels: &[[i32; BINS]], bits: &mut [i8]) {
     for (levels, bits) in levels.iter().zip(bits.chunks_exact_mut(BINS)) {
         let (low, high) = levels.split_at(BINS / 2);
-        let low = simd.narrow_i32x16(i32x16::from_slice(simd, &low[..16]), i32x16::from_slice(simd, &low[16..]));
-        let high = simd.narrow_i32x16(i32x16::from_slice(simd, &high[..16]), i32x16::from_slice(simd, &high[16..]));
+        let low = simd.narrow_i32x16(
+            i32x16::from_slice(simd, &low[..16]),
+            i32x16::from_slice(simd, &low[16..]),
+        );
+        let high = simd.narrow_i32x16(
+            i32x16::from_slice(simd, &high[..16]),
+            i32x16::from_slice(simd, &high[16..]),
+        );
         simd.narrow_i16x32(low, high).store_slice(bits);
     }
 }

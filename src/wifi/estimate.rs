@@ -35,7 +35,9 @@ impl Estimate {
         for (antenna, spread) in spreads[..antennas].iter_mut().enumerate() {
             let mean = &mut estimate.channel[antenna];
             for view in views {
-                mean.iter_mut().zip(&view[antenna]).for_each(|(mean, x)| *mean += x * count.recip());
+                mean.iter_mut()
+                    .zip(&view[antenna])
+                    .for_each(|(mean, x)| *mean += x * count.recip());
             }
             for view in views {
                 for ((spread, x), mean) in spread.iter_mut().zip(&view[antenna]).zip(&*mean) {

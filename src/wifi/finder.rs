@@ -32,7 +32,7 @@ pub(super) const fn window_len(longest_frame: usize, chunk: usize) -> usize {
 }
 
 pub(super) struct Finder {
-    acquirer: Acquirer,
+    pub acquirer: Acquirer,
     antennas: usize,
     /// The stream's sample at the window's start, plus [`HISTORY`].
     origin: u64,
@@ -123,7 +123,8 @@ impl Finder {
             let borders = (self.filled.saturating_sub(self.searched + LOOKAHEAD) / BLOCK).min(TILE);
             if let Some(candidate) = self.candidates.pop_front() {
                 self.examine(isa, planes, candidate);
-            } else if self.on_air && frame.start + frame.header.samples() + SETTLE <= self.searched {
+            } else if self.on_air && frame.start + frame.header.samples() + SETTLE <= self.searched
+            {
                 self.end_frame(usize::MAX);
             } else if borders > 0 {
                 detect::scan(isa, planes, self.searched, borders, &mut self.candidates);

@@ -46,7 +46,8 @@ impl HeaderCode {
     /// Header symbol `index`, from SIGNAL on, out of its combined subcarriers.
     pub(super) fn symbol(&self, combined: &Spectrum, index: usize) -> Symbol {
         let signs = Pilots::HEADER.values(index);
-        let pilots: Complex32 = PILOTS.iter().zip(signs).map(|(&k, sign)| combined[bin(k)] * sign).sum();
+        let pilots: Complex32 =
+            PILOTS.iter().zip(signs).map(|(&k, sign)| combined[bin(k)] * sign).sum();
         // Four noisy pilots deserve as much belief as the frequency estimate: go half way.
         let turn = (pilots + pilots.norm_sqr().sqrt()).conj();
         let turn = turn / turn.norm_sqr().sqrt();

@@ -110,7 +110,9 @@ impl Job {
             let filter = gram.filter(detector, trust.recip());
             for (antenna, noise) in noises.iter().enumerate() {
                 let scale = S::f32s::splat(simd, to_levels / noise.sqrt());
-                for (weight, filters) in filter.weights(&whitened[antenna]).iter().zip(&mut self.filters) {
+                for (weight, filters) in
+                    filter.weights(&whitened[antenna]).iter().zip(&mut self.filters)
+                {
                     let [re, im] = &mut filters[antenna];
                     weight.scale(scale).store_planar(&mut re[at..], &mut im[at..]);
                 }

@@ -90,7 +90,8 @@ mod tests {
     fn a_hostile_ssid_is_escaped_and_a_cut_frame_still_prints() {
         let ssid = b"a\"\x1b[2J\n\xc2\x9b";
         let beacon =
-            [&[0x80, 0, 0, 0][..], &[0xff; 6], &[2; 12], &[0; 14], &[0, ssid.len() as u8], ssid].concat();
+            [&[0x80, 0, 0, 0][..], &[0xff; 6], &[2; 12], &[0; 14], &[0, ssid.len() as u8], ssid]
+                .concat();
         assert_eq!(
             Mac(&beacon).to_string(),
             r#"beacon from 02:02:02:02:02:02 to ff:ff:ff:ff:ff:ff SSID "a\"\x1b[2J\n\xc2\x9b""#

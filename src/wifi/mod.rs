@@ -26,6 +26,8 @@ mod smoothing;
 mod stream;
 mod subcarriers;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod track;
 #[cfg(any(test, feature = "cli"))]
 mod traffic;
@@ -34,7 +36,7 @@ mod transmit;
 
 pub use config::Config;
 pub use frame::{Format, Frame, Skipped};
-#[cfg(any(test, feature = "cli"))]
-pub(crate) use {mode::Mode, traffic::Traffic};
 pub(crate) use plan::{Layout, plan};
 pub(crate) use stream::FrameStream;
+#[cfg(any(test, feature = "cli"))]
+pub(crate) use {mode::Mode, traffic::Traffic};

@@ -82,6 +82,11 @@ impl Mode {
         self.data_subcarriers() * self.streams() * bits * rate / (rate + 1)
     }
 
+    pub(crate) fn rate_mbps(self, sample_rate: f64, short_gi: bool) -> f32 {
+        let symbols_per_us = sample_rate * 1e-6 / if short_gi { 72.0 } else { 80.0 };
+        ((1000.0 * self.data_bits() as f64 * symbols_per_us).round() / 1000.0) as f32
+    }
+
     pub(super) fn symbols(self, psdu_bytes: usize) -> usize {
         (SERVICE_BITS + 8 * psdu_bytes + TAIL_BITS).div_ceil(self.data_bits())
     }
@@ -109,7 +114,8 @@ impl Mode {
             coded += 1;
             // The three permutations of 19.3.11.8.3; legacy symbols have the first two.
             let i = per_stream / columns * (k % columns) + k / columns;
-            let j = i / per_axis * per_axis + (i + per_stream - columns * i / per_stream) % per_axis;
+            let j =
+                i / per_axis * per_axis + (i + per_stream - columns * i / per_stream) % per_axis;
             let r = (j + per_stream - 22 * stream * bits) % per_stream;
             ((stream * PLANES_PER_STREAM + r % bits) * BINS + bins[r / bits]) as u16
         })

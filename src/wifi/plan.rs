@@ -47,7 +47,8 @@ impl Batch {
 pub(crate) struct Layout {
     pub(super) config: Config,
     pub(super) setup: Setup,
-    pub(super) raw: Buf<u8>,
+    /// `window`, and then the samples as they are stored.
+    pub(super) inbox: Buf<Complex32>,
     pub(super) window: Buf<Complex32>,
     /// `[lane][frame][antenna][stream][subcarrier]`; empty unless they are wanted.
     pub(super) channels: Buf<Complex32>,
@@ -55,6 +56,10 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    pub(super) fn raw(&self) -> Buf<u8> {
+        self.inbox.slice(self.window.len()..self.inbox.len()).cast()
+    }
+
     pub(crate) fn start(self, pipeline: Pipeline) -> FrameStream {
         FrameStream::new(self, pipeline)
     }
@@ -93,11 +98,13 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     let records = planner.lanes() * frames;
     let channels = usize::from(setup.channels) * records * antennas * STREAMS_MAX * BINS;
     planner.account("Wi-Fi tables", TABLE_BYTES + records * size_of::<Record>(), Known::Bounded);
+    let raw_len = CHUNK * setup.input.stride() / size_of::<Complex32>();
+    let inbox = planner.host("search window", antennas * window_len + raw_len);
     let layout = Layout {
         config: config.clone(),
         setup: *setup,
-        raw: planner.host("stored samples", CHUNK * setup.input.stride()),
-        window: planner.host("search window", antennas * window_len),
+        inbox,
+        window: inbox.slice(0..antennas * window_len),
         channels: planner.host("channel estimates", channels),
         batch,
     };
@@ -106,7 +113,8 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
 
 fn add_demodulation(planner: &mut Planner, batch: Batch) {
     let Batch { jobs, samples, code: viterbi::Buffers { soft, .. }, antennas } = batch;
-    let places = planner.constant("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
+    let places =
+        planner.constant("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
     // For a full batch: an FFT, two complex products and a detector's share for each sample.
     let stage = Stage::new("demodulate").cost(50 * samples.len(), 8 * samples.len() + soft.len());
     if planner.is_cuda() {

@@ -1,12 +1,11 @@
 //! Samples with each antenna in a plane of its own, and the step from them to spectra.
 
-use std::sync::Arc;
-
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::subcarriers::{BINS, Spectrum};
 use crate::device::cpu::{Cx, Isa, lanes, phasors, ramp, with_simd};
+use crate::ops::fft::{Direction, RowFft};
 
 #[derive(Clone, Copy)]
 pub(super) struct Planes<'a> {
@@ -24,20 +23,20 @@ impl<'a> Planes<'a> {
 
 /// A forward FFT on the host, small enough for its scratch to be on the stack.
 #[derive(Clone)]
-pub(super) struct Transform<const N: usize>(Arc<dyn rustfft::Fft<f32>>);
+pub(super) struct Transform<const N: usize>(RowFft);
 
 impl<const N: usize> Transform<N> {
     pub(super) fn new() -> Self {
-        let fft = rustfft::FftPlanner::new().plan_fft_forward(N);
-        assert!(fft.get_inplace_scratch_len() <= N);
+        let fft = RowFft::new(N, Direction::Forward);
+        assert!(fft.scratch_len() <= N);
         Self(fft)
     }
 
     pub(super) fn run(&self, batch: &mut [[Complex32; N]]) {
-        if self.0.get_inplace_scratch_len() == 0 {
-            self.0.process_with_scratch(batch.as_flattened_mut(), &mut []);
+        if self.0.scratch_len() == 0 {
+            self.0.run(batch.as_flattened_mut(), &mut []);
         } else {
-            self.0.process_with_scratch(batch.as_flattened_mut(), &mut [Complex32::ZERO; N]);
+            self.0.run(batch.as_flattened_mut(), &mut [Complex32::ZERO; N]);
         }
     }
 }

@@ -13,9 +13,12 @@ impl fmt::Display for Frame<'_> {
         let mut rate = heapless::String::<16>::new();
         match self.format {
             Format::Legacy => write!(rate, "{} Mb/s", self.rate_mbps)?,
-            Format::Ht { mcs, short_gi } => write!(rate, "MCS {mcs}{}", if short_gi { " SGI" } else { "" })?,
+            Format::Ht { mcs, short_gi } => {
+                write!(rate, "MCS {mcs}{}", if short_gi { " SGI" } else { "" })?
+            }
         }
-        let (sample, bytes, snr, cfo) = (self.sample, self.payload.len(), self.snr_db, self.cfo_hz * 1e-3);
+        let (sample, bytes, snr, cfo) =
+            (self.sample, self.payload.len(), self.snr_db, self.cfo_hz * 1e-3);
         write!(f, "{sample:>10}  {rate:<10} {bytes:>5} B  {snr:4.1} dB {cfo:+6.1} kHz  ")?;
         match self.payload.split_last_chunk::<FCS_BYTES>() {
             Some((body, _)) if self.fcs_ok => Mac(body).fmt(f),
@@ -50,8 +53,20 @@ impl Serialize for Frame<'_> {
         };
         let (snr_db, cfo_hz) = ((self.snr_db * 10.0).round() / 10.0, self.cfo_hz.round());
         let bytes = payload.len();
-        Json { sample, format, rate_mbps, mcs, short_gi, aggregated, snr_db, cfo_hz, fcs_ok, bytes, payload }
-            .serialize(serializer)
+        Json {
+            sample,
+            format,
+            rate_mbps,
+            mcs,
+            short_gi,
+            aggregated,
+            snr_db,
+            cfo_hz,
+            fcs_ok,
+            bytes,
+            payload,
+        }
+        .serialize(serializer)
     }
 }
 

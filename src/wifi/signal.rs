@@ -91,7 +91,8 @@ impl Header {
                 | (self.bytes as u64) << 8
                 | smoothing_and_not_sounding
                 | u64::from(self.aggregated) << 27
-                | u64::from(self.short_gi) << 31,
+                | u64::from(self.short_gi) << 31
+                | (self.extra_training.min(3) as u64) << 32,
         ))
     }
 

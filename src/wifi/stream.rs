@@ -9,11 +9,11 @@ use super::finder::Finder;
 use super::frame::{Format, Frame, Skipped};
 use super::job::{Job, SLIP_MAX};
 use super::mode::{SERVICE_BITS, TAIL_BITS};
+use super::mpdu;
 use super::plan::Layout;
 use super::scrambler::scramble;
 use super::signal::Header;
 use super::subcarriers::{BINS, STREAMS_MAX};
-use super::mpdu;
 use crate::device::cpu::Isa;
 use crate::error::Result;
 use crate::ops::convert::cpu::gather;
@@ -64,6 +64,7 @@ pub(crate) struct FrameStream {
     /// The number of the sample after a gap or the end, once the finder is through with the rest.
     resume_at: Option<u64>,
     filling: Filling,
+    batch_frames: usize,
     records: Vec<Vec<Record>>,
     cursor: Cursor,
 }
@@ -79,6 +80,7 @@ impl FrameStream {
             searching: false,
             resume_at: None,
             filling: Filling::default(),
+            batch_frames: layout.config.frames_in_flight,
             records: std::iter::repeat_with(records).take(pipeline.lanes()).collect(),
             cursor: Cursor::default(),
             lanes: Lanes::new(pipeline),
@@ -90,20 +92,32 @@ impl FrameStream {
         let Cursor { lane, frame, ref mpdu, fcs_ok } = self.cursor;
         let record @ Record { header, .. } = &self.records[lane][frame];
         let psdu = &self.lanes.pipeline.read(lane, self.decoded())[record.psdu()];
-        let sample_rate = self.layout.config.sample_rate() as f32;
-        let symbols_per_us = sample_rate * 1e-6 / header.symbol_samples() as f32;
+        let sample_rate = self.layout.config.sample_rate();
         let ht = |mcs| Format::Ht { mcs, short_gi: header.short_gi };
         Frame {
             sample: record.sample,
             format: header.mode.mcs().map_or(Format::Legacy, ht),
-            rate_mbps: (100.0 * header.mode.data_bits() as f32 * symbols_per_us).round() / 100.0,
+            rate_mbps: header.mode.rate_mbps(sample_rate, header.short_gi),
             aggregated: header.aggregated,
             fcs_ok,
             payload: &psdu[mpdu.clone().unwrap_or_default()],
             snr_db: record.snr_db,
-            cfo_hz: record.cfo * sample_rate,
+            cfo_hz: record.cfo * sample_rate as f32,
             channel: self.lanes.pipeline.read(lane, channel_of(&self.layout, lane, frame)),
         }
+    }
+
+    /// Takes a config that needs no other plan.
+    pub(crate) fn reconfigure(&mut self, new: &super::Config) -> bool {
+        let planned = &self.layout.config;
+        let fits = new.bandwidth_mhz == planned.bandwidth_mhz
+            && (14..=planned.max_frame_bytes).contains(&new.max_frame_bytes)
+            && (1..=planned.frames_in_flight).contains(&new.frames_in_flight);
+        if fits {
+            self.finder.acquirer.max_frame_bytes = new.max_frame_bytes;
+            self.batch_frames = new.frames_in_flight;
+        }
+        fits
     }
 
     /// Since it was bound.
@@ -128,7 +142,7 @@ impl FrameStream {
                 break;
             };
             let Some(lane) = self.lanes.free() else { return Ok(()) };
-            if !self.filling.has_room(&self.layout, &frame.job) {
+            if self.filling.frames >= self.batch_frames || !self.filling.has_room(&self.layout, &frame.job) {
                 assert!(self.filling.frames > 0, "a batch has room for the longest frame");
                 self.submit(lane)?;
                 continue;
@@ -157,7 +171,8 @@ impl FrameStream {
     /// Moves the cursor to the next MPDU of its lane, if there is one.
     fn next_mpdu(&mut self) -> bool {
         let decoded = self.decoded();
-        let (bytes, cursor) = (self.lanes.pipeline.write(self.cursor.lane, decoded), &mut self.cursor);
+        let (bytes, cursor) =
+            (self.lanes.pipeline.write(self.cursor.lane, decoded), &mut self.cursor);
         while let Some(record) = self.records[cursor.lane].get(cursor.frame) {
             if cursor.mpdu.is_none() {
                 // SERVICE begins with zeros, so its first bits are the scrambler's own.
@@ -193,8 +208,7 @@ impl FrameStream {
 impl Filling {
     fn has_room(&self, layout: &Layout, job: &Job) -> bool {
         let batch = &layout.batch;
-        self.frames < batch.jobs.len()
-            && self.samples + job.samples() <= batch.plane_len()
+        self.samples + job.samples() <= batch.plane_len()
             && self.words + job.words() <= batch.code.words.len()
     }
 
@@ -234,17 +248,25 @@ fn channel_of(layout: &Layout, lane: usize, frame: usize) -> Buf<Complex32> {
 
 impl Stream for FrameStream {
     fn room(&mut self) -> Result<&mut [u8]> {
-        Ok(if self.searching { &mut [] } else { self.lanes.pipeline.write(0, self.layout.raw) })
+        Ok(if self.searching { &mut [] } else { self.lanes.pipeline.write(0, self.layout.raw()) })
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
-        let (input, view) = (self.layout.setup.input, self.lanes.pipeline.host_view());
-        let (raw, window) = (view.read(self.layout.raw), view.write(self.layout.window));
+        let (input, inbox) =
+            (self.layout.setup.input, self.lanes.pipeline.write(0, self.layout.inbox));
+        let (window, raw) = inbox.split_at_mut(self.layout.window.len());
+        let raw = bytemuck::cast_slice(raw);
         let at = self.finder.append(window, samples);
         for (antenna, plane) in window.chunks_mut(window.len() / input.antennas).enumerate() {
-            gather(self.isa, input.format, raw, input.antennas, antenna, &mut plane[at..at + samples]);
+            gather(
+                self.isa,
+                input.format,
+                raw,
+                input.antennas,
+                antenna,
+                &mut plane[at..at + samples],
+            );
         }
-        drop(view);
         self.searching = true;
         self.search()
     }

@@ -100,6 +100,7 @@ impl Tracker {
     /// The whole samples that the symbols have come late by.
     #[inline(always)]
     pub(super) fn slip(&self) -> i32 {
-        ((-self.slope.value * BINS as f32).round() as i32).clamp(-(SLIP_MAX as i32), SLIP_MAX as i32)
+        ((-self.slope.value * BINS as f32).round() as i32)
+            .clamp(-(SLIP_MAX as i32), SLIP_MAX as i32)
     }
 }

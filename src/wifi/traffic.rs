@@ -46,16 +46,26 @@ impl Traffic {
     pub(super) fn header(&self) -> Header {
         let subframes = |count: usize| (count - 1) * (self.bytes + 4).next_multiple_of(4) + 4;
         let bytes = self.aggregate.map_or(0, subframes) + self.bytes;
-        Header { short_gi: self.short_gi, aggregated: self.aggregate.is_some(), ..Header::new(self.mode, bytes) }
+        Header {
+            short_gi: self.short_gi,
+            aggregated: self.aggregate.is_some(),
+            ..Header::new(self.mode, bytes)
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         let Self { mode, bytes, short_gi, aggregate } = *self;
         let is_ht = mode.mcs().is_some();
-        ensure!(is_ht || !(short_gi || aggregate.is_some()), "a short guard and A-MPDUs need an MCS");
+        ensure!(
+            is_ht || !(short_gi || aggregate.is_some()),
+            "a short guard and A-MPDUs need an MCS"
+        );
         let most = if is_ht && aggregate.is_none() { 65_535 } else { LEGACY_BYTES_MAX };
         let least = ACK.len() + FCS_BYTES;
-        ensure!((least..=most).contains(&bytes), "cannot send {bytes} bytes: use {least} to {most}");
+        ensure!(
+            (least..=most).contains(&bytes),
+            "cannot send {bytes} bytes: use {least} to {most}"
+        );
         ensure!(
             self.header().fits_the_air(),
             "{} bytes are more than one frame carries at this rate: send fewer, or faster",

@@ -76,7 +76,8 @@ impl Waveform {
         bytes[SERVICE_BITS / 8..tail].copy_from_slice(psdu);
         scramble(&mut bytes, seed);
         bytes[tail] &= u8::MAX << TAIL_BITS;
-        let mut coded = encode(bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1)));
+        let mut coded =
+            encode(bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1)));
         for symbol in 0..header.symbols() {
             let mut spectra = map(mode, &mut coded);
             for (stream, spectrum) in spectra.iter_mut().enumerate() {

@@ -6,3 +6,4 @@ mod boards;
 mod fake_driver;
 mod layouts;
 mod support;
+mod wifi;

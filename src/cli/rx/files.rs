@@ -37,7 +37,7 @@ impl Paths {
 
             Waveform::Nr(_) => ("[nr]", ["--out", "--llr"].as_slice()),
 
-            Waveform::Wifi(_) => ("[wifi]", ["--out"].as_slice()),
+            Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels"].as_slice()),
         };
         let flags = [
             ("--out", &self.out),
@@ -91,7 +91,9 @@ impl Files {
 
             Waveform::Nr(_) => files.llrs = npy(&paths.llr, &[])?,
 
-            Waveform::Wifi(_) => {}
+            Waveform::Wifi(_) => {
+                files.channels = npy(&paths.channels, &[config.antennas(), 2, 64])?
+            }
         }
         Ok(files)
     }
@@ -115,6 +117,7 @@ impl Files {
                 append(&mut self.channels, burst.channel)
             }
             Event::Block(block) => block.llrs().try_for_each(|llr| append(&mut self.llrs, &[llr])),
+            Event::Frame(frame) => append(&mut self.channels, frame.channel),
         }
     }
 

@@ -88,6 +88,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     summary.extra.insert("results".into(), found.into());
     summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
     slots::report(&mut receiver, arguments.stages, &mut output, &mut summary)?;
+    if let Some(skipped) = receiver.skipped_frames() {
+        summary.extra.insert("skipped".into(), serde_json::json!(skipped));
+    }
     if arguments.ledger {
         note(receiver.ledger());
     }

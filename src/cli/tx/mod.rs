@@ -2,6 +2,7 @@
 
 mod nr;
 mod ofdm;
+mod wifi;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -57,6 +58,8 @@ pub(super) struct Arguments {
     /// Send these 5G grants, one JSON object a line, in place of the config's
     #[arg(long, value_name = "FILE.jsonl")]
     grants: Option<PathBuf>,
+    #[command(flatten)]
+    wifi: wifi::Options,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
@@ -74,12 +77,16 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         ensure!(!clash, "{} would overwrite another file of this command", path.display());
         paths.push(path);
     }
+    ensure!(
+        config.wifi.is_some() || arguments.wifi == wifi::Options::default(),
+        "--rate, --mcs, --short-gi, --bytes, --ampdu and --gap need a [wifi] config"
+    );
     let written = match config.waveform()? {
         Waveform::Ofdm(waveform) => ofdm::send(waveform, &config, arguments)?,
 
         Waveform::Nr(waveform) => nr::send(waveform, &config, arguments)?,
 
-        Waveform::Wifi(_) => todo!(),
+        Waveform::Wifi(waveform) => wifi::send(waveform, &config, arguments)?,
     };
     let mut output = Output::new(shared.json);
     output.print(&written)?;
@@ -120,6 +127,8 @@ impl Recorder {
         let antennas = config.input.antennas.unwrap_or(transmitters);
         ensure!(antennas <= 64, "input.antennas is {antennas}: use at most 64");
         ensure!(cfo.abs() <= sample_rate / 2.0, "--cfo is {cfo}: use at most half the sample rate");
+        let offset = config.input.offset_hz.unwrap_or(0.0);
+        ensure!(offset.abs() <= sample_rate / 2.0, "input.offset_hz is outside the sampled band");
         let snr_db = snr + 10.0 * occupancy.log10();
         let format = config.input.format.unwrap_or_default();
         let input = Input { format, antennas, sample_rate: Some(stored_rate) };
@@ -129,7 +138,7 @@ impl Recorder {
             // The payloads use the seed itself.
             air: Air::new(channel, transmitters, antennas, !seed)
                 .with_snr_db(snr_db)
-                .with_frequency_offset(cfo / sample_rate),
+                .with_frequency_offset((cfo + offset) / sample_rate),
             gain: RMS / (transmitters as f32 + 10_f32.powf(-snr_db / 10.0)).sqrt(),
             recording: SigmfWriter::create(&arguments.out, input, &description)?,
             payloads: arguments.payloads.as_deref().map(OutputFile::create).transpose()?,

@@ -45,11 +45,16 @@ impl Options {
         let legacy_rate = |mode: &Mode| mode.rate_mbps(waveform.sample_rate(), false);
         let legacy = || Mode::all().filter(|mode| mode.mcs().is_none());
         let modes = match (self.rate, self.mcs) {
-            (Some(rate), _) => vec![legacy().find(|mode| legacy_rate(mode) == rate).ok_or_else(|| {
-                let rates: Vec<_> = legacy().map(|mode| legacy_rate(&mode).to_string()).collect();
-                invalid!("--rate is {rate}: use one of {}, or --mcs", rates.join(", "))
-            })?],
-            (_, Some(mcs)) => vec![Mode::ht(mcs).ok_or_else(|| invalid!("--mcs is {mcs}: use 0 to 15"))?],
+            (Some(rate), _) => {
+                vec![legacy().find(|mode| legacy_rate(mode) == rate).ok_or_else(|| {
+                    let rates: Vec<_> =
+                        legacy().map(|mode| legacy_rate(&mode).to_string()).collect();
+                    invalid!("--rate is {rate}: use one of {}, or --mcs", rates.join(", "))
+                })?]
+            }
+            (_, Some(mcs)) => {
+                vec![Mode::ht(mcs).ok_or_else(|| invalid!("--mcs is {mcs}: use 0 to 15"))?]
+            }
             _ => Mode::all().filter(|mode| mode.streams() <= antennas.unwrap_or(1)).collect(),
         };
         let kind = |mode: Mode| {
@@ -63,7 +68,11 @@ impl Options {
     }
 }
 
-pub(super) fn send(waveform: &wifi::Config, config: &Config, arguments: &Arguments) -> Result<Written> {
+pub(super) fn send(
+    waveform: &wifi::Config,
+    config: &Config,
+    arguments: &Arguments,
+) -> Result<Written> {
     waveform.validate()?;
     let antennas = config.input.antennas;
     let traffic = arguments.wifi.traffic(waveform, antennas)?;
@@ -105,12 +114,15 @@ impl Radio {
     fn send(&mut self, streams: &[Vec<Complex32>], samples: usize) -> Result<()> {
         let (transmitters, gain) = (self.transmitters, (streams.len() as f32).sqrt());
         for first in (0..samples).step_by(BLOCK) {
-            let value = |at: usize, stream: usize| streams.get(stream).map_or(Complex32::ZERO, |all| all[at] * gain);
+            let value = |at: usize, stream: usize| {
+                streams.get(stream).map_or(Complex32::ZERO, |all| all[at] * gain)
+            };
             let block: Vec<_> = (first..samples.min(first + BLOCK))
                 .flat_map(|at| (0..transmitters).map(move |stream| value(at, stream)))
                 .collect();
             let block = self.resampler.run(&block)?;
-            let rows = (0..transmitters).flat_map(|row| block.iter().skip(row).step_by(transmitters));
+            let rows =
+                (0..transmitters).flat_map(|row| block.iter().skip(row).step_by(transmitters));
             if !block.is_empty() {
                 self.recorder.send(&rows.copied().collect::<Vec<_>>())?;
             }

@@ -49,8 +49,10 @@ mod tests {
     fn phasors_are_exact_to_five_digits() {
         for (isa, step) in Isa::available().flat_map(|isa| (-999..999).map(move |n| (isa, n))) {
             let turns = step as f32 * 0.0031;
-            let got = with_simd!(isa, simd => cos_sin(fearless_simd::f32x4::splat(simd, turns)).0[0]);
-            let sine = with_simd!(isa, simd => cos_sin(fearless_simd::f32x4::splat(simd, turns)).1[0]);
+            let got =
+                with_simd!(isa, simd => cos_sin(fearless_simd::f32x4::splat(simd, turns)).0[0]);
+            let sine =
+                with_simd!(isa, simd => cos_sin(fearless_simd::f32x4::splat(simd, turns)).1[0]);
             let want = (std::f64::consts::TAU * f64::from(turns)).sin_cos();
             assert!((f64::from(got) - want.1).hypot(f64::from(sine) - want.0) < 1e-5, "{turns}");
         }

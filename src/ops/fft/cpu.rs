@@ -40,13 +40,8 @@ impl RowPlan {
 
     /// Makes the tables. Call it at bind.
     pub(crate) fn build(&self) -> Result<RowFft> {
-        let direction = match self.direction {
-            Direction::Forward => rustfft::FftDirection::Forward,
-            Direction::Inverse => rustfft::FftDirection::Inverse,
-        };
-        let build = || RowFft(rustfft::FftPlanner::new().plan_fft(self.len, direction));
-        let fft = self.built.get_or_init(build);
-        let (asked, planned) = (fft.0.get_inplace_scratch_len(), Self::scratch_len(self.len));
+        let fft = self.built.get_or_init(|| RowFft::new(self.len, self.direction));
+        let (asked, planned) = (fft.scratch_len(), Self::scratch_len(self.len));
         if asked > planned {
             return Err(Error::Device(format!(
                 "a {}-point FFT asks for {asked} values of scratch, but {planned} were planned: \
@@ -63,6 +58,19 @@ impl RowPlan {
 pub(crate) struct RowFft(Arc<dyn rustfft::Fft<f32>>);
 
 impl RowFft {
+    /// The caller accounts for its tables.
+    pub(crate) fn new(len: usize, direction: Direction) -> Self {
+        let direction = match direction {
+            Direction::Forward => rustfft::FftDirection::Forward,
+            Direction::Inverse => rustfft::FftDirection::Inverse,
+        };
+        Self(rustfft::FftPlanner::new().plan_fft(len, direction))
+    }
+
+    pub(crate) fn scratch_len(&self) -> usize {
+        self.0.get_inplace_scratch_len()
+    }
+
     /// Transforms each of the whole rows in `rows`.
     pub(crate) fn run(&self, rows: &mut [Complex32], scratch: &mut [Complex32]) {
         self.0.process_with_scratch(rows, scratch);

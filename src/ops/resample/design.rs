@@ -109,7 +109,12 @@ impl Clock {
     pub(crate) fn at(design: Design, sample: u64) -> Self {
         let past = u128::from(sample) * u128::from(design.unit) % u128::from(design.step);
         let first_input = (sample as u32).wrapping_sub(design.lead() as u32);
-        Self { design, held: design.lead(), first: (design.step - past as u64) % design.step, first_input }
+        Self {
+            design,
+            held: design.lead(),
+            first: (design.step - past as u64) % design.step,
+            first_input,
+        }
     }
 
     /// The outputs that have all their inputs.

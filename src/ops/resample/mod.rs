@@ -80,7 +80,12 @@ impl Resample {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundResample> {
         let (plan, design, buffers) = self.describe(&device.target())?;
-        Ok(BoundResample { pipeline: plan.bind(device)?, buffers, clock: Clock::at(design, 0), shape: *self })
+        Ok(BoundResample {
+            pipeline: plan.bind(device)?,
+            buffers,
+            clock: Clock::at(design, 0),
+            shape: *self,
+        })
     }
 
     fn describe(&self, target: &Target) -> Result<(Plan, Design, Buffers)> {
@@ -91,7 +96,8 @@ impl Resample {
             "cannot resample blocks of {block} samples of {antennas} antennas: use 1 to 2^22 \
              samples and 1 to {ANTENNAS_MAX} antennas"
         );
-        let (len, outputs) = (design.taps + block, design.outputs_before(block as u64) as usize + 1);
+        let (len, outputs) =
+            (design.taps + block, design.outputs_before(block as u64) as usize + 1);
         let mut planner = Planner::new(target, 1);
         let buffers @ Buffers { run, input, output } = Buffers {
             run: planner.input("resampler position", 1),
@@ -109,7 +115,8 @@ impl Resample {
         let stage = Stage::new("mix").cost(30 * input.len(), 16 * input.len());
         let stage = stage.reads(run).reads(input).writes(mixed);
         planner.stage(stage.cuda(on_gpu.value(design.mixer_step)).cpu(move |scope| {
-            let (isa, first, input) = (scope.isa(), scope.read(run)[0].first_input, scope.read(input));
+            let (isa, first, input) =
+                (scope.isa(), scope.read(run)[0].first_input, scope.read(input));
             scope.for_each(scope.write(mixed).chunks_mut(len).enumerate(), |(antenna, plane)| {
                 plane.iter_mut().zip(input.chunks(antennas)).for_each(|(x, all)| *x = all[antenna]);
                 cpu::mix(isa, &design, first, plane);

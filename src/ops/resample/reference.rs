@@ -12,7 +12,8 @@ pub(super) fn resample(design: &Design, input: &[Complex64], outputs: usize) -> 
         let time = index as f64 * design.step as f64 / design.unit as f64;
         let near = (time as usize).saturating_sub(design.lead())..=time as usize + design.taps / 2;
         let term = |at: usize| {
-            input[at] * Complex64::from_polar(design.response(at as f64 - time), TAU * turns * at as f64)
+            input[at]
+                * Complex64::from_polar(design.response(at as f64 - time), TAU * turns * at as f64)
         };
         near.map(term).sum()
     };

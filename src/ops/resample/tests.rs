@@ -20,7 +20,8 @@ fn any_blocks_match_the_reference() {
         let input = gaussians(&mut rng, 900 * antennas);
         let design = Design::new(from_hz, 20e6, offset_hz).unwrap();
         let outputs = design.outputs_before(900 - design.taps as u64 / 2) as usize;
-        let last = |all: &[Complex32]| all.chunks(antennas).map(|x| x[antennas - 1]).collect::<Vec<_>>();
+        let last =
+            |all: &[Complex32]| all.chunks(antennas).map(|x| x[antennas - 1]).collect::<Vec<_>>();
         let want = reference::resample(&design, &widen(&last(&input)), outputs);
         for device in devices() {
             let shape = Resample::new(from_hz, 20e6, antennas, 900).with_offset(offset_hz);
@@ -70,5 +71,7 @@ fn sizes_and_rates_are_checked() {
         assert!(bad.plan(&Target::cpu(1)).is_err(), "{bad:?}");
     }
     let mut bound = good.bind(&Device::cpu()).unwrap();
-    assert!(bound.run(&[Complex32::ZERO; 3]).is_err() && bound.run(&[Complex32::ZERO; 18]).is_err());
+    assert!(
+        bound.run(&[Complex32::ZERO; 3]).is_err() && bound.run(&[Complex32::ZERO; 18]).is_err()
+    );
 }

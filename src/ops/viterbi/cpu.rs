@@ -33,7 +33,8 @@ pub(crate) fn decode(
     let start = |window: usize| (total - span) * window / (windows - 1);
     for first in (0..windows).step_by(2) {
         let starts = [start(first), start(first + 1)];
-        let mut states = with_simd!(isa, simd => advance(simd, soft, terminated, starts, decisions));
+        let mut states =
+            with_simd!(isa, simd => advance(simd, soft, terminated, starts, decisions));
         for (state, start) in states.iter_mut().zip(starts) {
             if terminated && start + span == total {
                 *state = 0;
@@ -185,8 +186,8 @@ fn whole_word_costs<S: Simd>(simd: S, soft: &[i8; 2 * WORD_BITS], costs: &mut [u
 fn trace_back(decisions: &[Decisions], mut histories: [u64; 2], found: &mut [[u32; 2]]) {
     for (decisions, found) in decisions.iter().zip(found).rev() {
         for step in decisions.iter().rev() {
-            histories[0] = 2 * histories[0] + (step[0] >> (histories[0] & 63) & 1);
-            histories[1] = 2 * histories[1] + (step[1] >> (histories[1] & 63) & 1);
+            histories[0] = histories[0] << 1 | step[0] >> (histories[0] & 63) & 1;
+            histories[1] = histories[1] << 1 | step[1] >> (histories[1] & 63) & 1;
         }
         // The low six bits are the state before this word.
         *found = [(histories[0] >> 6) as u32, (histories[1] >> 6) as u32];
