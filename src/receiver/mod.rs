@@ -2,8 +2,8 @@
 
 mod engine;
 mod event;
-mod input;
 mod front_end;
+mod input;
 mod latency;
 mod plan;
 mod remedy;

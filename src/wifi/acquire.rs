@@ -85,7 +85,7 @@ struct Preamble<'a> {
 impl Preamble<'_> {
     /// The symbol that begins `offset` samples after the first training period.
     fn spectra(&self, offset: usize, guard: usize) -> Spectra {
-        let Sync { training, cfo, dc } = self.sync;
+        let Sync { training, cfo, dc, .. } = self.sync;
         let offset = offset as isize - lead(guard) as isize;
         let mut spectra = SILENCE;
         for (antenna, spectrum) in spectra[..self.planes.antennas].iter_mut().enumerate() {
@@ -161,7 +161,7 @@ impl Acquirer {
             None => [estimate.channel, SILENCE],
         };
 
-        let Sync { training, cfo, dc } = preamble.sync;
+        let Sync { training, cfo, dc, .. } = preamble.sync;
         frame.start = training - TO_TRAINING;
         frame.header = header;
         frame.to_data = header.preamble_samples() + header.guard() - lead(header.guard());

@@ -25,6 +25,10 @@ const SETTLE: usize = BINS;
 const PADDING: usize = LOOKAHEAD + SETTLE + 2 * SYMBOL;
 /// Two preambles this close are one.
 const SAME_FRAME: u64 = 32;
+/// The HT training fields, this far after the legacy one, resemble a preamble. Their two "periods"
+/// share only a guard interval, so a real preamble there is told by its higher coherence.
+const HT_TRAINING: std::ops::Range<u64> = 320..560;
+const HT_COHERENCE_MAX: f32 = 0.6;
 
 /// The samples of each antenna that the window needs, to take `chunk` more during any frame.
 pub(super) const fn window_len(longest_frame: usize, chunk: usize) -> usize {
@@ -42,7 +46,8 @@ pub(super) struct Finder {
     /// Where the input ended, once the padding is in.
     end: Option<usize>,
     candidates: Candidates,
-    last_training: Option<u64>,
+    /// Of the last frame with a good header, and whether that was a legacy one.
+    last_training: Option<(u64, bool)>,
     /// The frame on the air, and the one before it, by turns.
     frames: [Acquired; 2],
     newest: usize,
@@ -145,12 +150,18 @@ impl Finder {
     fn examine(&mut self, isa: Isa, planes: Planes, candidate: detect::Candidate) {
         let Some(sync) = self.acquirer.synchronize(isa, planes, candidate) else { return };
         let training = self.origin.wrapping_add(sync.training as u64);
-        if self.last_training.is_some_and(|last| last.abs_diff(training) <= SAME_FRAME) {
-            return;
+        if let Some((last, is_legacy)) = self.last_training {
+            let distance = training.abs_diff(last);
+            let resembles = HT_TRAINING.contains(&distance) && sync.coherence < HT_COHERENCE_MAX;
+            if distance <= SAME_FRAME || (resembles && !is_legacy) {
+                return;
+            }
         }
         let outcome = self.acquirer.acquire(isa, planes, sync, &mut self.frames[1 - self.newest]);
         if outcome != Err(Skip::BadHeader) {
-            self.last_training = Some(training);
+            let is_legacy =
+                outcome.is_ok() && self.frames[1 - self.newest].header.mode.mcs().is_none();
+            self.last_training = Some((training, is_legacy));
         }
         match outcome {
             Ok(()) => {

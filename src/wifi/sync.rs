@@ -23,6 +23,8 @@ pub(super) const LATEST: usize = DELAYS - LEAD;
 
 /// The share of a period's energy that its strongest path must have. Noise has 1/64.
 const MATCH_MIN: f32 = 0.06;
+/// The weaker period's power on that path over the stronger one's. A period off, it is 1/4.
+const BALANCE_MIN: f32 = 0.35;
 /// The correlation between the two periods, which is that of an SNR of −3 dB.
 const COHERENCE_MIN: f32 = 0.33;
 /// Paths this near the strongest, and with this share of its power, count towards the timing.
@@ -38,6 +40,8 @@ pub(super) struct Sync {
     /// In turns a sample.
     pub cfo: f32,
     pub dc: [Complex32; ANTENNAS_MAX],
+    /// The correlation between the two periods: signal over signal and noise.
+    pub coherence: f32,
 }
 
 pub(super) struct Synchronizer {
@@ -62,13 +66,15 @@ impl Synchronizer {
 
     pub(super) fn run(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<Sync> {
         let training = self.timing(isa, planes, candidate)?;
-        let mut sync = Sync { training, cfo: candidate.cfo, dc: [Complex32::ZERO; _] };
+        let mut sync =
+            Sync { training, cfo: candidate.cfo, dc: [Complex32::ZERO; _], coherence: 0.0 };
         // From a little early, as what follows the second period is not periodic.
         let periods = |antenna| Periods::of(isa, &planes.antenna(antenna)[training - BLOCK / 2..]);
         let periods: heapless::Vec<_, ANTENNAS_MAX> = (0..planes.antennas).map(periods).collect();
         let product: Complex32 = periods.iter().map(|periods| periods.product).sum();
         let energy: f32 = periods.iter().map(|periods| periods.energy).sum();
-        if (product / energy).norm_sqr() < COHERENCE_MIN * COHERENCE_MIN {
+        sync.coherence = (product / energy).norm_sqr().sqrt();
+        if sync.coherence < COHERENCE_MIN {
             return None;
         }
         let error = product.arg() / TAU - sync.cfo * BINS as f32;
@@ -103,7 +109,8 @@ impl Synchronizer {
                 (peak, best) = (Some(at), power);
             }
         }
-        let near = peak?.saturating_sub(PATH_REACH)..(peak? + PATH_REACH + 1).min(DELAYS);
+        let peak = peak.filter(|&at| best > BALANCE_MIN * power[at].max(power[at + BINS]))?;
+        let near = peak.saturating_sub(PATH_REACH)..(peak + PATH_REACH + 1).min(DELAYS);
         let (mut moment, mut total) = (0.0, 0.0);
         for at in near {
             let weight = (both[at] / best - PATH_MIN).max(0.0);
