@@ -42,7 +42,7 @@ impl<'a> Event<'a> {
     pub(super) fn sample_mut(&mut self) -> Option<&mut u64> {
         match self {
             Self::Burst(burst) => Some(&mut burst.sample),
-Self::Block(_) => None,
+            Self::Block(_) => None,
             Self::Frame(frame) => Some(&mut frame.sample),
         }
     }

@@ -142,7 +142,9 @@ impl FrameStream {
                 break;
             };
             let Some(lane) = self.lanes.free() else { return Ok(()) };
-            if self.filling.frames >= self.batch_frames || !self.filling.has_room(&self.layout, &frame.job) {
+            if self.filling.frames >= self.batch_frames
+                || !self.filling.has_room(&self.layout, &frame.job)
+            {
                 assert!(self.filling.frames > 0, "a batch has room for the longest frame");
                 self.submit(lane)?;
                 continue;
