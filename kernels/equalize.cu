@@ -1,7 +1,7 @@
 // MF, ZF and MMSE over a batch of channels [batch, ANTENNAS, STREAMS], each in one pass.
 //
 // Each item's noise is variances[item * variance_step].
-#include "equalize.cuh"
+#include "equalize_rows.cuh"
 
 #ifndef ANTENNAS
 #define ANTENNAS 16
@@ -19,11 +19,23 @@
 #ifndef COLOURED
 #define COLOURED 0
 #endif
+// Nothing is received, and each stream's precision takes the place of its noise.
+#ifndef SINR_ONLY
+#define SINR_ONLY 0
+#endif
 #define THREADS 128
+
+INLINE float2 load_received(const float2* sample) {
+    return SINR_ONLY ? make_float2(0.0f, 0.0f) : *sample;
+}
 
 // A symbol that is not finite, from a sample that was not, has no confidence either.
 INLINE void store_stream(float2 symbol, float precision, float2* symbol_out, float* noise_out) {
     const bool sound = precision > 0.0f && fabsf(symbol.x) + fabsf(symbol.y) < DETECT_POWER_MAX;
+    if (SINR_ONLY) {
+        *noise_out = precision;
+        return;
+    }
     *symbol_out = sound ? symbol : make_float2(0.0f, 0.0f);
     *noise_out = sound ? reciprocal(precision) : __int_as_float(0x7f800000);
 }
@@ -59,7 +71,7 @@ equalize(const float2* __restrict__ channels, const float2* __restrict__ receive
         }
 #endif
         gram.add(channel);
-        add_matched(matched, channel, received[row]);
+        add_matched(matched, channel, load_received(received + row));
     }
     EACH(i, STREAMS) {
         matched[i] = warp_sum<GROUP>(matched[i]);
@@ -84,77 +96,13 @@ equalize(const float2* __restrict__ channels, const float2* __restrict__ receive
 
 #else
 
-INLINE float2 from_member(float2 value, int member) {
-    const float re = __shfl_sync(~0u, value.x, member, GROUP);
-    return make_float2(re, __shfl_sync(~0u, value.y, member, GROUP));
+typedef GramRow<STREAMS, GROUP> Row;
+
+INLINE void store_row(const Row& row, float error, float2* symbol_out, float* noise_out) {
+    float unbias;
+    const float precision = stream_precision(DETECTOR, true, error, unbias);
+    store_stream(row.matched * unbias, precision, symbol_out, noise_out);
 }
-
-// One stream's row of H^H H and its entry of H^H y. A matrix of this size is too large for one
-// thread, so member k of a group holds row k; members past the last stream hold zeros.
-struct Row {
-    float2 entries[STREAMS];
-    float2 matched;
-
-    INLINE void add(float2 own, const float2* channel, float2 received) {
-        EACH(j, STREAMS) entries[j] = mul_conj_add(channel[j], own, entries[j]);
-        matched = mul_conj_add(received, own, matched);
-    }
-
-    INLINE float diagonal(int member) const {
-        float value = 0.0f;
-        EACH(j, STREAMS) value = j == member ? entries[j].x : value;
-        return value;
-    }
-
-    // Turns the row into one of the inverse, and matched into the biased symbol. Returns the noise
-    // that is left, or NaN if the stream cannot be detected.
-    INLINE float solve(int member, float variance) {
-        const float power = diagonal(member);
-        bool sound = variance >= 0.0f && is_present(power);
-        float error;
-        if (DETECTOR == DETECTOR_MF) {
-            const float gain = reciprocal(power);
-            matched = matched * gain;
-            error = variance * gain;
-            EACH(j, STREAMS) {
-                if (j != member) error += norm_sqr(entries[j] * gain);
-                entries[j] = make_float2(j == member ? gain : 0.0f, 0.0f);
-            }
-        } else {
-            sound &= invert(member, power, DETECTOR == DETECTOR_MMSE ? variance : 0.0f);
-            error = variance * diagonal(member);
-        }
-        return sound ? error : __int_as_float(0x7fffffff);
-    }
-
-    // Cholesky's elimination, with the same pivots, carried above the diagonal too: those threads
-    // would idle otherwise, and it saves the substitution back.
-    INLINE bool invert(int member, float power, float loading) {
-        bool sound = true;
-        EACH(k, STREAMS) {
-            const float pivot = __shfl_sync(~0u, entries[k].x, k, GROUP) + loading;
-            const float pivot_power = __shfl_sync(~0u, power, k, GROUP);
-            const bool absent = pivot_power <= DETECT_POWER_MIN;
-            sound &= absent || pivot > pivot_power * DETECT_PIVOT_MIN;
-            const float inverse = absent ? 0.0f : reciprocal(pivot);
-            const bool mine = k == member;
-            const float2 multiple = mine ? make_float2(inverse, 0.0f) : entries[k] * -inverse;
-            const float keep = mine ? 0.0f : 1.0f;
-            EACH(j, STREAMS) if (j != k) {
-                entries[j] = mul_add(multiple, from_member(entries[j], k), entries[j] * keep);
-            }
-            matched = mul_add(multiple, from_member(matched, k), matched * keep);
-            entries[k] = multiple;
-        }
-        return sound;
-    }
-
-    INLINE void store(float error, float2* symbol_out, float* noise_out) const {
-        float unbias;
-        const float precision = stream_precision(DETECTOR, true, error, unbias);
-        store_stream(matched * unbias, precision, symbol_out, noise_out);
-    }
-};
 
 #if !COLOURED
 
@@ -182,7 +130,8 @@ equalize(const float2* __restrict__ channels, const float2* __restrict__ receive
             const bool exists = member < STREAMS && first + a < ANTENNAS;
             next[a] = exists ? channels[(first + a) * STREAMS] : zero;
         }
-        next_sample = member < TILE && first + member < ANTENNAS ? received[first] : zero;
+        const bool exists = member < TILE && first + member < ANTENNAS;
+        next_sample = exists ? load_received(received + first) : zero;
     };
     Row row = {};
     fetch(0);
@@ -195,9 +144,9 @@ equalize(const float2* __restrict__ channels, const float2* __restrict__ receive
         EACH(a, TILE) row.add(tile[a][member], tile[a], tile[a][GROUP]);
         __syncwarp();
     }
-    const float error = row.solve(member, variance);
+    const float error = row.solve(DETECTOR, member, variance);
     const size_t at = item * STREAMS + member;
-    if (wanted < batch && member < STREAMS) row.store(error, symbols + at, noise + at);
+    if (wanted < batch && member < STREAMS) store_row(row, error, symbols + at, noise + at);
 }
 
 #else
@@ -232,7 +181,9 @@ equalize_coloured(const float2* __restrict__ channels, const float2* __restrict_
     for (int at = member; at < ANTENNAS * STREAMS; at += GROUP) {
         system[at / STREAMS][at % STREAMS] = channels[item * ANTENNAS * STREAMS + at];
     }
-    for (int a = member; a < ANTENNAS; a += GROUP) system[a][STREAMS] = received[item * ANTENNAS + a];
+    for (int a = member; a < ANTENNAS; a += GROUP) {
+        system[a][STREAMS] = load_received(received + item * ANTENNAS + a);
+    }
     __syncwarp();
 #if DETECTOR == DETECTOR_MMSE
     whiten(covariance, system);
@@ -242,12 +193,12 @@ equalize_coloured(const float2* __restrict__ channels, const float2* __restrict_
         const float2 own = member < STREAMS ? system[a][member] : make_float2(0.0f, 0.0f);
         row.add(own, system[a], system[a][STREAMS]);
     }
-    float error = row.solve(member, DETECTOR == DETECTOR_MMSE ? 1.0f : 0.0f);
+    float error = row.solve(DETECTOR, member, DETECTOR == DETECTOR_MMSE ? 1.0f : 0.0f);
     if (member >= STREAMS) return;
 #if DETECTOR != DETECTOR_MMSE
     error += passed_noise(row, covariance, system);
 #endif
-    row.store(error, symbols + item * STREAMS + member, noise + item * STREAMS + member);
+    store_row(row, error, symbols + item * STREAMS + member, noise + item * STREAMS + member);
 }
 
 #endif

@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand. Not part of the library's interface.
 
 mod allocator;
+mod bench;
 mod boards;
 mod calibrate;
 #[cfg(feature = "cuda")]
@@ -48,6 +49,8 @@ enum Command {
     Plan(plan::Arguments),
     /// Write a test recording for a config
     Tx(tx::Arguments),
+    /// Time one operator, on random data that stays on the device
+    Bench(bench::Arguments),
     /// List the built-in boards; with --board, print that board's file
     Boards,
     /// Report what this machine has and lacks, and test each device
@@ -68,6 +71,7 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
         Command::Plan(arguments) => plan::run(&arguments, &shared),
         #[cfg(feature = "daemon")]
         Command::Serve(arguments) => serve::run(&arguments, &shared),
+        Command::Bench(arguments) => bench::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
         Command::Boards => boards::run(&shared),
         Command::Doctor => doctor::run(&shared),

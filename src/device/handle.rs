@@ -151,12 +151,15 @@ impl Device {
 
     /// The process's measured peak: resident memory, plus what the GPU holds for it now.
     pub fn peak_bytes(&self) -> u64 {
-        let resident = system::peak_resident_bytes();
+        system::peak_resident_bytes() + self.gpu_held_bytes()
+    }
+
+    pub(crate) fn gpu_held_bytes(&self) -> u64 {
         #[cfg(feature = "cuda")]
         if let Some(gpu) = &self.gpu {
-            return resident + super::cuda::held_bytes(gpu).unwrap_or(0);
+            return super::cuda::held_bytes(gpu).unwrap_or(0);
         }
-        resident
+        0
     }
 }
 

@@ -29,6 +29,7 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("crc.cuh"),
     kernel_source!("demap.cuh"),
     kernel_source!("equalize.cuh"),
+    kernel_source!("equalize_rows.cuh"),
     kernel_source!("gold.cuh"),
     kernel_source!("half2.cuh"),
     kernel_source!("ldpc.cuh"),

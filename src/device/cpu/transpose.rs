@@ -6,11 +6,46 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Isa, lanes};
+use super::{Cx, Isa, lanes};
 
 /// The `f32` that hold `width` columns as vectors, on any processor.
 pub(crate) const fn columns_len(width: usize) -> usize {
     width.next_multiple_of(Isa::LANES_MAX) * Isa::LANES_MAX
+}
+
+/// What [`to_lanes`] makes of complex rows: vectors, each its real parts and then its imaginary parts.
+pub(crate) struct Columns<'a>(pub &'a mut [f32]);
+
+impl Columns<'_> {
+    #[inline(always)]
+    pub(crate) fn get<S: Simd>(&self, simd: S, index: usize) -> Cx<S> {
+        let (re, im) =
+            self.0[2 * lanes::<S>() * index..][..2 * lanes::<S>()].split_at(lanes::<S>());
+        Cx::load_planar(simd, re, im)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set<S: Simd>(&mut self, index: usize, value: Cx<S>) {
+        let (re, im) = self.0[2 * lanes::<S>() * index..].split_at_mut(lanes::<S>());
+        value.store_planar(re, im);
+    }
+
+    /// Row `index` of a matrix with `len` columns, padded with zeros. `len` is at least `N / 2`.
+    #[inline(always)]
+    pub(crate) fn row<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        index: usize,
+        len: usize,
+    ) -> [Cx<S>; N] {
+        let mut row = [Cx::zero(simd); N];
+        for (column, entry) in row.iter_mut().enumerate() {
+            if column < N.div_ceil(2) || column < len {
+                *entry = self.get(simd, index * len + column);
+            }
+        }
+        row
+    }
 }
 
 /// Makes vector `c` of `columns` hold entry `c` of each of the first rows. Lanes that `rows` is too

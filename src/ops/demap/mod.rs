@@ -5,13 +5,15 @@
 //!
 //! ```
 //! use arenaphy::Device;
+//! use arenaphy::ops::Operator;
 //! use arenaphy::ops::demap::{Demap, Modulation};
 //!
 //! let mut demap = Demap::new(Modulation::Qam16, 1).bind(&Device::cpu())?;
-//! demap.write(&[Modulation::Qam16.point(0b0110)], &[0.1])?;
+//! demap.write("symbols", &[Modulation::Qam16.point(0b0110)])?;
+//! demap.write("variances", &[0.1_f32])?;
 //! demap.run()?;
-//! let mut llrs = [0.0; 4];
-//! demap.read(&mut llrs)?;
+//! let mut llrs = [0.0_f32; 4];
+//! demap.read("llrs", &mut llrs)?;
 //! assert_eq!(llrs.map(|llr| u8::from(llr < 0.0)), [0, 1, 1, 0]);
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
@@ -27,10 +29,9 @@ mod tests;
 use num_complex::Complex32;
 
 pub use self::modulation::Modulation;
-use super::{read_all, write_all};
+use super::{Describe, Operand, Operator};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
-use crate::{Device, Plan, Target};
+use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
 
 const SYMBOLS_MAX: usize = 1 << 30;
 const BLOCK_THREADS: usize = 256;
@@ -49,18 +50,17 @@ pub enum Method {
 }
 
 /// The demapping of some symbols, each with its own noise variance.
+///
+/// | operand | shape | |
+/// |---|---|---|
+/// | `symbols` | complex `[symbols]` | |
+/// | `variances` | real `[symbols]` | less than 10⁻¹⁰ counts as that |
+/// | `llrs`, out | real `[symbols, bits]` | first bit first; positive for 0 |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Demap {
     modulation: Modulation,
     symbols: usize,
     method: Method,
-}
-
-#[derive(Clone, Copy)]
-struct Buffers {
-    symbols: Buf<Complex32>,
-    variances: Buf<f32>,
-    llrs: Buf<f32>,
 }
 
 impl Demap {
@@ -75,31 +75,7 @@ impl Demap {
         Self { method, ..self }
     }
 
-    /// What it will need on `target`.
-    pub fn plan(&self, target: &Target) -> Result<Plan> {
-        Ok(self.describe(target)?.0)
-    }
-
-    /// Reserves all that it will ever need.
-    pub fn bind(&self, device: &Device) -> Result<BoundDemap> {
-        let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundDemap { pipeline: plan.bind(device)?, buffers })
-    }
-
-    fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
-        let count = self.symbols;
-        ensure!((1..=SYMBOLS_MAX).contains(&count), "cannot demap {count} symbols: give 1 to 2^30");
-        let mut planner = Planner::new(target, 1);
-        let buffers = Buffers {
-            symbols: planner.kept("symbols", count),
-            variances: planner.kept("noise variances", count),
-            llrs: planner.kept("LLRs", count * self.modulation.bits()),
-        };
-        planner.stage(self.stage(buffers));
-        Ok((planner.finish()?, buffers))
-    }
-
-    fn stage(self, Buffers { symbols, variances, llrs }: Buffers) -> Stage {
+    fn stage(self, symbols: Buf<Complex32>, variances: Buf<f32>, llrs: Buf<f32>) -> Stage {
         let bits = self.modulation.bits();
         let launch = Launch::new(kernel_source!("demap.cu"), "demap")
             .define("SYMBOL_BITS", bits)
@@ -124,31 +100,24 @@ impl Demap {
     }
 }
 
-/// A [`Demap`] with its memory. The data stays on the device between calls.
-pub struct BoundDemap {
-    pipeline: Pipeline,
-    buffers: Buffers,
-}
+impl Operator for Demap {}
 
-impl BoundDemap {
-    /// Sets the symbols, and the noise variance of each. Less than 10⁻¹⁰ counts as that.
-    pub fn write(&mut self, symbols: &[Complex32], variances: &[f32]) -> Result<()> {
-        write_all(&mut self.pipeline, "symbols", self.buffers.symbols, symbols)?;
-        write_all(&mut self.pipeline, "noise variances", self.buffers.variances, variances)
+impl Describe for Demap {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let count = self.symbols;
+        ensure!((1..=SYMBOLS_MAX).contains(&count), "cannot demap {count} symbols: give 1 to 2^30");
+        Ok(vec![
+            Operand::complex("symbols", &[count]),
+            Operand::real("variances", &[count]),
+            Operand::real("llrs", &[count, self.modulation.bits()]).output(),
+        ])
     }
 
-    /// Starts the demapping. A GPU returns at once.
-    pub fn run(&mut self) -> Result<()> {
-        self.pipeline.submit(0, Program::FIRST)
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        planner.stage(self.stage(buffers[0].cast(), buffers[1].cast(), buffers[2].cast()));
     }
 
-    /// Waits for the runs that were started.
-    pub fn wait(&mut self) -> Result<()> {
-        self.pipeline.wait(0)
-    }
-
-    /// Waits, and gets the LLRs: `[symbols][bits]`, first bit first, positive for 0.
-    pub fn read(&mut self, llrs: &mut [f32]) -> Result<()> {
-        read_all(&mut self.pipeline, "LLRs", self.buffers.llrs, llrs)
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        Ok(Self { symbols: items[0], ..*self })
     }
 }

@@ -3,13 +3,11 @@ use fearless_simd::Simd;
 use super::*;
 use crate::device::cpu::{Cx, Isa, with_simd};
 use crate::testing::{OperatorCase, devices, gaussians, widen};
+use crate::{Device, Target};
 
 fn demap(job: Demap, device: &Device, symbols: &[Complex32], variances: &[f32]) -> Vec<f64> {
-    let mut bound = job.bind(device).unwrap();
-    bound.write(symbols, variances).unwrap();
-    bound.run().unwrap();
-    let mut llrs = vec![f32::NAN; symbols.len() * job.modulation.bits()];
-    bound.read(&mut llrs).unwrap();
+    let bound = job.bind(device).unwrap().with("symbols", symbols).with("variances", variances);
+    let llrs: Vec<f32> = bound.ran().get("llrs");
     llrs.into_iter().map(f64::from).collect()
 }
 

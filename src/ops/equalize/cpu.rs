@@ -6,7 +6,7 @@ use num_complex::Complex32;
 
 use super::simd::{Filter, Gram, PIVOT_MIN, POWER_MAX, add_matched};
 use super::{Buffers, Detector, Equalize, Noise};
-use crate::device::cpu::transpose::{columns_len, from_lanes, load_some, to_lanes};
+use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, load_some, to_lanes};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::pipeline::{Planner, Stage};
 
@@ -38,37 +38,6 @@ struct Tile<'a> {
     noise: &'a mut [f32],
 }
 
-/// Complex vectors, each its real parts and then its imaginary parts.
-pub(crate) struct Columns<'a>(pub &'a mut [f32]);
-
-impl Columns<'_> {
-    #[inline(always)]
-    pub(crate) fn get<S: Simd>(&self, simd: S, index: usize) -> Cx<S> {
-        let (re, im) =
-            self.0[2 * lanes::<S>() * index..][..2 * lanes::<S>()].split_at(lanes::<S>());
-        Cx::load_planar(simd, re, im)
-    }
-
-    #[inline(always)]
-    fn set<S: Simd>(&mut self, index: usize, value: Cx<S>) {
-        let (re, im) = self.0[2 * lanes::<S>() * index..].split_at_mut(lanes::<S>());
-        value.store_planar(re, im);
-    }
-
-    /// Row `index` of a matrix with `len` columns, padded with zeros.
-    #[inline(always)]
-    fn row<S: Simd, const N: usize>(&self, simd: S, index: usize, len: usize) -> [Cx<S>; N] {
-        let mut row = [Cx::zero(simd); N];
-        for (column, entry) in row.iter_mut().enumerate() {
-            // The smallest `N` that fits is used, so more than half of the columns exist.
-            if column <= N / 2 || column < len {
-                *entry = self.get(simd, index * len + column);
-            }
-        }
-        row
-    }
-}
-
 /// The inputs from some item on, and the outputs of the items to do.
 struct Task<'a> {
     channels: &'a [Complex32],
@@ -89,10 +58,11 @@ pub(super) fn add(job: Equalize, buffers: Buffers, planner: &mut Planner, stage:
         let (isa, channels, received) = (scope.isa(), scope.read(channels), scope.read(received));
         let (variances, covariances) = (scope.read(variances), scope.read(covariances));
         let symbols = scope.write(symbols).chunks_mut(items * job.streams);
+        let symbols = symbols.chain(std::iter::repeat_with(Default::default));
         let outputs = symbols.zip(scope.write(noise).chunks_mut(items * job.streams));
         let tasks = (0..).step_by(items).zip(outputs).map(|(first, (symbols, noise))| Task {
             channels: &channels[first * entries..],
-            received: &received[first * job.antennas..],
+            received: received.get(first * job.antennas..).unwrap_or_default(),
             variances: if job.noise == Noise::PerItem { &variances[first..] } else { variances },
             covariances: &covariances[first * job.covariance_len()..],
             symbols,
@@ -117,13 +87,17 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
             (task.received, antennas, &mut tile.received),
             (task.covariances, job.covariance_len(), &mut tile.covariances),
         ] {
-            to_lanes(simd, cast_slice(&rows[first * len..]), 2 * len, columns.0);
+            if rows.is_empty() {
+                columns.0.fill(0.0);
+            } else {
+                to_lanes(simd, cast_slice(&rows[first * len..]), 2 * len, columns.0);
+            }
         }
         let variance = match job.noise {
             Noise::Shared => S::f32s::splat(simd, task.variances[0]),
             Noise::PerItem => load_some(simd, &task.variances[first..]),
             Noise::Covariance if job.detector == Detector::Mmse => {
-                let Tile { channels, received, covariances, .. } = &mut tile;
+                let Tile { covariances, channels, received, .. } = &mut tile;
                 whiten(simd, (antennas, streams), covariances, channels, received);
                 S::f32s::splat(simd, 1.0)
             }
@@ -136,8 +110,14 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
             5..=8 => detect::<S, 8>(simd, job, variance, &mut tile),
             _ => detect::<S, 16>(simd, job, variance, &mut tile),
         }
-        let symbols = cast_slice_mut(&mut task.symbols[first * streams..]);
-        from_lanes(simd, tile.symbols.0, 2 * streams, symbols);
+        if job.sinr_only {
+            for variance in &mut tile.noise[..streams * lanes::<S>()] {
+                *variance = variance.recip();
+            }
+        } else {
+            let symbols = cast_slice_mut(&mut task.symbols[first * streams..]);
+            from_lanes(simd, tile.symbols.0, 2 * streams, symbols);
+        }
         from_lanes(simd, tile.noise, streams, &mut task.noise[first * streams..]);
     }
 }
@@ -229,7 +209,7 @@ fn add_passed_noise<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
 }
 
 /// Multiplies `H` and `y` by the inverse of the covariance's Cholesky factor, which makes the noise
-/// white. A covariance that is not positive definite leaves NaN.
+/// white. `factor` comes in as the covariance; one that is not positive definite leaves NaN.
 #[inline(always)]
 pub(crate) fn whiten<'a, S: Simd>(
     simd: S,

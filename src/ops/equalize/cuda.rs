@@ -28,6 +28,7 @@ pub(super) fn launch(job: &Equalize, buffers: Buffers) -> Launch {
         .define("DETECTOR", job.detector as u32)
         .define("GROUP", group)
         .define("COLOURED", u8::from(coloured))
+        .define("SINR_ONLY", u8::from(job.sinr_only))
         .reads(buffers.channels)
         .reads(buffers.received);
     if coloured {

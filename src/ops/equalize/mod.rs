@@ -5,6 +5,7 @@
 //! channel is singular or an input is not finite, gives the symbol 0 and infinite noise.
 //!
 //! ```
+//! use arenaphy::ops::Operator;
 //! use arenaphy::ops::equalize::{Detector, Equalize};
 //! use arenaphy::{Complex32, Device};
 //!
@@ -12,13 +13,14 @@
 //! const _: () = assert!(ZERO_FORCING.cuda_arena_bytes() <= 4096);
 //!
 //! let mut detector = ZERO_FORCING.bind(&Device::cpu())?;
-//! detector.write_channels(&[Complex32::ONE, Complex32::I])?;
-//! detector.write_received(&[-Complex32::ONE, -Complex32::I])?;
-//! detector.write_variances(&[0.5])?;
+//! detector.write("channels", &[Complex32::ONE, Complex32::I])?;
+//! detector.write("received", &[-Complex32::ONE, -Complex32::I])?;
+//! detector.write("noise", &[0.5_f32])?;
 //! detector.run()?;
-//! let (mut symbols, mut noise) = ([Complex32::ZERO], [0.0]);
-//! detector.read(&mut symbols, &mut noise)?;
-//! assert_eq!((symbols[0].re, noise[0]), (-1.0, 0.25));
+//! let (mut symbols, mut variances) = ([Complex32::ZERO], [0.0_f32]);
+//! detector.read("symbols", &mut symbols)?;
+//! detector.read("variances", &mut variances)?;
+//! assert_eq!((symbols[0].re, variances[0]), (-1.0, 0.25));
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
@@ -34,11 +36,9 @@ mod tests;
 use num_complex::Complex32;
 
 pub use self::detector::Detector;
-use super::{aligned_bytes, read_all, write_all};
+use super::{Describe, Operand, Operator, aligned_bytes};
 use crate::error::{Result, ensure};
-use crate::memory::Ledger;
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
-use crate::{Device, Plan, Target};
+use crate::pipeline::{Buf, Planner, Stage};
 
 const ANTENNAS_MAX: usize = 64;
 const STREAMS_MAX: usize = 16;
@@ -48,16 +48,25 @@ const BATCH_MAX: usize = 1 << 30;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Noise {
-    /// White, with one variance for the whole batch.
+    /// White, with one variance for the whole batch: real `[1]`.
     #[default]
     Shared,
-    /// White, with a variance for each item.
+    /// White, with a variance for each item: real `[batch]`.
     PerItem,
-    /// Coloured, with a Hermitian covariance matrix for each item. MMSE needs it positive definite.
+    /// Coloured, with a Hermitian covariance matrix for each item: complex
+    /// `[batch, antennas, antennas]`. MMSE needs it positive definite.
     Covariance,
 }
 
 /// The detection of a batch of items, each with its own channel.
+///
+/// | operand | shape |
+/// |---|---|
+/// | `channels` | complex `[batch, antennas, streams]` |
+/// | `received` | complex `[batch, antennas]` |
+/// | `noise` | see [`Noise`] |
+/// | `symbols`, out | complex `[batch, streams]` |
+/// | `variances`, out | real `[batch, streams]` |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Equalize {
     batch: usize,
@@ -65,13 +74,15 @@ pub struct Equalize {
     streams: usize,
     detector: Detector,
     noise: Noise,
+    /// For [`Sinr`]: nothing is received, and the reciprocals of the variances are the output.
+    sinr_only: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Buffers {
     channels: Buf<Complex32>,
     received: Buf<Complex32>,
-    /// One of these two is empty.
+    /// The noise: one of these two is empty.
     variances: Buf<f32>,
     covariances: Buf<Complex32>,
     symbols: Buf<Complex32>,
@@ -81,7 +92,8 @@ struct Buffers {
 impl Equalize {
     /// MMSE with one noise variance, for up to 2³⁰ items of up to 64 antennas and 16 streams.
     pub const fn new(batch: usize, antennas: usize, streams: usize) -> Self {
-        Self { batch, antennas, streams, detector: Detector::Mmse, noise: Noise::Shared }
+        let (detector, noise) = (Detector::Mmse, Noise::Shared);
+        Self { batch, antennas, streams, detector, noise, sinr_only: false }
     }
 
     /// Chooses the detector.
@@ -117,50 +129,9 @@ impl Equalize {
         self.cuda_arena_bytes().saturating_add(scratch)
     }
 
-    /// What it will need on `target`.
-    pub fn plan(&self, target: &Target) -> Result<Plan> {
-        Ok(self.describe(target)?.0)
-    }
-
-    /// Reserves all that it will ever need.
-    pub fn bind(&self, device: &Device) -> Result<BoundEqualize> {
-        let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundEqualize { pipeline: plan.bind(device)?, buffers })
-    }
-
-    fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
-        let Self { batch, antennas, streams, .. } = *self;
-        ensure!(
-            (1..=BATCH_MAX).contains(&batch)
-                && (1..=ANTENNAS_MAX).contains(&antennas)
-                && (1..=STREAMS_MAX).contains(&streams),
-            "cannot detect {batch} items × {antennas} antennas × {streams} streams: each must be at \
-             least 1, and at most 2^30 × {ANTENNAS_MAX} × {STREAMS_MAX}"
-        );
-        ensure!(
-            self.detector != Detector::Zf || antennas >= streams,
-            "zero forcing cannot separate {streams} streams with {antennas} antennas: use mmse"
-        );
-        ensure!(
-            self.detector.is_linear(),
-            "{} gives LLRs, not symbols: use `search::Detect`",
-            self.detector
-        );
-        let mut planner = Planner::new(target, 1);
-        let buffers = Buffers {
-            channels: planner.kept("channels", batch * antennas * streams),
-            received: planner.kept("received samples", batch * antennas),
-            variances: planner.kept("noise variances", self.variances_len()),
-            covariances: planner.kept("noise covariances", self.covariances_len()),
-            symbols: planner.kept("symbols", batch * streams),
-            noise: planner.kept("noise after detection", batch * streams),
-        };
-        let flops = 4 * antennas * streams * (streams + 2) + 3 * streams * streams * (streams + 3);
-        let stage =
-            Stage::new(self.detector.name()).cost(batch * flops, self.cuda_arena_bytes() as usize);
-        let stage = cpu::add(*self, buffers, &mut planner, stage);
-        planner.stage(stage.cuda(cuda::launch(self, buffers)));
-        Ok((planner.finish()?, buffers))
+    /// The signal to interference and noise ratios that this detection would leave.
+    pub const fn sinr(self) -> Sinr {
+        Sinr(Self { sinr_only: true, ..self })
     }
 
     const fn variances_len(&self) -> usize {
@@ -183,51 +154,91 @@ impl Equalize {
     }
 }
 
-/// An [`Equalize`] with its memory. Inputs start as zeros, and stay on the device between runs.
-pub struct BoundEqualize {
-    pipeline: Pipeline,
-    buffers: Buffers,
+impl Operator for Equalize {}
+
+impl Describe for Equalize {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let Self { batch, antennas, streams, .. } = *self;
+        ensure!(
+            (1..=BATCH_MAX).contains(&batch)
+                && (1..=ANTENNAS_MAX).contains(&antennas)
+                && (1..=STREAMS_MAX).contains(&streams),
+            "cannot detect {batch} items × {antennas} antennas × {streams} streams: each must be at \
+             least 1, and at most 2^30 × {ANTENNAS_MAX} × {STREAMS_MAX}"
+        );
+        ensure!(
+            self.detector != Detector::Zf || antennas >= streams,
+            "zero forcing cannot separate {streams} streams with {antennas} antennas: use mmse"
+        );
+        ensure!(
+            self.detector.is_linear(),
+            "{} gives LLRs, not symbols: use `search::Detect`",
+            self.detector
+        );
+        let channels = Operand::complex("channels", &[batch, antennas, streams]);
+        let noise = match self.noise {
+            Noise::Covariance => Operand::complex("noise", &[batch, antennas, antennas]),
+            _ => Operand::real("noise", &[self.variances_len()]),
+        };
+        if self.sinr_only {
+            return Ok(vec![channels, noise, Operand::real("sinr", &[batch, streams]).output()]);
+        }
+        Ok(vec![
+            channels,
+            Operand::complex("received", &[batch, antennas]),
+            noise,
+            Operand::complex("symbols", &[batch, streams]).output(),
+            Operand::real("variances", &[batch, streams]).output(),
+        ])
+    }
+
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        let Self { batch, antennas, streams, .. } = *self;
+        let flops = 4 * antennas * streams * (streams + 2) + 3 * streams * streams * (streams + 3);
+        let bytes = buffers.iter().map(|buffer| buffer.len()).sum();
+        let stage = Stage::new(self.detector.name()).cost(batch * flops, bytes);
+        let (first, last) = (buffers[0], buffers[buffers.len() - 1]);
+        let (received, noise, symbols) = match *buffers {
+            [_, received, noise, symbols, _] => (received, noise, symbols),
+            _ => (first.slice(0..0), buffers[1], last.slice(0..0)),
+        };
+        let buffers = Buffers {
+            channels: first.cast(),
+            received: received.cast(),
+            variances: noise.cast().slice(0..self.variances_len()),
+            covariances: noise.cast().slice(0..self.covariances_len()),
+            symbols: symbols.cast(),
+            noise: last.cast(),
+        };
+        let stage = cpu::add(*self, buffers, planner, stage);
+        planner.stage(stage.cuda(cuda::launch(self, buffers)));
+    }
+
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        Ok(Self { batch: items[0], ..*self })
+    }
 }
 
-impl BoundEqualize {
-    /// Sets `H`: `[batch][antennas][streams]`.
-    pub fn write_channels(&mut self, channels: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "channel entries", self.buffers.channels, channels)
+/// Each stream's signal to interference and noise ratio after detection, from the channel alone.
+/// Made by [`Equalize::sinr`].
+///
+/// The inputs are `channels` and `noise`, and the output is `sinr`: real `[batch, streams]`, linear,
+/// and 0 for a stream that cannot be detected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sinr(Equalize);
+
+impl Operator for Sinr {}
+
+impl Describe for Sinr {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        self.0.describe()
     }
 
-    /// Sets `y`: `[batch][antennas]`.
-    pub fn write_received(&mut self, samples: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "samples", self.buffers.received, samples)
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        self.0.stages(planner, buffers);
     }
 
-    /// Sets white noise: one variance, or `[batch]` with [`Noise::PerItem`].
-    pub fn write_variances(&mut self, variances: &[f32]) -> Result<()> {
-        write_all(&mut self.pipeline, "noise variances", self.buffers.variances, variances)
-    }
-
-    /// Sets `E[n nᴴ]` for [`Noise::Covariance`]: `[batch][antennas][antennas]`.
-    pub fn write_covariances(&mut self, covariances: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "covariance entries", self.buffers.covariances, covariances)
-    }
-
-    /// Starts the detection. A GPU returns at once.
-    pub fn run(&mut self) -> Result<()> {
-        self.pipeline.submit(0, Program::FIRST)
-    }
-
-    /// Waits for the runs that were started.
-    pub fn wait(&mut self) -> Result<()> {
-        self.pipeline.wait(0)
-    }
-
-    /// Waits, and gets the symbols and their noise variances: each `[batch][streams]`.
-    pub fn read(&mut self, symbols: &mut [Complex32], noise: &mut [f32]) -> Result<()> {
-        read_all(&mut self.pipeline, "symbols", self.buffers.symbols, symbols)?;
-        read_all(&mut self.pipeline, "noise variances", self.buffers.noise, noise)
-    }
-
-    /// The arena's books.
-    pub fn ledger(&self) -> &Ledger {
-        self.pipeline.ledger()
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        self.0.tile(items).map(Self)
     }
 }

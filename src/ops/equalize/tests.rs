@@ -3,7 +3,9 @@ use num_complex::Complex64;
 use super::reference::{self, Matrix, adjoint, matrix, product};
 use super::*;
 use crate::device::Gpu;
+use crate::ops::Bound;
 use crate::testing::{OperatorCase, devices, gaussians, widen};
+use crate::{Device, Target};
 
 struct Problem {
     job: Equalize,
@@ -38,17 +40,20 @@ impl Problem {
         }
     }
 
+    fn run(&self, job: impl Operator, device: &Device) -> Bound {
+        let mut bound = job.bind(device).unwrap().with("channels", &self.channels);
+        if bound.operands.len() > 3 {
+            bound = bound.with("received", &self.received);
+        }
+        match self.job.noise {
+            Noise::Covariance => bound.with("noise", &self.covariances).ran(),
+            _ => bound.with("noise", &self.variances).ran(),
+        }
+    }
+
     fn solve(&self, device: &Device) -> (Vec<Complex32>, Vec<f32>) {
-        let mut bound = self.job.bind(device).unwrap();
-        bound.write_channels(&self.channels).unwrap();
-        bound.write_received(&self.received).unwrap();
-        bound.write_variances(&self.variances).unwrap();
-        bound.write_covariances(&self.covariances).unwrap();
-        bound.run().unwrap();
-        let len = self.job.batch * self.job.streams;
-        let (mut symbols, mut noise) = (vec![Complex32::ZERO; len], vec![0.0; len]);
-        bound.read(&mut symbols, &mut noise).unwrap();
-        (symbols, noise)
+        let mut bound = self.run(self.job, device);
+        (bound.get("symbols"), bound.get("variances"))
     }
 
     fn reference(&self, item: usize) -> Vec<(Complex64, f64)> {
@@ -193,8 +198,21 @@ fn sizes_are_checked() {
         assert!(job.plan(&Target::cpu(1)).is_err(), "{job:?}");
     }
     assert_eq!(huge.cpu_arena_bytes(1), u64::MAX);
-    let mut bound = Equalize::new(2, 2, 1).bind(&Device::cpu()).unwrap();
-    let error = bound.write_variances(&[0.1, 0.1]).unwrap_err();
-    assert_eq!(error.to_string(), "got 2 noise variances, but 1 were planned");
-    assert!(bound.read(&mut [Complex32::ZERO; 2], &mut [0.0; 3]).is_err());
+}
+
+#[test]
+fn the_sinr_is_the_reciprocal_of_the_reference_noise() {
+    let mut rng = fastrand::Rng::with_seed(8);
+    for (streams, noise) in [(3, Noise::Shared), (7, Noise::PerItem), (2, Noise::Covariance)] {
+        let problem = Problem::random(&mut rng, Equalize::new(700, 8, streams).with_noise(noise));
+        let want = problem.references();
+        for device in devices() {
+            let got: Vec<f32> = problem.run(problem.job.sinr(), &device).get("sinr");
+            assert!(
+                got.iter()
+                    .zip(&want)
+                    .all(|(&got, want)| (f64::from(got) * want.1 - 1.0).abs() < 1e-3)
+            );
+        }
+    }
 }

@@ -16,7 +16,7 @@ pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu:
         axes.push([axis.size, axis.left_stride, product_rows].map(|count| count as u32));
         product_rows *= axis.size;
     }
-    let matrices = job.right_len / (job.inner * job.columns);
+    let matrices = buffers.right.len() / (job.inner * job.columns);
     let (rows, columns) = (product_rows / matrices, matrices * job.columns);
     let slabs = (gpu.multiprocessors * THREADS_A_MULTIPROCESSOR).div_ceil(columns).clamp(1, rows);
     Launch::new(kernel_source!("matmul.cu"), "matmul")

@@ -21,10 +21,9 @@ mod tests;
 
 use num_complex::Complex32;
 
-use super::{read_all, write_all};
+use super::{Describe, Operand, Operator};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
-use crate::{Device, Plan, Target};
+use crate::pipeline::{Buf, Planner, Stage};
 
 const RANK_MAX: usize = 10;
 /// Kernels count rows in 32 bits.
@@ -41,10 +40,13 @@ struct Axis {
 }
 
 /// The product of `[.., rows, inner]` and `[.., inner, columns]`, each stored row by row.
+///
+/// The operands are the complex arrays `left` and `right`, and the output `product`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Matmul {
-    left_len: usize,
-    right_len: usize,
+    /// All three have the same rank.
+    left_shape: Vec<usize>,
+    right_shape: Vec<usize>,
     product_shape: Vec<usize>,
     inner: usize,
     columns: usize,
@@ -71,7 +73,7 @@ impl Matmul {
             "cannot multiply {left:?} by {right:?}: {inner} columns do not meet {} rows",
             from_end(right, 1)
         );
-        let (left_len, right_len) = (values(left)?, values(right)?);
+        check_size(left).and(check_size(right))?;
 
         // A matrix's own rows are one more dimension along which the right operand is broadcast.
         let batch = (2..left.len().max(right.len()))
@@ -100,85 +102,58 @@ impl Matmul {
             left_rows *= left_size;
             right_matrices *= right_size;
         }
-        values(&product_shape)?;
-        Ok(Self { left_len, right_len, product_shape, inner, columns, axes })
+        check_size(&product_shape)?;
+        let [left_shape, right_shape] = [left, right]
+            .map(|shape| [&vec![1; product_shape.len() - shape.len()], shape].concat());
+        Ok(Self { left_shape, right_shape, product_shape, inner, columns, axes })
     }
 
     /// `[.., rows, columns]`.
     pub fn product_shape(&self) -> &[usize] {
         &self.product_shape
     }
+}
 
-    /// What it will need on `target`.
-    pub fn plan(&self, target: &Target) -> Result<Plan> {
-        Ok(self.describe(target)?.0)
+impl Operator for Matmul {}
+
+impl Describe for Matmul {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let batch_axes = self.product_shape.len() - 2;
+        Ok(vec![
+            Operand::complex("left", &self.left_shape).item_axes(batch_axes + 1),
+            Operand::complex("right", &self.right_shape).item_axes(batch_axes),
+            Operand::complex("product", &self.product_shape).item_axes(batch_axes + 1).output(),
+        ])
     }
 
-    /// Reserves all that it will ever need.
-    pub fn bind(&self, device: &Device) -> Result<BoundMatmul> {
-        let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundMatmul { pipeline: plan.bind(device)?, buffers })
-    }
-
-    fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
-        let mut planner = Planner::new(target, 1);
-        let product_len = self.product_shape.iter().product();
-        let buffers = Buffers {
-            left: planner.kept("left operand", self.left_len),
-            right: planner.kept("right operand", self.right_len),
-            product: planner.kept("product", product_len),
-        };
-        let stage = Stage::new("matmul").cost(
-            product_len.saturating_mul(8 * self.inner),
-            8 * (self.left_len + self.right_len + product_len),
-        );
-        let stage = match target.gpu {
-            Some(gpu) => stage.cuda(cuda::launch(self, buffers, &mut planner, gpu)),
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        let [left, right, product] = [0, 1, 2].map(|at| buffers[at].cast::<Complex32>());
+        let flops = product.len().saturating_mul(8 * self.inner);
+        let stage =
+            Stage::new("matmul").cost(flops, 8 * (left.len() + right.len() + product.len()));
+        let buffers = Buffers { left, right, product };
+        let stage = match planner.target().gpu {
+            Some(gpu) => stage.cuda(cuda::launch(self, buffers, planner, gpu)),
             None => cpu::add(self.clone(), buffers, stage),
         };
         planner.stage(stage);
-        Ok((planner.finish()?, buffers))
+    }
+
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        let (mut left, mut right) = (self.left_shape.clone(), self.right_shape.clone());
+        let batch = &items[..items.len() - 1];
+        for (size, &most) in left.iter_mut().zip(items).chain(right.iter_mut().zip(batch)) {
+            *size = most.min(*size);
+        }
+        Self::new(&left, &right)
     }
 }
 
-fn values(shape: &[usize]) -> Result<usize> {
+fn check_size(shape: &[usize]) -> Result<()> {
     let count = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
     ensure!(
         (1..=VALUES_MAX).contains(&count),
         "cannot hold a {shape:?} array: it must have from 1 to under 2^31 values"
     );
-    Ok(count)
-}
-
-/// A [`Matmul`] with its memory. The operands stay on the device between runs.
-pub struct BoundMatmul {
-    pipeline: Pipeline,
-    buffers: Buffers,
-}
-
-impl BoundMatmul {
-    /// Sets the left operand.
-    pub fn write_left(&mut self, values: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "left-hand values", self.buffers.left, values)
-    }
-
-    /// Sets the right operand.
-    pub fn write_right(&mut self, values: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "right-hand values", self.buffers.right, values)
-    }
-
-    /// Starts the multiplication. A GPU returns at once.
-    pub fn run(&mut self) -> Result<()> {
-        self.pipeline.submit(0, Program::FIRST)
-    }
-
-    /// Waits for the runs that were started.
-    pub fn wait(&mut self) -> Result<()> {
-        self.pipeline.wait(0)
-    }
-
-    /// Waits, and gets the product.
-    pub fn read(&mut self, values: &mut [Complex32]) -> Result<()> {
-        read_all(&mut self.pipeline, "values", self.buffers.product, values)
-    }
+    Ok(())
 }

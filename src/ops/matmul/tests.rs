@@ -2,18 +2,13 @@ use num_complex::Complex64;
 
 use super::*;
 use crate::testing::{OperatorCase, devices, gaussians, relative_error, widen};
+use crate::{Device, Target};
 
 type Array = (Vec<usize>, Vec<Complex32>);
 
 fn multiply(device: &Device, left: &Array, right: &Array) -> Vec<Complex32> {
     let job = Matmul::new(&left.0, &right.0).unwrap();
-    let mut bound = job.bind(device).unwrap();
-    bound.write_left(&left.1).unwrap();
-    bound.write_right(&right.1).unwrap();
-    bound.run().unwrap();
-    let mut product = vec![Complex32::ZERO; job.product_shape().iter().product()];
-    bound.read(&mut product).unwrap();
-    product
+    job.bind(device).unwrap().with("left", &left.1).with("right", &right.1).ran().get("product")
 }
 
 fn reference(left: &Array, right: &Array) -> Vec<Complex64> {

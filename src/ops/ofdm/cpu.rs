@@ -76,33 +76,39 @@ fn copy_scaled(isa: Isa, from: &[Complex32], scale: f32, to: &mut [Complex32]) {
     });
 }
 
-pub(super) fn add(job: &Ofdm, buffers: Buffers, planner: &mut Planner, direction: Direction) {
-    let Buffers { grid, samples, bodies, .. } = buffers;
-    let (fft_len, used, frame_len, scale) = (job.fft_len, job.used(), job.frame_len(), job.scale());
+pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut Planner) {
+    let (Buffers { from, to, bodies }, &Ofdm { fft_len, direction, .. }) = (buffers, job);
+    let (used, frame_len, scale) = (job.used(), job.frame_len(), job.scale());
     let plan = RowPlan::new(planner, fft_len, direction);
     let share = (fft_len + RowPlan::scratch_len(fft_len)).next_multiple_of(8);
     let scratch = planner.transient("FFT scratch", share * planner.threads());
-    let stage =
-        job.bare_stage(direction).writes(grid).writes(samples).reads(bodies).writes(scratch);
-    let job = job.clone();
-    let prepare =
-        move || Ok(Modem { fft: plan.build()?, runs: runs(&job.slots()?), fft_len, scale });
+    let stage = job.bare_stage().reads(from).writes(to).reads(bodies).writes(scratch);
+    let prepare = move || Ok(Modem { fft: plan.build()?, runs: runs(&slots), fft_len, scale });
     planner.stage(stage.cpu_with(prepare, move |modem, scope| {
         let (isa, states) = (scope.isa(), scope.write(scratch).chunks_exact_mut(share));
-        let rows = scope.write(grid).chunks_exact_mut(used);
-        let bodies = scope.read(bodies);
+        let (from, to, bodies) = (scope.read(from), scope.write(to), scope.read(bodies));
+        if direction == Direction::Forward {
+            let frames = from.chunks_exact(frame_len);
+            let bodies =
+                frames.flat_map(|frame| bodies.iter().map(|&body| &frame[body as usize..]));
+            let tasks = bodies.zip(to.chunks_exact_mut(used));
+            return scope.for_each_with(states, tasks, |scratch, (body, row)| {
+                modem.demodulate(isa, body, row, scratch);
+            });
+        }
         // Each frame is cut after each of its symbols.
-        let symbols = scope.write(samples).chunks_exact_mut(frame_len).flat_map(|mut rest| {
+        let symbols = to.chunks_exact_mut(frame_len).flat_map(|mut rest| {
             bodies.iter().map_while(move |&body| {
                 let start = frame_len - rest.len();
                 rest.split_off_mut(..body as usize + fft_len - start)
             })
         });
-        scope.for_each_with(states, rows.zip(symbols), |scratch, (row, symbol)| match direction {
-            Direction::Inverse => modem.modulate(isa, row, symbol, scratch),
-            Direction::Forward => {
-                modem.demodulate(isa, &symbol[symbol.len() - fft_len..], row, scratch)
-            }
-        });
+        scope.for_each_with(
+            states,
+            from.chunks_exact(used).zip(symbols),
+            |scratch, (row, symbol)| {
+                modem.modulate(isa, row, symbol, scratch);
+            },
+        );
     }));
 }

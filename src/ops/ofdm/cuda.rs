@@ -19,7 +19,8 @@ struct Shape {
     scale: f32,
 }
 
-pub(super) fn add(job: &Ofdm, buffers: Buffers, planner: &mut Planner, direction: Direction) {
+pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut Planner) {
+    let (Buffers { from, to, bodies }, slots) = (buffers, planner.table("bin map", slots));
     let shape = Shape {
         symbols: job.symbols() as u32,
         frame_symbols: job.prefixes.len() as u32,
@@ -34,22 +35,18 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, planner: &mut Planner, direction
             .define("FUSED", u8::from(threads.is_some()))
             .reads(from)
             .writes(to)
-            .reads(buffers.bodies)
-            .reads(buffers.slots)
+            .reads(bodies)
+            .reads(slots)
             .value(shape)
     };
-    let (from, to, [fused, load, store]) = match direction {
-        Direction::Inverse => {
-            (buffers.grid, buffers.samples, ["modulate", "load_bins", "store_samples"])
-        }
-        Direction::Forward => {
-            (buffers.samples, buffers.grid, ["demodulate", "load_samples", "store_bins"])
-        }
+    let [fused, load, store] = match job.direction {
+        Direction::Inverse => ["modulate", "load_bins", "store_samples"],
+        Direction::Forward => ["demodulate", "load_samples", "store_bins"],
     };
     if let Some(threads) = threads {
         let together = THREADS.div_ceil(threads);
         let launch = launch(fused, from, to).grid([job.symbols().div_ceil(together)]);
-        return planner.stage(job.bare_stage(direction).cuda(launch.block([threads, together])));
+        return planner.stage(job.bare_stage().cuda(launch.block([threads, together])));
     }
     let fft = Fft::new(job.fft_len).with_batch(job.symbols()).with_scaling(Scaling::None);
     let rows = planner.transient("OFDM symbols", fft.values());
@@ -58,6 +55,6 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, planner: &mut Planner, direction
         Stage::new(entry).cost(0, 8 * (from.len() + to.len())).cuda(launch)
     };
     planner.stage(stage(load, from, rows));
-    fft.add_to(planner, rows, direction);
+    fft.add_to(planner, rows, job.direction);
     planner.stage(stage(store, rows, to));
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::Target;
 use crate::ops::fft::block_fft_threads;
 use crate::testing::{devices, gaussians, relative_error, widen};
 
@@ -16,9 +17,12 @@ fn both_directions_match_the_reference() {
             rng.shuffle(&mut bins);
             bins.splice(bins.len().min(60).., block);
         }
-        let job = Ofdm::new(len, &prefixes).with_bins(bins.clone()).with_batch(rng.usize(1..4));
-        let (grid, samples) =
-            (gaussians(&mut rng, job.grid_len()), gaussians(&mut rng, job.samples_len()));
+        let job =
+            Ofdm::modulator(len, &prefixes).with_bins(bins.clone()).with_batch(rng.usize(1..4));
+        let (grid, samples) = (
+            gaussians(&mut rng, job.symbols() * bins.len()),
+            gaussians(&mut rng, job.samples_len()),
+        );
         let (mut want_samples, mut want_grid) = (Vec::new(), Vec::new());
         for (row, &prefix) in grid.chunks(bins.len()).zip(prefixes.iter().cycle()) {
             let body = &samples[want_samples.len() + prefix..][..len];
@@ -26,14 +30,9 @@ fn both_directions_match_the_reference() {
             want_samples.extend(reference::modulate(len, prefix, &bins, &widen(row)));
         }
         for device in devices() {
-            let mut bound = job.bind(&device).unwrap();
-            let (mut got_grid, mut got_samples) = (grid.clone(), samples.clone());
-            bound.write_samples(&samples).unwrap();
-            bound.demodulate().unwrap();
-            bound.read_grid(&mut got_grid).unwrap();
-            bound.write_grid(&grid).unwrap();
-            bound.modulate().unwrap();
-            bound.read_samples(&mut got_samples).unwrap();
+            let got_samples = job.bind(&device).unwrap().with("grid", &grid).ran().get("samples");
+            let demodulator = Ofdm { direction: Direction::Forward, ..job.clone() }.bind(&device);
+            let got_grid = demodulator.unwrap().with("samples", &samples).ran().get("grid");
             let errors = [
                 relative_error(&got_grid, &want_grid),
                 relative_error(&got_samples, &want_samples),
@@ -50,13 +49,13 @@ fn both_directions_match_the_reference() {
 #[test]
 fn shapes_are_checked() {
     let cases = [
-        (Ofdm::new(0, &[0]), "1 to 65536 points"),
-        (Ofdm::new(8, &[9]), "longer than its symbol"),
-        (Ofdm::new(8, &[]), "cannot hold"),
-        (Ofdm::new(8, &[2]).with_batch(usize::MAX), "cannot hold"),
-        (Ofdm::new(8, &[2]).with_bins([]), "no bins"),
-        (Ofdm::new(8, &[2]).with_bins([7, -1]), "bin -1 is given twice"),
-        (Ofdm::new(8, &[2]).with_bins(0..), "bin 8 is outside"),
+        (Ofdm::modulator(0, &[0]), "1 to 65536 points"),
+        (Ofdm::modulator(8, &[9]), "longer than its symbol"),
+        (Ofdm::modulator(8, &[]), "cannot hold"),
+        (Ofdm::modulator(8, &[2]).with_batch(usize::MAX), "cannot hold"),
+        (Ofdm::modulator(8, &[2]).with_bins([]), "no bins"),
+        (Ofdm::modulator(8, &[2]).with_bins([7, -1]), "bin -1 is given twice"),
+        (Ofdm::modulator(8, &[2]).with_bins(0..), "bin 8 is outside"),
     ];
     for (job, message) in cases {
         assert!(job.plan(&Target::cpu(1)).unwrap_err().to_string().contains(message), "{message}");

@@ -6,9 +6,10 @@ use fearless_simd::prelude::*;
 use super::settings::STREAMS_MAX;
 use super::system::System;
 use super::{Buffers, Detect, Noise};
+use crate::device::cpu::transpose::Columns;
 use crate::device::cpu::transpose::{columns_len, from_lanes, load_some, to_lanes};
 use crate::device::cpu::{lanes, with_simd};
-use crate::ops::equalize::cpu::{Columns, whiten};
+use crate::ops::equalize::cpu::whiten;
 use crate::pipeline::{Planner, Stage};
 
 const TASK_ITEMS: usize = 64;

@@ -37,10 +37,10 @@ use num_complex::Complex32;
 pub use self::settings::Search;
 use super::demap::Modulation;
 use super::equalize::Noise;
-use super::{read_all, write_all};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
 use crate::{Device, Plan, Target};
+use bytemuck::Pod;
 
 const ANTENNAS_MAX: usize = 64;
 const BATCH_MAX: usize = 1 << 30;
@@ -180,4 +180,31 @@ impl BoundDetect {
     pub fn read(&mut self, llrs: &mut [f32]) -> Result<()> {
         read_all(&mut self.pipeline, "LLRs", self.buffers.llrs, llrs)
     }
+}
+
+/// Sets the whole of a bound operator's buffer; `what` names its values in an error.
+fn write_all<T: Pod>(pipeline: &mut Pipeline, what: &str, buf: Buf<T>, values: &[T]) -> Result<()> {
+    ensure!(
+        values.len() == buf.len(),
+        "got {} {what}, but {} were planned",
+        values.len(),
+        buf.len()
+    );
+    pipeline.upload(0, buf, values)
+}
+
+/// Waits for a bound operator, and gets the whole of one of its buffers.
+fn read_all<T: Pod>(
+    pipeline: &mut Pipeline,
+    what: &str,
+    buf: Buf<T>,
+    room: &mut [T],
+) -> Result<()> {
+    ensure!(
+        room.len() == buf.len(),
+        "got room for {} {what}, but there are {}",
+        room.len(),
+        buf.len()
+    );
+    pipeline.download(0, buf, room)
 }

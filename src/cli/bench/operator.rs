@@ -1,0 +1,43 @@
+//! Timing any [`Operator`].
+
+use super::timing::{Bench, Job, random_part};
+use crate::error::Result;
+use crate::ops::{Bound, Element, Operator};
+
+/// Inputs go to the device this many floats at a time, so that the host never holds them whole.
+const PIECE_LEN: usize = 1 << 16;
+
+impl Job for Bound {
+    fn start(&mut self) -> Result<()> {
+        self.run()
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Self::wait(self)
+    }
+}
+
+/// Complex inputs have unit power. Real ones, which are mostly variances, are near 0.1.
+pub(super) fn run(job: &impl Operator, items: usize, bench: &Bench) -> Result<()> {
+    let plan = job.plan(&bench.target)?;
+    plan.check()?;
+    let mut bound = job.bind(&bench.device)?;
+    fill(&mut bound)?;
+    bench.print(&bench.time(&plan, items, &mut bound)?)
+}
+
+fn fill(Bound { pipeline, operands, buffers }: &mut Bound) -> Result<()> {
+    let (mut rng, mut piece) = (fastrand::Rng::with_seed(1), vec![0.0; PIECE_LEN]);
+    for (operand, buffer) in operands.iter().zip(buffers).filter(|(it, _)| !it.is_output) {
+        let buffer = buffer.cast::<f32>();
+        for first in (0..buffer.len()).step_by(PIECE_LEN) {
+            let piece = &mut piece[..PIECE_LEN.min(buffer.len() - first)];
+            match operand.element {
+                Element::Complex => piece.fill_with(|| random_part(&mut rng)),
+                Element::Real => piece.fill_with(|| 0.05 + 0.1 * rng.f32()),
+            }
+            pipeline.upload(0, buffer.slice(first..buffer.len()), piece)?;
+        }
+    }
+    Ok(())
+}
