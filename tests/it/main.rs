@@ -1,6 +1,7 @@
 //! Tests of the binary and of the public interface.
 #![cfg(feature = "cli")]
 
+mod bench;
 mod boards;
 #[cfg(feature = "cuda")]
 mod fake_driver;
