@@ -8,6 +8,7 @@ use num_complex::Complex32;
 use super::Isa;
 
 /// How many `f32` a vector of `S` holds.
+#[inline(always)]
 pub(crate) const fn lanes<S: Simd>() -> usize {
     <S::f32s as SimdBase<S>>::LEN
 }

@@ -36,6 +36,7 @@ impl Modulation {
         [Self::Bpsk, Self::Qpsk, Self::Qam16, Self::Qam64, Self::Qam256];
 
     /// The bits that one symbol carries.
+    #[inline]
     pub const fn bits(self) -> usize {
         match self {
             Self::Bpsk => 1,
@@ -63,6 +64,7 @@ impl Modulation {
     }
 
     /// The levels on each axis are the odd multiples of this.
+    #[inline]
     pub(crate) const fn unit(self) -> f32 {
         match self {
             Self::Bpsk | Self::Qpsk => std::f32::consts::FRAC_1_SQRT_2,
@@ -74,6 +76,7 @@ impl Modulation {
 
     /// The point for the low [`bits`](Self::bits) bits of `label`, of which the highest is sent
     /// first.
+    #[inline]
     pub fn point(self, label: u8) -> Complex32 {
         let level = |lowest_bit: usize| {
             (0..self.bits().div_ceil(2)).fold(0.0, |inner: f32, depth| {
@@ -85,6 +88,7 @@ impl Modulation {
     }
 
     /// The label of the point nearest to `symbol`: the inverse of [`point`](Self::point).
+    #[inline]
     pub fn label(self, symbol: Complex32) -> u8 {
         if self == Self::Bpsk {
             return u8::from(symbol.re + symbol.im < 0.0);
