@@ -8,6 +8,7 @@ use crate::error::{Result, ensure};
 use crate::ops::demap::Modulation;
 
 pub(super) const STREAMS_MAX: usize = 8;
+pub(super) const ANTENNAS_MAX: usize = 64;
 const FFT_SIZE_MAX: usize = 8192;
 const SYMBOLS_MAX: usize = 4096;
 const REPEATS_MAX: usize = 8;
@@ -39,6 +40,14 @@ pub struct Config {
     pub pilot_values: Vec<Complex32>,
     /// What each stream sends in turn, while the others are silent.
     pub training: Training,
+    /// How often the channel is estimated again from the receiver's own decisions: 0 to 8, and 2
+    /// unless given.
+    #[serde(default = "default_refinements")]
+    pub refinements: usize,
+}
+
+fn default_refinements() -> usize {
+    2
 }
 
 /// A cyclic prefix, then one known symbol several times.
@@ -93,6 +102,7 @@ impl Config {
             pilot_bins,
             pilot_values: [1.0, -1.0, 1.0, 1.0].map(Complex32::from).into(),
             training: Training { prefix: 32, repeats: 2, values: (0..64).map(value).collect() },
+            refinements: default_refinements(),
         }
     }
 
@@ -103,6 +113,11 @@ impl Config {
 
     pub(super) fn burst_samples(&self) -> usize {
         self.streams * self.training_samples() + self.symbols * (self.cyclic_prefix + self.fft_size)
+    }
+
+    /// How early FFT windows open, to take in echoes that come before the strongest.
+    pub(super) fn backoff(&self) -> usize {
+        self.cyclic_prefix.min(self.training.prefix) / 4
     }
 
     pub(super) fn burst_bits(&self) -> usize {
@@ -123,6 +138,7 @@ impl Config {
             ("symbols", self.symbols, 1, SYMBOLS_MAX),
             ("training.prefix", training.prefix, 0, *fft_size),
             ("training.repeats", training.repeats, 1, REPEATS_MAX),
+            ("refinements", self.refinements, 0, 8),
         ];
         for (key, value, least, most) in limits {
             ensure!(

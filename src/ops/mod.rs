@@ -1,6 +1,7 @@
 //! Operators: the building blocks of every pipeline.
 
 pub mod convert;
+pub(crate) mod correlate;
 pub(crate) mod crc;
 pub mod demap;
 pub mod equalize;

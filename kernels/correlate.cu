@@ -1,0 +1,40 @@
+// The steps of an overlap-save matched filter that lie around its two FFTs.
+// rows is [segment][antenna][SEGMENT]; segments start STEP samples apart.
+#include "complex.cuh"
+#include "convert.cuh"
+
+#ifndef FORMAT
+#define FORMAT FORMAT_CI16
+#define ANTENNAS 8
+#define SEGMENT 512
+#define STEP 448
+#endif
+
+extern "C" __global__ void correlate_cut(const void* __restrict__ raw, float2* __restrict__ rows) {
+    const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    const unsigned antenna = index % ANTENNAS, offset = index / ANTENNAS % SEGMENT;
+    const unsigned segment = index / (ANTENNAS * SEGMENT);
+    rows[(segment * ANTENNAS + antenna) * SEGMENT + offset] =
+        load_sample<FORMAT>(raw, (segment * STEP + offset) * ANTENNAS + antenna);
+}
+
+extern "C" __global__ void correlate_multiply(const float2* __restrict__ spectrum, float2* rows) {
+    const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    rows[index] = mul_conj(rows[index], spectrum[index % SEGMENT]);
+}
+
+// matches holds the matched energy in x and the samples' own in y.
+extern "C" __global__ void correlate_combine(const void* __restrict__ raw,
+                                             const float2* __restrict__ rows,
+                                             float2* __restrict__ matches) {
+    const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    const unsigned segment = index / SEGMENT, offset = index % SEGMENT;
+    if (offset >= STEP) return;
+    const unsigned position = segment * STEP + offset;
+    float2 sums = make_float2(0.0f, 0.0f);
+    for (int antenna = 0; antenna < ANTENNAS; antenna++) {
+        sums.x += norm_sqr(rows[(segment * ANTENNAS + antenna) * SEGMENT + offset]);
+        sums.y += norm_sqr(load_sample<FORMAT>(raw, position * ANTENNAS + antenna));
+    }
+    matches[position] = sums;
+}

@@ -1,0 +1,56 @@
+//! The decoder's stages on the CPU: one tone in each SIMD lane.
+
+mod acquire;
+mod conclude;
+mod matrices;
+mod track;
+
+use fearless_simd::prelude::*;
+
+use super::buffers::{Buffers, Shape};
+use super::{Pass, Steps};
+use crate::device::cpu::lanes;
+use crate::pipeline::Planner;
+
+pub(super) struct Routines {
+    pub shape: Shape,
+    pub buffers: Buffers,
+}
+
+impl Steps for Routines {
+    fn acquire(&self, planner: &mut Planner) {
+        planner.stage(acquire::offset(self.shape, self.buffers));
+        let transform = acquire::transform(self.shape, self.buffers, planner);
+        planner.stage(transform);
+        planner.stage(acquire::train(self.shape, self.buffers));
+    }
+
+    fn detect(&self, planner: &mut Planner) {
+        planner.stage(matrices::detect(self.shape, self.buffers));
+    }
+
+    fn track(&self, planner: &mut Planner, pass: Pass) {
+        planner.stage(track::stage(self.shape, self.buffers, pass));
+    }
+
+    fn refine(&self, planner: &mut Planner) {
+        planner.stage(matrices::refine(self.shape, self.buffers));
+    }
+
+    fn conclude(&self, planner: &mut Planner) {
+        planner.stage(conclude::demap(self.shape, self.buffers));
+        planner.stage(conclude::report(self.shape, self.buffers));
+    }
+}
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
+    S::f32s::from_slice(simd, &values[..lanes::<S>()])
+}
+
+/// 0, 1, 2 and so on, from `first`.
+#[inline(always)]
+fn counting<S: Simd>(simd: S, first: usize) -> S::f32s {
+    const COUNT: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    load(simd, &COUNT) + first as f32
+}

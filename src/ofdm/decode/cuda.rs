@@ -1,0 +1,116 @@
+//! The decoder's stages as launches of `kernels/burst.cu`.
+
+use num_complex::Complex32;
+
+use super::buffers::{Buffers, Shape};
+use super::{Pass, Steps};
+use crate::ops::fft::{Direction, Fft, Scaling};
+use crate::pipeline::{Launch, Planner, Stage, kernel_source};
+
+/// Of every kernel but the tracker, whose block is one warp.
+const THREADS: usize = 128;
+const WARP: usize = 32;
+/// The symbols that one thread of the detector takes, after it has made its filter.
+const SYMBOLS_A_THREAD: usize = 4;
+/// The threads that share out the windows of one tone, to refine its channel.
+const THREADS_A_TONE: usize = 8;
+
+pub(super) struct Kernels {
+    pub shape: Shape,
+    pub buffers: Buffers,
+}
+
+impl Kernels {
+    /// Enough blocks along the first axis for `threads`, and `rows` along the second.
+    fn launch(&self, entry: &'static str, threads: usize, rows: usize) -> Launch {
+        let shape = &self.shape;
+        let sizes = [
+            ("ANTENNAS", shape.antennas),
+            ("STREAMS", shape.streams),
+            ("REPEATS", shape.repeats),
+            ("SYMBOLS", shape.symbols),
+            ("FFT_SIZE", shape.fft_size),
+            ("PREFIX", shape.cyclic_prefix),
+            ("SAMPLES", shape.samples),
+            ("DATA_TONES", shape.data_tones),
+            ("USED_TONES", shape.used_tones),
+            ("TONES", shape.tones),
+            ("BITS", shape.modulation.bits()),
+            ("SYMBOLS_A_THREAD", SYMBOLS_A_THREAD),
+            ("THREADS_A_TONE", THREADS_A_TONE),
+        ];
+        let launch = Launch::new(kernel_source!("burst.cu"), entry);
+        let launch = sizes.into_iter().fold(launch, |launch, (name, size)| launch.define(name, size));
+        launch.grid([threads.div_ceil(THREADS), rows]).block([THREADS])
+    }
+}
+
+impl Steps for Kernels {
+    fn acquire(&self, planner: &mut Planner) {
+        let Buffers { samples, windows, pairs, received, tones, channel, noise, .. } = self.buffers;
+        let (shape, antennas) = (&self.shape, self.shape.antennas);
+        let offset = self.launch("burst_offset", THREADS, antennas).reads(samples).reads(windows);
+        let stage = Stage::new("frequency offset").cost(2 * samples.len(), 2 * samples.len());
+        planner.stage(stage.cuda(offset.writes(pairs)));
+
+        let fft = Fft::new(shape.fft_size).with_batch(antennas * shape.windows()).with_scaling(Scaling::None);
+        let spectra = planner.transient::<Complex32>("spectra", fft.values());
+        let cut = self.launch("burst_cut", shape.windows() * shape.fft_size, antennas);
+        let cut = cut.reads(samples).reads(windows).reads(pairs).writes(spectra);
+        planner.stage(Stage::new("cut windows").cost(12 * spectra.len(), 16 * spectra.len()).cuda(cut));
+        fft.add_to(planner, spectra, Direction::Forward);
+
+        let train = self.launch("burst_train", shape.windows() * shape.tones, antennas);
+        let train = train.reads(spectra).reads(tones.bins).reads(tones.training).reads(pairs);
+        let stage = Stage::new("train").cost(8 * shape.repeats * channel.len(), 16 * received.len());
+        planner.stage(stage.cuda(train.writes(received).writes(channel).writes(noise)));
+    }
+
+    fn detect(&self, planner: &mut Planner) {
+        let Buffers { received, channel, noise, precision, symbols, .. } = self.buffers;
+        let threads = self.shape.symbols.div_ceil(SYMBOLS_A_THREAD) * self.shape.tones;
+        let launch = self.launch("burst_detect", threads, 1).reads(received).reads(channel).reads(noise);
+        let launch = launch.writes(precision).writes(symbols).value(self.shape.detector as i32);
+        let (flops, bytes) = self.shape.matrix_cost(1);
+        planner.stage(Stage::new("detect").cost(flops, bytes).cuda(launch));
+    }
+
+    fn track(&self, planner: &mut Planner, pass: Pass) {
+        let Buffers { symbols, decisions, precision, tracks, tones, .. } = self.buffers;
+        let (entry, blocks) = match pass {
+            Pass::First => ("burst_follow", 1),
+            Pass::Later => ("burst_settle", self.shape.symbols),
+        };
+        let launch = self.launch(entry, 0, 0).grid([blocks, self.shape.streams]).block([WARP]);
+        let launch = launch.reads(tones.pilots).reads(tones.tilts).reads(precision).writes(symbols);
+        let stage = Stage::new("track").cost(100 * symbols.len(), 24 * symbols.len());
+        if pass == Pass::First {
+            // Only what must go symbol by symbol does; the rest is left to a later pass's kernel.
+            planner.stage(stage.cuda(launch.writes(tracks)));
+            return self.track(planner, Pass::Later);
+        }
+        planner.stage(stage.cuda(launch.writes(decisions).writes(tracks)));
+    }
+
+    fn refine(&self, planner: &mut Planner) {
+        let Buffers { received, decisions, tones, channel, noise, .. } = self.buffers;
+        let launch = self.launch("burst_refine", self.shape.tones * THREADS_A_TONE, self.shape.antennas);
+        let launch = launch.reads(received).reads(decisions).reads(tones.training);
+        let (flops, bytes) = self.shape.matrix_cost(2);
+        planner.stage(Stage::new("refine").cost(flops, bytes).cuda(launch.writes(channel).writes(noise)));
+    }
+
+    fn conclude(&self, planner: &mut Planner) {
+        let Buffers { symbols, precision, payload, symbols_out, llrs_out, .. } = self.buffers;
+        let demap = self.launch("burst_demap", self.shape.points(), 1).reads(symbols).reads(precision);
+        let demap = demap.writes(payload).writes(symbols_out).writes(llrs_out);
+        let demap = demap.value(symbols_out.len() as u32).value(llrs_out.len() as u32);
+        let bytes = 8 * symbols.len() + 4 * llrs_out.len();
+        planner.stage(Stage::new("demap").cost(6 * self.shape.bits(), bytes).cuda(demap));
+
+        let Buffers { pairs, channel, noise, tracks, report, channel_out, .. } = self.buffers;
+        let launch = self.launch("burst_report", THREADS, 1).reads(pairs).reads(channel).reads(noise);
+        let launch = launch.reads(tracks).writes(report).writes(channel_out).value(channel_out.len() as u32);
+        planner.stage(Stage::new("report").cost(4 * channel.len(), 8 * channel.len()).cuda(launch));
+    }
+}

@@ -1,0 +1,92 @@
+//! The program that decodes one burst.
+//!
+//! 1. *Offset*: samples one FFT apart, in the training and the prefixes, should be equal. Their
+//!    correlation gives the frequency offset, and what it leaves gives each antenna's noise.
+//! 2. *Transform* and *train*: a least-squares channel from each stream's own turn.
+//! 3. *Detect*, with each antenna weighted by its noise.
+//! 4. *Track* each stream's phase, gain and timing drift, from the pilots and then its decisions.
+//! 5. *Refine*: least squares again, with the decisions as further training. Back to 3.
+//! 6. *Demap*.
+
+mod buffers;
+mod cpu;
+mod cuda;
+
+use self::buffers::{Buffers, Report, Shape};
+use super::{Burst, Config};
+use crate::error::Result;
+use crate::ops::convert::Convert;
+use crate::pipeline::{Buf, Pipeline, Planner, Setup};
+
+/// Which time round the loop of steps 3 to 5 it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pass {
+    /// Tracks from symbol to symbol.
+    First,
+    /// Starts each symbol from what the pass before found for it.
+    Later,
+}
+
+pub(super) struct Decoder {
+    /// A whole burst.
+    pub raw: Buf<u8>,
+    buffers: Buffers,
+    shape: Shape,
+    sample_rate: Option<f64>,
+}
+
+impl Decoder {
+    pub(super) fn plan(planner: &mut Planner, config: &Config, setup: &Setup) -> Result<Self> {
+        let shape = Shape::new(config, setup);
+        let buffers = Buffers::plan(planner, config, setup, &shape);
+        let convert = Convert::new(setup.input.format, shape.antennas, shape.samples);
+        planner.stage(convert.stage(buffers.raw, buffers.samples));
+        if planner.is_cuda() {
+            cuda::Kernels { shape, buffers }.add_all(planner, config.refinements);
+        } else {
+            cpu::Routines { shape, buffers }.add_all(planner, config.refinements);
+        }
+        Ok(Self { raw: buffers.raw, buffers, shape, sample_rate: setup.input.sample_rate })
+    }
+
+    pub(super) fn burst<'a>(&self, pipeline: &'a Pipeline, lane: usize, sample: u64) -> Burst<'a> {
+        let Shape { streams, fft_size, .. } = self.shape;
+        let report: &Report = &pipeline.read(lane, self.buffers.report)[0];
+        let spacing = self.sample_rate.map(|rate| (rate / fft_size as f64) as f32);
+        Burst {
+            sample,
+            cfo_hz: spacing.map(|spacing| spacing * report.cfo_subcarriers),
+            cfo_subcarriers: report.cfo_subcarriers,
+            snr_db: report.snr_db,
+            evm_db: &report.evm_db[..streams],
+            bits: self.shape.bits(),
+            payload: &pipeline.read(lane, self.buffers.payload)[..self.shape.bits().div_ceil(8)],
+            symbols: pipeline.read(lane, self.buffers.symbols_out),
+            llrs: pipeline.read(lane, self.buffers.llrs_out),
+            channel: pipeline.read(lane, self.buffers.channel_out),
+        }
+    }
+}
+
+/// Each device's way of adding the steps to a program.
+trait Steps {
+    /// Steps 1 and 2.
+    fn acquire(&self, planner: &mut Planner);
+    fn detect(&self, planner: &mut Planner);
+    fn track(&self, planner: &mut Planner, pass: Pass);
+    fn refine(&self, planner: &mut Planner);
+    /// Step 6, and the report.
+    fn conclude(&self, planner: &mut Planner);
+
+    fn add_all(&self, planner: &mut Planner, refinements: usize) {
+        self.acquire(planner);
+        self.detect(planner);
+        self.track(planner, Pass::First);
+        for _ in 0..refinements {
+            self.refine(planner);
+            self.detect(planner);
+            self.track(planner, Pass::Later);
+        }
+        self.conclude(planner);
+    }
+}

@@ -1,0 +1,82 @@
+//! A matched filter over all antennas, by overlap-save.
+//!
+//! For each position `n` it gives `Σₐ |Σₖ rₐ[n+k] t*[k]|² / Σₖ |t[k]|²` and `Σₐ |rₐ[n]|²`. The first
+//! never exceeds the second summed over the template's length, and equals it at a perfect match.
+
+mod cpu;
+mod cuda;
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use bytemuck::{Pod, Zeroable};
+use num_complex::Complex32;
+
+use crate::pipeline::{Buf, Planner};
+use crate::sample::Input;
+
+/// What the filter saw at one position.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Match {
+    pub matched: f32,
+    pub power: f32,
+}
+
+/// The sizes of one search.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Correlate {
+    input: Input,
+    template_len: usize,
+    /// The length of each FFT.
+    segment: usize,
+    segments: usize,
+}
+
+/// The buffers of one search.
+#[derive(Clone, Copy)]
+struct Buffers {
+    raw: Buf<u8>,
+    spectrum: Buf<Complex32>,
+    matches: Buf<Match>,
+}
+
+impl Correlate {
+    /// Covers at least `positions`.
+    pub(crate) fn new(input: Input, template_len: usize, positions: usize) -> Self {
+        let segment = (4 * template_len).next_power_of_two().max(512);
+        Self { input, template_len, segment, segments: positions.div_ceil(segment - template_len) }
+    }
+
+    fn step(&self) -> usize {
+        self.segment - self.template_len
+    }
+
+    pub(crate) fn positions(&self) -> usize {
+        self.segments * self.step()
+    }
+
+    /// The samples that it reads.
+    pub(crate) fn samples(&self) -> usize {
+        self.positions() + self.template_len
+    }
+
+    /// Adds the stages that filter `raw`, and gives their output.
+    pub(crate) fn add_to(&self, planner: &mut Planner, template: Vec<Complex32>, raw: Buf<u8>) -> Buf<Match> {
+        assert!(template.len() == self.template_len && raw.len() == self.samples() * self.input.stride());
+        let spectrum = planner.constant("matched filter", self.segment, move |spectrum| {
+            let energy: f32 = template.iter().map(Complex32::norm_sqr).sum();
+            let gain = (energy.sqrt() * spectrum.len() as f32).recip();
+            spectrum.iter_mut().zip(template).for_each(|(bin, sample)| *bin = sample * gain);
+            rustfft::FftPlanner::new().plan_fft_forward(spectrum.len()).process(spectrum);
+        });
+        let buffers = Buffers { raw, spectrum, matches: planner.output("matches", self.positions()) };
+        if planner.is_cuda() {
+            cuda::add_stages(*self, planner, buffers);
+        } else {
+            cpu::add_stage(*self, planner, buffers);
+        }
+        buffers.matches
+    }
+}

@@ -1,0 +1,32 @@
+use super::*;
+use crate::SampleFormat;
+use crate::pipeline::Program;
+use crate::testing::{devices, gaussians, widen};
+
+#[test]
+fn every_position_matches_the_direct_sum() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    for (antennas, template_len, positions) in [(1, 64, 1), (3, 37, 1100), (8, 130, 1000)] {
+        let input = Input { format: SampleFormat::Cf32, antennas, sample_rate: None };
+        let filter = Correlate::new(input, template_len, positions);
+        assert!(filter.positions() >= positions);
+        let template = gaussians(&mut rng, template_len);
+        let samples = gaussians(&mut rng, filter.samples() * antennas);
+        let (wide_samples, wide_template) = (widen(&samples), widen(&template));
+        let want: Vec<_> = (0..filter.positions())
+            .map(|position| reference::at(&wide_samples, antennas, &wide_template, position))
+            .collect();
+        for device in devices() {
+            let mut planner = Planner::new(&device.target(), 1);
+            let raw = planner.input("raw", samples.len() * 8);
+            let matches = filter.add_to(&mut planner, template.clone(), raw);
+            let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
+            pipeline.write(0, raw).copy_from_slice(bytemuck::cast_slice(&samples));
+            pipeline.run(0, Program::FIRST).unwrap();
+            for (got, want) in pipeline.read(0, matches).iter().zip(&want) {
+                let errors = [f64::from(got.matched) - want[0], f64::from(got.power) - want[1]];
+                assert!(errors.iter().all(|error| error.abs() < 1e-4), "{got:?} {want:?} {device:?}");
+            }
+        }
+    }
+}
