@@ -51,7 +51,8 @@ impl History {
     pub(super) fn load(&self, pipeline: &mut Pipeline, lane: usize, to: Buf<u8>, position: i64) {
         let stride = self.input.stride();
         let wanted = (to.len() / stride) as i64;
-        let [first, last] = [self.start, self.end()].map(|at| (at - position).clamp(0, wanted) as usize);
+        let [first, last] =
+            [self.start, self.end()].map(|at| (at - position).clamp(0, wanted) as usize);
         if first < last {
             let skipped = (position + first as i64 - self.start) as usize;
             let from = self.bytes.slice(skipped * stride..(skipped + last - first) * stride);

@@ -46,7 +46,8 @@ impl Search {
         let Config { fft_size, streams, .. } = *config;
         let (turn, repeats) = (config.training_samples(), config.training.repeats);
         let delays = (config.cyclic_prefix / 5).max(2);
-        let filter = Correlate::new(input, fft_size, (3 * streams * turn + 2 * delays).max(POSITIONS_MIN));
+        let filter =
+            Correlate::new(input, fft_size, (3 * streams * turn + 2 * delays).max(POSITIONS_MIN));
         let mut template = config.training.values.clone();
         let powers = template.iter().map(Complex32::norm_sqr);
         let bins = powers.clone().sum::<f32>() / powers.fold(0.0, f32::max);
@@ -82,7 +83,9 @@ impl Search {
         let needed = self.threshold * (self.streams * self.repeats) as f32;
         let has_every_stream = |start: usize| {
             (0..self.streams).all(|stream| {
-                let own = self.symbols_of(stream).flat_map(|offset| &shares[start + offset..][..self.delays]);
+                let own = self
+                    .symbols_of(stream)
+                    .flat_map(|offset| &shares[start + offset..][..self.delays]);
                 own.sum::<f32>() > STREAM_SHARE * needed / self.streams as f32
             })
         };
@@ -117,7 +120,9 @@ impl Search {
         let mut energy: f64 = matches[..self.fft_size].iter().map(|at| f64::from(at.power)).sum();
         let total: f64 = matches.iter().map(|at| f64::from(at.power)).sum();
         let floor = (total * ENERGY_FLOOR).max(1e-30);
-        for (share, (at, entering)) in shares.iter_mut().zip(matches.iter().zip(&matches[self.fft_size..])) {
+        for (share, (at, entering)) in
+            shares.iter_mut().zip(matches.iter().zip(&matches[self.fft_size..]))
+        {
             *share = if energy > floor { (at.matched / energy as f32).min(1.0) } else { 0.0 };
             energy += f64::from(entering.power) - f64::from(at.power);
         }

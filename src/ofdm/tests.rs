@@ -28,7 +28,8 @@ struct Rig {
 impl Rig {
     fn new(config: &Config, antennas: usize, detector: Detector, device: &Device) -> Self {
         let input = Input { format: SampleFormat::Cf32, antennas, sample_rate: None };
-        let setup = Setup { input, detector, in_flight: 2, symbols: true, llrs: true, channels: true };
+        let setup =
+            Setup { input, detector, in_flight: 2, symbols: true, llrs: true, channels: true };
         let (plan, layout) = plan(config, &setup, &device.target()).unwrap();
         Self { stream: layout.start(plan.bind(device).unwrap()), antennas, found: Vec::new() }
     }
@@ -70,7 +71,11 @@ impl Rig {
 }
 
 /// Bursts after the given silences: the samples, and each burst's start and payload.
-fn send(config: &Config, air: &mut Air, silences: &[usize]) -> (Vec<Complex32>, Vec<(u64, Vec<u8>)>) {
+fn send(
+    config: &Config,
+    air: &mut Air,
+    silences: &[usize],
+) -> (Vec<Complex32>, Vec<(u64, Vec<u8>)>) {
     let transmitter = Transmitter::new(config).unwrap();
     let mut rng = fastrand::Rng::with_seed(5);
     let (mut samples, mut sent, mut position) = (Vec::new(), Vec::new(), 0);
@@ -89,7 +94,8 @@ fn payloads(found: &[Found]) -> Vec<(u64, Vec<u8>)> {
 }
 
 fn shifted(samples: &[Complex32], antennas: usize, turns: f64) -> Vec<Complex32> {
-    let turn = |index: usize| (turns * (index / antennas) as f64).fract() as f32 * std::f32::consts::TAU;
+    let turn =
+        |index: usize| (turns * (index / antennas) as f64).fract() as f32 * std::f32::consts::TAU;
     samples.iter().enumerate().map(|(index, sample)| sample * Complex32::cis(turn(index))).collect()
 }
 
@@ -104,32 +110,52 @@ fn real_recordings_beat_zero_forcing_wherever_the_burst_is() {
                 serde_json::from_slice(&std::fs::read(case.join(name)).unwrap()).unwrap()
             };
             let config = crate::Config::load(case.join("receiver.toml")).unwrap().ofdm.unwrap();
-            let antennas = json("rx.sigmf-meta")["global"]["core:num_channels"].as_u64().unwrap() as usize;
+            let antennas =
+                json("rx.sigmf-meta")["global"]["core:num_channels"].as_u64().unwrap() as usize;
             let recorded: Vec<Complex32> =
                 bytemuck::pod_collect_to_vec(&std::fs::read(case.join("rx.sigmf-data")).unwrap());
             let sent = read_npy::<Complex32>(&case.join("tx_symbols.npy")).1;
-            let (reference, mut samples, mut starts) = (json("reference.json"), Vec::new(), Vec::new());
+            let (reference, mut samples, mut starts) =
+                (json("reference.json"), Vec::new(), Vec::new());
             for (silence, subcarriers) in [(0, 0.0), (1777, 0.25), (9001, -0.25), (3, 0.4)] {
                 samples.resize(samples.len() + silence * antennas, Complex32::ZERO);
-                starts.push((samples.len() / antennas) as u64 + reference["burst_start"].as_u64().unwrap());
+                starts.push(
+                    (samples.len() / antennas) as u64 + reference["burst_start"].as_u64().unwrap(),
+                );
                 samples.extend(shifted(&recorded, antennas, subcarriers / 64.0));
             }
-            let found = Rig::new(&config, antennas, Detector::Mmse, &device).receive(&samples, 1000);
+            let found =
+                Rig::new(&config, antennas, Detector::Mmse, &device).receive(&samples, 1000);
             assert_eq!(found.len(), starts.len(), "{case:?}");
             for (burst, start) in found.iter().zip(starts) {
                 assert!(burst.sample.abs_diff(start) <= 2, "{case:?}: {} {start}", burst.sample);
                 let each = sent.len() / config.streams;
-                for (stream, (got, sent)) in burst.symbols.chunks(each).zip(sent.chunks(each)).enumerate() {
+                for (stream, (got, sent)) in
+                    burst.symbols.chunks(each).zip(sent.chunks(each)).enumerate()
+                {
                     let label = |symbol: &Complex32| config.modulation.label(*symbol);
-                    let wrong = got.iter().zip(sent).filter(|(got, sent)| label(got) != label(sent)).count();
-                    let (rate, limit) = (wrong as f64 / each as f64, reference["zf_ser"][stream].as_f64().unwrap());
-                    assert!(rate <= limit + 1e-6, "{case:?} at {start}: {rate} > {limit} on {device:?}");
+                    let wrong = got
+                        .iter()
+                        .zip(sent)
+                        .filter(|(got, sent)| label(got) != label(sent))
+                        .count();
+                    let (rate, limit) =
+                        (wrong as f64 / each as f64, reference["zf_ser"][stream].as_f64().unwrap());
+                    assert!(
+                        rate <= limit + 1e-6,
+                        "{case:?} at {start}: {rate} > {limit} on {device:?}"
+                    );
                     ours += rate / config.streams as f64;
                     plain += limit / config.streams as f64;
                 }
             }
         }
-        eprintln!("{} {}: {:.4} of zero forcing's errors", device.kind(), device.simd(), ours / plain);
+        eprintln!(
+            "{} {}: {:.4} of zero forcing's errors",
+            device.kind(),
+            device.simd(),
+            ours / plain
+        );
         assert!(ours < 0.52 * plain, "{ours} {plain}");
     }
 }
@@ -141,7 +167,8 @@ fn random_config(rng: &mut fastrand::Rng, streams: usize, modulation: Modulation
     bins.truncate(fft_size * rng.usize(70..=100) / 100);
     let pilot_bins = bins.split_off(bins.len() - rng.choice([0, 3, 7]).unwrap());
     let mut config = Config::new(streams, rng.usize(1..12), modulation);
-    let mut phases = |count| (0..count).map(|_| Complex32::cis(rng.f32() * 6.3)).collect::<Vec<_>>();
+    let mut phases =
+        |count| (0..count).map(|_| Complex32::cis(rng.f32() * 6.3)).collect::<Vec<_>>();
     (config.pilot_values, config.training.values) = (phases(pilot_bins.len()), phases(fft_size));
     (config.fft_size, config.data_bins, config.pilot_bins) = (fft_size, bins, pilot_bins);
     config.cyclic_prefix = rng.usize(12..=fft_size / 4);
@@ -157,7 +184,8 @@ fn random_layouts_come_through_whole() {
     for (round, streams) in [1, 2, 3, 4, 5, 8, 1, 2, 2, 3].into_iter().enumerate() {
         let config = random_config(&mut rng, streams, Modulation::ALL[round % 5]);
         let (antennas, cfo) = (2 * streams + rng.usize(1..4), rng.f32() * 0.6 - 0.3);
-        let detector = if streams == 1 { Detector::Mf } else { [Detector::Zf, Detector::Mmse][round % 2] };
+        let detector =
+            if streams == 1 { Detector::Mf } else { [Detector::Zf, Detector::Mmse][round % 2] };
         let mut air = Air::new(Channel::Multipath, streams, antennas, round as u64)
             .with_snr_db(45.0)
             .with_frequency_offset(f64::from(cfo) / config.fft_size as f64);
@@ -166,11 +194,16 @@ fn random_layouts_come_through_whole() {
             let found = Rig::new(&config, antennas, detector, &device).receive(&samples, 777);
             assert_eq!(found.len(), sent.len(), "round {round} on {device:?}");
             for (burst, (start, payload)) in found.iter().zip(&sent) {
-                assert!(burst.sample.abs_diff(*start) <= 2 && (burst.cfo - cfo).abs() < 0.01, "round {round}");
+                assert!(
+                    burst.sample.abs_diff(*start) <= 2 && (burst.cfo - cfo).abs() < 0.01,
+                    "round {round}"
+                );
                 assert!(&burst.payload == payload, "round {round} on {device:?}");
                 let bit = |index: usize| payload[index / 8] >> (7 - index % 8) & 1 == 1;
                 assert_eq!(burst.llrs.len(), config.burst_bits());
-                assert!(burst.llrs.iter().enumerate().all(|(index, llr)| (*llr < 0.0) == bit(index)));
+                assert!(
+                    burst.llrs.iter().enumerate().all(|(index, llr)| (*llr < 0.0) == bit(index))
+                );
             }
         }
     }
@@ -216,7 +249,13 @@ fn noise_silence_tones_and_data_alone_are_no_burst() {
     let mut rig = Rig::new(&Config { symbols: 2, ..config }, 1, Detector::Mmse, &Device::cpu());
     let constant = vec![Complex32::ONE; 20_000];
     let tone = shifted(&constant, 1, 5.0 / 64.0);
-    for samples in [&gaussians(&mut rng, 1_000_000), &[Complex32::ZERO; 9000][..], &constant, &tone, &burst[160..]] {
+    for samples in [
+        &gaussians(&mut rng, 1_000_000),
+        &[Complex32::ZERO; 9000][..],
+        &constant,
+        &tone,
+        &burst[160..],
+    ] {
         assert_eq!(rig.receive(samples, 5000).len(), 0);
     }
 }
@@ -229,7 +268,8 @@ fn errors_llrs_and_snr_agree_with_theory_in_noise() {
     let (samples, sent) = send(&config, &mut air, &[300]);
     for device in devices() {
         let burst = Rig::new(&config, 1, Detector::Mmse, &device).receive(&samples, 5000).remove(0);
-        let wrong: u32 = burst.payload.iter().zip(&sent[0].1).map(|(a, b)| (a ^ b).count_ones()).sum();
+        let wrong: u32 =
+            burst.payload.iter().zip(&sent[0].1).map(|(a, b)| (a ^ b).count_ones()).sum();
         let foretold: f32 = burst.llrs.iter().map(|llr| 1.0 / (1.0 + llr.abs().exp())).sum();
         // Q(√6.31), for QPSK at 8 dB.
         let theory = 6.0e-3 * config.burst_bits() as f32;
@@ -247,13 +287,15 @@ fn a_sampling_clock_that_is_off_is_followed() {
     let mut samples = transmitter.burst(&payload);
     // 40 ppm: each symbol is cyclically delayed by what the clock has lost by then.
     let fft = |inverse| rustfft::FftPlanner::new().plan_fft(64, inverse);
-    let (forward, inverse) = (fft(rustfft::FftDirection::Forward), fft(rustfft::FftDirection::Inverse));
+    let (forward, inverse) =
+        (fft(rustfft::FftDirection::Forward), fft(rustfft::FftDirection::Inverse));
     for (index, symbol) in samples[160..].chunks_mut(80).enumerate() {
         let body = &mut symbol[16..];
         forward.process(body);
         for (bin, value) in body.iter_mut().enumerate() {
             let turns = ((bin + 32) % 64) as f32 / 64.0 - 0.5;
-            *value *= Complex32::cis(-std::f32::consts::TAU * turns * index as f32 * 80.0 * 40e-6) / 64.0;
+            *value *=
+                Complex32::cis(-std::f32::consts::TAU * turns * index as f32 * 80.0 * 40e-6) / 64.0;
         }
         inverse.process(body);
         symbol.copy_within(64.., 0);

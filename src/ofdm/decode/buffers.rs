@@ -68,7 +68,10 @@ impl Shape {
     /// Flops and bytes of a pass that multiplies every received tone with every stream.
     pub(super) fn matrix_cost(&self, passes: usize) -> (usize, usize) {
         let received = self.antennas * self.symbols * self.tones;
-        (8 * passes * self.streams * received, 8 * (received + self.streams * self.symbols * self.tones))
+        (
+            8 * passes * self.streams * received,
+            8 * (received + self.streams * self.symbols * self.tones),
+        )
     }
 }
 
@@ -155,7 +158,12 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    pub(super) fn plan(planner: &mut Planner, config: &Config, setup: &Setup, shape: &Shape) -> Self {
+    pub(super) fn plan(
+        planner: &mut Planner,
+        config: &Config,
+        setup: &Setup,
+        shape: &Shape,
+    ) -> Self {
         let Shape { antennas, streams, symbols, tones, .. } = *shape;
         let wanted = |wanted: bool, len: usize| if wanted { len } else { 0 };
         Self {
@@ -172,11 +180,14 @@ impl Buffers {
             decisions: planner.transient("decisions", streams * symbols * tones),
             tracks: planner.transient("tracks", streams * symbols),
             report: planner.mapped("report", 1),
-            payload: planner.output("payload", shape.points().div_ceil(8) * shape.modulation.bits()),
+            payload: planner
+                .output("payload", shape.points().div_ceil(8) * shape.modulation.bits()),
             symbols_out: planner.output("symbols out", wanted(setup.symbols, shape.points())),
             llrs_out: planner.output("LLRs out", wanted(setup.llrs, shape.bits())),
-            channel_out: planner
-                .output("channel out", wanted(setup.channels, antennas * streams * shape.data_tones)),
+            channel_out: planner.output(
+                "channel out",
+                wanted(setup.channels, antennas * streams * shape.data_tones),
+            ),
         }
     }
 }
@@ -193,7 +204,10 @@ fn windows(config: &Config) -> Vec<Window> {
     let training = (0..config.streams).flat_map(|stream| {
         let first = stream * config.training_samples() + config.training.prefix;
         (0..config.training.repeats).map(move |repeat| {
-            window(first + repeat * fft_size, if repeat > 0 { fft_size } else { clean(config.training.prefix) })
+            window(
+                first + repeat * fft_size,
+                if repeat > 0 { fft_size } else { clean(config.training.prefix) },
+            )
         })
     });
     let first = config.streams * config.training_samples() + cyclic_prefix;
@@ -214,8 +228,10 @@ impl Tones {
         Self {
             bins: planner.table("bins", padded(config.used_bins().map(|bin| bin as u32), tones)),
             training: planner.table("training", padded(training, tones)),
-            pilots: planner.table("pilots", padded(no_pilots.chain(config.pilot_values.clone()), tones)),
-            tilts: planner.table("tilts", padded(frequencies.map(|frequency| frequency - mean), tones)),
+            pilots: planner
+                .table("pilots", padded(no_pilots.chain(config.pilot_values.clone()), tones)),
+            tilts: planner
+                .table("tilts", padded(frequencies.map(|frequency| frequency - mean), tones)),
         }
     }
 }

@@ -40,7 +40,8 @@ impl Kernels {
             ("THREADS_A_TONE", THREADS_A_TONE),
         ];
         let launch = Launch::new(kernel_source!("burst.cu"), entry);
-        let launch = sizes.into_iter().fold(launch, |launch, (name, size)| launch.define(name, size));
+        let launch =
+            sizes.into_iter().fold(launch, |launch, (name, size)| launch.define(name, size));
         launch.grid([threads.div_ceil(THREADS), rows]).block([THREADS])
     }
 }
@@ -53,23 +54,29 @@ impl Steps for Kernels {
         let stage = Stage::new("frequency offset").cost(2 * samples.len(), 2 * samples.len());
         planner.stage(stage.cuda(offset.writes(pairs)));
 
-        let fft = Fft::new(shape.fft_size).with_batch(antennas * shape.windows()).with_scaling(Scaling::None);
+        let fft = Fft::new(shape.fft_size)
+            .with_batch(antennas * shape.windows())
+            .with_scaling(Scaling::None);
         let spectra = planner.transient::<Complex32>("spectra", fft.values());
         let cut = self.launch("burst_cut", shape.windows() * shape.fft_size, antennas);
         let cut = cut.reads(samples).reads(windows).reads(pairs).writes(spectra);
-        planner.stage(Stage::new("cut windows").cost(12 * spectra.len(), 16 * spectra.len()).cuda(cut));
+        planner.stage(
+            Stage::new("cut windows").cost(12 * spectra.len(), 16 * spectra.len()).cuda(cut),
+        );
         fft.add_to(planner, spectra, Direction::Forward);
 
         let train = self.launch("burst_train", shape.windows() * shape.tones, antennas);
         let train = train.reads(spectra).reads(tones.bins).reads(tones.training).reads(pairs);
-        let stage = Stage::new("train").cost(8 * shape.repeats * channel.len(), 16 * received.len());
+        let stage =
+            Stage::new("train").cost(8 * shape.repeats * channel.len(), 16 * received.len());
         planner.stage(stage.cuda(train.writes(received).writes(channel).writes(noise)));
     }
 
     fn detect(&self, planner: &mut Planner) {
         let Buffers { received, channel, noise, precision, symbols, .. } = self.buffers;
         let threads = self.shape.symbols.div_ceil(SYMBOLS_A_THREAD) * self.shape.tones;
-        let launch = self.launch("burst_detect", threads, 1).reads(received).reads(channel).reads(noise);
+        let launch =
+            self.launch("burst_detect", threads, 1).reads(received).reads(channel).reads(noise);
         let launch = launch.writes(precision).writes(symbols).value(self.shape.detector as i32);
         let (flops, bytes) = self.shape.matrix_cost(1);
         planner.stage(Stage::new("detect").cost(flops, bytes).cuda(launch));
@@ -94,23 +101,29 @@ impl Steps for Kernels {
 
     fn refine(&self, planner: &mut Planner) {
         let Buffers { received, decisions, tones, channel, noise, .. } = self.buffers;
-        let launch = self.launch("burst_refine", self.shape.tones * THREADS_A_TONE, self.shape.antennas);
+        let launch =
+            self.launch("burst_refine", self.shape.tones * THREADS_A_TONE, self.shape.antennas);
         let launch = launch.reads(received).reads(decisions).reads(tones.training);
         let (flops, bytes) = self.shape.matrix_cost(2);
-        planner.stage(Stage::new("refine").cost(flops, bytes).cuda(launch.writes(channel).writes(noise)));
+        planner.stage(
+            Stage::new("refine").cost(flops, bytes).cuda(launch.writes(channel).writes(noise)),
+        );
     }
 
     fn conclude(&self, planner: &mut Planner) {
         let Buffers { symbols, precision, payload, symbols_out, llrs_out, .. } = self.buffers;
-        let demap = self.launch("burst_demap", self.shape.points(), 1).reads(symbols).reads(precision);
+        let demap =
+            self.launch("burst_demap", self.shape.points(), 1).reads(symbols).reads(precision);
         let demap = demap.writes(payload).writes(symbols_out).writes(llrs_out);
         let demap = demap.value(symbols_out.len() as u32).value(llrs_out.len() as u32);
         let bytes = 8 * symbols.len() + 4 * llrs_out.len();
         planner.stage(Stage::new("demap").cost(6 * self.shape.bits(), bytes).cuda(demap));
 
         let Buffers { pairs, channel, noise, tracks, report, channel_out, .. } = self.buffers;
-        let launch = self.launch("burst_report", THREADS, 1).reads(pairs).reads(channel).reads(noise);
-        let launch = launch.reads(tracks).writes(report).writes(channel_out).value(channel_out.len() as u32);
+        let launch =
+            self.launch("burst_report", THREADS, 1).reads(pairs).reads(channel).reads(noise);
+        let launch =
+            launch.reads(tracks).writes(report).writes(channel_out).value(channel_out.len() as u32);
         planner.stage(Stage::new("report").cost(4 * channel.len(), 8 * channel.len()).cuda(launch));
     }
 }

@@ -69,8 +69,14 @@ fn add_power(isa: Isa, values: &[Complex32], sums: &mut [f32]) {
 }
 
 #[inline(always)]
-fn multiply_conjugates<S: fearless_simd::Simd>(simd: S, row: &mut [Complex32], spectrum: &[Complex32]) {
-    for (bins, template) in row.chunks_exact_mut(lanes::<S>()).zip(spectrum.chunks_exact(lanes::<S>())) {
+fn multiply_conjugates<S: fearless_simd::Simd>(
+    simd: S,
+    row: &mut [Complex32],
+    spectrum: &[Complex32],
+) {
+    for (bins, template) in
+        row.chunks_exact_mut(lanes::<S>()).zip(spectrum.chunks_exact(lanes::<S>()))
+    {
         Cx::load(simd, template).mul_conj(Cx::load(simd, bins)).store(bins);
     }
 }

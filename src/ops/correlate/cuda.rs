@@ -27,6 +27,7 @@ pub(super) fn add_stages(filter: Correlate, planner: &mut Planner, buffers: Buff
     let multiply = launch("correlate_multiply", rows.len()).reads(spectrum).writes(rows);
     planner.stage(stage("matched filter", 6).cuda(multiply));
     fft.add_to(planner, rows, Direction::Inverse);
-    let combine = launch("correlate_combine", segments * segment).reads(raw).reads(rows).writes(matches);
+    let combine =
+        launch("correlate_combine", segments * segment).reads(raw).reads(rows).writes(matches);
     planner.stage(stage("combine antennas", 8).cuda(combine));
 }

@@ -63,15 +63,24 @@ impl Correlate {
     }
 
     /// Adds the stages that filter `raw`, and gives their output.
-    pub(crate) fn add_to(&self, planner: &mut Planner, template: Vec<Complex32>, raw: Buf<u8>) -> Buf<Match> {
-        assert!(template.len() == self.template_len && raw.len() == self.samples() * self.input.stride());
+    pub(crate) fn add_to(
+        &self,
+        planner: &mut Planner,
+        template: Vec<Complex32>,
+        raw: Buf<u8>,
+    ) -> Buf<Match> {
+        assert!(
+            template.len() == self.template_len
+                && raw.len() == self.samples() * self.input.stride()
+        );
         let spectrum = planner.constant("matched filter", self.segment, move |spectrum| {
             let energy: f32 = template.iter().map(Complex32::norm_sqr).sum();
             let gain = (energy.sqrt() * spectrum.len() as f32).recip();
             spectrum.iter_mut().zip(template).for_each(|(bin, sample)| *bin = sample * gain);
             rustfft::FftPlanner::new().plan_fft_forward(spectrum.len()).process(spectrum);
         });
-        let buffers = Buffers { raw, spectrum, matches: planner.output("matches", self.positions()) };
+        let buffers =
+            Buffers { raw, spectrum, matches: planner.output("matches", self.positions()) };
         if planner.is_cuda() {
             cuda::add_stages(*self, planner, buffers);
         } else {

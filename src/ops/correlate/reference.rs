@@ -1,7 +1,12 @@
 use num_complex::Complex64;
 
 /// The matched energy and the power at `position` of interleaved samples.
-pub(super) fn at(samples: &[Complex64], antennas: usize, template: &[Complex64], position: usize) -> [f64; 2] {
+pub(super) fn at(
+    samples: &[Complex64],
+    antennas: usize,
+    template: &[Complex64],
+    position: usize,
+) -> [f64; 2] {
     let rest = &samples[position * antennas..];
     let energy: f64 = template.iter().map(Complex64::norm_sqr).sum();
     let matched = (0..antennas).map(|antenna| {

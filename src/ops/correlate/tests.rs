@@ -25,7 +25,10 @@ fn every_position_matches_the_direct_sum() {
             pipeline.run(0, Program::FIRST).unwrap();
             for (got, want) in pipeline.read(0, matches).iter().zip(&want) {
                 let errors = [f64::from(got.matched) - want[0], f64::from(got.power) - want[1]];
-                assert!(errors.iter().all(|error| error.abs() < 1e-4), "{got:?} {want:?} {device:?}");
+                assert!(
+                    errors.iter().all(|error| error.abs() < 1e-4),
+                    "{got:?} {want:?} {device:?}"
+                );
             }
         }
     }

@@ -20,7 +20,9 @@ pub(super) fn offset(shape: Shape, buffers: Buffers) -> Stage {
     let stage = Stage::new("frequency offset").cost(2 * samples.len(), 2 * samples.len());
     stage.reads(samples).reads(windows).writes(pairs).cpu(move |scope| {
         let (isa, windows) = (scope.isa(), scope.read(windows));
-        for (sums, row) in scope.write(pairs).iter_mut().zip(scope.read(samples).chunks_exact(shape.samples)) {
+        for (sums, row) in
+            scope.write(pairs).iter_mut().zip(scope.read(samples).chunks_exact(shape.samples))
+        {
             *sums = with_simd!(isa, simd => sum_pairs(simd, row, windows, shape.fft_size));
         }
     })
@@ -69,12 +71,19 @@ pub(super) fn transform(shape: Shape, buffers: Buffers, planner: &mut Planner) -
             let states = scope.write(scratch).chunks_exact_mut(scratch_len);
             scope.for_each_with(states, antennas, |scratch, (row, output)| {
                 let (spectra, scratch) = scratch.split_at_mut(group * size);
-                for (windows, output) in windows.chunks(group).zip(output.chunks_mut(group * shape.tones)) {
+                for (windows, output) in
+                    windows.chunks(group).zip(output.chunks_mut(group * shape.tones))
+                {
                     let spectra = &mut spectra[..windows.len() * size];
                     with_simd!(isa, simd => cut_windows(simd, row, windows, turns, spectra));
                     fft.run(spectra, scratch);
-                    for (spectrum, output) in spectra.chunks_exact(size).zip(output.chunks_exact_mut(shape.tones)) {
-                        output.iter_mut().zip(bins).for_each(|(tone, &bin)| *tone = spectrum[bin as usize]);
+                    for (spectrum, output) in
+                        spectra.chunks_exact(size).zip(output.chunks_exact_mut(shape.tones))
+                    {
+                        output
+                            .iter_mut()
+                            .zip(bins)
+                            .for_each(|(tone, &bin)| *tone = spectrum[bin as usize]);
                         output[bins.len()..].fill(Complex32::ZERO);
                     }
                 }
@@ -85,7 +94,13 @@ pub(super) fn transform(shape: Shape, buffers: Buffers, planner: &mut Planner) -
 
 /// Copies windows out, turning each sample by `turns` more than the one before.
 #[inline(always)]
-fn cut_windows<S: Simd>(simd: S, row: &[Complex32], windows: &[Window], turns: f64, out: &mut [Complex32]) {
+fn cut_windows<S: Simd>(
+    simd: S,
+    row: &[Complex32],
+    windows: &[Window],
+    turns: f64,
+    out: &mut [Complex32],
+) {
     let size = out.len() / windows.len();
     for (window, out) in windows.iter().zip(out.chunks_exact_mut(size)) {
         let first = (turns * f64::from(window.start)).fract() as f32;
@@ -100,21 +115,28 @@ fn cut_windows<S: Simd>(simd: S, row: &[Complex32], windows: &[Window], turns: f
 pub(super) fn train(shape: Shape, buffers: Buffers) -> Stage {
     let Buffers { received, pairs, tones, channel, noise, .. } = buffers;
     let Shape { streams, repeats, .. } = shape;
-    let stage = Stage::new("train").cost(8 * repeats * channel.len(), 8 * (repeats + 1) * channel.len());
-    stage.reads(received).reads(pairs).reads(tones.training).writes(channel).writes(noise).cpu(move |scope| {
-        let (received, training) = (scope.read(received), scope.read(tones.training));
-        for (link, row) in scope.write(channel).chunks_exact_mut(shape.tones).enumerate() {
-            let first = link / streams * shape.windows() + link % streams * repeats;
-            for (tone, gain) in row.iter_mut().enumerate() {
-                let copies = (first..first + repeats).map(|window| received[window * shape.tones + tone]);
-                let weight = (repeats as f32 * training[tone].norm_sqr()).max(f32::MIN_POSITIVE);
-                *gain = copies.sum::<Complex32>() * training[tone].conj() / weight;
+    let stage =
+        Stage::new("train").cost(8 * repeats * channel.len(), 8 * (repeats + 1) * channel.len());
+    stage.reads(received).reads(pairs).reads(tones.training).writes(channel).writes(noise).cpu(
+        move |scope| {
+            let (received, training) = (scope.read(received), scope.read(tones.training));
+            for (link, row) in scope.write(channel).chunks_exact_mut(shape.tones).enumerate() {
+                let first = link / streams * shape.windows() + link % streams * repeats;
+                for (tone, gain) in row.iter_mut().enumerate() {
+                    let copies = (first..first + repeats)
+                        .map(|window| received[window * shape.tones + tone]);
+                    let weight =
+                        (repeats as f32 * training[tone].norm_sqr()).max(f32::MIN_POSITIVE);
+                    *gain = copies.sum::<Complex32>() * training[tone].conj() / weight;
+                }
             }
-        }
-        for (row, sums) in scope.write(noise).chunks_exact_mut(shape.tones).zip(scope.read(pairs)) {
-            row.fill(first_noise(&shape, sums));
-        }
-    })
+            for (row, sums) in
+                scope.write(noise).chunks_exact_mut(shape.tones).zip(scope.read(pairs))
+            {
+                row.fill(first_noise(&shape, sums));
+            }
+        },
+    )
 }
 
 /// What the pairs do not share is noise. The channel's error counts as noise too.

@@ -47,7 +47,11 @@ fn demap_rows<S: Simd>(
     for (index, row) in symbols.chunks_exact(shape.tones).enumerate() {
         let precision = &precision[index / shape.symbols * shape.tones..];
         for tone in (0..shape.data_tones).step_by(lanes::<S>()) {
-            let llrs = max_log(shape.modulation, Cx::load(simd, &row[tone..]), load(simd, &precision[tone..]));
+            let llrs = max_log(
+                shape.modulation,
+                Cx::load(simd, &row[tone..]),
+                load(simd, &precision[tone..]),
+            );
             let mut labels = zero;
             for &llr in &llrs[..bits] {
                 labels = labels + labels + llr.simd_lt(0.0).select(zero + 1.0, zero);
@@ -57,7 +61,8 @@ fn demap_rows<S: Simd>(
             let count = lanes::<S>().min(shape.data_tones - tone);
             each[..count].iter().for_each(|&label| packer.push(label as u32, bits));
             if llrs_out.len() > 0 {
-                let values = (0..count).flat_map(|lane| llrs[..bits].iter().map(move |llr| llr[lane]));
+                let values =
+                    (0..count).flat_map(|lane| llrs[..bits].iter().map(move |llr| llr[lane]));
                 values.zip(&mut llrs_out).for_each(|(llr, out)| *out = llr);
             }
         }
@@ -95,7 +100,8 @@ pub(super) fn report(shape: Shape, buffers: Buffers) -> Stage {
         copy_data_tones(&shape, channel, scope.write(channel_out));
 
         let scales = whitening(&shape, scope.read(noise), channel);
-        let noise: f32 = scales.iter().filter(|&&scale| scale > 0.0).map(|scale| scale.powi(-2)).sum();
+        let noise: f32 =
+            scales.iter().filter(|&&scale| scale > 0.0).map(|scale| scale.powi(-2)).sum();
         let signal = channel.iter().map(Complex32::norm_sqr).sum::<f32>();
         let snr = signal / (noise * (shape.streams * shape.used_tones) as f32);
 

@@ -29,7 +29,12 @@ macro_rules! sized {
 
 /// One vector from each of `count` rows that lie `pitch` apart.
 #[inline(always)]
-fn column<S: Simd, const N: usize>(simd: S, rows: &[Complex32], pitch: usize, count: usize) -> [Cx<S>; N] {
+fn column<S: Simd, const N: usize>(
+    simd: S,
+    rows: &[Complex32],
+    pitch: usize,
+    count: usize,
+) -> [Cx<S>; N] {
     let mut column = [Cx::zero(simd); N];
     for row in 0..N {
         if row < count {
@@ -40,9 +45,14 @@ fn column<S: Simd, const N: usize>(simd: S, rows: &[Complex32], pitch: usize, co
 }
 
 /// For each antenna, what scales its noise to 1. Zero for one that is dead.
-pub(super) fn whitening(shape: &Shape, noise: &[f32], channel: &[Complex32]) -> [f32; ANTENNAS_MAX] {
+pub(super) fn whitening(
+    shape: &Shape,
+    noise: &[f32],
+    channel: &[Complex32],
+) -> [f32; ANTENNAS_MAX] {
     let mut scales = [0.0; ANTENNAS_MAX];
-    let antennas = noise.chunks_exact(shape.tones).zip(channel.chunks_exact(shape.streams * shape.tones));
+    let antennas =
+        noise.chunks_exact(shape.tones).zip(channel.chunks_exact(shape.streams * shape.tones));
     for (scale, (noise, channel)) in scales.iter_mut().zip(antennas) {
         let signal: f32 = channel.iter().map(Complex32::norm_sqr).sum();
         let sum = noise[..shape.used_tones].iter().sum::<f32>().max(signal * NOISE_FLOOR);
@@ -59,7 +69,11 @@ pub(super) fn detect(shape: Shape, buffers: Buffers) -> Stage {
         let inputs = (scope.read(received), scope.read(channel));
         let scales = whitening(&shape, scope.read(noise), inputs.1);
         let (precision, symbols) = (scope.write(precision), scope.write(symbols));
-        sized!(scope.isa(), shape.streams, detect_tones(&shape, inputs, &scales, precision, symbols));
+        sized!(
+            scope.isa(),
+            shape.streams,
+            detect_tones(&shape, inputs, &scales, precision, symbols)
+        );
     })
 }
 
@@ -93,7 +107,8 @@ fn detect_tones<S: Simd, const N: usize>(
             }
         }
         for stream in 0..streams {
-            filter.precision[stream].store_slice(&mut precision[stream * tones + tone..][..lanes::<S>()]);
+            filter.precision[stream]
+                .store_slice(&mut precision[stream * tones + tone..][..lanes::<S>()]);
         }
         for symbol in 0..shape.symbols {
             let received = &received[(streams * shape.repeats + symbol) * tones + tone..];
@@ -106,7 +121,8 @@ fn detect_tones<S: Simd, const N: usize>(
             }
             for stream in 0..N {
                 if stream < streams {
-                    sums[stream].store(&mut symbols[(stream * shape.symbols + symbol) * tones + tone..]);
+                    sums[stream]
+                        .store(&mut symbols[(stream * shape.symbols + symbol) * tones + tone..]);
                 }
             }
         }
@@ -176,7 +192,8 @@ fn refine_tones<S: Simd, const N: usize>(
             for stream in 0..N {
                 left -= links[stream].mul_conj(matched[stream]).re;
                 if stream < streams {
-                    links[stream].store(&mut channel[(antenna * streams + stream) * tones + tone..]);
+                    links[stream]
+                        .store(&mut channel[(antenna * streams + stream) * tones + tone..]);
                 }
             }
             (left / freedom).store_slice(&mut noise[antenna * tones + tone..][..lanes::<S>()]);

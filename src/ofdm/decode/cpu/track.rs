@@ -28,10 +28,11 @@ pub(super) fn stage(shape: Shape, buffers: Buffers, pass: Pass) -> Stage {
     let stage = stage.reads(precision).reads(tones.pilots).reads(tones.tilts);
     stage.writes(symbols).writes(decisions).writes(tracks).cpu(move |scope| {
         let (isa, pilots, tilts) = (scope.isa(), scope.read(tones.pilots), scope.read(tones.tilts));
-        let [symbols, decisions] =
-            [symbols, decisions].map(|all| scope.write(all).chunks_exact_mut(shape.symbols * shape.tones));
+        let [symbols, decisions] = [symbols, decisions]
+            .map(|all| scope.write(all).chunks_exact_mut(shape.symbols * shape.tones));
         let tracks = scope.write(tracks).chunks_exact_mut(shape.symbols);
-        let streams = symbols.zip(decisions).zip(tracks).zip(scope.read(precision).chunks_exact(shape.tones));
+        let streams =
+            symbols.zip(decisions).zip(tracks).zip(scope.read(precision).chunks_exact(shape.tones));
         scope.for_each(streams, |(((symbols, decisions), tracks), precision)| {
             let stream = Stream { shape: &shape, pilots, tilts, precision };
             with_simd!(isa, simd => stream.follow(simd, pass, symbols, decisions, tracks));
@@ -88,7 +89,8 @@ impl Stream<'_> {
                     drift = direction(drift + (now * phase.conj() - drift) * step);
                 }
                 phase = now;
-                level = (level * (1.0 + GAIN_STEP * (fit.gain.norm_sqr().sqrt() - 1.0))).clamp(0.5, 2.0);
+                level = (level * (1.0 + GAIN_STEP * (fit.gain.norm_sqr().sqrt() - 1.0)))
+                    .clamp(0.5, 2.0);
                 delay_rate += DELAY_RATE_STEP * fit.delay;
                 delay += DELAY_STEP * fit.delay + delay_rate;
             } else {
@@ -101,7 +103,13 @@ impl Stream<'_> {
 
     /// Leaves each tone's turn in `turns`, and gives the pilots' weighted sum.
     #[inline(always)]
-    fn remove_delay<S: Simd>(&self, simd: S, delay: f32, row: &mut [Complex32], turns: &mut [Complex32]) -> Complex32 {
+    fn remove_delay<S: Simd>(
+        &self,
+        simd: S,
+        delay: f32,
+        row: &mut [Complex32],
+        turns: &mut [Complex32],
+    ) -> Complex32 {
         let mut pilots = Cx::zero(simd);
         for tone in (0..row.len()).step_by(lanes::<S>()) {
             let turn = phasors::<S>(load(simd, &self.tilts[tone..]) * -delay);
@@ -131,7 +139,8 @@ impl Stream<'_> {
         for tone in (0..row.len()).step_by(lanes::<S>()) {
             let value = Cx::load(simd, &row[tone..]) * undo;
             let (point, _) = self.points(simd, tone, value);
-            let (weight, tilt) = (load(simd, &self.precision[tone..]), load(simd, &self.tilts[tone..]));
+            let (weight, tilt) =
+                (load(simd, &self.precision[tone..]), load(simd, &self.tilts[tone..]));
             let (term, power) = (value.mul_conj(point).scale(weight), point.norm_sqr() * weight);
             product = product + term;
             energy += power;
@@ -140,13 +149,23 @@ impl Stream<'_> {
         let (energy, slope) = (energy.reduce_sum(), slope.sum());
         Fit {
             gain: if energy > 0.0 { product.sum() / energy } else { Complex32::ONE },
-            delay: if slope.im > 0.0 { (-slope.re / (TAU * slope.im)).clamp(-0.5, 0.5) } else { 0.0 },
+            delay: if slope.im > 0.0 {
+                (-slope.re / (TAU * slope.im)).clamp(-0.5, 0.5)
+            } else {
+                0.0
+            },
         }
     }
 
     /// Corrects the row, replaces the turns with decisions, and gives the squared error.
     #[inline(always)]
-    fn decide<S: Simd>(&self, simd: S, gain: Complex32, row: &mut [Complex32], turns: &mut [Complex32]) -> f32 {
+    fn decide<S: Simd>(
+        &self,
+        simd: S,
+        gain: Complex32,
+        row: &mut [Complex32],
+        turns: &mut [Complex32],
+    ) -> f32 {
         let (undo, redo) = (Cx::splat(simd, gain.inv()), Cx::splat(simd, gain));
         let mut error = S::f32s::splat(simd, 0.0);
         for tone in (0..row.len()).step_by(lanes::<S>()) {
