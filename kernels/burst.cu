@@ -14,9 +14,14 @@
 #define DATA_TONES 48
 #define USED_TONES 52
 #define TONES 64
-#define BITS 4
+#define POINT_BITS 4
 #define SYMBOLS_A_THREAD 4
 #define THREADS_A_TONE 8
+#define SEARCH SEARCH_KBEST
+#endif
+
+#ifdef SEARCH
+#include "search.cuh"
 #endif
 
 #define THREADS 128
@@ -123,7 +128,7 @@ KERNEL burst_train(const float2* __restrict__ spectra, const unsigned* __restric
 // For each antenna, what scales its noise to 1. The whole block calls it.
 INLINE const float* whitening(const float* noise, const float2* channel) {
     __shared__ float scales[ANTENNAS];
-    for (int antenna = threadIdx.x / 32; antenna < ANTENNAS; antenna += WARPS) {
+    for (int antenna = threadIdx.x / 32; antenna < ANTENNAS; antenna += blockDim.x / 32) {
         float2 sums = ZERO;
         for (int tone = threadIdx.x % 32; tone < USED_TONES; tone += 32) {
             sums.x += noise[antenna * TONES + tone];
@@ -173,7 +178,7 @@ struct Tracker {
     const float* __restrict__ precision;
 
     INLINE float2 point(int tone, float2 value) const {
-        return tone < DATA_TONES ? nearest(BITS, value) : pilots[tone];
+        return tone < DATA_TONES ? nearest(POINT_BITS, value) : pilots[tone];
     }
 
     INLINE float2 turn(int tone, float delay) const { return phasor(-delay * tilts[tone]); }
@@ -288,8 +293,42 @@ KERNEL burst_refine(const float2* __restrict__ received, const float2* __restric
     noise[antenna * TONES + tone] = left * (1.0f / (WINDOWS - STREAMS));
 }
 
-// A thread for each point. Eight neighbours pool their labels into BITS whole bytes.
+#ifdef SEARCH
+// A thread for each data tone of each symbol.
+extern "C" __global__ __launch_bounds__(SEARCH_THREADS) void
+burst_search(const float2* __restrict__ received, const float2* __restrict__ channel,
+             const float* __restrict__ noise, const Track* __restrict__ tracks,
+             const float* __restrict__ tilts, float* __restrict__ searched) {
+    const float* scales = whitening(noise, channel);
+    const int index = blockIdx.x * SEARCH_THREADS + threadIdx.x;
+    const int symbol = index / DATA_TONES, tone = index % DATA_TONES;
+    if (symbol >= SYMBOLS) return;
+    float2 turns[STREAMS], links[STREAMS], matched[STREAMS];
+    EACH(stream, STREAMS) {
+        const Track track = tracks[stream * SYMBOLS + symbol];
+        turns[stream] = phasor(-track.delay * tilts[tone]) * track.gain;
+        matched[stream] = ZERO;
+    }
+    Gram<STREAMS> gram;
+    gram.clear();
+#pragma unroll 1
+    for (int antenna = 0; antenna < ANTENNAS; antenna++) {
+        const float scale = scales[antenna];
+        EACH(stream, STREAMS) links[stream] = channel[(antenna * STREAMS + stream) * TONES + tone] * turns[stream] * scale;
+        gram.add(links);
+        add_matched(matched, links, received[(antenna * WINDOWS + TRAINING + symbol) * TONES + tone] * scale);
+    }
+    Search<STREAMS> search;
+    search.run(gram, matched, 1.0f, STREAMS, POINT_BITS);
+    EACH(stream, STREAMS) EACH(bit, POINT_BITS) {
+        searched[((stream * SYMBOLS + symbol) * POINT_BITS + bit) * TONES + tone] = search.llr(stream, bit);
+    }
+}
+#endif
+
+// A thread for each point. Eight neighbours pool their labels into POINT_BITS whole bytes.
 KERNEL burst_demap(const float2* __restrict__ symbols, const float* __restrict__ precision,
+                   const float* __restrict__ searched, unsigned was_searched,
                    unsigned char* __restrict__ payload, float2* __restrict__ symbols_out,
                    float* __restrict__ llrs_out, unsigned symbols_wanted, unsigned llrs_wanted) {
     const unsigned point = thread_index(), row = point / DATA_TONES, tone = point % DATA_TONES;
@@ -297,17 +336,18 @@ KERNEL burst_demap(const float2* __restrict__ symbols, const float* __restrict__
     if (point < POINTS) {
         const float2 value = symbols[row * TONES + tone];
         float llrs[8];
-        max_log<BITS>(value, precision[row / SYMBOLS * TONES + tone], llrs);
+        max_log<POINT_BITS>(value, precision[row / SYMBOLS * TONES + tone], llrs);
         if (symbols_wanted) symbols_out[point] = value;
-        EACH(bit, BITS) {
+        EACH(bit, POINT_BITS) {
+            if (was_searched) llrs[bit] = searched[(row * POINT_BITS + bit) * TONES + tone];
             labels = labels << 1 | (llrs[bit] < 0.0f);
-            if (llrs_wanted) llrs_out[point * BITS + bit] = llrs[bit];
+            if (llrs_wanted) llrs_out[point * POINT_BITS + bit] = llrs[bit];
         }
     }
     const unsigned place = point % 8;
-    labels <<= (7 - place) * BITS;
+    labels <<= (7 - place) * POINT_BITS;
     EACH(step, 3) labels |= __shfl_xor_sync(~0u, labels, 1 << step);
-    if (place < BITS && point - place < POINTS) payload[point / 8 * BITS + place] = labels >> (BITS - 1 - place) * 8;
+    if (place < POINT_BITS && point - place < POINTS) payload[point / 8 * POINT_BITS + place] = labels >> (POINT_BITS - 1 - place) * 8;
 }
 
 INLINE float decibels(float ratio) { return ratio > 1e-10f ? 10.0f * log10f(fminf(ratio, 1e10f)) : -100.0f; }

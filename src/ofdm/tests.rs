@@ -3,11 +3,10 @@ use num_complex::Complex32;
 use super::*;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
-use crate::pipeline::{Setup, Stream};
-use crate::sample::Input;
+use crate::pipeline::Stream;
 use crate::sim::{Air, Channel};
 use crate::testing::{corpus, devices, gaussians, read_npy};
-use crate::{Device, SampleFormat};
+use crate::Device;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Found {
@@ -27,9 +26,10 @@ struct Rig {
 
 impl Rig {
     fn new(config: &Config, antennas: usize, detector: Detector, device: &Device) -> Self {
-        let input = Input { format: SampleFormat::Cf32, antennas, sample_rate: None };
-        let setup =
-            Setup { input, detector, in_flight: 2, symbols: true, llrs: true, channels: true };
+        let mut whole = crate::Config::from(config.clone());
+        (whole.input.antennas, whole.detector.kind) = (Some(antennas), detector);
+        (whole.output.symbols, whole.output.llrs, whole.output.channels) = (true, true, true);
+        let setup = whole.setup().unwrap();
         let (plan, layout) = plan(config, &setup, &device.target()).unwrap();
         Self { stream: layout.start(plan.bind(device).unwrap()), antennas, found: Vec::new() }
     }
@@ -113,7 +113,7 @@ fn real_recordings_beat_zero_forcing_wherever_the_burst_is() {
             let antennas =
                 json("rx.sigmf-meta")["global"]["core:num_channels"].as_u64().unwrap() as usize;
             let recorded: Vec<Complex32> =
-                bytemuck::pod_collect_to_vec(&std::fs::read(case.join("rx.sigmf-data")).unwrap());
+                std::fs::read(case.join("rx.sigmf-data")).unwrap().chunks(8).map(bytemuck::pod_read_unaligned).collect();
             let sent = read_npy::<Complex32>(&case.join("tx_symbols.npy")).1;
             let (reference, mut samples, mut starts) =
                 (json("reference.json"), Vec::new(), Vec::new());
@@ -274,7 +274,8 @@ fn errors_llrs_and_snr_agree_with_theory_in_noise() {
         // Q(√6.31), for QPSK at 8 dB.
         let theory = 6.0e-3 * config.burst_bits() as f32;
         assert!((0.8..1.3).contains(&(wrong as f32 / theory)), "{wrong} {theory}");
-        assert!((0.7..1.3).contains(&(foretold / wrong as f32)), "{foretold} {wrong}");
+        // Wrong decisions hide 7 % of the noise here, which makes the LLRs foretell a fifth too few.
+        assert!((0.7..1.1).contains(&(foretold / theory)), "{foretold} {theory}");
         assert!((burst.snr_db - 8.0).abs() < 0.5, "{}", burst.snr_db);
     }
 }
@@ -303,5 +304,23 @@ fn a_sampling_clock_that_is_off_is_followed() {
     for device in devices() {
         let found = Rig::new(&config, 1, Detector::Mmse, &device).receive(&samples, 5000);
         assert!(payloads(&found) == [(0, payload.clone())], "{device:?}");
+    }
+}
+
+#[test]
+fn searching_detectors_beat_the_linear_one_where_antennas_are_few() {
+    let config = Config::new(3, 30, Modulation::Qpsk);
+    let mut air = Air::new(Channel::Multipath, 3, 3, 4).with_snr_db(12.0).with_frequency_offset(1e-3);
+    let (samples, sent) = send(&config, &mut air, &[100]);
+    for device in devices() {
+        let errors = |detector| -> u32 {
+            let burst = Rig::new(&config, 3, detector, &device).receive(&samples, 5000).remove(0);
+            burst.payload.iter().zip(&sent[0].1).map(|(a, b)| (a ^ b).count_ones()).sum()
+        };
+        let linear = errors(Detector::Mmse);
+        for name in ["ml", "kbest", "ep"] {
+            let searched = errors(name.parse().unwrap());
+            assert!(searched < linear * 2 / 3, "{name}: {searched} against {linear} on {device:?}");
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::ofdm::Config;
 use crate::ofdm::config::STREAMS_MAX;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
+use crate::ops::search::Search;
 use crate::pipeline::{Buf, Planner, Setup};
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +31,8 @@ pub(super) struct Shape {
     pub tones: usize,
     pub modulation: Modulation,
     pub detector: Detector,
+    /// With one stream, every search gives what the linear detector does.
+    pub search: Option<Search>,
 }
 
 impl Shape {
@@ -48,6 +51,7 @@ impl Shape {
             tones: used_tones.next_multiple_of(Isa::LANES_MAX),
             modulation: config.modulation,
             detector: setup.detector,
+            search: setup.search.filter(|_| config.streams > 1),
         }
     }
 
@@ -148,6 +152,8 @@ pub(super) struct Buffers {
     pub decisions: Buf<Complex32>,
     /// `[stream][symbol]`.
     pub tracks: Buf<Track>,
+    /// `[stream][symbol][bit][tone]`: the LLRs of a search, or empty.
+    pub searched: Buf<f32>,
     pub report: Buf<Report>,
     /// In whole groups of eight points.
     pub payload: Buf<u8>,
@@ -179,6 +185,7 @@ impl Buffers {
             symbols: planner.transient("symbols", streams * symbols * tones),
             decisions: planner.transient("decisions", streams * symbols * tones),
             tracks: planner.transient("tracks", streams * symbols),
+            searched: planner.transient("searched LLRs", wanted(shape.search.is_some(), streams * symbols * shape.modulation.bits() * tones)),
             report: planner.mapped("report", 1),
             payload: planner
                 .output("payload", shape.points().div_ceil(8) * shape.modulation.bits()),

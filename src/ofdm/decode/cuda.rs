@@ -35,7 +35,7 @@ impl Kernels {
             ("DATA_TONES", shape.data_tones),
             ("USED_TONES", shape.used_tones),
             ("TONES", shape.tones),
-            ("BITS", shape.modulation.bits()),
+            ("POINT_BITS", shape.modulation.bits()),
             ("SYMBOLS_A_THREAD", SYMBOLS_A_THREAD),
             ("THREADS_A_TONE", THREADS_A_TONE),
         ];
@@ -111,10 +111,21 @@ impl Steps for Kernels {
     }
 
     fn conclude(&self, planner: &mut Planner) {
+        let Buffers { received, channel, noise, tracks, tones, searched, .. } = self.buffers;
+        if let Some(search) = self.shape.search {
+            let threads = search.threads(self.shape.streams);
+            let launch = search.define(self.launch("burst_search", 0, 0), self.shape.streams);
+            let launch = launch.grid([(self.shape.symbols * self.shape.data_tones).div_ceil(threads)]);
+            let launch = launch.block([threads]).reads(received).reads(channel).reads(noise);
+            let launch = launch.reads(tracks).reads(tones.tilts).writes(searched);
+            let (flops, bytes) = self.shape.matrix_cost(self.shape.streams);
+            planner.stage(Stage::new("search").cost(flops, bytes).cuda(launch));
+        }
+
         let Buffers { symbols, precision, payload, symbols_out, llrs_out, .. } = self.buffers;
         let demap =
             self.launch("burst_demap", self.shape.points(), 1).reads(symbols).reads(precision);
-        let demap = demap.writes(payload).writes(symbols_out).writes(llrs_out);
+        let demap = demap.reads(searched).value(searched.len() as u32).writes(payload).writes(symbols_out).writes(llrs_out);
         let demap = demap.value(symbols_out.len() as u32).value(llrs_out.len() as u32);
         let bytes = 8 * symbols.len() + 4 * llrs_out.len();
         planner.stage(Stage::new("demap").cost(6 * self.shape.bits(), bytes).cuda(demap));

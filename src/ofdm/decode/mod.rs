@@ -6,7 +6,7 @@
 //! 3. *Detect*, with each antenna weighted by its noise.
 //! 4. *Track* each stream's phase, gain and timing drift, from the pilots and then its decisions.
 //! 5. *Refine*: least squares again, with the decisions as further training. Back to 3.
-//! 6. *Demap*.
+//! 6. *Demap*, or *search* for the LLRs if the detector is not a linear one.
 
 mod buffers;
 mod cpu;
@@ -38,6 +38,7 @@ pub(super) struct Decoder {
 impl Decoder {
     pub(super) fn plan(planner: &mut Planner, config: &Config, setup: &Setup) -> Result<Self> {
         let shape = Shape::new(config, setup);
+        shape.search.map(|search| search.check(shape.streams, shape.modulation)).transpose()?;
         let buffers = Buffers::plan(planner, config, setup, &shape);
         let convert = Convert::new(setup.input.format, shape.antennas, shape.samples);
         planner.stage(convert.stage(buffers.raw, buffers.samples));

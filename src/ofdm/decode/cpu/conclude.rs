@@ -15,11 +15,11 @@ use crate::ops::demap::simd::max_log;
 use crate::pipeline::Stage;
 
 pub(super) fn demap(shape: Shape, buffers: Buffers) -> Stage {
-    let Buffers { symbols, precision, payload, symbols_out, llrs_out, .. } = buffers;
+    let Buffers { symbols, precision, searched, payload, symbols_out, llrs_out, .. } = buffers;
     let stage = Stage::new("demap").cost(6 * shape.bits(), 8 * symbols.len() + 4 * llrs_out.len());
-    let stage = stage.reads(symbols).reads(precision).writes(payload);
+    let stage = stage.reads(symbols).reads(precision).reads(searched).writes(payload);
     stage.writes(symbols_out).writes(llrs_out).cpu(move |scope| {
-        let inputs = (scope.read(symbols), scope.read(precision));
+        let inputs = (scope.read(symbols), scope.read(precision), scope.read(searched));
         let (payload, llrs) = (scope.write(payload), scope.write(llrs_out));
         with_simd!(scope.isa(), simd => demap_rows(simd, &shape, inputs, payload, llrs));
         copy_data_tones(&shape, inputs.0, scope.write(symbols_out));
@@ -36,7 +36,7 @@ fn copy_data_tones(shape: &Shape, from: &[Complex32], to: &mut [Complex32]) {
 fn demap_rows<S: Simd>(
     simd: S,
     shape: &Shape,
-    (symbols, precision): (&[Complex32], &[f32]),
+    (symbols, precision, searched): (&[Complex32], &[f32], &[f32]),
     payload: &mut [u8],
     llrs_out: &mut [f32],
 ) {
@@ -47,11 +47,16 @@ fn demap_rows<S: Simd>(
     for (index, row) in symbols.chunks_exact(shape.tones).enumerate() {
         let precision = &precision[index / shape.symbols * shape.tones..];
         for tone in (0..shape.data_tones).step_by(lanes::<S>()) {
-            let llrs = max_log(
+            let mut llrs = max_log(
                 shape.modulation,
                 Cx::load(simd, &row[tone..]),
                 load(simd, &precision[tone..]),
             );
+            if !searched.is_empty() {
+                for (bit, llr) in llrs[..bits].iter_mut().enumerate() {
+                    *llr = load(simd, &searched[(index * bits + bit) * shape.tones + tone..]);
+                }
+            }
             let mut labels = zero;
             for &llr in &llrs[..bits] {
                 labels = labels + labels + llr.simd_lt(0.0).select(zero + 1.0, zero);

@@ -29,7 +29,7 @@ macro_rules! sized {
 
 /// One vector from each of `count` rows that lie `pitch` apart.
 #[inline(always)]
-fn column<S: Simd, const N: usize>(
+pub(super) fn column<S: Simd, const N: usize>(
     simd: S,
     rows: &[Complex32],
     pitch: usize,

@@ -3,13 +3,14 @@
 mod acquire;
 mod conclude;
 mod matrices;
+mod search;
 mod track;
 
 use fearless_simd::prelude::*;
 
 use super::buffers::{Buffers, Shape};
 use super::{Pass, Steps};
-use crate::device::cpu::lanes;
+use crate::device::cpu::{lanes, ramp};
 use crate::pipeline::Planner;
 
 pub(super) struct Routines {
@@ -38,6 +39,9 @@ impl Steps for Routines {
     }
 
     fn conclude(&self, planner: &mut Planner) {
+        if let Some(search) = self.shape.search {
+            planner.stage(search::stage(self.shape, self.buffers, search));
+        }
         planner.stage(conclude::demap(self.shape, self.buffers));
         planner.stage(conclude::report(self.shape, self.buffers));
     }
@@ -51,6 +55,5 @@ fn load<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
 /// 0, 1, 2 and so on, from `first`.
 #[inline(always)]
 fn counting<S: Simd>(simd: S, first: usize) -> S::f32s {
-    const COUNT: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-    load(simd, &COUNT) + first as f32
+    ramp(simd) + first as f32
 }
