@@ -239,11 +239,12 @@ KERNEL burst_follow(const float2* pilots, const float* tilts, const float* preci
 
 // A warp for each symbol of each stream fits its phase once more, corrects it and decides.
 KERNEL burst_settle(const float2* pilots, const float* tilts, const float* precision, float2* symbols,
-                    float2* __restrict__ decisions, Track* tracks) {
+                    float2* __restrict__ decisions, Track* tracks, int refined) {
     const Tracker tracker = {pilots, tilts, precision + blockIdx.y * TONES};
     const int index = blockIdx.y * SYMBOLS + blockIdx.x;
     float2* row = symbols + index * TONES;
     Track track = tracks[index];
+    if (refined) track.gain = direction(track.gain);
     float delay_left, error = 0.0f;
     track.gain = track.gain * direction(tracker.fit(row, track, delay_left));
     const float2 undo = conj(track.gain) * reciprocal(norm_sqr(track.gain));
@@ -252,7 +253,7 @@ KERNEL burst_settle(const float2* pilots, const float* tilts, const float* preci
         const float2 decided = tracker.point(tone, value);
         if (tone < DATA_TONES) error += norm_sqr(value - decided);
         row[tone] = value;
-        decisions[index * TONES + tone] = decided * track.gain * turn;
+        decisions[index * TONES + tone] = decided * direction(track.gain) * turn;
     }
     track.error = warp_sum(error);
     if (threadIdx.x == 0) tracks[index] = track;

@@ -274,9 +274,8 @@ fn errors_llrs_and_snr_agree_with_theory_in_noise() {
         // Q(√6.31), for QPSK at 8 dB.
         let theory = 6.0e-3 * config.burst_bits() as f32;
         assert!((0.8..1.3).contains(&(wrong as f32 / theory)), "{wrong} {theory}");
-        // Wrong decisions hide 7 % of the noise here, which makes the LLRs foretell a fifth too few.
-        assert!((0.7..1.1).contains(&(foretold / theory)), "{foretold} {theory}");
-        assert!((burst.snr_db - 8.0).abs() < 0.5, "{}", burst.snr_db);
+        assert!((0.8..1.2).contains(&(foretold / theory)), "{foretold} {theory}");
+        assert!((burst.snr_db - 8.0).abs() < 0.3, "{}", burst.snr_db);
     }
 }
 

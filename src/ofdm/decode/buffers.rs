@@ -148,7 +148,7 @@ pub(super) struct Buffers {
     pub precision: Buf<f32>,
     /// `[stream][symbol][tone]`: detected, and then corrected by the tracker.
     pub symbols: Buf<Complex32>,
-    /// `[stream][symbol][tone]`: with what the tracker took out put back.
+    /// `[stream][symbol][tone]`: with the phase that the tracker took out put back.
     pub decisions: Buf<Complex32>,
     /// `[stream][symbol]`.
     pub tracks: Buf<Track>,

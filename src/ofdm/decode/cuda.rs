@@ -84,19 +84,16 @@ impl Steps for Kernels {
 
     fn track(&self, planner: &mut Planner, pass: Pass) {
         let Buffers { symbols, decisions, precision, tracks, tones, .. } = self.buffers;
-        let (entry, blocks) = match pass {
-            Pass::First => ("burst_follow", 1),
-            Pass::Later => ("burst_settle", self.shape.symbols),
+        let launch = |entry, blocks| {
+            let launch = self.launch(entry, 0, 0).grid([blocks, self.shape.streams]).block([WARP]);
+            launch.reads(tones.pilots).reads(tones.tilts).reads(precision).writes(symbols)
         };
-        let launch = self.launch(entry, 0, 0).grid([blocks, self.shape.streams]).block([WARP]);
-        let launch = launch.reads(tones.pilots).reads(tones.tilts).reads(precision).writes(symbols);
-        let stage = Stage::new("track").cost(100 * symbols.len(), 24 * symbols.len());
+        let mut stage = Stage::new("track").cost(100 * symbols.len(), 24 * symbols.len());
         if pass == Pass::First {
-            // Only what must go symbol by symbol does; the rest is left to a later pass's kernel.
-            planner.stage(stage.cuda(launch.writes(tracks)));
-            return self.track(planner, Pass::Later);
+            stage = stage.cuda(launch("burst_follow", 1).writes(tracks));
         }
-        planner.stage(stage.cuda(launch.writes(decisions).writes(tracks)));
+        let settle = launch("burst_settle", self.shape.symbols).writes(decisions).writes(tracks);
+        planner.stage(stage.cuda(settle.value(i32::from(pass == Pass::Later))));
     }
 
     fn refine(&self, planner: &mut Planner) {

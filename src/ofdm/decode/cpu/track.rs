@@ -94,6 +94,8 @@ impl Stream<'_> {
                 delay_rate += DELAY_RATE_STEP * fit.delay;
                 delay += DELAY_STEP * fit.delay + delay_rate;
             } else {
+                // The refined channel has taken in the level.
+                track.gain = direction(track.gain);
                 self.remove_delay(simd, track.delay, row, decisions);
             }
             track.gain *= direction(self.fit(simd, track.gain, row).gain);
@@ -166,7 +168,7 @@ impl Stream<'_> {
         row: &mut [Complex32],
         turns: &mut [Complex32],
     ) -> f32 {
-        let (undo, redo) = (Cx::splat(simd, gain.inv()), Cx::splat(simd, gain));
+        let (undo, redo) = (Cx::splat(simd, gain.inv()), Cx::splat(simd, direction(gain)));
         let mut error = S::f32s::splat(simd, 0.0);
         for tone in (0..row.len()).step_by(lanes::<S>()) {
             let value = Cx::load(simd, &row[tone..]) * undo;
