@@ -30,7 +30,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     fft.read(&mut image)?;
 
     let errors = image.iter().enumerate().map(|(index, value)| (value - pixel(index)).norm());
-    println!("largest error there and back on {}: {:.1e}", device.kind(), errors.fold(0.0, f32::max));
+    println!(
+        "largest error there and back on {}: {:.1e}",
+        device.kind(),
+        errors.fold(0.0, f32::max)
+    );
     let (planned, measured) = (ByteSize(plan.planned_bytes()), ByteSize(device.peak_bytes()));
     println!("planned {planned}, measured {measured}");
     Ok(())

@@ -112,8 +112,11 @@ fn real_recordings_beat_zero_forcing_wherever_the_burst_is() {
             let config = crate::Config::load(case.join("receiver.toml")).unwrap().ofdm.unwrap();
             let antennas =
                 json("rx.sigmf-meta")["global"]["core:num_channels"].as_u64().unwrap() as usize;
-            let recorded: Vec<Complex32> =
-                std::fs::read(case.join("rx.sigmf-data")).unwrap().chunks(8).map(bytemuck::pod_read_unaligned).collect();
+            let recorded: Vec<Complex32> = std::fs::read(case.join("rx.sigmf-data"))
+                .unwrap()
+                .chunks(8)
+                .map(bytemuck::pod_read_unaligned)
+                .collect();
             let sent = read_npy::<Complex32>(&case.join("tx_symbols.npy")).1;
             let (reference, mut samples, mut starts) =
                 (json("reference.json"), Vec::new(), Vec::new());

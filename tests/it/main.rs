@@ -6,5 +6,6 @@ mod boards;
 #[cfg(feature = "cuda")]
 mod fake_driver;
 mod layouts;
+mod ofdm;
 mod support;
 mod wifi;

@@ -55,19 +55,29 @@ fn bytes(line: &Value, name: &str) -> u64 {
 fn what_tx_sends_comes_out_of_rx_in_every_format() {
     for format in ["cf32", "ci16", "ci8", "cu8"] {
         let bench = Bench::new(5, format);
-        let [out, symbols, llrs] = ["out.bin", "symbols.npy", "llrs.npy"].map(|name| bench.path(name));
+        let [out, symbols, llrs] =
+            ["out.bin", "symbols.npy", "llrs.npy"].map(|name| bench.path(name));
         for device in devices() {
             let mut rx = command();
-            rx.arg("rx").args([&bench.config, &bench.recording]).args(["--device", device, "--json"]);
+            rx.arg("rx")
+                .args([&bench.config, &bench.recording])
+                .args(["--device", device, "--json"]);
             rx.arg("--out").arg(&out).arg("--symbols").arg(&symbols).arg("--llr").arg(&llrs);
             let run = outcome(rx.args(["--threads", "2"]));
             assert_eq!(run.summary()["device"], device);
             assert!(run.stderr.contains("arena: "), "the sheet comes first");
-            assert!(fs::read(&out).unwrap() == fs::read(bench.path("sent.bin")).unwrap(), "{format}");
+            assert!(
+                fs::read(&out).unwrap() == fs::read(bench.path("sent.bin")).unwrap(),
+                "{format}"
+            );
             assert_eq!(npy::<Complex32>(&symbols).0, [5, 2, 20, 48]);
             assert_eq!(npy::<f32>(&llrs).0, [5, 2, 20, 48, 4]);
             for burst in run.lines("burst") {
-                assert!((burst["cfo_hz"].as_f64().unwrap() + 40e3).abs() < 200.0, "{}", burst["cfo_hz"]);
+                assert!(
+                    (burst["cfo_hz"].as_f64().unwrap() + 40e3).abs() < 200.0,
+                    "{}",
+                    burst["cfo_hz"]
+                );
             }
         }
     }
@@ -80,8 +90,10 @@ fn a_real_recording_gives_the_symbols_that_were_sent() {
     let symbols = folder.path().join("symbols.npy");
     let [config, recording] = ["receiver.toml", "rx.sigmf-meta"].map(|name| case.join(name));
     for device in devices() {
-        arenaphy!("rx", config, recording, "--symbols", symbols, "--device", device, "--json").summary();
-        let (got, sent) = (npy::<Complex32>(&symbols).1, npy::<Complex32>(&case.join("tx_symbols.npy")).1);
+        arenaphy!("rx", config, recording, "--symbols", symbols, "--device", device, "--json")
+            .summary();
+        let (got, sent) =
+            (npy::<Complex32>(&symbols).1, npy::<Complex32>(&case.join("tx_symbols.npy")).1);
         assert_eq!(got.len(), sent.len());
         assert!(got.iter().zip(&sent).all(|(got, sent)| (got - sent).norm() < 0.5));
     }
@@ -91,10 +103,21 @@ fn a_real_recording_gives_the_symbols_that_were_sent() {
 fn standard_input_and_repeats_give_the_files_results() {
     let bench = Bench::new(3, "ci16");
     let from_file = arenaphy!("rx", bench.config, bench.recording, "--json", "--device", "cpu");
-    let repeated = arenaphy!("rx", bench.config, bench.recording, "--json", "--device", "cpu", "--repeat", "7");
+    let repeated = arenaphy!(
+        "rx",
+        bench.config,
+        bench.recording,
+        "--json",
+        "--device",
+        "cpu",
+        "--repeat",
+        "7"
+    );
     let mut rx = command();
     rx.arg("rx").arg(&bench.config).stdin(fs::File::open(bench.path("air.sigmf-data")).unwrap());
-    let piped = outcome(rx.args("- --json --device cpu --format ci16 --antennas 4 --sample-rate 20e6".split(' ')));
+    let piped = outcome(
+        rx.args("- --json --device cpu --format ci16 --antennas 4 --sample-rate 20e6".split(' ')),
+    );
     assert_eq!(from_file.lines("burst").len(), 3);
     assert_eq!(piped.lines("burst"), from_file.lines("burst"));
     assert_eq!(repeated.lines("burst"), from_file.lines("burst"));
@@ -106,14 +129,27 @@ fn standard_input_and_repeats_give_the_files_results() {
 fn the_plan_is_tight_and_the_peak_does_not_grow_with_the_input() {
     let [short, long] = [60, 600].map(|bursts| {
         let bench = Bench::new(bursts, "ci16");
-        let summary = arenaphy!("rx", bench.config, bench.recording, "--json", "--device", "cpu").summary();
+        let summary =
+            arenaphy!("rx", bench.config, bench.recording, "--json", "--device", "cpu").summary();
         assert_eq!(summary["results"], bursts);
-        let plan = arenaphy!("plan", bench.config, "--json", "--device=cpu", "--antennas=4", "--format=ci16");
+        let plan = arenaphy!(
+            "plan",
+            bench.config,
+            "--json",
+            "--device=cpu",
+            "--antennas=4",
+            "--format=ci16"
+        );
         let plan = plan.lines("plan").remove(0);
         let items = plan["items"].as_array().unwrap().iter();
-        assert_eq!(items.map(|item| bytes(item, "bytes")).sum::<u64>(), bytes(&plan, "planned_bytes"));
+        assert_eq!(
+            items.map(|item| bytes(item, "bytes")).sum::<u64>(),
+            bytes(&plan, "planned_bytes")
+        );
         assert_eq!(bytes(&plan, "planned_bytes"), bytes(&summary, "planned_bytes"));
-        assert!(bytes(&plan, "planned_bytes") <= bytes(&summary, "peak_bytes") * 5 / 4 + (16 << 20));
+        assert!(
+            bytes(&plan, "planned_bytes") <= bytes(&summary, "peak_bytes") * 5 / 4 + (16 << 20)
+        );
         bytes(&summary, "peak_bytes")
     });
     // The long input is 17 MiB longer. Pages of code come and go by a few hundred KiB.
@@ -125,17 +161,27 @@ fn what_does_not_fit_is_refused_with_a_setting_that_does() {
     let bench = Bench::new(1, "cf32");
     bench.edit_config("symbols = 20", "symbols = 4000");
     let plan = |antennas: &str| {
-        arenaphy!("plan", bench.config, "--device=cpu", "--budget=100MiB", "--json", "--antennas", antennas)
+        arenaphy!(
+            "plan",
+            bench.config,
+            "--device=cpu",
+            "--budget=100MiB",
+            "--json",
+            "--antennas",
+            antennas
+        )
     };
     let refused = plan("64");
     refused.assert_fails(3, "short by");
     refused.assert_fails(3, "largest items: arena: host");
     let line: Value = serde_json::from_str(&refused.stdout).unwrap();
-    let antennas = line["would_fit_with"].as_str().unwrap().strip_prefix("input.antennas = ").unwrap();
+    let antennas =
+        line["would_fit_with"].as_str().unwrap().strip_prefix("input.antennas = ").unwrap();
     assert_eq!(plan(antennas).lines("plan")[0]["fits"], true);
 
     let out = bench.path("out.bin");
-    arenaphy!("rx", bench.config, bench.recording, "--budget", "1 MB", "--out", out).assert_fails(3, "short by");
+    arenaphy!("rx", bench.config, bench.recording, "--budget", "1 MB", "--out", out)
+        .assert_fails(3, "short by");
     assert!(!out.exists());
 }
 
@@ -151,7 +197,11 @@ fn mistakes_are_named_and_nothing_is_overwritten() {
         assert!(fs::read(input).unwrap() == before);
     }
     let mistakes = [
-        ("fft_size", "fft_sise", "receiver.toml:3: unknown key `fft_sise`; the nearest is `fft_size`"),
+        (
+            "fft_size",
+            "fft_sise",
+            "receiver.toml:3: unknown key `fft_sise`; the nearest is `fft_size`",
+        ),
         ("fft_size = 64", "fft_size = 99999999999", "ofdm.fft_size is 99999999999"),
         ("streams = 2", "streams = 5", "4 antenna(s), but 5 stream(s)"),
         ("[43, 57,", "[38, 57,", "bin 38"),
