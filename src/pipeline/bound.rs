@@ -160,7 +160,11 @@ impl Pipeline {
 
     fn run_everything(&mut self) -> Result<()> {
         for lane in 0..self.lanes() {
-            (0..self.outlines.len()).try_for_each(|program| self.run(lane, Program(program)))?;
+            (0..self.outlines.len()).try_for_each(|program| self.submit(lane, Program(program)))?;
+            // Asking and waiting each look up a driver function, which allocates the first time.
+            self.is_done(lane)?;
+            self.running[lane] = true;
+            self.wait(lane)?;
         }
         Ok(())
     }
@@ -383,7 +387,12 @@ fn open_books(plan: &Plan) -> Box<Ledger> {
     for region in Region::ALL {
         ledger.reserve(region, plan.region_bytes(region));
     }
-    for buffer in plan.parts.buffers.iter().filter(|buffer| buffer.life != Life::Transient) {
+    for buffer in plan
+        .parts
+        .buffers
+        .iter()
+        .filter(|buffer| buffer.life != Life::Transient && buffer.bytes > 0)
+    {
         let copies = if buffer.life == Life::Kept { plan.parts.lanes as u64 } else { 1 };
         ledger.acquire(Entry {
             owner: buffer.name,
