@@ -55,7 +55,7 @@ pub(crate) struct Memory {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Cpu {
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub model: String,
     pub cores: Figure<usize>,
 }
@@ -144,7 +144,14 @@ impl Profile {
         let table = toml::Table::try_from(self).expect("a profile is a table of plain values");
         let lines = |table: &toml::Table, tables_too: bool| -> String {
             let entries = table.iter().filter(|(_, value)| tables_too || !value.is_table());
-            entries.map(|(key, value)| format!("{key} = {value}\n")).collect()
+            let line = |(key, entry): (&String, &toml::Value)| match entry.get("value") {
+                Some(value) => {
+                    let (known, source) = (&entry["known"], &entry["source"]);
+                    format!("{key} = {{ value = {value}, known = {known}, source = {source} }}\n")
+                }
+                None => format!("{key} = {entry}\n"),
+            };
+            entries.map(line).collect()
         };
         let sections = table.iter().filter_map(|(name, value)| {
             Some(format!("\n[{name}]\n{}", lines(value.as_table()?, true)))

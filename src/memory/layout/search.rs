@@ -19,8 +19,8 @@ const RUN_FAILURES: u64 = 100;
 /// The search recurses once a buffer, so this bounds its stack.
 const MAX_BUFFERS: usize = 2_000;
 
-/// About two seconds of one core. Small problems get fewer: see [`improve`].
-const MAX_STEPS: u64 = 1_500_000_000;
+/// About a second of one core. Small problems get fewer: see [`improve`].
+const MAX_STEPS: u64 = 800_000_000;
 
 /// How many heights are tried after the capacity has been missed.
 const BISECTIONS: u64 = 6;
@@ -39,7 +39,7 @@ pub(super) fn improve(requests: &[Request], mut best: Vec<u64>, capacity: u64) -
         let Some(gap) = (height(requests, &best) - 1).checked_sub(untried) else { break };
         // The lower bound itself is often within reach, and nothing can beat it.
         let goal = if round == 0 { untried } else { untried + gap / 2 };
-        match fit(requests, goal, steps / (3 * BISECTIONS)) {
+        match fit(requests, goal, steps / (2 * BISECTIONS)) {
             Some(offsets) => best = offsets,
             None => untried = goal + 1,
         }

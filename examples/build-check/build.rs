@@ -1,0 +1,8 @@
+use arenaphy::DeviceChoice;
+use arenaphy::build::Check;
+
+fn main() {
+    let on_gpu = std::env::var_os("CARGO_FEATURE_CUDA").is_some();
+    let device = if on_gpu { DeviceChoice::Cuda(0) } else { DeviceChoice::Cpu };
+    Check::new("receiver.toml", "nano-2gb").device(device).run();
+}

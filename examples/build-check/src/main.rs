@@ -1,0 +1,40 @@
+//! Receives ci16 samples from standard input, in memory that was fixed when it was compiled.
+
+use std::io::Read;
+
+use arenaphy::memory::{ByteSize, StaticArena};
+use arenaphy::ops::equalize::Equalize;
+use arenaphy::ops::fft::Fft;
+use arenaphy::{Device, DeviceChoice, Receiver};
+
+mod plan {
+    include!(concat!(env!("OUT_DIR"), "/arenaphy_plan.rs"));
+}
+
+static ARENA: StaticArena<{ plan::HOST_ARENA_BYTES }> = StaticArena::new();
+
+// Plain operators need no build script: their sizes are `const`.
+const SPECTRUM: Fft = Fft::new_2d(1024, 1024);
+const _: () = assert!(SPECTRUM.cuda_arena_bytes() <= ByteSize::mib(32).bytes(), "FFT too large");
+const DETECTOR: Equalize = Equalize::new(1000, 16, 4);
+const _: () = assert!(DETECTOR.cpu_arena_bytes(1) <= ByteSize::mib(1).bytes(), "detector too large");
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("planned {} of {} bytes on {}", plan::PLANNED_BYTES, plan::BUDGET_BYTES, plan::BOARD);
+    let choice = if plan::ON_GPU { DeviceChoice::Cuda(0) } else { DeviceChoice::Cpu };
+    let device = Device::open(choice)?.with_threads(plan::THREADS);
+    let storage = ARENA.take().expect("this is the only use");
+    let mut receiver =
+        Receiver::plan(&plan::CONFIG.parse()?, &device.target())?.bind_in(&device, storage)?;
+
+    let mut input = std::io::stdin().lock();
+    let mut samples = [0; 4096];
+    while input.read_exact(&mut samples).is_ok() {
+        receiver.feed(&samples, |event| Ok(println!("{event}")))?;
+    }
+    receiver.finish()?;
+    while let Some(event) = receiver.wait()? {
+        println!("{event}");
+    }
+    Ok(())
+}
