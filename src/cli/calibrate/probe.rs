@@ -25,7 +25,7 @@ pub(super) enum Workload {
 }
 
 impl Workload {
-    /// Between them they use every kernel file, and small and large transforms.
+    /// Small and large transforms, and a receiver of each waveform.
     pub(super) fn built_in() -> Vec<Self> {
         let transforms = [(1024, 1024, 1), (1, 4096, 56), (1, 64, 512)];
         let transforms =
@@ -34,7 +34,7 @@ impl Workload {
     }
 }
 
-const RECEIVERS: [&str; 0] = [];
+const RECEIVERS: [&str; 1] = ["[wifi]"];
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Reading {

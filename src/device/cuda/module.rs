@@ -29,6 +29,10 @@ impl LoadedModule {
         if let Some(image) = entry.read() {
             match Self::from_image(context, &image) {
                 Ok(loaded) => return Ok(loaded),
+                // NVRTC would only need more.
+                Err(Error::Device(why)) if why.ends_with("out of memory") => {
+                    return Err(Error::Device(why));
+                }
                 Err(error) => log::warn!("compiling {} again: {error}", module.source.name),
             }
         }
