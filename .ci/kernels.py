@@ -1,8 +1,8 @@
-"""Compiles every file in kernels/ with the NVRTC of one JetPack, for that JetPack's GPUs.
+"""Compiles kernels with the NVRTC of one JetPack, for that JetPack's GPUs.
 
 Fails on a compiler error, and on a stack frame or a spill in what ptxas makes of the result.
-Usage: kernels.py TOOLS VERSION [CACHE], with TOOLS/cuda-VERSION/lib in LD_LIBRARY_PATH. CACHE is a
-folder that `arenaphy compile` filled: kernels at the sizes of real configs, which are judged too.
+Usage: kernels.py TOOLS VERSION PATH..., with TOOLS/cuda-VERSION/lib in LD_LIBRARY_PATH. A PATH
+is a .cu file, or a file that `arenaphy compile` wrote: a kernel at the sizes of a real config.
 """
 
 import ctypes
@@ -119,7 +119,7 @@ def judge(image: bytes, ptxas: Path, gpu: int) -> None:
 
 
 def main() -> None:
-    tools, version, *caches = sys.argv[1:]
+    tools, version, *paths = sys.argv[1:]
     toolkit = TOOLKITS[version]
     nvrtc = Nvrtc(toolkit.soname)
     ptxas = Path(tools) / f"cuda-{toolkit.assembler}" / "bin" / "ptxas"
@@ -131,8 +131,9 @@ def main() -> None:
         if "a stack frame" not in str(error):
             raise
 
-    sources = [(file, *gpu) for file in sorted(KERNELS.glob("*.cu")) for gpu in toolkit.gpus]
-    cached = [file for cache in caches for file in sorted(Path(cache).iterdir())]
+    files = [Path(path) for path in paths]
+    sources = [(file, *gpu) for file in files if file.suffix == ".cu" for gpu in toolkit.gpus]
+    cached = [file for file in files if file.suffix != ".cu"]
     images = [(file, 0, int(re.findall(r"-sm(\d+)-", file.name)[0])) for file in cached]
     failures = 0
     for file, architecture, gpu in sources + images:

@@ -66,6 +66,13 @@ impl Fake {
         assert!(auto.stderr.contains(message), "{}", auto.stderr);
     }
 
+    fn record_frames(&self, count: usize) {
+        let tx = self.0.run(&format!("tx receiver.toml --out air.sigmf-meta --frames {count}"));
+        assert_eq!(tx.status, Some(0), "{}", tx.stderr);
+        std::fs::rename(self.path("air.sigmf-data"), self.path("input.cf32")).unwrap();
+        std::fs::remove_file(self.path("air.sigmf-meta")).unwrap();
+    }
+
     fn device_arena_bytes(&self) -> u64 {
         let plan = self.run("plan receiver.toml --json", &[]).0.lines("plan").remove(0);
         assert_eq!(plan["items"][0]["name"], "arena: device");
@@ -161,15 +168,16 @@ fn a_cgroup_limit_is_held_against_gpu_memory_too() {
 #[test]
 fn a_kernel_that_fails_while_running_ends_the_run_cleanly() {
     let fake = Fake::modern();
-    let last = fake.rx(&[]).1["launches"].to_string();
-    fake.rx(&[("FAKE_FAIL_LAUNCH", &last)]).0.assert_fails(1, "CUDA_ERROR_LAUNCH_FAILED");
+    let first_after_bind = (fake.rx(&[]).1["launches"].as_u64().unwrap() + 1).to_string();
+    fake.record_frames(100);
+    fake.rx(&[("FAKE_FAIL_LAUNCH", &first_after_bind)]).0.assert_fails(1, "CUDA_ERROR_LAUNCH_FAILED");
 }
 
 #[test]
 fn a_longer_input_makes_no_new_plan_or_allocation() {
     let fake = Fake::modern();
     let (_, short) = fake.rx(&[]);
-    fake.write("input.cf32", vec![0; 8 << 20]);
+    fake.record_frames(100);
     let (_, long) = fake.rx(&[]);
     assert!(long["launches"].as_u64() > short["launches"].as_u64());
     assert_eq!((&long["steps"], &long["plans"]), (&short["steps"], &short["plans"]));

@@ -29,8 +29,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut input = std::io::stdin().lock();
     let mut samples = [0; 4096];
-    while input.read_exact(&mut samples).is_ok() {
-        receiver.feed(&samples, |event| Ok(println!("{event}")))?;
+    while let length @ 1.. = input.read(&mut samples)? {
+        receiver.feed(&samples[..length], |event| Ok(println!("{event}")))?;
     }
     receiver.finish()?;
     while let Some(event) = receiver.wait()? {
