@@ -63,7 +63,7 @@ struct Segment {
     int first_tile, tiles, first_subcarrier, subcarriers, window, basis, pitch, gap;
     int groups_without_data;
     unsigned symbols, data_symbols, changes;
-    int dmrs_length, dmrs_count, dmrs_symbols[DMRS_SYMBOLS], terms, layer_count;
+    int dmrs_length, dmrs_count, dmrs_symbols[DMRS_SYMBOLS], terms, layer_count, common_bits;
     float time_analysis[TERMS][DMRS_SYMBOLS];
     float time_synthesis[TERMS][SYMBOLS];
     Layer layers[LAYERS_MAX];

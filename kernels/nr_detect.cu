@@ -15,6 +15,18 @@
 #define DEFERS 1
 #endif
 
+// A search needs so much shared memory that a block takes only a third of a tile.
+#ifdef SEARCH
+#undef SEARCH_THREADS
+#define SEARCH_THREADS 32
+#include "search.cuh"
+enum { THREADS = SEARCH_THREADS, SEARCHES = true };
+#else
+enum { THREADS = TILE_SUBCARRIERS, SEARCHES = false };
+#endif
+
+INLINE int own_subcarrier() { return SEARCHES ? blockIdx.z * THREADS + threadIdx.x : threadIdx.x; }
+
 // What a block keeps at hand of one layer and its user.
 struct Stream {
     Offsets offsets;
@@ -25,6 +37,10 @@ struct Stream {
     int first_prb;
     // For each symbol, the index of the layer's first modulation symbol; negative if it has none.
     int firsts[SYMBOLS];
+
+    INLINE float2 undo(int symbol) const {
+        return undo_offsets(offsets, own_subcarrier() - offset, symbol);
+    }
 };
 
 struct __align__(16) Shared {
@@ -50,13 +66,14 @@ struct Detection {
     const Noise noise;
     const int layers;
     float2 channel[HELD][N];
+    Gram<N> gram;
     Filter<N> filter;
 
     INLINE void build_channel(int first_antenna) {
         EACH(layer, N) {
             EACH(a, HELD) channel[a][layer] = ZERO;
             if (layer >= layers) continue;
-            const int position = MARGIN + threadIdx.x - shared.streams[layer].offset;
+            const int position = MARGIN + own_subcarrier() - shared.streams[layer].offset;
 #pragma unroll 2
             for (int mode = 0; mode < noise.used_modes; mode++) {
                 const float value = basis.synthesis[mode][position];
@@ -69,7 +86,6 @@ struct Detection {
     }
 
     INLINE void update_filter() {
-        Gram<N> gram;
         gram.clear();
 #pragma unroll 1
         for (int round = 0; round < ROUNDS; round++) {
@@ -79,7 +95,7 @@ struct Detection {
         filter = gram.filter(DETECTOR, noise.variance);
     }
 
-    INLINE void detect(float2 (&received)[ANTENNAS], float2 (&symbols)[N]) {
+    INLINE void match(float2 (&received)[ANTENNAS], float2 (&matched)[N]) {
         if (noise.is_whitened) {
             EACH(from_last, ANTENNAS) {
                 const int i = ANTENNAS - 1 - from_last;
@@ -87,13 +103,26 @@ struct Detection {
                 EACH(j, ANTENNAS) if (j < i) received[i] = mul_add(shared.whitener[i][j], received[j], received[i]);
             }
         }
-        float2 matched[N] = {};
+        EACH(layer, N) matched[layer] = ZERO;
         EACH(round, ROUNDS) {
             if (ROUNDS > 1) build_channel(round * HELD);
             EACH(a, HELD) if (round * HELD + a < ANTENNAS) add_matched(matched, channel[a], received[round * HELD + a]);
         }
-        filter.apply(matched, symbols);
     }
+
+#ifdef SEARCH
+    // The users' offsets go into the channel, since a search gives no symbols to take them out of.
+    INLINE void search(Search<N>& found, float2 (&matched)[N], int symbol, int bits) const {
+        Gram<N> turned = gram;
+        float2 undo[N];
+        EACH(i, N) {
+            undo[i] = i < layers ? shared.streams[i].undo(symbol) : ZERO;
+            matched[i] = matched[i] * undo[i];
+            EACH(j, N) if (j < i) turned.lower[i][j] = mul_conj(gram.lower[i][j] * undo[i], undo[j]);
+        }
+        found.run(turned, matched, noise.variance, layers, bits);
+    }
+#endif
 };
 
 // Sums the polynomials in time, midway between two symbols. A layer that is silent then gets no channel.
@@ -101,7 +130,7 @@ INLINE void evaluate_modes(Shared& shared, const Segment& segment, const TileMod
     __syncthreads();
     float values[TERMS];
     EACH(term, TERMS) values[term] = 0.5f * (segment.time_synthesis[term][(first + last) / 2] + segment.time_synthesis[term][(first + last + 1) / 2]);
-    for (int item = threadIdx.x; item < segment.layer_count * ANTENNAS * SIGNAL_MODES; item += TILE_SUBCARRIERS) {
+    for (int item = threadIdx.x; item < segment.layer_count * ANTENNAS * SIGNAL_MODES; item += THREADS) {
         const int mode = item % SIGNAL_MODES, antenna = item / SIGNAL_MODES % ANTENNAS, layer = item / SIGNAL_MODES / ANTENNAS;
         float2 sum = ZERO;
         EACH(term, TERMS) sum += modes[layer][term][antenna][mode] * values[term];
@@ -114,7 +143,7 @@ template <int N>
 INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, const Basis& basis, Noise noise,
                         const TileModes& modes, const GridSymbol* grid, Outputs outputs) {
     const Segment& segment = tile.segment;
-    const int subcarrier = threadIdx.x, prb = subcarrier / 12;
+    const int subcarrier = own_subcarrier(), prb = subcarrier / 12;
     const bool is_own = subcarrier >= tile.skipped && subcarrier < segment.window;
     const unsigned beside_dmrs = any_user.data_beside_dmrs, own_bit = 1 << subcarrier % 12;
     const unsigned data_symbols = segment.data_symbols, dmrs_symbols = any_user.dmrs_symbols, changes = segment.changes;
@@ -123,7 +152,7 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
     for (int symbol = blockIdx.y * BLOCK_SYMBOLS, last = -1; symbol < end; symbol++) {
         if (!(data_symbols >> symbol & 1)) continue;
         const bool is_dmrs = dmrs_symbols >> symbol & 1, has_data = is_own && (!is_dmrs || beside_dmrs & own_bit);
-        float2 received[ANTENNAS], symbols[N];
+        float2 received[ANTENNAS], matched[N], symbols[N];
         EACH(a, ANTENNAS) received[a] = has_data ? grid[symbol][a][tile.start + subcarrier] : ZERO;
         if (symbol > last) {
             const int unchanged = __ffs((changes | 1 << end) >> (symbol + 1));
@@ -132,7 +161,13 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
             if (is_own) detection.update_filter();
         }
         if (!has_data) continue;
-        detection.detect(received, symbols);
+        detection.match(received, matched);
+        detection.filter.apply(matched, symbols);
+#ifdef SEARCH
+        Search<N> found;
+        const bool searches = segment.common_bits > 0 && detection.layers > 1;
+        if (searches) detection.search(found, matched, symbol, segment.common_bits);
+#endif
         const int per_prb = is_dmrs ? __popc(beside_dmrs) : 12;
         const int in_prb = is_dmrs ? __popc(beside_dmrs & (own_bit - 1)) : subcarrier % 12;
         EACH(layer, N) {
@@ -140,7 +175,15 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
             const Stream& stream = shared.streams[layer];
             if (stream.firsts[symbol] < 0) continue;
             const int index = stream.firsts[symbol] + ((stream.first_prb + prb) * per_prb + in_prb) * stream.layers;
-            const float2 value = symbols[layer] * undo_offsets(stream.offsets, subcarrier - stream.offset, symbol);
+#ifdef SEARCH
+            if (searches) {
+                float values[8];
+                EACH(bit, 8) values[bit] = bit < stream.bits ? found.llr(layer, bit) * LLR_UNIT : 0.0f;
+                store_values(stream.bits, outputs.llrs + stream.llr_offset, index, values);
+                continue;
+            }
+#endif
+            const float2 value = symbols[layer] * stream.undo(symbol);
             const float precision = detection.filter.precision[layer];
             if (DEFERS && stream.deferred_offset >= 0) {
                 outputs.symbols[stream.deferred_offset + index] = value;
@@ -153,7 +196,7 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
 }
 
 // A block for each tile and run of symbols, and a thread for each subcarrier.
-extern "C" __global__ void __launch_bounds__(TILE_SUBCARRIERS)
+extern "C" __global__ void __launch_bounds__(THREADS)
 nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const Offsets* __restrict__ offsets,
           const GridSymbol* __restrict__ grid, const TileModes* __restrict__ all_modes, const Noise* __restrict__ noises,
           const Whitener* __restrict__ whiteners, unsigned char* __restrict__ llrs
@@ -166,7 +209,7 @@ nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const 
     const Tile tile(slot);
     const Segment& segment = tile.segment;
     const Noise noise = noises[blockIdx.x];
-    for (int item = threadIdx.x; item < segment.layer_count * 16; item += TILE_SUBCARRIERS) {
+    for (int item = threadIdx.x; item < segment.layer_count * 16; item += THREADS) {
         const Layer& layer = segment.layers[item / 16];
         const User& user = slot->users[layer.user];
         Stream& stream = shared.streams[item / 16];
@@ -180,7 +223,7 @@ nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const 
             stream.first_prb = (tile.start - user.first_subcarrier) / 12;
         }
     }
-    for (int item = threadIdx.x; noise.is_whitened && item < ANTENNAS * ANTENNAS; item += TILE_SUBCARRIERS) {
+    for (int item = threadIdx.x; noise.is_whitened && item < ANTENNAS * ANTENNAS; item += THREADS) {
         shared.whitener[item / ANTENNAS][item % ANTENNAS] = whiteners[blockIdx.x][item / ANTENNAS][item % ANTENNAS];
     }
 #if DEFERS
@@ -191,7 +234,8 @@ nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const 
 #define DETECT_TILE(N)                                                                                     \
     detect_tile<((N) < LAYERS ? (N) : LAYERS)>(shared, tile, slot->users[segment.layers[0].user],          \
                                                bases[segment.basis], noise, all_modes[blockIdx.x], grid, outputs)
-    if (LAYERS > 1 && segment.layer_count == 1) DETECT_TILE(1);
+    if (SEARCHES) DETECT_TILE(LAYERS);
+    else if (LAYERS > 1 && segment.layer_count == 1) DETECT_TILE(1);
     else if (LAYERS > 2 && segment.layer_count == 2) DETECT_TILE(2);
     else if (LAYERS > 4 && segment.layer_count <= 4) DETECT_TILE(4);
     else DETECT_TILE(LAYERS);

@@ -19,7 +19,7 @@ pub(super) struct Capacity {
     pub prbs: usize,
     pub users: usize,
     pub layers: usize,
-    bits_per_symbol: usize,
+    pub bits_per_symbol: usize,
     efficiency_x2048: usize,
     pub harq_processes: usize,
     pub transform_precoding: bool,

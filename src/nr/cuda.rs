@@ -19,7 +19,7 @@ fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
         .define("TILES", front.layout.tiles)
         .define("SUBCARRIERS", front.carrier.subcarriers())
         .block([THREADS])
-        .reads(front.descriptor)
+        .reads(front.descriptor_copy.unwrap_or(front.descriptor))
 }
 
 pub(super) fn demodulate(front: &FrontEnd) -> Launch {
@@ -126,6 +126,13 @@ pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> 
         .reads(front.noises)
         .reads(front.whiteners)
         .writes(front.llrs);
+    let launch = match front.search {
+        Some(search) => search
+            .define(launch, front.layers)
+            .grid([front.layout.tiles, SYMBOLS / block_symbols, TILE_SUBCARRIERS / WARP])
+            .block([WARP]),
+        None => launch,
+    };
     if defers { launch.writes(front.symbols).writes(front.precisions) } else { launch }
 }
 

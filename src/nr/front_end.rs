@@ -19,7 +19,8 @@ use crate::device::cpu::Isa;
 use crate::ops::equalize::Detector;
 use crate::ops::fft::{Direction, RowPlan};
 use crate::ops::scramble::jump_table;
-use crate::pipeline::{Buf, Planner, Scope, Setup, Stage};
+use crate::ops::search::Search;
+use crate::pipeline::{Buf, Command, Planner, Scope, Setup, Stage};
 
 /// The shapes and the buffers. On CUDA, pilots and modes are interleaved instead of planar.
 #[derive(Clone, Copy)]
@@ -31,12 +32,16 @@ pub(super) struct FrontEnd {
     pub layers: usize,
     pub format: SampleFormat,
     pub detector: Detector,
+    pub search: Option<Search>,
     pub rejects_interference: bool,
 
     pub samples: Buf<u8>,
     pub descriptor: Buf<u32>,
+    /// What kernels read in its place, if anything.
+    pub descriptor_copy: Option<Buf<u32>>,
     pub bases: Buf<Basis>,
     pub gold_jumps: Buf<[u32; 2]>,
+    /// `[symbol][antenna][subcarrier]`. Symbols that no grant takes hold rubbish.
     pub grid: Buf<Complex32>,
     /// `[tile][layer][DMRS symbol]`: what turns a received pilot into a channel value.
     pub pilots: Buf<Pilots>,
@@ -58,6 +63,8 @@ pub(super) struct FrontEnd {
     /// Deferred users' symbols, in the order of their codewords.
     pub symbols: Buf<Complex32>,
     pub precisions: Buf<f32>,
+    /// Each user's from its `llr_offset`, in the order of its codeword, still scrambled, and
+    /// multiplied by `LLR_SCALE`.
     pub llrs: Buf<i8>,
 
     pub fft_scratch: Buf<Complex32>,
@@ -87,18 +94,26 @@ impl Transforms {
     }
 }
 
-impl FrontEnd {
+/// The buffers that all programs share.
+#[derive(Clone, Copy)]
+pub(super) struct Shared {
+    pub samples: Buf<u8>,
+    descriptor: Buf<u32>,
+    offsets: Buf<Offsets>,
+    qualities: Buf<Quality>,
+    bases: Buf<Basis>,
+    gold_jumps: Buf<[u32; 2]>,
+    pub llrs: Buf<i8>,
+}
+
+impl Shared {
     pub(super) fn new(
         planner: &mut Planner,
-        config: &Config,
         setup: &Setup,
-        carrier: Carrier,
+        carrier: &Carrier,
         capacity: &Capacity,
     ) -> Self {
-        let (layout, antennas, layers) =
-            (Layout::new(capacity), setup.input.antennas, capacity.layers);
-        let (tiles, threads, subcarriers) =
-            (layout.tiles, planner.threads(), carrier.subcarriers());
+        let layout = Layout::new(capacity);
         // One buffer each way is one copy each way.
         let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
         let input = planner.input::<u8>(
@@ -106,11 +121,42 @@ impl FrontEnd {
             descriptor_bytes + carrier.longest_slot() * setup.input.stride(),
         );
         let offsets_bytes = layout.users * size_of::<Offsets>();
-        let report =
-            planner.output::<u8>("measurements", offsets_bytes + tiles * size_of::<Quality>());
+        let report = planner
+            .output::<u8>("measurements", offsets_bytes + layout.tiles * size_of::<Quality>());
         // Twelve bits a resource block, and the words that a tile reads past its first.
         let gold_words =
             if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
+        Self {
+            descriptor: input.slice(0..descriptor_bytes).cast(),
+            samples: input.slice(descriptor_bytes..input.len()),
+            offsets: report.slice(0..offsets_bytes).cast(),
+            qualities: report.slice(offsets_bytes..report.len()).cast(),
+            bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
+            gold_jumps: planner.table("DMRS jumps", jump_table(gold_words)),
+            llrs: match setup.llrs {
+                true => planner.output("LLRs", capacity.coded_bits()),
+                false => planner.transient("LLRs", capacity.coded_bits()),
+            },
+        }
+    }
+}
+
+impl FrontEnd {
+    /// Make one for each program, since a transient that two programs use is never overlaid.
+    pub(super) fn new(
+        planner: &mut Planner,
+        (config, setup): (&Config, &Setup),
+        carrier: Carrier,
+        capacity: &Capacity,
+        shared: Shared,
+    ) -> Self {
+        let Shared { samples, descriptor, offsets, qualities, bases, gold_jumps, llrs } = shared;
+        let (layout, antennas, layers) =
+            (Layout::new(capacity), setup.input.antennas, capacity.layers);
+        let (tiles, threads, subcarriers) =
+            (layout.tiles, planner.threads(), carrier.subcarriers());
+        // A Jetson does not cache mapped memory, and every block reads the descriptor.
+        let copies_descriptor = planner.is_cuda() && planner.target().mapped;
         Self {
             carrier,
             layout,
@@ -118,13 +164,17 @@ impl FrontEnd {
             layers,
             format: setup.input.format,
             detector: setup.detector,
+            search: setup.search.filter(|_| layers > 1),
             rejects_interference: config.interference_rejection,
-            descriptor: input.slice(0..descriptor_bytes).cast(),
-            samples: input.slice(descriptor_bytes..input.len()),
-            offsets: report.slice(0..offsets_bytes).cast(),
-            qualities: report.slice(offsets_bytes..report.len()).cast(),
-            bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
-            gold_jumps: planner.table("DMRS jumps", jump_table(gold_words)),
+            samples,
+            descriptor,
+            descriptor_copy: copies_descriptor
+                .then(|| planner.transient("grants", descriptor.len())),
+            offsets,
+            qualities,
+            bases,
+            gold_jumps,
+            llrs,
             grid: planner
                 .transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
             pilots: planner.transient("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
@@ -137,10 +187,6 @@ impl FrontEnd {
             whiteners: planner.transient("whiteners", tiles * antennas * antennas),
             symbols: planner.transient("deferred symbols", capacity.data_symbols()),
             precisions: planner.transient("deferred precisions", capacity.data_symbols()),
-            llrs: match setup.llrs {
-                true => planner.output("LLRs", capacity.coded_bits()),
-                false => planner.transient("LLRs", capacity.coded_bits()),
-            },
             fft_scratch: planner
                 .transient("FFT scratch", threads * cpu::demodulate::scratch_len(carrier.fft_size)),
             leakage_scratch: planner.transient(
@@ -219,6 +265,8 @@ impl FrontEnd {
                     move |fft, scope| cpu::demodulate::transform(&front, fft, scope),
                 ),
         };
+        let copy = self.descriptor_copy.map(|copy| Command::copy(self.descriptor, copy));
+        let stage = copy.into_iter().fold(stage, Stage::cuda);
         stage.reads(self.samples).writes(self.grid).cuda(cuda::demodulate(self))
     }
 

@@ -3,12 +3,14 @@
 use super::allocation::Allocation;
 use super::capacity::Capacity;
 use super::carrier::Carrier;
-use super::front_end::{FrontEnd, Transforms};
+use super::front_end::{FrontEnd, Shared, Transforms};
 use super::schedule::Schedule;
 use super::transport::{self, Transport};
 use super::{ANTENNAS_MAX, Config, LAYERS_MAX, SlotStream};
 use crate::error::{Result, ensure};
 use crate::memory::Known;
+use crate::ops::demap::Modulation;
+use crate::ops::search::Search;
 use crate::pipeline::{Pipeline, Planner, Program, Setup};
 use crate::{Plan, Target};
 
@@ -34,7 +36,10 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     let carrier = Carrier::new(config, setup.input.sample_rate)?;
     let (capacity, standing) = Capacity::new(config, &carrier, antennas)?;
     let mut planner = Planner::new(target, setup.in_flight);
-    let front = FrontEnd::new(&mut planner, config, setup, carrier, &capacity);
+    if let Some(search) = &setup.search {
+        check_search(search, &capacity, target)?;
+    }
+    let shared = Shared::new(&mut planner, setup, &carrier, &capacity);
     let transforms = Transforms::new(&mut planner, &carrier, &capacity);
     let limits = transport::Limits {
         blocks: capacity.users,
@@ -44,12 +49,13 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         harq_processes: capacity.harq_processes,
         iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
     };
-    let transport = Transport::plan(&mut planner, &limits, front.llrs)?;
-    let [direct, deferred] = [false, true].map(|defers| {
+    let transport = Transport::plan(&mut planner, &limits, shared.llrs)?;
+    let [(front, direct), (_, deferred)] = [false, true].map(|defers| {
         let program = planner.next_program();
+        let front = FrontEnd::new(&mut planner, (config, setup), carrier, &capacity, shared);
         front.add_stages(&mut planner, &transforms, defers);
         transport.add_stages(&mut planner);
-        program
+        (front, program)
     });
     let grants = (Schedule::SLOTS_AHEAD + 1 + planner.lanes()) * capacity.users;
     planner.account("grants", grants * size_of::<(u64, Allocation)>(), Known::Bounded);
@@ -63,6 +69,17 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         keeps_llrs: setup.llrs,
     };
     Ok((planner.finish()?, layout))
+}
+
+fn check_search(search: &Search, capacity: &Capacity, target: &Target) -> Result<()> {
+    // The survivors and a tile's channel share 48 KiB.
+    const WIDE_SURVIVORS_MAX: usize = 40;
+    ensure!(
+        !target.is_cuda() || capacity.layers <= 4 || search.survivors <= WIDE_SURVIVORS_MAX,
+        "on CUDA, with more than 4 layers, the detector's k must be {WIDE_SURVIVORS_MAX} at most"
+    );
+    let modulation = Modulation::from_bits(capacity.bits_per_symbol).expect("it is an MCS's");
+    search.check(capacity.layers, modulation)
 }
 
 /// As many antennas as the config has layers to separate.

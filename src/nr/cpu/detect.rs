@@ -10,7 +10,7 @@ use super::offsets::Rotation;
 use super::{Grid, Modes, Planar, load, scale_add, vectors};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::nr::allocation::ones;
-use crate::nr::basis::{Basis, MARGIN};
+use crate::nr::basis::{Basis, MARGIN, SPAN};
 use crate::nr::front_end::FrontEnd;
 use crate::nr::records::Noise;
 use crate::nr::slot::{Layer, TERMS, TILE_SUBCARRIERS, Tile, User};
@@ -18,6 +18,8 @@ use crate::nr::{ANTENNAS_MAX, LAYERS_MAX};
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
 use crate::ops::equalize::simd::{Gram, add_matched};
+use crate::ops::ldpc::LLR_SCALE;
+use crate::ops::search::Search;
 use crate::pipeline::Scope;
 
 /// One thread's results for a run of symbols that share a filter.
@@ -48,6 +50,8 @@ struct Detection<'a> {
     noise: Noise,
     whitener: &'a [Complex32],
     detector: Detector,
+    /// `None` where the layers are too few or too unlike for one.
+    search: Option<(&'a Search, Modulation)>,
 }
 
 pub(in crate::nr) fn detect(front: &FrontEnd, defers: bool, scope: &Scope<'_>) {
@@ -75,6 +79,11 @@ pub(in crate::nr) fn detect(front: &FrontEnd, defers: bool, scope: &Scope<'_>) {
                 noise: noises[index],
                 whitener: &whiteners[index * grid.antennas * grid.antennas..],
                 detector: front.detector,
+                search: front
+                    .search
+                    .as_ref()
+                    .zip(Modulation::from_bits(tile.segment.common_bits as usize))
+                    .filter(|_| tile.segment.layer_count > 1),
             };
             let mut remaining = tile.segment.data_symbols;
             while remaining != 0 {
@@ -93,10 +102,11 @@ impl Detection<'_> {
     fn run(&self, isa: Isa, run: u32, work: &mut Workspace, outputs: &Outputs<'_>) {
         let layers = self.tile.segment.layers();
         with_simd!(isa, simd => self.evaluate_modes(simd, run, work));
-        match layers.len() {
-            1 => with_simd!(isa, simd => self.equalize::<_, 1>(simd, run, work)),
-            2 => with_simd!(isa, simd => self.equalize::<_, 2>(simd, run, work)),
-            3 | 4 => with_simd!(isa, simd => self.equalize::<_, 4>(simd, run, work)),
+        match (self.search, layers.len()) {
+            (Some(search), _) => with_simd!(isa, simd => self.search(simd, search, run, work)),
+            (_, 1) => with_simd!(isa, simd => self.equalize::<_, 1>(simd, run, work)),
+            (_, 2) => with_simd!(isa, simd => self.equalize::<_, 2>(simd, run, work)),
+            (_, 3 | 4) => with_simd!(isa, simd => self.equalize::<_, 4>(simd, run, work)),
             _ => with_simd!(isa, simd => self.equalize::<_, LAYERS_MAX>(simd, run, work)),
         }
         for (index, symbol) in ones(run).enumerate() {
@@ -131,55 +141,121 @@ impl Detection<'_> {
         vectors::<S>(self.tile.segment.window as usize).skip(self.tile.skipped / lanes::<S>())
     }
 
+    /// The channel to each antenna on the vector at `at`. Spare layers are left as they are.
     #[inline(always)]
-    fn equalize<S: Simd, const N: usize>(&self, simd: S, run: u32, work: &mut Workspace) {
-        let (zero, antennas) = (Cx::zero(simd), self.grid.antennas);
-        let (mut channel, mut received) = ([[zero; N]; ANTENNAS_MAX], [zero; ANTENNAS_MAX]);
-        let (channel, received) = (&mut channel[..antennas], &mut received[..antennas]);
+    fn build_channel<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        at: usize,
+        modes: &[Modes],
+        channel: &mut [[Cx<S>; N]],
+    ) {
         let shapes = &self.basis.synthesis[..self.noise.used_modes as usize];
-        for at in self.own_vectors::<S>() {
-            for (position, layer) in self.tile.segment.layers().iter().enumerate().take(N) {
-                let from = MARGIN + at - layer.offset as usize;
-                for (row, modes) in channel.iter_mut().zip(&work.modes[position * antennas..]) {
-                    let mut sum = zero;
-                    for (mode, shape) in shapes.iter().enumerate() {
-                        sum = scale_add(
-                            Cx::splat(simd, modes.get(mode)),
-                            load(simd, shape, from),
-                            sum,
-                        );
-                    }
-                    row[position] = sum;
+        let layers = self.tile.segment.layers().iter().zip(modes.chunks_exact(channel.len()));
+        for (position, (layer, modes)) in layers.enumerate().take(N) {
+            let from = (MARGIN + at - layer.offset as usize).min(SPAN - lanes::<S>());
+            for (row, modes) in channel.iter_mut().zip(modes) {
+                let mut sum = Cx::zero(simd);
+                for (mode, shape) in shapes.iter().enumerate() {
+                    sum = scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, from), sum);
+                }
+                row[position] = sum;
+            }
+        }
+    }
+
+    /// `Hᴴy` on one vector of one symbol. `received` is scratch.
+    #[inline(always)]
+    fn matched<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        (symbol, at): (usize, usize),
+        channel: &[[Cx<S>; N]],
+        received: &mut [Cx<S>],
+    ) -> [Cx<S>; N] {
+        let mut matched = [Cx::zero(simd); N];
+        for (antenna, row) in channel.iter().enumerate() {
+            let mut value = Cx::load(simd, self.grid.from(symbol, antenna, self.tile.start + at));
+            if self.noise.is_whitened != 0 {
+                received[antenna] = value;
+                value = Cx::zero(simd);
+                for (weight, received) in
+                    self.whitener[antenna * channel.len()..].iter().zip(&received[..=antenna])
+                {
+                    value = Cx::splat(simd, *weight).mul_add(*received, value);
                 }
             }
-            let mut gram = Gram::<S, N>::zero(simd);
-            for row in channel.iter() {
-                gram.add(row);
-            }
-            let filter = gram.filter(self.detector, S::f32s::splat(simd, self.noise.variance));
+            add_matched(&mut matched, row, value);
+        }
+        matched
+    }
+
+    /// What undoes the offsets of a layer's user on one vector of one symbol.
+    #[inline(always)]
+    fn undo<S: Simd>(&self, simd: S, layer: &Layer, symbol: usize, at: usize) -> Cx<S> {
+        let rotation = &self.rotations[layer.user as usize];
+        rotation.subcarriers.load(simd, MARGIN + at - layer.offset as usize)
+            * Cx::splat(simd, rotation.symbols[symbol])
+    }
+
+    #[inline(always)]
+    fn equalize<S: Simd, const N: usize>(&self, simd: S, run: u32, work: &mut Workspace) {
+        let zero = Cx::zero(simd);
+        let (mut channel, mut received) = ([[zero; N]; ANTENNAS_MAX], [zero; ANTENNAS_MAX]);
+        let channel = &mut channel[..self.grid.antennas];
+        for at in self.own_vectors::<S>() {
+            self.build_channel(simd, at, &work.modes, channel);
+            let filter = gram(simd, channel)
+                .filter(self.detector, S::f32s::splat(simd, self.noise.variance));
             for position in 0..N {
                 filter.precision[position]
                     .store_slice(&mut work.precisions[position][at..at + lanes::<S>()]);
             }
             for (index, symbol) in ones(run).enumerate() {
-                let mut matched = [zero; N];
-                for (antenna, row) in channel.iter().enumerate() {
-                    let mut value =
-                        Cx::load(simd, self.grid.from(symbol, antenna, self.tile.start + at));
-                    if self.noise.is_whitened != 0 {
-                        received[antenna] = value;
-                        value = zero;
-                        for (weight, received) in
-                            self.whitener[antenna * antennas..].iter().zip(&received[..=antenna])
-                        {
-                            value = Cx::splat(simd, *weight).mul_add(*received, value);
-                        }
-                    }
-                    add_matched(&mut matched, row, value);
-                }
-                let symbols = filter.apply(&matched);
+                let symbols =
+                    filter.apply(&self.matched(simd, (symbol, at), channel, &mut received));
                 for position in 0..N {
                     work.symbols[position][index].store(at, symbols[position]);
+                }
+            }
+        }
+    }
+
+    /// Leaves packed LLRs where `equalize` leaves symbols. The users' offsets go into the channel.
+    #[inline(always)]
+    fn search<S: Simd>(
+        &self,
+        simd: S,
+        (search, modulation): (&Search, Modulation),
+        run: u32,
+        work: &mut Workspace,
+    ) {
+        let (zero, layers) = (Cx::zero(simd), self.tile.segment.layers());
+        let (mut channel, mut received) =
+            ([[zero; LAYERS_MAX]; ANTENNAS_MAX], [zero; ANTENNAS_MAX]);
+        let channel = &mut channel[..self.grid.antennas];
+        for (index, symbol) in ones(run).enumerate() {
+            for at in self.own_vectors::<S>() {
+                self.build_channel(simd, at, &work.modes, channel);
+                for (position, layer) in layers.iter().enumerate() {
+                    for row in channel.iter_mut() {
+                        row[position] = row[position].mul_conj(self.undo(simd, layer, symbol, at));
+                    }
+                }
+                let matched = self.matched(simd, (symbol, at), channel, &mut received);
+                let noise = S::f32s::splat(simd, self.noise.variance);
+                let found = search.run(
+                    simd,
+                    layers.len(),
+                    modulation,
+                    &gram(simd, channel),
+                    &matched,
+                    noise,
+                );
+                for (llrs, results) in found.iter().zip(&mut work.symbols).take(layers.len()) {
+                    let packed: &mut [Packed; TILE_SUBCARRIERS] =
+                        bytemuck::cast_mut(&mut results[index]);
+                    llr::pack::<S>(llrs, LLR_SCALE, modulation.bits(), &mut packed[at..]);
                 }
             }
         }
@@ -195,21 +271,21 @@ impl Detection<'_> {
         precisions: &[f32; TILE_SUBCARRIERS],
         outputs: &Outputs<'_>,
     ) {
-        let (user, rotation) =
-            (&self.users[layer.user as usize], &self.rotations[layer.user as usize]);
+        let user = &self.users[layer.user as usize];
         if user.symbols >> symbol & 1 == 0 {
             return;
         }
         let (bits, stride) = (user.bits_per_symbol as usize, user.layers as usize);
         let modulation = Modulation::from_bits(bits).expect("grants are checked");
-        let turn = Cx::splat(simd, rotation.symbols[symbol]);
         // A symbol takes as many bytes as its LLRs can, so one array serves for either.
         let mut packed: [Packed; TILE_SUBCARRIERS] = [[0; 8]; TILE_SUBCARRIERS];
         let mut turned = [Complex32::ZERO; Isa::LANES_MAX];
         for at in self.own_vectors::<S>() {
-            let values = symbols.load(simd, at)
-                * (rotation.subcarriers.load(simd, MARGIN + at - layer.offset as usize) * turn);
-            if user.flags == 0 {
+            let values = symbols.load(simd, at) * self.undo(simd, layer, symbol, at);
+            if self.search.is_some() {
+                let found: &[Packed; TILE_SUBCARRIERS] = bytemuck::cast_ref(symbols);
+                packed[at..at + lanes::<S>()].copy_from_slice(&found[at..at + lanes::<S>()]);
+            } else if user.flags == 0 {
                 llr::demap(modulation, values, load(simd, precisions, at), &mut packed[at..]);
             } else {
                 values.store(&mut turned);
@@ -253,4 +329,13 @@ impl Detection<'_> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn gram<S: Simd, const N: usize>(simd: S, channel: &[[Cx<S>; N]]) -> Gram<S, N> {
+    let mut gram = Gram::zero(simd);
+    for row in channel {
+        gram.add(row);
+    }
+    gram
 }

@@ -46,12 +46,14 @@ pub(super) fn demap<S: Simd>(
     packed: &mut [Packed],
 ) {
     let llrs = demap::simd::max_log(modulation, symbols, precisions * LLR_SCALE);
-    let low = four_bytes::<S>([llrs[0], llrs[1], llrs[2], llrs[3]]);
-    let high = if modulation.bits() > 4 {
-        four_bytes::<S>([llrs[4], llrs[5], llrs[6], llrs[7]])
-    } else {
-        low
-    };
+    pack::<S>(&llrs, 1.0, modulation.bits(), packed);
+}
+
+/// Scales and rounds the first `bits` of `llrs` into the start of `packed`.
+#[inline(always)]
+pub(super) fn pack<S: Simd>(llrs: &[S::f32s; 8], scale: f32, bits: usize, packed: &mut [Packed]) {
+    let low = four_bytes::<S>(&llrs[..4], scale);
+    let high = if bits > 4 { four_bytes::<S>(&llrs[4..], scale) } else { low };
     let (first, second) = low.interleave(high);
     let mut words = [0; 2 * Isa::LANES_MAX];
     first.store_slice(&mut words[..lanes::<S>()]);
@@ -60,7 +62,8 @@ pub(super) fn demap<S: Simd>(
 }
 
 #[inline(always)]
-fn four_bytes<S: Simd>([a, b, c, d]: [S::f32s; 4]) -> S::u32s {
+fn four_bytes<S: Simd>(llrs: &[S::f32s], scale: f32) -> S::u32s {
+    let (a, b, c, d) = (llrs[0] * scale, llrs[1] * scale, llrs[2] * scale, llrs[3] * scale);
     byte::<S>(a) | byte::<S>(b) << 8 | byte::<S>(c) << 16 | byte::<S>(d) << 24
 }
 

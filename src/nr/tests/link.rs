@@ -163,7 +163,7 @@ pub(super) fn hear(receiver: &mut Receiver, samples: &[Complex32]) -> Vec<Heard>
         });
         Ok(())
     };
-    receiver.feed(bytemuck::cast_slice(samples), &mut keep).unwrap();
+    receiver.feed(bytemuck::cast_slice::<_, u8>(samples), &mut keep).unwrap();
     while let Some(event) = receiver.wait().unwrap() {
         keep(event).unwrap();
     }

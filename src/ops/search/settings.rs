@@ -21,7 +21,7 @@ const ML_BITS_MAX: usize = 18;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Search {
     pub(super) kind: Detector,
-    pub(super) survivors: usize,
+    pub(crate) survivors: usize,
     pub(super) iterations: usize,
     pub(super) damping: f32,
     pub(super) exact: bool,
