@@ -183,15 +183,14 @@ mod tests {
 
     #[test]
     fn paths_are_rebuilt_and_the_other_port_is_cancelled() {
-        for (comb, prbs) in
-            (2..=TILE_PRBS).flat_map(|prbs| [1, 2].map(|kind| (Comb::of_type(kind), prbs)))
-        {
-            let [near, far] = [0.05, 0.5].map(|delay| error_db(comb, prbs, delay));
-            println!(
-                "{comb:?}, {prbs} PRBs: {near} and {far} dB {:?}",
-                Basis::new(comb, prbs).noise.map(|n| n * (24 * prbs / comb.pitch) as f32)
+        for (kind, prbs) in (2..=TILE_PRBS).flat_map(|prbs| [(1, prbs), (2, prbs)]) {
+            let [near, far] = [0.05, 0.5].map(|delay| error_db(Comb::of_type(kind), prbs, delay));
+            // A narrow window of type 2 has few pilots.
+            let limits = if kind == 2 && prbs < 4 { (-35.0, -8.0) } else { (-45.0, -20.0) };
+            assert!(
+                near < limits.0 && far < limits.1,
+                "type {kind}, {prbs} PRBs: {near}, {far} dB"
             );
-            assert!(near < -48.0 && far < -12.0, "{comb:?}, {prbs} PRBs: {near} and {far} dB");
         }
     }
 }

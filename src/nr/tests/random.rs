@@ -45,6 +45,14 @@ fn draw_grant(rng: &mut Rng, carrier_prbs: u16, like: Option<Grant>) -> Grant {
     grant
 }
 
+/// Unlike sequences in one CDM group are admitted, but narrow grants cannot separate them.
+fn are_orthogonal(a: &Allocation, b: &Allocation) -> bool {
+    let sequence = |grant: &Grant| {
+        (!grant.transform_precoding).then_some((grant.dmrs.scrambling_id, grant.dmrs.n_scid))
+    };
+    !a.overlaps(b) || sequence(&a.grant).is_some_and(|ours| Some(ours) == sequence(&b.grant))
+}
+
 /// Up to `users` grants that `capacity` admits together.
 fn draw_slot(
     rng: &mut Rng,
@@ -59,7 +67,10 @@ fn draw_slot(
             .map(|last| last.grant)
             .filter(|last| !last.transform_precoding && rng.bool());
         let admitted = capacity.admit(&draw_grant(rng, carrier_prbs, like), slot.iter());
-        slot.extend(admitted.ok().filter(|_| slot.len() < users));
+        let fits = |new: &Allocation| {
+            slot.len() < users && slot.iter().all(|old| are_orthogonal(new, old))
+        };
+        slot.extend(admitted.ok().filter(fits));
     }
     slot
 }
