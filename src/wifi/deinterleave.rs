@@ -1,14 +1,23 @@
 //! From bit planes to the Viterbi decoder's order, with zeros where bits were punctured.
+//!
+//! Every symbol has the same order, so eight are transposed and move as one word a place.
 
-use super::mode::{Mode, PUNCTURED};
-use crate::device::cpu::Isa;
+use fearless_simd::i8x16;
+use fearless_simd::prelude::*;
 
-/// One symbol's soft bits as [`Mode::places`] numbers them, then zeros.
-pub(super) type BitPlanes = [i8; 1024];
+use super::mode::{Mode, PLANES_PER_STREAM, PUNCTURED};
+use super::subcarriers::BINS;
 
-/// The places of each mode in the table: enough for MCS 15, in whole vectors.
-pub(super) const ROW: usize = 1088;
+/// The symbols that are deinterleaved together.
+pub(super) const TILE: usize = 8;
+/// The places that are transposed together.
+const GROUP: usize = 16;
+/// The places of each mode in the table: those of MCS 15.
+pub(super) const ROW: usize = 1040;
 pub(super) const TABLE_LEN: usize = Mode::COUNT * ROW;
+
+/// One symbol's soft bits, as [`Mode::places`] numbers them.
+pub(super) type BitPlanes = [i8; PUNCTURED as usize];
 
 pub(super) fn fill_table(table: &mut [u16]) {
     table.fill(PUNCTURED);
@@ -17,75 +26,67 @@ pub(super) fn fill_table(table: &mut [u16]) {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Deinterleaver<'a> {
-    pub table: &'a [u16],
+/// A word for each place, with a byte from each symbol.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Columns {
+    /// A power of two, which spares the bounds checks.
+    sent: [u64; 1024],
+    coded: [u64; ROW],
 }
 
-impl Deinterleaver<'_> {
-    /// Fills `soft`, a whole number of symbols, from the first of `symbols`.
-    pub(super) fn run(self, isa: Isa, mode: Mode, symbols: &[BitPlanes], soft: &mut [i8]) {
-        let places = &self.table[mode.index() * ROW..][..ROW];
-        let per_symbol = 2 * mode.data_bits();
-        match isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(simd) => fearless_simd::Simd::vectorize(
-                simd,
-                #[inline(always)]
-                || permute(simd, mode, places, symbols, soft),
-            ),
-            _ => {
-                for (planes, soft) in symbols.iter().zip(soft.chunks_exact_mut(per_symbol)) {
-                    for (soft, places) in soft.chunks_exact_mut(4).zip(places.chunks_exact(4)) {
-                        for (soft, &place) in soft.iter_mut().zip(places) {
-                            *soft = planes[usize::from(place) % planes.len()];
-                        }
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// AVX-512 looks 64 bytes up in two planes with one instruction.
-#[cfg(target_arch = "x86_64")]
+/// Fills `soft`, a whole number of symbols, from the first of `symbols`.
 #[inline(always)]
-fn permute<S: fearless_simd::Simd>(
+pub(super) fn deinterleave<S: Simd>(
     simd: S,
-    mode: Mode,
     places: &[u16],
-    symbols: &[BitPlanes],
+    mode: Mode,
+    symbols: &[BitPlanes; TILE],
+    Columns { sent, coded }: &mut Columns,
     soft: &mut [i8],
 ) {
-    use fearless_simd::prelude::*;
-    use fearless_simd::{i8x64, u16x32};
-
-    use super::mode::PLANES_PER_STREAM;
+    let planes = (mode.streams() - 1) * PLANES_PER_STREAM + mode.bits_per_subcarrier();
+    let mut rows = [i8x16::splat(simd, 0); TILE];
+    for (group, sent) in sent[..planes * BINS].as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
+        for (row, symbol) in rows.iter_mut().zip(symbols) {
+            *row = i8x16::load_array(simd, symbol.as_chunks().0[group]);
+        }
+        let columns = riffle(riffle(riffle(rows)));
+        for (pair, sent) in columns.iter().zip(bytemuck::cast_mut::<_, [[i8; GROUP]; TILE]>(sent)) {
+            pair.store_array(sent);
+        }
+    }
+    sent[usize::from(PUNCTURED)] = 0;
 
     let per_symbol = 2 * mode.data_bits();
-    let pairs = ((mode.streams() - 1) * PLANES_PER_STREAM + mode.bits_per_subcarrier()).div_ceil(2);
-    // Last part first, so that what a short one spills into the next symbol is overwritten.
-    for first in (0..per_symbol).step_by(64).rev() {
-        let low = u16x32::from_slice(simd, &places[first..first + 32]);
-        let high = u16x32::from_slice(simd, &places[first + 32..first + 64]);
-        let index = simd.narrow_u16x32(low, high) & 127;
-        let pair_of = simd.narrow_u16x32(low >> 7, high >> 7);
-        for (planes, at) in symbols.iter().zip((first..soft.len()).step_by(per_symbol)) {
-            let mut picked = i8x64::splat(simd, 0);
-            for (pair, planes) in planes.chunks_exact(128).take(pairs).enumerate() {
-                let (a, b) = (
-                    i8x64::from_slice(simd, &planes[..64]),
-                    i8x64::from_slice(simd, &planes[64..]),
-                );
-                picked = pair_of.simd_eq(pair as u8).select(a.concat_swizzle_dyn(b, index), picked);
-            }
-            match soft[at..].first_chunk_mut() {
-                Some(whole) => picked.store_array(whole),
-                None => {
-                    let rest = &mut soft[at..];
-                    rest.copy_from_slice(&picked.as_slice()[..rest.len()]);
-                }
+    let coded = &mut coded.as_chunks_mut::<GROUP>().0[..per_symbol.div_ceil(GROUP)];
+    for (coded, places) in coded.iter_mut().zip(places[mode.index() * ROW..].as_chunks::<GROUP>().0) {
+        for (coded, &place) in coded.iter_mut().zip(places) {
+            // Volatile, or the compiler makes vector gathers of these, which are slower.
+            // SAFETY: it is read through a reference.
+            *coded = unsafe { std::ptr::from_ref(&sent[usize::from(place) % sent.len()]).read_volatile() };
+        }
+    }
+    // Last group first, so that what a short one spills into the next symbol is overwritten.
+    for (group, coded) in coded.iter().enumerate().rev() {
+        for (row, pair) in rows.iter_mut().zip(bytemuck::cast_ref::<_, [[i8; GROUP]; TILE]>(coded)) {
+            *row = i8x16::load_array(simd, *pair);
+        }
+        for (symbol, row) in riffle(riffle(riffle(riffle(rows)))).iter().enumerate() {
+            let at = symbol * per_symbol + group * GROUP;
+            if let Some(whole) = soft.get_mut(at..at + GROUP) {
+                row.store_slice(whole);
+            } else if let Some(rest) = soft.get_mut(at..) {
+                rest.copy_from_slice(&row.to_array()[..rest.len()]);
             }
         }
     }
+}
+
+/// A perfect shuffle of 128 bytes. It rotates the seven bits of each byte's index by one, so three
+/// turn 8 × 16 into 16 × 8, and four turn it back.
+#[inline(always)]
+fn riffle<S: Simd>([a, b, c, d, e, f, g, h]: [i8x16<S>; TILE]) -> [i8x16<S>; TILE] {
+    let (p, q, r, s) = (a.interleave(e), b.interleave(f), c.interleave(g), d.interleave(h));
+    [p.0, p.1, q.0, q.1, r.0, r.1, s.0, s.1]
 }

@@ -1,17 +1,24 @@
-//! The SIMD decoder: the 64 path costs are bytes in two vectors.
+//! The SIMD decoder.
 //!
-//! One trellis step depends on the last, which leaves most of a core idle. So a frame is cut into
-//! overlapping windows, and two of them advance in lockstep.
+//! A frame is cut into overlapping windows, and two advance together, one in each half of four
+//! vectors of byte-wide path costs. No step crosses the halves, so every shuffle is a cheap one.
+//! Each path carries its last eight bits along, which makes tracing back one look-up a byte.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i8x32, u8x32, u32x8};
+use fearless_simd::{i8x16, i8x32, u8x32};
 
 use super::{OVERLAP, SOFT_MAX, WORD_BITS, branch_label};
 use crate::device::cpu::{Isa, with_simd};
 
 /// The most words of output in one window, overlap included.
-const WINDOW_WORDS: usize = 72;
+const WINDOW_WORDS: usize = 136;
 const OVERLAP_WORDS: usize = OVERLAP / WORD_BITS;
+/// The steps whose decisions share a byte.
+const BLOCK: usize = 8;
+
+/// For one block and each last state, as `[state / 16][window][state % 16]`: the state that its
+/// path began the block in, then the block's first two bits. A state's newest bit is its lowest.
+type Survivors = [[u8; 32]; 4];
 
 /// The `u64`s of scratch that decoding needs.
 pub(crate) const fn scratch_len(steps: usize) -> usize {
@@ -29,25 +36,16 @@ pub(crate) fn decode(
 ) {
     let total = (soft.len() / 2).div_ceil(WORD_BITS);
     let (windows, span) = cut(total);
-    let decisions = &mut scratch.as_chunks_mut().0.as_chunks_mut().0[..span];
+    let survivors: &mut [Survivors] = bytemuck::cast_slice_mut(&mut scratch[..2 * WORD_BITS * span]);
     let start = |window: usize| (total - span) * window / (windows - 1);
     for first in (0..windows).step_by(2) {
         let starts = [start(first), start(first + 1)];
-        let mut states =
-            with_simd!(isa, simd => advance(simd, soft, terminated, starts, decisions));
-        for (state, start) in states.iter_mut().zip(starts) {
-            if terminated && start + span == total {
-                *state = 0;
-            }
-        }
-        let mut found = [[0; 2]; WINDOW_WORDS];
-        with_simd!(isa, _simd => trace_back(decisions, states, &mut found));
+        let best = with_simd!(isa, simd => advance(simd, soft, terminated, starts, survivors));
         for (side, start) in starts.into_iter().enumerate() {
+            let last = if terminated && start + span == total { 0 } else { best[side] };
             // Each window overwrites the unsettled end of the one before it.
             let settled = if start == 0 { 0 } else { OVERLAP_WORDS };
-            for index in settled..span {
-                words[start + index] = found[index][side];
-            }
+            trace_back(survivors, side, last, &mut words[start + settled..start + span]);
         }
     }
 }
@@ -55,15 +53,37 @@ pub(crate) fn decode(
 /// An even number of windows, and their common length in words. A short frame is one window twice.
 fn cut(total: usize) -> (usize, usize) {
     let shared = 2 * OVERLAP_WORDS;
-    if total <= 2 * shared {
+    if total <= shared {
         return (2, total);
     }
     let windows = (total - shared).div_ceil(WINDOW_WORDS - shared).next_multiple_of(2);
     (windows, (total - shared).div_ceil(windows) + shared)
 }
 
-/// For each step of a word and each of two windows, a bit a state: set if the odd predecessor won.
-type Decisions = [[u64; 2]; WORD_BITS];
+/// A vector's worth of constants, the same in both halves.
+macro_rules! lanes {
+    (|$lane:ident| $value:expr) => {{
+        let (mut all, mut index) = ([0u8; 32], 0);
+        while index < 32 {
+            let $lane = index as u8 % 16;
+            all[index] = $value;
+            index += 1;
+        }
+        all
+    }};
+}
+
+/// Where states 0 to 15 find their cost among those of four steps: `[step][label's flip]`.
+const LABELS: [[u8; 32]; 16] = {
+    let (mut labels, mut row) = ([[0; 32]; 16], 0);
+    while row < 16 {
+        labels[row] = lanes!(|state| branch_label(state.reverse_bits() >> 2) ^ row as u8);
+        row += 1;
+    }
+    labels
+};
+/// States 16 to 31 have the labels of 0 to 15, flipped by this.
+const UPPER_FLIP: usize = branch_label(16u8.reverse_bits() >> 2) as usize;
 
 /// Runs two windows forward, and gives the best last state of each.
 #[inline(always)]
@@ -72,124 +92,151 @@ fn advance<S: Simd>(
     soft: &[i8],
     terminated: bool,
     starts: [usize; 2],
-    decisions: &mut [Decisions],
-) -> [u64; 2] {
-    const LABELS: [u8; 32] = {
-        let (mut labels, mut butterfly) = ([0; 32], 0);
-        while butterfly < 32 {
-            labels[butterfly] = branch_label(2 * butterfly as u8);
-            butterfly += 1;
-        }
-        labels
-    };
+    survivors: &mut [Survivors],
+) -> [u8; 2] {
     // Opaque, or the compiler swaps each one-cycle shuffle for slower ones.
-    let straight = u8x32::from_slice(simd, std::hint::black_box(&LABELS));
-    let labels = (straight, straight ^ 3);
-    let mut first = Paths::new(simd, starts[0] == 0);
-    let mut second = Paths::new(simd, starts[1] == 0);
-    let mut costs = [[0; WORD_BITS]; 2];
-    for (word, decisions) in decisions.iter_mut().enumerate() {
-        branch_costs(simd, soft, starts[0] + word, terminated, &mut costs[0]);
-        branch_costs(simd, soft, starts[1] + word, terminated, &mut costs[1]);
-        let costs = std::hint::black_box(&costs);
-        for half in [0, WORD_BITS / 2] {
-            for step in half..half + WORD_BITS / 2 {
-                first.step(simd, costs[0][step], labels, &mut decisions[step][0]);
-                second.step(simd, costs[1][step], labels, &mut decisions[step][1]);
-            }
-            first.rebase(simd);
-            second.rebase(simd);
-        }
+    let labels = std::hint::black_box(&LABELS);
+    let mut initial = [[0; 32]; 4];
+    for side in (0..2).filter(|&side| starts[side] == 0) {
+        initial.iter_mut().for_each(|costs| costs[16 * side..][..16].fill(u8::MAX));
+        initial[0][16 * side] = 0;
     }
-    [first.best(), second.best()]
+    let [a, b, c, d] = initial;
+    let load = u8x32::load_array;
+    let mut costs = [load(simd, a), load(simd, b), load(simd, c), load(simd, d)];
+    let origin = load(simd, const { lanes!(|state| state << 2) });
+    for (block, survivors) in survivors.iter_mut().enumerate() {
+        let steps = [starts[0] * WORD_BITS + block * BLOCK, starts[1] * WORD_BITS + block * BLOCK];
+        let (early, late) = prices(simd, soft, steps, terminated);
+        let mut paths = Paths { costs, bits: [origin, origin | 64, origin | 128, origin | 192] };
+        paths.step::<2>(simd, early, &labels[..4]);
+        paths.step::<1>(simd, early, &labels[4..8]);
+        paths.step::<0>(simd, early, &labels[8..12]);
+        paths.step::<0>(simd, early, &labels[12..]);
+        for labels in labels.as_chunks::<4>().0 {
+            paths.step::<0>(simd, late, labels);
+        }
+        for (bits, survivors) in paths.bits.iter().zip(survivors) {
+            bits.store_array(survivors);
+        }
+        costs = if block % 2 == 0 { paths.costs } else { rebase(simd, paths.costs) };
+    }
+    // A window is an even number of blocks, so its best path costs 0.
+    let mut free = [0u64; 2];
+    for (group, costs) in costs.iter().enumerate() {
+        let mask = costs.simd_eq(0).to_bitmask();
+        free[0] |= (mask & 0xffff) << (16 * group);
+        free[1] |= mask >> 16 << (16 * group);
+    }
+    [free[0].trailing_zeros() as u8, free[1].trailing_zeros() as u8]
 }
 
-/// The cost of the best path into states 0 to 31, and 32 to 63. A state's newest bit is highest.
-struct Paths<S: Simd>(u8x32<S>, u8x32<S>);
+/// The best path into each state.
+struct Paths<S: Simd> {
+    costs: [u8x32<S>; 4],
+    bits: [u8x32<S>; 4],
+}
 
 impl<S: Simd> Paths<S> {
-    #[inline(always)]
-    fn new(simd: S, from_zero: bool) -> Self {
-        let others = u8x32::splat(simd, if from_zero { u8::MAX } else { 0 });
-        let mut low = others;
-        low[0] = 0;
-        Self(low, others)
-    }
-
+    /// States `i` and `i + 32` lead to `2i` and `2i + 1`; a path that takes a one notes `MARK`.
     /// Costs saturate, which touches only paths that have long lost.
     #[inline(always)]
-    fn step(&mut self, simd: S, costs: u32, labels: (u8x32<S>, u8x32<S>), decisions: &mut u64) {
-        let costs: u8x32<S> = u32x8::splat(simd, costs).bitcast();
-        let straight = costs.swizzle_dyn_within_blocks(labels.0);
-        let crossed = costs.swizzle_dyn_within_blocks(labels.1);
-        let (even, odd) = self.0.deinterleave(self.1);
-        let (low_by_odd, high_by_odd) = (odd.saturating_add(crossed), odd.saturating_add(straight));
-        self.0 = even.saturating_add(straight).min(low_by_odd);
-        self.1 = even.saturating_add(crossed).min(high_by_odd);
-        let halves: &mut [u32; 2] = bytemuck::cast_mut(decisions);
-        halves[0] = self.0.simd_eq(low_by_odd).to_bitmask() as u32;
-        halves[1] = self.1.simd_eq(high_by_odd).to_bitmask() as u32;
-    }
-
-    #[inline(always)]
-    fn rebase(&mut self, simd: S) {
-        let least = u8x32::splat(simd, self.0.min(self.1).reduce_min());
-        (self.0, self.1) = (self.0 - least, self.1 - least);
-    }
-
-    /// Valid after [`Self::rebase`].
-    #[inline(always)]
-    fn best(&self) -> u64 {
-        let free = self.0.simd_eq(0).to_bitmask() | self.1.simd_eq(0).to_bitmask() << 32;
-        free.trailing_zeros().into()
-    }
-}
-
-/// For each step of `word`, a byte for each of the four labels: the sum of the soft bits that it
-/// contradicts. Past the frame's end, a terminated path may only stay in state 0.
-#[inline(always)]
-fn branch_costs<S: Simd>(
-    simd: S,
-    soft: &[i8],
-    word: usize,
-    terminated: bool,
-    costs: &mut [u32; WORD_BITS],
-) {
-    let rest = &soft[2 * WORD_BITS * word..];
-    if let Some(whole) = rest.first_chunk() {
-        return whole_word_costs(simd, whole, costs);
-    }
-    let mut padded = [0; 2 * WORD_BITS];
-    padded[..rest.len()].copy_from_slice(rest);
-    whole_word_costs(simd, &padded, costs);
-    if terminated {
-        costs[rest.len() / 2..].fill(0xffff_ff00);
-    }
-}
-
-#[inline(always)]
-fn whole_word_costs<S: Simd>(simd: S, soft: &[i8; 2 * WORD_BITS], costs: &mut [u32; WORD_BITS]) {
-    for (soft, costs) in soft.chunks_exact(32).zip(costs.chunks_exact_mut(16)) {
-        let soft = i8x32::from_slice(simd, soft).min(SOFT_MAX).max(-SOFT_MAX);
-        let (low, high) = (-soft).max(0).interleave(soft.max(0));
-        for (bits, costs) in [low, high].into_iter().zip(costs.chunks_exact_mut(8)) {
-            // Bytes: the first bit's cost as 0 and as 1, then the second's.
-            let bits: u32x8<S> = bits.bitcast();
-            let first = bits & 0xffff | bits << 16;
-            let second = bits >> 16 & 0xff | bits >> 8 & 0xff_0000;
-            (first + (second | second << 8)).store_slice(costs);
+    fn step<const MARK: u8>(&mut self, simd: S, prices: u8x32<S>, labels: &[[u8; 32]]) {
+        let Self { costs, bits } = *self;
+        for (group, flip) in [(0, 0), (1, UPPER_FLIP)] {
+            let straight = prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip]));
+            let crossed = prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip ^ 3]));
+            let (low, high) = (costs[group], costs[group + 2]);
+            let (zero_by_low, one_by_low) = (low.saturating_add(straight), low.saturating_add(crossed));
+            let zero = zero_by_low.min(high.saturating_add(crossed));
+            let one = one_by_low.min(high.saturating_add(straight));
+            let zero_bits = zero.simd_eq(zero_by_low).select(bits[group], bits[group + 2]);
+            let one_bits = one.simd_eq(one_by_low).select(bits[group], bits[group + 2]) | MARK;
+            (self.costs[2 * group], self.costs[2 * group + 1]) = zip_halves(simd, zero, one);
+            (self.bits[2 * group], self.bits[2 * group + 1]) = zip_halves(simd, zero_bits, one_bits);
         }
     }
 }
 
+/// Interleaves each half of `a` with the same half of `b`.
 #[inline(always)]
-fn trace_back(decisions: &[Decisions], mut histories: [u64; 2], found: &mut [[u32; 2]]) {
-    for (decisions, found) in decisions.iter().zip(found).rev() {
-        for step in decisions.iter().rev() {
-            histories[0] = histories[0] << 1 | step[0] >> (histories[0] & 63) & 1;
-            histories[1] = histories[1] << 1 | step[1] >> (histories[1] & 63) & 1;
+fn zip_halves<S: Simd>(simd: S, a: u8x32<S>, b: u8x32<S>) -> (u8x32<S>, u8x32<S>) {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::{__m256i, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8};
+        let (a, b): (__m256i, __m256i) = (bytemuck::cast(a.to_array()), bytemuck::cast(b.to_array()));
+        // SAFETY: the token proves that the processor has AVX2.
+        let (low, high) = unsafe { (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)) };
+        let (low, high) = (bytemuck::cast(low), bytemuck::cast(high));
+        return (u8x32::load_array(simd, low), u8x32::load_array(simd, high));
+    }
+    let (a, b) = (simd.split_u8x32(a), simd.split_u8x32(b));
+    let (first, second) = (a.0.interleave(b.0), a.1.interleave(b.1));
+    (simd.combine_u8x16(first.0, second.0), simd.combine_u8x16(first.1, second.1))
+}
+
+/// Takes each window's least cost from all of its costs.
+#[inline(always)]
+fn rebase<S: Simd>(simd: S, [a, b, c, d]: [u8x32<S>; 4]) -> [u8x32<S>; 4] {
+    let mut least = a.min(b).min(c.min(d));
+    let lane = u8x32::load_array(simd, const { lanes!(|lane| lane) });
+    for distance in [8, 4, 2, 1] {
+        least = least.min(least.swizzle_dyn_within_blocks(lane ^ distance));
+    }
+    [a - least, b - least, c - least, d - least]
+}
+
+/// For four steps of each window and then four more, a byte for each label: the sum of the soft
+/// bits that it contradicts. Past the frame's end, a terminated path may only stay in state 0.
+#[inline(always)]
+fn prices<S: Simd>(simd: S, soft: &[i8], steps: [usize; 2], terminated: bool) -> (u8x32<S>, u8x32<S>) {
+    // The second window is never before the first.
+    if let Some(second) = soft.get(2 * steps[1]..2 * (steps[1] + BLOCK)) {
+        let first = i8x16::from_slice(simd, &soft[2 * steps[0]..][..2 * BLOCK]);
+        return price(simd, simd.combine_i8x16(first, i8x16::from_slice(simd, second)));
+    }
+    let (padded, [early_bar, late_bar]) = frame_end(soft, steps, terminated);
+    let (early, late) = price(simd, i8x32::load_array(simd, padded));
+    (early | u8x32::load_array(simd, early_bar), late | u8x32::load_array(simd, late_bar))
+}
+
+#[cold]
+fn frame_end(soft: &[i8], steps: [usize; 2], terminated: bool) -> ([i8; 32], [[u8; 32]; 2]) {
+    let (mut padded, mut barred) = ([0; 32], [[0; 32]; 2]);
+    for (side, first) in steps.into_iter().enumerate() {
+        for step in 0..BLOCK {
+            match soft.as_chunks::<2>().0.get(first + step) {
+                Some(pair) => padded[16 * side + 2 * step..][..2].copy_from_slice(pair),
+                None if terminated => barred[step / 4][16 * side + step % 4 * 4..][1..4].fill(u8::MAX),
+                None => {}
+            }
         }
-        // The low six bits are the state before this word.
-        *found = [(histories[0] >> 6) as u32, (histories[1] >> 6) as u32];
+    }
+    (padded, barred)
+}
+
+#[inline(always)]
+fn price<S: Simd>(simd: S, soft: i8x32<S>) -> (u8x32<S>, u8x32<S>) {
+    let soft = soft.min(SOFT_MAX).max(-SOFT_MAX);
+    // Four bytes a step: the first bit's price as 0 and as 1, then the second's.
+    let (early, late) = zip_halves(simd, (-soft).max(0).bitcast(), soft.max(0).bitcast());
+    let first = u8x32::load_array(simd, const { lanes!(|label| label & 13) });
+    let second = u8x32::load_array(simd, const { lanes!(|label| label & 12 | 2 | label >> 1 & 1) });
+    (
+        early.swizzle_dyn_within_blocks(first) + early.swizzle_dyn_within_blocks(second),
+        late.swizzle_dyn_within_blocks(first) + late.swizzle_dyn_within_blocks(second),
+    )
+}
+
+/// Fills `words`, which end where the window does, from the path that ends in `state`.
+fn trace_back(survivors: &[Survivors], side: usize, mut state: u8, words: &mut [u32]) {
+    for (word, blocks) in words.iter_mut().rev().zip(survivors.rchunks(WORD_BITS / BLOCK)) {
+        let mut bits = 0u32;
+        for block in blocks.iter().rev() {
+            let survivor = block[usize::from(state / 16 % 4)][16 * (side % 2) + usize::from(state % 16)];
+            bits = bits >> BLOCK | u32::from(survivor << 6 | state) << (WORD_BITS - BLOCK);
+            state = survivor >> 2;
+        }
+        *word = bits.reverse_bits();
     }
 }
