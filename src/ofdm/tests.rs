@@ -1,12 +1,12 @@
 use num_complex::Complex32;
 
 use super::*;
+use crate::Device;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
 use crate::pipeline::Stream;
 use crate::sim::{Air, Channel};
 use crate::testing::{corpus, devices, gaussians, read_npy};
-use crate::Device;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Found {
@@ -312,7 +312,8 @@ fn a_sampling_clock_that_is_off_is_followed() {
 #[test]
 fn searching_detectors_beat_the_linear_one_where_antennas_are_few() {
     let config = Config::new(3, 30, Modulation::Qpsk);
-    let mut air = Air::new(Channel::Multipath, 3, 3, 4).with_snr_db(12.0).with_frequency_offset(1e-3);
+    let mut air =
+        Air::new(Channel::Multipath, 3, 3, 4).with_snr_db(12.0).with_frequency_offset(1e-3);
     let (samples, sent) = send(&config, &mut air, &[100]);
     for device in devices() {
         let errors = |detector| -> u32 {

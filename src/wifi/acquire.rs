@@ -5,7 +5,6 @@ use std::f32::consts::TAU;
 use bytemuck::Zeroable;
 use num_complex::Complex32;
 
-use super::detect::Candidate;
 use super::estimate::{Estimate, SILENCE, Spectra};
 use super::header::{self, HeaderCode, Symbol};
 use super::job::{Channels, Job};
@@ -53,13 +52,17 @@ impl Acquired {
 }
 
 pub(super) struct Acquirer {
-    detector: Detector,
     pub max_frame_bytes: usize,
+    detector: Detector,
+    reports_channel: bool,
+    pub synchronizer: Synchronizer,
     transform: Transform<BINS>,
-    synchronizer: Synchronizer,
     code: HeaderCode,
     legacy: Training,
     ht: Training,
+    views: [Spectra; 3],
+    estimate: Estimate,
+    channels: Channels,
 }
 
 struct Training {
@@ -71,83 +74,51 @@ impl Training {
     fn new(edge: i32) -> Self {
         Self { values: long_training(edge).map(|value| value.re), smoother: Smoother::new(edge) }
     }
+
+    /// Smooths an estimate that is the mean of `symbols`.
+    fn smooth(&self, preamble: &Preamble, channel: &mut Spectra, noise: &[f32], symbols: usize) {
+        for (channel, noise) in channel[..preamble.planes.antennas].iter_mut().zip(noise) {
+            self.smoother.run(preamble.isa, channel, noise / symbols as f32);
+        }
+    }
 }
 
 /// One frame's samples.
 #[derive(Clone, Copy)]
-struct Preamble<'a> {
-    isa: Isa,
-    planes: Planes<'a>,
-    sync: Sync,
-    transform: &'a Transform<BINS>,
-}
-
-impl Preamble<'_> {
-    /// The symbol that begins `offset` samples after the first training period.
-    fn spectra(&self, offset: usize, guard: usize) -> Spectra {
-        let Sync { training, cfo, dc, .. } = self.sync;
-        let offset = offset as isize - lead(guard) as isize;
-        let mut spectra = SILENCE;
-        for (antenna, spectrum) in spectra[..self.planes.antennas].iter_mut().enumerate() {
-            let samples = &self.planes.antenna(antenna)[training.wrapping_add_signed(offset)..];
-            mix(self.isa, samples, dc[antenna], (-cfo * offset as f32, -cfo), spectrum);
-        }
-        self.transform.run(&mut spectra[..self.planes.antennas]);
-        spectra
-    }
-
-    /// The channel as one symbol of known signs shows it.
-    fn view(&self, offset: usize, guard: usize, sent: &[f32; BINS]) -> Spectra {
-        let mut spectra = self.spectra(offset, guard);
-        for spectrum in &mut spectra[..self.planes.antennas] {
-            spectrum.iter_mut().zip(sent).for_each(|(value, sent)| *value *= sent);
-        }
-        spectra
-    }
-
-    fn smooth(&self, training: &Training, channel: &mut Spectra, noise: &[f32], symbols: usize) {
-        for (channel, noise) in channel[..self.planes.antennas].iter_mut().zip(noise) {
-            training.smoother.run(self.isa, channel, noise / symbols as f32);
-        }
-    }
+pub(super) struct Preamble<'a> {
+    pub isa: Isa,
+    pub planes: Planes<'a>,
+    pub sync: Sync,
 }
 
 impl Acquirer {
-    pub(super) fn new(detector: Detector, max_frame_bytes: usize) -> Self {
+    pub(super) fn new(detector: Detector, max_frame_bytes: usize, reports_channel: bool) -> Self {
         let transform = Transform::new();
         Self {
-            detector,
             max_frame_bytes,
+            detector,
+            reports_channel,
             synchronizer: Synchronizer::new(&transform),
             transform,
             code: HeaderCode::new(),
             legacy: Training::new(LEGACY_EDGE),
             ht: Training::new(HT_EDGE),
+            views: [SILENCE; _],
+            estimate: Estimate::NONE,
+            channels: [SILENCE; _],
         }
-    }
-
-    pub(super) fn synchronize(
-        &self,
-        isa: Isa,
-        planes: Planes,
-        candidate: Candidate,
-    ) -> Option<Sync> {
-        self.synchronizer.run(isa, planes, candidate)
     }
 
     /// Reads the headers and the channel into `frame`, which an error leaves untouched.
     pub(super) fn acquire(
-        &self,
-        isa: Isa,
-        planes: Planes,
-        sync: Sync,
+        &mut self,
+        mut preamble: Preamble,
         frame: &mut Acquired,
     ) -> Result<(), Skip> {
-        let antennas = planes.antennas;
-        let mut preamble = Preamble { isa, planes, sync, transform: &self.transform };
-        let (mut header, estimate) = self.read_signal(&mut preamble)?;
+        let (isa, antennas) = (preamble.isa, preamble.planes.antennas);
+        let mut header = self.read_signal(&mut preamble)?;
         if header.mode == Mode::SLOWEST {
-            let next = [1, 2].map(|index| self.header_symbol(&preamble, &estimate, index).1);
+            let next = [1, 2].map(|index| self.header_symbol(&preamble, index).1);
             header = header::classify(isa, header, next)?;
         }
         if header.mode.streams() > antennas {
@@ -156,35 +127,44 @@ impl Acquirer {
         if header.bytes > self.max_frame_bytes {
             return Err(Skip::TooLong);
         }
-        let channels = match header.mode.mcs() {
-            Some(_) => self.ht_channels(&preamble, &header, &estimate),
-            None => [estimate.channel, SILENCE],
-        };
+        self.channels
+            .iter_mut()
+            .for_each(|stream| stream[..antennas].as_flattened_mut().fill(Complex32::ZERO));
+        match header.mode.mcs() {
+            Some(_) => self.read_ht_training(&preamble, &header),
+            None => {
+                self.channels[0][..antennas].copy_from_slice(&self.estimate.channel[..antennas])
+            }
+        }
 
         let Sync { training, cfo, dc, .. } = preamble.sync;
         frame.start = training - TO_TRAINING;
         frame.header = header;
         frame.to_data = header.preamble_samples() + header.guard() - lead(header.guard());
-        frame.snr_db = 10.0 * estimate.snr.log10();
+        frame.snr_db = 10.0 * self.estimate.snr.log10();
         let job = &mut frame.job;
         (job.cfo, job.dc, job.mode) = (cfo, dc, header.mode.index() as u32);
         job.carrier = (cfo * (frame.to_data - TO_TRAINING) as f32).fract();
         job.symbols = header.symbols() as u32;
         job.symbol_samples = header.symbol_samples() as u32;
-        job.equalize(isa, self.detector, &channels, antennas, &estimate);
-        for (antenna, streams) in frame.channel[..antennas].iter_mut().enumerate() {
-            *streams = [0, 1].map(|stream| reported(isa, &channels[stream][antenna], &header));
+        job.equalize(isa, self.detector, &self.channels, antennas, &self.estimate);
+        if self.reports_channel {
+            for (antenna, streams) in frame.channel[..antennas].iter_mut().enumerate() {
+                *streams =
+                    [0, 1].map(|stream| reported(isa, &self.channels[stream][antenna], &header));
+            }
         }
         Ok(())
     }
 
     /// SIGNAL, which once decoded sharpens the frequency offset and is a third training symbol.
-    fn read_signal(&self, preamble: &mut Preamble) -> Result<(Header, Estimate), Skip> {
-        let training = [(0, &self.legacy.values), (BINS, &self.legacy.values)];
-        let estimate = self.estimate(preamble, training);
-        let (combined, symbol) = self.header_symbol(preamble, &estimate, 0);
+    fn read_signal(&mut self, preamble: &mut Preamble) -> Result<Header, Skip> {
+        let training = self.legacy.values;
+        let training = [(0, &training), (BINS, &training)];
+        self.fit(preamble, &training);
+        let (combined, symbol) = self.header_symbol(preamble, 0);
         if symbol.is_rotated() {
-            let second = self.header_symbol(preamble, &estimate, 1).1;
+            let second = self.header_symbol(preamble, 1).1;
             let greenfield = header::decode_checked(preamble.isa, &symbol, &second);
             return Err(greenfield.map_or(Skip::BadHeader, |_| Skip::Greenfield));
         }
@@ -195,47 +175,70 @@ impl Acquirer {
         let turn: Complex32 = combined.iter().zip(sent).map(|(value, sent)| value * sent).sum();
         // This measurement has a quarter of the variance of the first.
         preamble.sync.cfo += 0.8 * turn.arg() / (TAU * (TO_SIGNAL - BINS / 2) as f32);
-        Ok((header, self.estimate(preamble, [training[0], training[1], (TO_SIGNAL, &sent)])))
+        self.fit(preamble, &[training[0], training[1], (TO_SIGNAL, &sent)]);
+        Ok(header)
     }
 
-    fn estimate<const N: usize>(
-        &self,
-        preamble: &Preamble,
-        known: [(usize, &[f32; BINS]); N],
-    ) -> Estimate {
-        let views = known.map(|(offset, sent)| preamble.view(offset, LONG_GUARD, sent));
-        let mut estimate = Estimate::new(preamble.planes.antennas, &views);
-        preamble.smooth(&self.legacy, &mut estimate.channel, &estimate.noise, N);
-        estimate
+    /// Estimates the channel from legacy symbols at these offsets, with these signs.
+    fn fit(&mut self, preamble: &Preamble, known: &[(usize, &[f32; BINS])]) {
+        for (view, &(offset, sent)) in self.views.iter_mut().zip(known) {
+            let spectra = preamble.spectra(&self.transform, offset, LONG_GUARD, view);
+            remove_signs(spectra, sent);
+        }
+        self.estimate.fit(preamble.planes.antennas, &self.views[..known.len()]);
+        self.legacy.smooth(preamble, &mut self.estimate.channel, &self.estimate.noise, known.len());
     }
 
-    fn header_symbol(
-        &self,
-        preamble: &Preamble,
-        estimate: &Estimate,
-        index: usize,
-    ) -> (Spectrum, Symbol) {
-        let received = preamble.spectra(TO_SIGNAL + index * SYMBOL, LONG_GUARD);
-        let combined = estimate.combine(preamble.planes.antennas, &received);
+    fn header_symbol(&mut self, preamble: &Preamble, index: usize) -> (Spectrum, Symbol) {
+        let offset = TO_SIGNAL + index * SYMBOL;
+        let received = preamble.spectra(&self.transform, offset, LONG_GUARD, &mut self.views[0]);
+        let combined = self.estimate.combine(received);
         (combined, self.code.symbol(&combined, index))
     }
 
-    fn ht_channels(&self, preamble: &Preamble, header: &Header, estimate: &Estimate) -> Channels {
+    fn read_ht_training(&mut self, preamble: &Preamble, header: &Header) {
         let streams = header.mode.streams();
-        let mut channels = [SILENCE; STREAMS_MAX];
         for symbol in 0..streams {
             let offset = TO_SIGNAL + (4 + symbol) * SYMBOL;
-            let view = preamble.view(offset, header.guard(), &self.ht.values);
-            let view = view[..preamble.planes.antennas].as_flattened();
-            for (channel, signs) in channels[..streams].iter_mut().zip(TRAINING_SIGNS) {
+            let view =
+                preamble.spectra(&self.transform, offset, header.guard(), &mut self.views[0]);
+            remove_signs(view, &self.ht.values);
+            for (channel, signs) in self.channels[..streams].iter_mut().zip(TRAINING_SIGNS) {
                 let share = signs[symbol] / streams as f32;
-                channel.as_flattened_mut().iter_mut().zip(view).for_each(|(h, y)| *h += y * share);
+                let pairs = channel.as_flattened_mut().iter_mut().zip(view.as_flattened());
+                pairs.for_each(|(sum, seen)| *sum += seen * share);
             }
         }
-        for channel in &mut channels[..streams] {
-            preamble.smooth(&self.ht, channel, &estimate.noise, streams);
+        for channel in &mut self.channels[..streams] {
+            self.ht.smooth(preamble, channel, &self.estimate.noise, streams);
         }
-        channels
+    }
+}
+
+impl Preamble<'_> {
+    /// The symbol that begins `offset` samples after the first training period, on each antenna.
+    fn spectra<'a>(
+        &self,
+        transform: &Transform<BINS>,
+        offset: usize,
+        guard: usize,
+        out: &'a mut Spectra,
+    ) -> &'a mut [Spectrum] {
+        let Sync { training, cfo, dc, .. } = self.sync;
+        let offset = offset as isize - lead(guard) as isize;
+        let spectra = &mut out[..self.planes.antennas];
+        for (antenna, spectrum) in spectra.iter_mut().enumerate() {
+            let samples = &self.planes.antenna(antenna)[training.wrapping_add_signed(offset)..];
+            mix(self.isa, samples, dc[antenna], (-cfo * offset as f32, -cfo), spectrum);
+        }
+        transform.run(spectra);
+        spectra
+    }
+}
+
+fn remove_signs(spectra: &mut [Spectrum], sent: &[f32; BINS]) {
+    for spectrum in spectra {
+        spectrum.iter_mut().zip(sent).for_each(|(value, sent)| *value *= sent);
     }
 }
 

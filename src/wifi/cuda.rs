@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::deinterleave::ROW;
-use super::demodulate::TILE;
+use super::deinterleave::{ROW, TILE};
 use super::job::SLIP_MAX;
 use super::mode::Mode;
 use super::plan::Batch;

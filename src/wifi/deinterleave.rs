@@ -60,16 +60,20 @@ pub(super) fn deinterleave<S: Simd>(
 
     let per_symbol = 2 * mode.data_bits();
     let coded = &mut coded.as_chunks_mut::<GROUP>().0[..per_symbol.div_ceil(GROUP)];
-    for (coded, places) in coded.iter_mut().zip(places[mode.index() * ROW..].as_chunks::<GROUP>().0) {
+    for (coded, places) in coded.iter_mut().zip(places[mode.index() * ROW..].as_chunks::<GROUP>().0)
+    {
         for (coded, &place) in coded.iter_mut().zip(places) {
             // Volatile, or the compiler makes vector gathers of these, which are slower.
             // SAFETY: it is read through a reference.
-            *coded = unsafe { std::ptr::from_ref(&sent[usize::from(place) % sent.len()]).read_volatile() };
+            *coded = unsafe {
+                std::ptr::from_ref(&sent[usize::from(place) % sent.len()]).read_volatile()
+            };
         }
     }
     // Last group first, so that what a short one spills into the next symbol is overwritten.
     for (group, coded) in coded.iter().enumerate().rev() {
-        for (row, pair) in rows.iter_mut().zip(bytemuck::cast_ref::<_, [[i8; GROUP]; TILE]>(coded)) {
+        for (row, pair) in rows.iter_mut().zip(bytemuck::cast_ref::<_, [[i8; GROUP]; TILE]>(coded))
+        {
             *row = i8x16::load_array(simd, *pair);
         }
         for (symbol, row) in riffle(riffle(riffle(riffle(rows)))).iter().enumerate() {

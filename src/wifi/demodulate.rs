@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, i32x16};
 use num_complex::Complex32;
 
-use super::deinterleave::{BitPlanes, Deinterleaver};
+use super::deinterleave::{BitPlanes, Columns, TILE, deinterleave};
 use super::job::Job;
 use super::mode::{Mode, PLANES_PER_STREAM};
 use super::planes::{Planes, Transform};
@@ -15,18 +15,18 @@ use super::track::{GAIN_STEP, Tracker};
 use crate::device::cpu::{Cx, Isa, cos_sin, lanes, phasors, ramp, with_simd};
 use crate::ops::demap::simd::axis_llrs;
 
-/// Symbols are transformed this many at a time, and the FFT window moves only between tiles.
-pub(super) const TILE: usize = 8;
-
 /// One stream's subcarriers in one symbol: real parts, then imaginary parts.
 type Points = [[f32; BINS]; 2];
 
-#[repr(align(64))]
-struct Scratch {
+/// What one thread works in.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub(super) struct Scratch {
     spectra: [Spectrum; TILE * ANTENNAS_MAX],
     points: [[Points; STREAMS_MAX]; TILE],
     levels: [[i32; BINS]; PLANES_PER_STREAM],
     bits: [BitPlanes; TILE],
+    columns: Columns,
 }
 
 /// What undoes a symbol's rotation and gain: subcarrier `k` is turned by `phase + k · slope`.
@@ -41,29 +41,27 @@ struct Correction {
 pub(super) fn demodulate(
     isa: Isa,
     transform: &Transform<BINS>,
-    deinterleaver: Deinterleaver,
+    places: &[u16],
     job: &Job,
     planes: Planes,
     soft: &mut [i8],
+    scratch: &mut Scratch,
 ) {
     let mode = Mode::from_index(job.mode);
-    let mut scratch = Scratch {
-        spectra: [[Complex32::ZERO; BINS]; _],
-        points: [[[[0.0; BINS]; 2]; _]; _],
-        levels: [[0; BINS]; _],
-        bits: [[0; _]; _],
-    };
     let mut tracker = job.tracker;
     let per_symbol = 2 * mode.data_bits();
     let soft = &mut soft[..job.symbols as usize * per_symbol];
     for (tile, soft) in soft.chunks_mut(TILE * per_symbol).enumerate() {
         let symbols = tile * TILE..tile * TILE + soft.len() / per_symbol;
         let tile = Tile { job, mode, planes, symbols, slip: tracker.slip() };
-        with_simd!(isa, simd => tile.demodulate(simd, transform, &mut tracker, &mut scratch));
-        deinterleaver.run(isa, mode, &scratch.bits, soft);
+        with_simd!(isa, simd => {
+            tile.demodulate(simd, transform, &mut tracker, scratch);
+            deinterleave(simd, places, mode, &scratch.bits, &mut scratch.columns, soft);
+        });
     }
 }
 
+/// A few symbols. The FFT window moves only between tiles.
 struct Tile<'a> {
     job: &'a Job,
     mode: Mode,
@@ -81,7 +79,7 @@ impl Tile<'_> {
         tracker: &mut Tracker,
         scratch: &mut Scratch,
     ) {
-        let Scratch { spectra, points, levels, bits } = scratch;
+        let Scratch { spectra, points, levels, bits, .. } = scratch;
         let (antennas, streams) = (self.planes.antennas, self.mode.streams());
         let spectra = &mut spectra[..self.symbols.len() * antennas];
         self.cut(simd, spectra);

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::planes::Planes;
-use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::device::cpu::{Cx, Isa, lanes, pair_sums, with_simd};
 
 pub(super) const BLOCK: usize = 16;
 /// The most block borders that one call looks at.
@@ -102,7 +102,7 @@ fn compare_blocks<S: Simd>(
     for antenna in 0..planes.antennas {
         let samples = &planes.antenna(antenna)[first..];
         for at in (1..blocks).step_by(lanes::<S>()) {
-            let (sum, product, power) = block_sums(simd, &samples[(at - 1) * BLOCK..]);
+            let Sums(sum, product, power) = Sums::of_blocks(simd, &samples[(at - 1) * BLOCK..]);
             sums.set(at, sum);
             products.set(at, products.get(simd, at) + product);
             let variance = power - sum.norm_sqr() * share;
@@ -122,37 +122,49 @@ fn compare_blocks<S: Simd>(
     }
 }
 
-/// In lane `i`, for block `i + 1`: its sum, its product with block `i`, and its energy.
-#[inline(always)]
-fn block_sums<S: Simd>(simd: S, samples: &[Complex32]) -> (Cx<S>, Cx<S>, S::f32s) {
-    let samples = &samples[..(lanes::<S>() + 1) * BLOCK];
-    let zero = Cx::zero(simd);
-    let mut parts = [[zero.re; 5]; Isa::LANES_MAX];
-    for (block, parts) in parts[..lanes::<S>()].iter_mut().enumerate() {
-        let (mut sum, mut product, mut energy) = (zero, zero, zero.re);
-        for part in 0..BLOCK / lanes::<S>() {
-            let at = block * BLOCK + part * lanes::<S>();
-            let now = Cx::load(simd, &samples[at + BLOCK..]);
-            sum = sum + now;
-            product = now.mul_conj_add(Cx::load(simd, &samples[at..]), product);
-            energy = now.re.mul_add(now.re, now.im.mul_add(now.im, energy));
+/// A block's sum, its product with the block before it, and its energy, each spread over lanes.
+#[derive(Clone, Copy)]
+struct Sums<S: Simd>(Cx<S>, Cx<S>, S::f32s);
+
+impl<S: Simd> Sums<S> {
+    /// In lane `i`, the totals of block `i + 1`. Adding neighbours in a tree puts them there.
+    #[inline(always)]
+    fn of_blocks(simd: S, samples: &[Complex32]) -> Self {
+        let blocks = &samples.as_chunks().0[..=lanes::<S>()];
+        let mut sums = Self::of_four(simd, blocks);
+        if lanes::<S>() >= 8 {
+            sums = sums.fold(Self::of_four(simd, &blocks[4..]));
         }
-        *parts = [sum.re, sum.im, product.re, product.im, energy];
-    }
-    // Adding neighbours in a tree leaves the total of vector `i` in lane `i`.
-    let mut width = lanes::<S>();
-    while width > 1 {
-        width /= 2;
-        for pair in 0..width {
-            #[allow(clippy::needless_range_loop)]
-            for kind in 0..5 {
-                let (even, odd) = parts[2 * pair][kind].deinterleave(parts[2 * pair + 1][kind]);
-                parts[pair][kind] = even + odd;
-            }
+        if lanes::<S>() >= 16 {
+            sums = sums
+                .fold(Self::of_four(simd, &blocks[8..]).fold(Self::of_four(simd, &blocks[12..])));
         }
+        sums
     }
-    let [sum_re, sum_im, product_re, product_im, energy] = parts[0];
-    (Cx::new(sum_re, sum_im), Cx::new(product_re, product_im), energy)
+
+    #[inline(always)]
+    fn of_four(simd: S, blocks: &[[Complex32; BLOCK]]) -> Self {
+        let early = Self::of_one(simd, blocks).fold(Self::of_one(simd, &blocks[1..]));
+        early.fold(Self::of_one(simd, &blocks[2..]).fold(Self::of_one(simd, &blocks[3..])))
+    }
+
+    #[inline(always)]
+    fn of_one(simd: S, blocks: &[[Complex32; BLOCK]]) -> Self {
+        let (before, now) = (Cx::load(simd, &blocks[0]), Cx::load(simd, &blocks[1]));
+        let mut sums = Self(now, now.mul_conj(before), now.norm_sqr());
+        for part in 1..BLOCK / lanes::<S>() {
+            let at = part * lanes::<S>();
+            let (before, now) =
+                (Cx::load(simd, &blocks[0][at..]), Cx::load(simd, &blocks[1][at..]));
+            sums = Self(sums.0 + now, now.mul_conj_add(before, sums.1), sums.2 + now.norm_sqr());
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn fold(self, next: Self) -> Self {
+        Self(self.0.pair_sums(next.0), self.1.pair_sums(next.1), pair_sums::<S>(self.2, next.2))
+    }
 }
 
 /// The squared score of each border up to `end`.

@@ -24,16 +24,19 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
+    pub(super) const NONE: Self =
+        Self { channel: SILENCE, noise: [1.0; _], trust: [1.0; _], snr: 0.0 };
+
     /// From two or more received symbols, each divided by what was sent.
-    pub(super) fn new(antennas: usize, views: &[Spectra]) -> Self {
+    pub(super) fn fit(&mut self, antennas: usize, views: &[Spectra]) {
         let count = views.len() as f32;
         // Noise alone passes this multiple of its mean on one subcarrier in a thousand.
         let outlier = if views.len() == 2 { 7.0 } else { 4.6 };
-        let mut estimate = Self { channel: SILENCE, noise: [1.0; _], trust: [1.0; _], snr: 0.0 };
         let mut spreads = [[0.0; BINS]; ANTENNAS_MAX];
         let mut signal = 0.0;
         for (antenna, spread) in spreads[..antennas].iter_mut().enumerate() {
-            let mean = &mut estimate.channel[antenna];
+            let mean = &mut self.channel[antenna];
+            mean.fill(Complex32::ZERO);
             for view in views {
                 mean.iter_mut()
                     .zip(&view[antenna])
@@ -49,24 +52,23 @@ impl Estimate {
             for _ in 0..3 {
                 noise = total(&spread.map(|spread| spread.min(outlier * noise))) / USED;
             }
-            estimate.noise[antenna] = noise;
+            self.noise[antenna] = noise;
         }
         let mut excess = [0.0; BINS];
-        for (noise, spread) in estimate.noise[..antennas].iter_mut().zip(&spreads) {
+        for (noise, spread) in self.noise[..antennas].iter_mut().zip(&spreads) {
             *noise = noise.max(NOISE_FLOOR * signal).max(f32::MIN_POSITIVE);
             let scale = (*noise * antennas as f32).recip();
             excess.iter_mut().zip(spread).for_each(|(excess, spread)| *excess += spread * scale);
         }
-        estimate.trust = excess.map(|excess| if excess > outlier { excess.recip() } else { 1.0 });
-        let noise: f32 = estimate.noise[..antennas].iter().sum();
-        estimate.snr = (signal / noise - count.recip()).max(0.01) * USED / BINS as f32;
-        estimate
+        self.trust = excess.map(|excess| if excess > outlier { excess.recip() } else { 1.0 });
+        let noise: f32 = self.noise[..antennas].iter().sum();
+        self.snr = (signal / noise - count.recip()).max(0.01) * USED / BINS as f32;
     }
 
     /// Combines the antennas, each subcarrier weighted by how well it was received.
-    pub(super) fn combine(&self, antennas: usize, received: &Spectra) -> Spectrum {
+    pub(super) fn combine(&self, received: &[Spectrum]) -> Spectrum {
         let mut sum = [Complex32::ZERO; BINS];
-        for (antenna, received) in received[..antennas].iter().enumerate() {
+        for (antenna, received) in received.iter().enumerate() {
             let (channel, precision) = (&self.channel[antenna], self.noise[antenna].recip());
             for bin in 0..BINS {
                 sum[bin] += received[bin] * channel[bin].conj() * (precision * self.trust[bin]);

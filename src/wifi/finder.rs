@@ -5,7 +5,7 @@
 
 use num_complex::Complex32;
 
-use super::acquire::{self, Acquired, Acquirer};
+use super::acquire::{self, Acquired, Acquirer, Preamble};
 use super::detect::{self, BLOCK, Candidates, TILE};
 use super::frame::Skipped;
 use super::planes::Planes;
@@ -148,7 +148,7 @@ impl Finder {
     }
 
     fn examine(&mut self, isa: Isa, planes: Planes, candidate: detect::Candidate) {
-        let Some(sync) = self.acquirer.synchronize(isa, planes, candidate) else { return };
+        let Some(sync) = self.acquirer.synchronizer.run(isa, planes, candidate) else { return };
         let training = self.origin.wrapping_add(sync.training as u64);
         if let Some((last, is_legacy)) = self.last_training {
             let distance = training.abs_diff(last);
@@ -157,7 +157,9 @@ impl Finder {
                 return;
             }
         }
-        let outcome = self.acquirer.acquire(isa, planes, sync, &mut self.frames[1 - self.newest]);
+        let outcome = self
+            .acquirer
+            .acquire(Preamble { isa, planes, sync }, &mut self.frames[1 - self.newest]);
         if outcome != Err(Skip::BadHeader) {
             let is_legacy =
                 outcome.is_ok() && self.frames[1 - self.newest].header.mode.mcs().is_none();

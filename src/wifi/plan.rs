@@ -5,8 +5,8 @@
 
 use num_complex::Complex32;
 
-use super::deinterleave::{self, Deinterleaver};
-use super::demodulate::demodulate;
+use super::deinterleave;
+use super::demodulate::{Scratch, demodulate};
 use super::job::{Job, SLIP_MAX};
 use super::mode::{Mode, SERVICE_BITS, TAIL_BITS};
 use super::planes::{Planes, Transform};
@@ -121,17 +121,18 @@ fn add_demodulation(planner: &mut Planner, batch: Batch) {
         let launch = cuda::launch(planner, &batch, places);
         return planner.stage(stage.cuda(launch));
     }
+    let scratch = planner.transient::<Scratch>("demodulator scratch", planner.threads());
     let routine = move |transform: &Transform<BINS>, scope: &Scope<'_>| {
         let (isa, jobs, mut rest) = (scope.isa(), scope.read(jobs), scope.write(soft));
         let planes = Planes { samples: scope.read(samples), antennas };
-        let deinterleaver = Deinterleaver { table: scope.read(places) };
+        let (places, scratch) = (scope.read(places), scope.write(scratch).iter_mut());
         let frames = jobs[..jobs.partition_point(|job| job.symbols > 0)].iter().map(|job| {
             (job, rest.split_off_mut(..2 * WORD_BITS * job.words()).expect("the batch fits"))
         });
-        scope.for_each(frames, |(job, soft)| {
-            demodulate(isa, transform, deinterleaver, job, planes, soft);
+        scope.for_each_with(scratch, frames, |scratch, (job, soft)| {
+            demodulate(isa, transform, places, job, planes, soft, scratch);
         });
     };
-    let stage = stage.reads(jobs).reads(samples).reads(places).writes(soft);
+    let stage = stage.reads(jobs).reads(samples).reads(places).writes(soft).writes(scratch);
     planner.stage(stage.cpu_with(|| Ok(Transform::new()), routine));
 }

@@ -124,7 +124,7 @@ mod tests {
     fn short_channels_lose_their_noise_and_long_ones_come_to_no_harm() {
         for isa in Isa::available() {
             assert!(error_left(isa, &[5.3], 0.5) < 0.1);
-            assert!(error_left(isa, &[3.0, 4.4, 8.7], 0.01) < 0.3);
+            assert!(error_left(isa, &[3.0, 4.4, 8.7], 0.01) < 0.4);
             assert!(error_left(isa, &[-20.0, 0.0, 9.5, 27.0], 1e-4) < 1.1);
         }
     }

@@ -13,6 +13,13 @@ pub(crate) const fn lanes<S: Simd>() -> usize {
     <S::f32s as SimdBase<S>>::LEN
 }
 
+/// The sums of neighbouring lanes of `a`, and then of `b`.
+#[inline(always)]
+pub(crate) fn pair_sums<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
+    let (even, odd) = a.deinterleave(b);
+    even + odd
+}
+
 /// One complex number in each lane.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cx<S: Simd> {
@@ -129,6 +136,12 @@ impl<S: Simd> Cx<S> {
     pub(crate) fn masked(self, mask: S::mask32s) -> Self {
         let zero = S::f32s::splat(self.re.token(), 0.0);
         Self::new(mask.select(self.re, zero), mask.select(self.im, zero))
+    }
+
+    /// As [`pair_sums`].
+    #[inline(always)]
+    pub(crate) fn pair_sums(self, next: Self) -> Self {
+        Self::new(pair_sums::<S>(self.re, next.re), pair_sums::<S>(self.im, next.im))
     }
 
     /// The sum over the lanes.

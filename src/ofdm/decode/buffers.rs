@@ -185,7 +185,10 @@ impl Buffers {
             symbols: planner.transient("symbols", streams * symbols * tones),
             decisions: planner.transient("decisions", streams * symbols * tones),
             tracks: planner.transient("tracks", streams * symbols),
-            searched: planner.transient("searched LLRs", wanted(shape.search.is_some(), streams * symbols * shape.modulation.bits() * tones)),
+            searched: planner.transient(
+                "searched LLRs",
+                wanted(shape.search.is_some(), streams * symbols * shape.modulation.bits() * tones),
+            ),
             report: planner.mapped("report", 1),
             payload: planner
                 .output("payload", shape.points().div_ceil(8) * shape.modulation.bits()),

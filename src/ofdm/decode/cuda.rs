@@ -112,7 +112,8 @@ impl Steps for Kernels {
         if let Some(search) = self.shape.search {
             let threads = search.threads(self.shape.streams);
             let launch = search.define(self.launch("burst_search", 0, 0), self.shape.streams);
-            let launch = launch.grid([(self.shape.symbols * self.shape.data_tones).div_ceil(threads)]);
+            let launch =
+                launch.grid([(self.shape.symbols * self.shape.data_tones).div_ceil(threads)]);
             let launch = launch.block([threads]).reads(received).reads(channel).reads(noise);
             let launch = launch.reads(tracks).reads(tones.tilts).writes(searched);
             let (flops, bytes) = self.shape.matrix_cost(self.shape.streams);
@@ -122,7 +123,12 @@ impl Steps for Kernels {
         let Buffers { symbols, precision, payload, symbols_out, llrs_out, .. } = self.buffers;
         let demap =
             self.launch("burst_demap", self.shape.points(), 1).reads(symbols).reads(precision);
-        let demap = demap.reads(searched).value(searched.len() as u32).writes(payload).writes(symbols_out).writes(llrs_out);
+        let demap = demap
+            .reads(searched)
+            .value(searched.len() as u32)
+            .writes(payload)
+            .writes(symbols_out)
+            .writes(llrs_out);
         let demap = demap.value(symbols_out.len() as u32).value(llrs_out.len() as u32);
         let bytes = 8 * symbols.len() + 4 * llrs_out.len();
         planner.stage(Stage::new("demap").cost(6 * self.shape.bits(), bytes).cuda(demap));

@@ -107,9 +107,7 @@ fn filter_plane<S: Simd>(
         while width > 1 {
             width /= 2;
             for pair in 0..width {
-                let (a, b) = (tree[2 * pair], tree[2 * pair + 1]);
-                let (re, im) = (a.re.deinterleave(b.re), a.im.deinterleave(b.im));
-                tree[pair] = Cx::new(re.0 + re.1, im.0 + im.1);
+                tree[pair] = tree[2 * pair].pair_sums(tree[2 * pair + 1]);
             }
         }
         if antennas == 1 {

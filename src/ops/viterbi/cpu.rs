@@ -11,14 +11,14 @@ use super::{OVERLAP, SOFT_MAX, WORD_BITS, branch_label};
 use crate::device::cpu::{Isa, with_simd};
 
 /// The most words of output in one window, overlap included.
-const WINDOW_WORDS: usize = 136;
+const WINDOW_WORDS: usize = 200;
 const OVERLAP_WORDS: usize = OVERLAP / WORD_BITS;
 /// The steps whose decisions share a byte.
 const BLOCK: usize = 8;
 
-/// For one block and each last state, as `[state / 16][window][state % 16]`: the state that its
-/// path began the block in, then the block's first two bits. A state's newest bit is its lowest.
-type Survivors = [[u8; 32]; 4];
+/// For one block of each window, and each last state: the state that its path began the block in,
+/// then the block's first two bits. A state's newest bit is its lowest.
+type Survivors = [[u8; 64]; 2];
 
 /// The `u64`s of scratch that decoding needs.
 pub(crate) const fn scratch_len(steps: usize) -> usize {
@@ -36,16 +36,23 @@ pub(crate) fn decode(
 ) {
     let total = (soft.len() / 2).div_ceil(WORD_BITS);
     let (windows, span) = cut(total);
-    let survivors: &mut [Survivors] = bytemuck::cast_slice_mut(&mut scratch[..2 * WORD_BITS * span]);
+    let survivors: &mut [Survivors] =
+        bytemuck::cast_slice_mut(&mut scratch[..2 * WORD_BITS * span]);
     let start = |window: usize| (total - span) * window / (windows - 1);
     for first in (0..windows).step_by(2) {
         let starts = [start(first), start(first + 1)];
-        let best = with_simd!(isa, simd => advance(simd, soft, terminated, starts, survivors));
+        let mut last = with_simd!(isa, simd => advance(simd, soft, terminated, starts, survivors));
+        for (last, start) in last.iter_mut().zip(starts) {
+            *last = if terminated && start + span == total { 0 } else { *last };
+        }
+        let found = &mut [[0; 2]; WINDOW_WORDS][..span];
+        trace_back(survivors, last, found);
         for (side, start) in starts.into_iter().enumerate() {
-            let last = if terminated && start + span == total { 0 } else { best[side] };
             // Each window overwrites the unsettled end of the one before it.
             let settled = if start == 0 { 0 } else { OVERLAP_WORDS };
-            trace_back(survivors, side, last, &mut words[start + settled..start + span]);
+            for (word, found) in words[start..].iter_mut().zip(&*found).skip(settled) {
+                *word = found[side].reverse_bits();
+            }
         }
     }
 }
@@ -116,8 +123,10 @@ fn advance<S: Simd>(
         for labels in labels.as_chunks::<4>().0 {
             paths.step::<0>(simd, late, labels);
         }
-        for (bits, survivors) in paths.bits.iter().zip(survivors) {
-            bits.store_array(survivors);
+        for (group, &bits) in paths.bits.iter().enumerate() {
+            let (first, second) = simd.split_u8x32(bits);
+            first.store_slice(&mut survivors[0][16 * group..][..16]);
+            second.store_slice(&mut survivors[1][16 * group..][..16]);
         }
         costs = if block % 2 == 0 { paths.costs } else { rebase(simd, paths.costs) };
     }
@@ -145,15 +154,18 @@ impl<S: Simd> Paths<S> {
         let Self { costs, bits } = *self;
         for (group, flip) in [(0, 0), (1, UPPER_FLIP)] {
             let straight = prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip]));
-            let crossed = prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip ^ 3]));
+            let crossed =
+                prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip ^ 3]));
             let (low, high) = (costs[group], costs[group + 2]);
-            let (zero_by_low, one_by_low) = (low.saturating_add(straight), low.saturating_add(crossed));
+            let (zero_by_low, one_by_low) =
+                (low.saturating_add(straight), low.saturating_add(crossed));
             let zero = zero_by_low.min(high.saturating_add(crossed));
             let one = one_by_low.min(high.saturating_add(straight));
             let zero_bits = zero.simd_eq(zero_by_low).select(bits[group], bits[group + 2]);
             let one_bits = one.simd_eq(one_by_low).select(bits[group], bits[group + 2]) | MARK;
             (self.costs[2 * group], self.costs[2 * group + 1]) = zip_halves(simd, zero, one);
-            (self.bits[2 * group], self.bits[2 * group + 1]) = zip_halves(simd, zero_bits, one_bits);
+            (self.bits[2 * group], self.bits[2 * group + 1]) =
+                zip_halves(simd, zero_bits, one_bits);
         }
     }
 }
@@ -164,7 +176,8 @@ fn zip_halves<S: Simd>(simd: S, a: u8x32<S>, b: u8x32<S>) -> (u8x32<S>, u8x32<S>
     #[cfg(target_arch = "x86_64")]
     if simd.level().as_avx2().is_some() {
         use std::arch::x86_64::{__m256i, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8};
-        let (a, b): (__m256i, __m256i) = (bytemuck::cast(a.to_array()), bytemuck::cast(b.to_array()));
+        let (a, b): (__m256i, __m256i) =
+            (bytemuck::cast(a.to_array()), bytemuck::cast(b.to_array()));
         // SAFETY: the token proves that the processor has AVX2.
         let (low, high) = unsafe { (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)) };
         let (low, high) = (bytemuck::cast(low), bytemuck::cast(high));
@@ -189,7 +202,12 @@ fn rebase<S: Simd>(simd: S, [a, b, c, d]: [u8x32<S>; 4]) -> [u8x32<S>; 4] {
 /// For four steps of each window and then four more, a byte for each label: the sum of the soft
 /// bits that it contradicts. Past the frame's end, a terminated path may only stay in state 0.
 #[inline(always)]
-fn prices<S: Simd>(simd: S, soft: &[i8], steps: [usize; 2], terminated: bool) -> (u8x32<S>, u8x32<S>) {
+fn prices<S: Simd>(
+    simd: S,
+    soft: &[i8],
+    steps: [usize; 2],
+    terminated: bool,
+) -> (u8x32<S>, u8x32<S>) {
     // The second window is never before the first.
     if let Some(second) = soft.get(2 * steps[1]..2 * (steps[1] + BLOCK)) {
         let first = i8x16::from_slice(simd, &soft[2 * steps[0]..][..2 * BLOCK]);
@@ -207,7 +225,9 @@ fn frame_end(soft: &[i8], steps: [usize; 2], terminated: bool) -> ([i8; 32], [[u
         for step in 0..BLOCK {
             match soft.as_chunks::<2>().0.get(first + step) {
                 Some(pair) => padded[16 * side + 2 * step..][..2].copy_from_slice(pair),
-                None if terminated => barred[step / 4][16 * side + step % 4 * 4..][1..4].fill(u8::MAX),
+                None if terminated => {
+                    barred[step / 4][16 * side + step % 4 * 4..][1..4].fill(u8::MAX)
+                }
                 None => {}
             }
         }
@@ -228,15 +248,18 @@ fn price<S: Simd>(simd: S, soft: i8x32<S>) -> (u8x32<S>, u8x32<S>) {
     )
 }
 
-/// Fills `words`, which end where the window does, from the path that ends in `state`.
-fn trace_back(survivors: &[Survivors], side: usize, mut state: u8, words: &mut [u32]) {
-    for (word, blocks) in words.iter_mut().rev().zip(survivors.rchunks(WORD_BITS / BLOCK)) {
-        let mut bits = 0u32;
-        for block in blocks.iter().rev() {
-            let survivor = block[usize::from(state / 16 % 4)][16 * (side % 2) + usize::from(state % 16)];
-            bits = bits >> BLOCK | u32::from(survivor << 6 | state) << (WORD_BITS - BLOCK);
-            state = survivor >> 2;
+/// Each window's words, first bit highest, along the path that ends in its last state.
+fn trace_back(survivors: &[Survivors], last: [u8; 2], found: &mut [[u32; 2]]) {
+    let mut states = last.map(usize::from);
+    for (found, blocks) in found.iter_mut().zip(survivors.as_chunks::<4>().0).rev() {
+        let mut bytes = [[0; 4]; 2];
+        for (place, block) in blocks.iter().rev().enumerate() {
+            for side in 0..2 {
+                let survivor = block[side][states[side] % 64];
+                bytes[side][place] = survivor << 6 | states[side] as u8;
+                states[side] = usize::from(survivor) >> 2;
+            }
         }
-        *word = bits.reverse_bits();
+        *found = [u32::from_le_bytes(bytes[0]), u32::from_le_bytes(bytes[1])];
     }
 }

@@ -98,7 +98,7 @@ fn threshold(traffic: Traffic, frames: u64, ideal: bool) -> f32 {
 
 #[test]
 fn it_loses_fewer_frames_than_the_ideal_receiver_with_1_5_db_less() {
-    for (traffic, snr_db) in [(legacy(6.0, 200), -1.0), (ht(4, 400), 11.0), (ht(15, 600), 19.0)] {
+    for (traffic, snr_db) in [(legacy(6.0, 200), -1.0), (ht(4, 400), 11.0), (ht(15, 600), 18.5)] {
         let (ideal, ours) =
             (loss(traffic, snr_db, 24, true), loss(traffic, snr_db + 1.5, 24, false));
         assert!(

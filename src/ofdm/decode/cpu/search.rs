@@ -39,14 +39,21 @@ pub(super) fn stage(shape: Shape, buffers: Buffers, search: Search) -> Stage {
 }
 
 #[inline(always)]
-fn search_tones<S: Simd>(simd: S, shape: &Shape, search: &Search, inputs: &Inputs<'_>, llrs: &mut [f32]) {
+fn search_tones<S: Simd>(
+    simd: S,
+    shape: &Shape,
+    search: &Search,
+    inputs: &Inputs<'_>,
+    llrs: &mut [f32],
+) {
     let Shape { streams, symbols, tones, modulation, .. } = *shape;
     for symbol in 0..symbols {
         for tone in (0..shape.data_tones).step_by(lanes::<S>()) {
             let mut turns = [Cx::zero(simd); STREAMS_MAX];
             for (stream, turn) in turns[..streams].iter_mut().enumerate() {
                 let Track { gain, delay, .. } = inputs.tracks[stream * symbols + symbol];
-                *turn = phasors::<S>(load(simd, &inputs.tilts[tone..]) * -delay) * Cx::splat(simd, gain);
+                *turn = phasors::<S>(load(simd, &inputs.tilts[tone..]) * -delay)
+                    * Cx::splat(simd, gain);
             }
             let (mut gram, mut matched) = (Gram::zero(simd), [Cx::zero(simd); STREAMS_MAX]);
             for antenna in 0..shape.antennas {
@@ -61,7 +68,8 @@ fn search_tones<S: Simd>(simd: S, shape: &Shape, search: &Search, inputs: &Input
                 gram.add(&links);
                 add_matched(&mut matched, &links, received.scale(scale));
             }
-            let found = search.run(simd, streams, modulation, &gram, &matched, S::f32s::splat(simd, 1.0));
+            let found =
+                search.run(simd, streams, modulation, &gram, &matched, S::f32s::splat(simd, 1.0));
             for (stream, found) in found[..streams].iter().enumerate() {
                 for (bit, llr) in found[..modulation.bits()].iter().enumerate() {
                     let row = (stream * symbols + symbol) * modulation.bits() + bit;
