@@ -3,6 +3,9 @@
 // A block takes a frame, TILE symbols at a time with one in each warp: FFT, detection, pilot
 // tracking, demapping and deinterleaving, with nothing between them leaving the block.
 #include "demap.cuh"
+#ifdef SEARCH
+#include "search.cuh"
+#endif
 
 #ifndef ANTENNAS
 #define ANTENNAS 2
@@ -17,7 +20,12 @@
 #define GAIN_STEP 0.02
 #endif
 
+#ifndef SOFT_PER_LLR
+#define SOFT_PER_LLR -1.5
+#endif
+
 #define BINS 64
+#define SYMBOL_MIN 72
 #define PLANES_PER_STREAM 6
 #define PUNCTURED (2 * PLANES_PER_STREAM * BINS)
 
@@ -55,6 +63,7 @@ struct Job {
     float dc[4][2];
     float pilot_weights[2][4];
     float soft_gains[2][BINS];
+    float gram[4][BINS];
     float filters[2][4][2][BINS];
 };
 
@@ -98,20 +107,25 @@ INLINE Correction track(Tracker& tracker, const Job& job, float2 pilot, int offs
                       -tracker.slope.value - slipped, __fdividef(1.0f, tracker.gain)};
 }
 
+INLINE signed char to_soft(float value) { return __float2int_rn(fmaxf(fminf(value, 127.0f), -127.0f)); }
+
+// Where a symbol's points wait for a search. No two frames' symbols share a place.
+INLINE unsigned search_place(const Job& job, int symbol) {
+    return (job.first_sample / SYMBOL_MIN + symbol) * 2 * BINS;
+}
+
 template <int BITS>
 INLINE void demap(float2 point, float gain, signed char* planes) {
     EACH(axis, 2) {
         float llrs[BITS];
         axis_llrs<BITS>(axis == 0 ? point.x : point.y, gain, llrs);
-        EACH(bit, BITS) {
-            planes[(axis * BITS + bit) * BINS] = __float2int_rn(fmaxf(fminf(llrs[bit], 127.0f), -127.0f));
-        }
+        EACH(bit, BITS) planes[(axis * BITS + bit) * BINS] = to_soft(llrs[bit]);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(32 * TILE)
-wifi_demodulate(const Job* jobs, const float2* samples, unsigned plane_len, const Shape* shapes,
-                const unsigned short* places, const unsigned char* signs, signed char* soft) {
+wifi_demodulate(const Job* jobs, const Shape* shapes, const unsigned short* places, float2* to_search,
+                signed char* soft, const float2* samples, unsigned plane_len, const unsigned char* signs) {
     __shared__ Job job;
     __shared__ float2 points[TILE][2][BINS];
     __shared__ signed char planes[TILE][PUNCTURED + 4];
@@ -132,6 +146,11 @@ wifi_demodulate(const Job* jobs, const float2* samples, unsigned plane_len, cons
     const float2 first_twiddle = phasor(lane * (-1.0f / BINS));
     float2 twiddles[5];
     EACH(stage, 5) twiddles[stage] = phasor((lane & ((16 >> stage) - 1)) * (-1.0f / (32 >> stage)));
+#ifdef SEARCH
+    const bool searches = shape.streams == 2;
+#else
+    const bool searches = false;
+#endif
     Tracker tracker = job.tracker;
     int slip = 0;
 
@@ -189,11 +208,13 @@ wifi_demodulate(const Job* jobs, const float2* samples, unsigned plane_len, cons
                 if (stream >= shape.streams) continue;
                 const float2 point = sums[stream][half] * turn;
                 signed char* out = &planes[warp][stream * PLANES_PER_STREAM * BINS + bin];
-                if (shape.bits == 6) demap<3>(point, job.soft_gains[stream][bin], out);
+                if (searches) to_search[search_place(job, symbol) + stream * BINS + bin] = point * job.soft_gains[stream][bin];
+                else if (shape.bits == 6) demap<3>(point, job.soft_gains[stream][bin], out);
                 else if (shape.bits == 4) demap<2>(point, job.soft_gains[stream][bin], out);
                 else demap<1>(point, job.soft_gains[stream][bin], out);
             }
         }
+        if (searches) continue;
         __syncwarp();
         signed char* out = soft + 64 * job.first_word + symbol * shape.soft_bits;
         for (unsigned index = lane; index < shape.soft_bits; index += 32) {
@@ -201,3 +222,46 @@ wifi_demodulate(const Job* jobs, const float2* samples, unsigned plane_len, cons
         }
     }
 }
+
+#ifdef SEARCH
+// Finishes the frames of two streams, a symbol in each block. See src/wifi/search.rs.
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS)
+wifi_search(const Job* jobs, const Shape* shapes, const unsigned short* places,
+            const float2* to_search, signed char* soft) {
+    __shared__ signed char planes[PUNCTURED + 1];
+    const Job& job = jobs[blockIdx.y];
+    const int symbols = job.symbols;
+    if ((int)blockIdx.x >= symbols) return;
+    const Shape shape = shapes[job.mode];
+    if (shape.streams < 2) return;
+    const int bits = shape.bits;
+    const float2 axis = bits == 1 ? phasor(0.125f) : make_float2(1.0f, 0.0f);
+    if (threadIdx.x == 0) planes[PUNCTURED] = 0;
+
+    for (int symbol = blockIdx.x; symbol < symbols; symbol += gridDim.x) {
+        const float2* points = to_search + search_place(job, symbol);
+        for (int bin = threadIdx.x; bin < BINS; bin += SEARCH_THREADS) {
+            const float2 first = points[bin] * axis, second = points[BINS + bin] * axis;
+            const float2 cross = make_float2(job.gram[2][bin], job.gram[3][bin]);
+            Gram<2> gram;
+            gram.clear();
+            EACH(stream, 2) gram.diagonal[stream] = job.gram[stream][bin];
+            gram.lower[1][0] = cross;
+            const float2 matched[2] = {mul_conj_add(second, cross, first * (gram.diagonal[0] + 1.0f)),
+                                       mul_add(first, cross, second * (gram.diagonal[1] + 1.0f))};
+            Search<2> search;
+            search.run(gram, matched, 1.0f, 2, bits);
+            EACH(stream, 2) for (int bit = 0; bit < bits; ++bit) {
+                const int plane = stream * PLANES_PER_STREAM + bit / 2 + bit % 2 * bits / 2;
+                planes[plane * BINS + bin] = to_soft(search.llr(stream, bit) * (float)SOFT_PER_LLR);
+            }
+        }
+        __syncthreads();
+        signed char* out = soft + 64 * job.first_word + symbol * shape.soft_bits;
+        for (unsigned index = threadIdx.x; index < shape.soft_bits; index += SEARCH_THREADS) {
+            out[index] = planes[places[shape.first_place + index]];
+        }
+        __syncthreads();
+    }
+}
+#endif

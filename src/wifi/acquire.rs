@@ -18,7 +18,7 @@ use super::subcarriers::{
 };
 use super::sync::{self, Sync, Synchronizer};
 use crate::device::cpu::Isa;
-use crate::ops::equalize::Detector;
+use crate::pipeline::Setup;
 
 /// The samples that are read after a candidate: up to the second HT training symbol.
 pub(super) const SAMPLES_AFTER: usize = sync::LATEST + LEGACY_PREAMBLE - TO_TRAINING + 5 * SYMBOL;
@@ -53,8 +53,7 @@ impl Acquired {
 
 pub(super) struct Acquirer {
     pub max_frame_bytes: usize,
-    detector: Detector,
-    reports_channel: bool,
+    setup: Setup,
     pub synchronizer: Synchronizer,
     transform: Transform<BINS>,
     code: HeaderCode,
@@ -92,12 +91,11 @@ pub(super) struct Preamble<'a> {
 }
 
 impl Acquirer {
-    pub(super) fn new(detector: Detector, max_frame_bytes: usize, reports_channel: bool) -> Self {
+    pub(super) fn new(setup: Setup, max_frame_bytes: usize) -> Self {
         let transform = Transform::new();
         Self {
             max_frame_bytes,
-            detector,
-            reports_channel,
+            setup,
             synchronizer: Synchronizer::new(&transform),
             transform,
             code: HeaderCode::new(),
@@ -147,8 +145,8 @@ impl Acquirer {
         job.carrier = (cfo * (frame.to_data - TO_TRAINING) as f32).fract();
         job.symbols = header.symbols() as u32;
         job.symbol_samples = header.symbol_samples() as u32;
-        job.equalize(isa, self.detector, &self.channels, antennas, &self.estimate);
-        if self.reports_channel {
+        job.equalize(isa, &self.setup, &self.channels, &self.estimate);
+        if self.setup.channels {
             for (antenna, streams) in frame.channel[..antennas].iter_mut().enumerate() {
                 *streams =
                     [0, 1].map(|stream| reported(isa, &self.channels[stream][antenna], &header));

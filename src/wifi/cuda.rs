@@ -1,16 +1,24 @@
-//! The launch of kernels/wifi.cu, and its tables.
+//! The launches of kernels/wifi.cu, and its tables.
 
 use bytemuck::{Pod, Zeroable};
+use num_complex::Complex32;
 
 use super::deinterleave::{ROW, TILE};
 use super::job::SLIP_MAX;
 use super::mode::Mode;
 use super::plan::Batch;
+use super::search::SOFT_PER_LLR;
+use super::subcarriers::{BINS, STREAMS_MAX};
 use super::track::GAIN_STEP;
+use crate::ops::search::Search;
 use crate::pipeline::{Buf, Launch, Planner, kernel_source};
 
 /// The pilots' polarity repeats after 127 symbols, and their pattern after 4.
 const SIGNS_PERIOD: usize = 4 * 127;
+/// The samples in a symbol with the short guard interval.
+const SYMBOL_MIN: usize = 72;
+/// The blocks that share one frame's symbols in a search.
+const SEARCH_BLOCKS: usize = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -23,7 +31,12 @@ struct Shape {
     signs_period: u32,
 }
 
-pub(super) fn launch(planner: &mut Planner, batch: &Batch, places: Buf<u16>) -> Launch {
+pub(super) fn launches(
+    planner: &mut Planner,
+    batch: &Batch,
+    places: Buf<u16>,
+    search: Option<Search>,
+) -> Vec<Launch> {
     let shapes = Mode::all().map(|mode| Shape {
         streams: mode.streams() as u32,
         bits: mode.bits_per_subcarrier() as u32,
@@ -37,18 +50,33 @@ pub(super) fn launch(planner: &mut Planner, batch: &Batch, places: Buf<u16>) -> 
         let negative = move |symbol, stream| mode.pilots(stream).negative(symbol) << (4 * stream);
         (0..SIGNS_PERIOD).map(move |symbol| negative(symbol, 0) | negative(symbol, 1))
     });
-    Launch::new(kernel_source!("wifi.cu"), "wifi_demodulate")
-        .define("ANTENNAS", batch.antennas)
-        .define("TILE", TILE)
-        .define("SLIP_MAX", SLIP_MAX)
-        .define("GAIN_STEP", GAIN_STEP)
-        .grid([batch.jobs.len()])
-        .block([32 * TILE])
-        .reads(batch.jobs)
-        .reads(batch.samples)
-        .value(batch.plane_len() as u32)
-        .reads(planner.table("Wi-Fi modes", shapes.collect()))
-        .reads(places)
-        .reads(planner.table("pilot signs", signs.collect::<Vec<u8>>()))
-        .writes(batch.code.soft)
+    let shapes = planner.table("Wi-Fi modes", shapes.collect());
+    let signs = planner.table("pilot signs", signs.collect::<Vec<u8>>());
+    let symbols = if search.is_some() { batch.plane_len() / SYMBOL_MIN + 1 } else { 0 };
+    let points =
+        planner.transient::<Complex32>("points to search", (symbols * STREAMS_MAX * BINS).max(1));
+    let launch = |entry| {
+        let launch = Launch::new(kernel_source!("wifi.cu"), entry)
+            .define("ANTENNAS", batch.antennas)
+            .define("TILE", TILE)
+            .define("SLIP_MAX", SLIP_MAX)
+            .define("GAIN_STEP", GAIN_STEP)
+            .reads(batch.jobs)
+            .reads(shapes)
+            .reads(places)
+            .writes(points)
+            .writes(batch.code.soft);
+        match search {
+            Some(search) => search.define(launch, STREAMS_MAX).define("SOFT_PER_LLR", SOFT_PER_LLR),
+            None => launch,
+        }
+    };
+    let demodulate = launch("wifi_demodulate").grid([batch.jobs.len()]).block([32 * TILE]);
+    let demodulate = demodulate.reads(batch.samples).value(batch.plane_len() as u32).reads(signs);
+    let search = search.map(|search| {
+        launch("wifi_search")
+            .grid([SEARCH_BLOCKS, batch.jobs.len()])
+            .block([search.threads(STREAMS_MAX)])
+    });
+    std::iter::once(demodulate).chain(search).collect()
 }

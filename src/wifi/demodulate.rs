@@ -10,13 +10,15 @@ use super::deinterleave::{BitPlanes, Columns, TILE, deinterleave};
 use super::job::Job;
 use super::mode::{Mode, PLANES_PER_STREAM};
 use super::planes::{Planes, Transform};
+use super::search::search_symbol;
 use super::subcarriers::{ANTENNAS_MAX, BINS, PILOTS, STREAMS_MAX, Spectrum, bin, subcarrier};
 use super::track::{GAIN_STEP, Tracker};
 use crate::device::cpu::{Cx, Isa, cos_sin, lanes, phasors, ramp, with_simd};
 use crate::ops::demap::simd::axis_llrs;
+use crate::ops::search::Search;
 
 /// One stream's subcarriers in one symbol: real parts, then imaginary parts.
-type Points = [[f32; BINS]; 2];
+pub(super) type Points = [[f32; BINS]; 2];
 
 /// What one thread works in.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -24,40 +26,54 @@ type Points = [[f32; BINS]; 2];
 pub(super) struct Scratch {
     spectra: [Spectrum; TILE * ANTENNAS_MAX],
     points: [[Points; STREAMS_MAX]; TILE],
-    levels: [[i32; BINS]; PLANES_PER_STREAM],
+    levels: [[[i32; BINS]; PLANES_PER_STREAM]; STREAMS_MAX],
     bits: [BitPlanes; TILE],
     columns: Columns,
 }
 
 /// What undoes a symbol's rotation and gain: subcarrier `k` is turned by `phase + k · slope`.
-#[derive(Clone, Copy, Default)]
-struct Correction {
+#[derive(Clone, Copy)]
+pub(super) struct Correction {
     phase: f32,
     slope: f32,
-    scale: f32,
+    pub scale: f32,
 }
 
-/// Fills `soft` with two soft bits for each data bit of the job's symbols.
-pub(super) fn demodulate(
-    isa: Isa,
-    transform: &Transform<BINS>,
-    places: &[u16],
-    job: &Job,
-    planes: Planes,
-    soft: &mut [i8],
-    scratch: &mut Scratch,
-) {
-    let mode = Mode::from_index(job.mode);
-    let mut tracker = job.tracker;
-    let per_symbol = 2 * mode.data_bits();
-    let soft = &mut soft[..job.symbols as usize * per_symbol];
-    for (tile, soft) in soft.chunks_mut(TILE * per_symbol).enumerate() {
-        let symbols = tile * TILE..tile * TILE + soft.len() / per_symbol;
-        let tile = Tile { job, mode, planes, symbols, slip: tracker.slip() };
-        with_simd!(isa, simd => {
-            tile.demodulate(simd, transform, &mut tracker, scratch);
-            deinterleave(simd, places, mode, &scratch.bits, &mut scratch.columns, soft);
-        });
+impl Correction {
+    /// For the bins from `at` on.
+    #[inline(always)]
+    pub(super) fn turn<S: Simd>(self, simd: S, at: usize) -> Cx<S> {
+        phasors((ramp(simd) + subcarrier(at) as f32).mul_add(self.slope, self.phase))
+    }
+}
+
+/// What all frames of a batch share.
+#[derive(Clone, Copy)]
+pub(super) struct Demodulator<'a> {
+    pub isa: Isa,
+    pub transform: &'a Transform<BINS>,
+    pub places: &'a [u16],
+    pub search: Option<Search>,
+    pub planes: Planes<'a>,
+}
+
+impl Demodulator<'_> {
+    /// Fills `soft` with two soft bits for each data bit of the job's symbols.
+    pub(super) fn run(self, job: &Job, soft: &mut [i8], scratch: &mut Scratch) {
+        let Self { isa, transform, places, planes, .. } = self;
+        let mode = Mode::from_index(job.mode);
+        let search = self.search.filter(|_| mode.streams() > 1);
+        let mut tracker = job.tracker;
+        let per_symbol = 2 * mode.data_bits();
+        let soft = &mut soft[..job.symbols as usize * per_symbol];
+        for (tile, soft) in soft.chunks_mut(TILE * per_symbol).enumerate() {
+            let symbols = tile * TILE..tile * TILE + soft.len() / per_symbol;
+            let tile = Tile { job, mode, planes, search, symbols, slip: tracker.slip() };
+            with_simd!(isa, simd => {
+                tile.demodulate(simd, transform, &mut tracker, scratch);
+                deinterleave(simd, places, mode, &scratch.bits, &mut scratch.columns, soft);
+            });
+        }
     }
 }
 
@@ -66,6 +82,7 @@ struct Tile<'a> {
     job: &'a Job,
     mode: Mode,
     planes: Planes<'a>,
+    search: Option<Search>,
     symbols: std::ops::Range<usize>,
     slip: i32,
 }
@@ -89,18 +106,32 @@ impl Tile<'_> {
                 self.equalize(simd, stream, spectra, points);
             }
         }
-        for ((symbol, points), bits) in self.symbols.clone().zip(&*points).zip(bits) {
-            let correction = self.track(simd, tracker, symbol, &points[..streams]);
-            let per_stream = bits.chunks_exact_mut(PLANES_PER_STREAM * BINS);
-            for ((points, gains), bits) in
-                points[..streams].iter().zip(&self.job.soft_gains).zip(per_stream)
+        // All of the tile first, so that demapping never waits for the tracker's long chain.
+        let mut corrections = [Correction { phase: 0.0, slope: 0.0, scale: 0.0 }; TILE];
+        for ((symbol, points), correction) in
+            self.symbols.clone().zip(&*points).zip(&mut corrections)
+        {
+            *correction = self.track(simd, tracker, symbol, &points[..streams]);
+        }
+        let per_subcarrier = self.mode.bits_per_subcarrier();
+        for ((points, correction), bits) in
+            points.iter().zip(corrections).zip(bits).take(self.symbols.len())
+        {
+            if let Some(search) = &self.search {
+                search_symbol(simd, search, self.job, points, correction, levels);
+            }
+            for (stream, bits) in
+                bits.chunks_exact_mut(PLANES_PER_STREAM * BINS).take(streams).enumerate()
             {
-                match self.mode.bits_per_subcarrier() {
+                let (points, gains, levels) =
+                    (&points[stream], &self.job.soft_gains[stream], &mut levels[stream]);
+                match per_subcarrier {
+                    _ if self.search.is_some() => {}
                     6 => demap::<S, 3>(simd, points, correction, gains, levels),
                     4 => demap::<S, 2>(simd, points, correction, gains, levels),
                     _ => demap::<S, 1>(simd, points, correction, gains, levels),
                 }
-                narrow(simd, &levels[..self.mode.bits_per_subcarrier()], bits);
+                narrow(simd, &levels[..per_subcarrier], bits);
             }
         }
     }
@@ -199,21 +230,30 @@ fn demap<S: Simd, const BITS: usize>(
     gains: &[f32; BINS],
     levels: &mut [[i32; BINS]; PLANES_PER_STREAM],
 ) {
-    for part in 0..BINS / lanes::<S>() {
+    // Two short loops overlap in the core better than one long one.
+    let mut turned = [Cx::zero(simd); BINS / 4];
+    let turned = &mut turned[..BINS / lanes::<S>()];
+    for (part, turned) in turned.iter_mut().enumerate() {
         let at = part * lanes::<S>();
-        let subcarriers = ramp(simd) + subcarrier(at) as f32;
-        let turn = phasors::<S>(subcarriers.mul_add(correction.slope, correction.phase));
-        let point = Cx::load_planar(simd, &re[at..], &im[at..]) * turn;
+        let turn = correction.turn(simd, at).scale(S::f32s::splat(simd, correction.scale));
+        *turned = Cx::load_planar(simd, &re[at..], &im[at..]) * turn;
+    }
+    for (part, point) in turned.iter().enumerate() {
+        let at = part * lanes::<S>();
         let gain = S::f32s::from_slice(simd, &gains[at..at + lanes::<S>()]);
         for (axis, position) in [point.re, point.im].into_iter().enumerate() {
-            let llrs = axis_llrs::<S, BITS>(position * correction.scale, gain);
-            for (bit, llr) in llrs.into_iter().enumerate() {
-                // Adding 1.5 · 2²³ leaves the rounded value in the low bits.
-                let rounded: S::i32s = (llr.min(127.0).max(-127.0) + 12_582_912.0).bitcast();
-                rounded.store_slice(&mut levels[axis * BITS + bit][at..at + lanes::<S>()]);
+            for (bit, llr) in axis_llrs::<S, BITS>(position, gain).into_iter().enumerate() {
+                round_into::<S>(llr, &mut levels[axis * BITS + bit][at..]);
             }
         }
     }
+}
+
+/// Adding 1.5 · 2²³ leaves the rounded value in the low byte.
+#[inline(always)]
+pub(super) fn round_into<S: Simd>(soft: S::f32s, levels: &mut [i32]) {
+    let rounded: S::i32s = (soft.min(127.0).max(-127.0) + 12_582_912.0).bitcast();
+    rounded.store_slice(&mut levels[..lanes::<S>()]);
 }
 
 /// Keeps the low byte of each level.

@@ -12,6 +12,7 @@ use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::equalize::Detector;
 use crate::ops::equalize::simd::Gram;
 use crate::ops::viterbi::WORD_BITS;
+use crate::pipeline::Setup;
 
 /// The soft bit of a noiseless point next to a decision border, on a typical subcarrier.
 pub(super) const TYPICAL_SOFT: f32 = 8.0;
@@ -37,8 +38,10 @@ pub(super) struct Job {
     pub dc: [Complex32; ANTENNAS_MAX],
     /// What each pilot counts for in the tracker's phase error: `[stream][pilot]`.
     pub pilot_weights: [[f32; 4]; STREAMS_MAX],
-    /// From equalised points to soft bits: `[stream][bin]`.
+    /// From equalised points to soft bits: `[stream][bin]`. Before a search, to biased symbols.
     pub soft_gains: [[f32; BINS]; STREAMS_MAX],
+    /// `HᴴH` over the noise, for a search: the diagonal, then the parts of the entry below it.
+    pub gram: [[f32; BINS]; 4],
     /// The detector, scaled to give levels of ±1, ±3 and so on: `[stream][antenna][re, im][bin]`.
     pub filters: [[[[f32; BINS]; 2]; ANTENNAS_MAX]; STREAMS_MAX],
 }
@@ -61,14 +64,13 @@ impl Job {
     pub(super) fn equalize(
         &mut self,
         isa: Isa,
-        detector: Detector,
+        setup: &Setup,
         channels: &Channels,
-        antennas: usize,
         estimate: &Estimate,
     ) {
         let mode = Mode::from_index(self.mode);
-        let noises = &estimate.noise[..antennas];
-        with_simd!(isa, simd => self.solve(simd, detector, channels, noises, &estimate.trust));
+        let noises = &estimate.noise[..setup.input.antennas];
+        with_simd!(isa, simd => self.solve(simd, setup.detector, channels, noises, &estimate.trust));
         let precisions = &mut self.soft_gains[..mode.streams()];
 
         self.pilot_weights = [[0.0; 4]; STREAMS_MAX];
@@ -77,6 +79,10 @@ impl Job {
         }
         self.tracker = Tracker::new(&mut self.pilot_weights, mode.half_spacing());
 
+        if setup.search.is_some() && mode.streams() > 1 {
+            let bias = |precision: &mut f32| *precision *= mode.half_spacing() / (1.0 + *precision);
+            return precisions.as_flattened_mut().iter_mut().for_each(bias);
+        }
         // A mean of roots, so that a few strong subcarriers do not push the rest to zero.
         let roots: f32 = precisions.iter().map(|stream| total(&stream.map(f32::sqrt))).sum();
         let typical = (roots / (2 * mode.edge() as usize * mode.streams()) as f32).powi(2);
@@ -107,6 +113,10 @@ impl Job {
                 gram.add(&whitened[antenna]);
             }
             let trust = S::f32s::from_slice(simd, &trust[at..at + lanes::<S>()]);
+            let [first, second, re, im] = &mut self.gram;
+            let powers = Cx::<S>::new(gram.diagonal[0], gram.diagonal[1]);
+            powers.scale(trust).store_planar(&mut first[at..], &mut second[at..]);
+            gram.lower[1][0].scale(trust).store_planar(&mut re[at..], &mut im[at..]);
             let filter = gram.filter(detector, trust.recip());
             for (antenna, noise) in noises.iter().enumerate() {
                 let scale = S::f32s::splat(simd, to_levels / noise.sqrt());

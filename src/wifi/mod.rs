@@ -21,6 +21,7 @@ mod plan;
 mod planes;
 mod report;
 mod scrambler;
+mod search;
 mod signal;
 mod smoothing;
 mod stream;

@@ -6,7 +6,7 @@
 use num_complex::Complex32;
 
 use super::deinterleave;
-use super::demodulate::{Scratch, demodulate};
+use super::demodulate::{Demodulator, Scratch};
 use super::job::{Job, SLIP_MAX};
 use super::mode::{Mode, SERVICE_BITS, TAIL_BITS};
 use super::planes::{Planes, Transform};
@@ -16,6 +16,7 @@ use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_PREAMBLE, STREAMS_MAX, SYMBO
 use super::{Config, cuda, finder};
 use crate::error::{Result, ensure};
 use crate::memory::Known;
+use crate::ops::search::Search;
 use crate::ops::viterbi::{self, WORD_BITS};
 use crate::pipeline::{Buf, Pipeline, Planner, Scope, Setup, Stage};
 use crate::{Plan, Target};
@@ -91,7 +92,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
             words: planner.output("decoded bits", words),
         },
     };
-    add_demodulation(&mut planner, batch);
+    add_demodulation(&mut planner, batch, setup.search.filter(|_| antennas > 1));
     batch.code.add_stage(&mut planner, steps);
 
     let window_len = finder::window_len(LEGACY_PREAMBLE + HT_PREAMBLE_MAX + data_samples, CHUNK);
@@ -111,15 +112,15 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     Ok((planner.finish()?, layout))
 }
 
-fn add_demodulation(planner: &mut Planner, batch: Batch) {
+fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>) {
     let Batch { jobs, samples, code: viterbi::Buffers { soft, .. }, antennas } = batch;
     let places =
         planner.constant("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
     // For a full batch: an FFT, two complex products and a detector's share for each sample.
     let stage = Stage::new("demodulate").cost(50 * samples.len(), 8 * samples.len() + soft.len());
     if planner.is_cuda() {
-        let launch = cuda::launch(planner, &batch, places);
-        return planner.stage(stage.cuda(launch));
+        let launches = cuda::launches(planner, &batch, places, search);
+        return planner.stage(launches.into_iter().fold(stage, Stage::cuda));
     }
     let scratch = planner.transient::<Scratch>("demodulator scratch", planner.threads());
     let routine = move |transform: &Transform<BINS>, scope: &Scope<'_>| {
@@ -129,8 +130,9 @@ fn add_demodulation(planner: &mut Planner, batch: Batch) {
         let frames = jobs[..jobs.partition_point(|job| job.symbols > 0)].iter().map(|job| {
             (job, rest.split_off_mut(..2 * WORD_BITS * job.words()).expect("the batch fits"))
         });
+        let demodulator = Demodulator { isa, transform, places, search, planes };
         scope.for_each_with(scratch, frames, |scratch, (job, soft)| {
-            demodulate(isa, transform, places, job, planes, soft, scratch);
+            demodulator.run(job, soft, scratch)
         });
     };
     let stage = stage.reads(jobs).reads(samples).reads(places).writes(soft).writes(scratch);

@@ -71,11 +71,7 @@ pub(crate) struct FrameStream {
 
 impl FrameStream {
     pub(super) fn new(layout: Layout, mut pipeline: Pipeline) -> Self {
-        let acquirer = Acquirer::new(
-            layout.setup.detector,
-            layout.config.max_frame_bytes,
-            layout.setup.channels,
-        );
+        let acquirer = Acquirer::new(layout.setup, layout.config.max_frame_bytes);
         let records = || Vec::with_capacity(layout.config.frames_in_flight);
         let isa = pipeline.view(0).isa();
         Self {

@@ -8,6 +8,8 @@ use super::detect::{BLOCK, Candidate};
 use super::planes::{Planes, Transform, inner, mix};
 use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_EDGE, Spectrum, long_training};
 use crate::device::cpu::Isa;
+use crate::ops::correlate::add_matches;
+use crate::ops::fft::{Direction, RowFft};
 
 /// The samples that the matched filter sees, and how many of them come before the candidate.
 const WINDOW: usize = 256;
@@ -45,7 +47,7 @@ pub(super) struct Sync {
 }
 
 pub(super) struct Synchronizer {
-    transform: Transform<WINDOW>,
+    fft: RowFft,
     /// The spectrum of one period, of unit energy, with the 1/N of an inverse FFT.
     template: [Complex32; WINDOW],
 }
@@ -55,13 +57,13 @@ impl Synchronizer {
         let mut period: [Spectrum; 1] = [long_training(LEGACY_EDGE)];
         symbol.run(&mut period);
         let scale = ((2 * LEGACY_EDGE as usize * BINS) as f32).sqrt() * WINDOW as f32;
-        let mut template = [[Complex32::ZERO; WINDOW]];
-        for (slot, sample) in template[0].iter_mut().zip(period[0]) {
+        let mut template = [Complex32::ZERO; WINDOW];
+        for (slot, sample) in template.iter_mut().zip(period[0]) {
             *slot = sample.conj() / scale;
         }
-        let transform = Transform::new();
-        transform.run(&mut template);
-        Self { transform, template: template[0] }
+        let fft = RowFft::new(WINDOW, Direction::Forward);
+        fft.run(&mut template, &mut [Complex32::ZERO; WINDOW]);
+        Self { fft, template }
     }
 
     pub(super) fn run(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<Sync> {
@@ -89,18 +91,14 @@ impl Synchronizer {
     fn timing(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<usize> {
         let first = candidate.border - LEAD;
         let mut power = [0.0; DELAYS + BINS];
-        let mut window = [[Complex32::ZERO; WINDOW]];
+        let [window, scratch] = &mut [[Complex32::ZERO; WINDOW]; 2];
         let mut energy = 0.0;
         for antenna in 0..planes.antennas {
             let samples = &planes.antenna(antenna)[first..first + WINDOW];
             let mean = sum(samples) / WINDOW as f32;
-            mix(isa, samples, mean, (0.0, -candidate.cfo), &mut window[0]);
-            energy += inner(isa, &window[0], &window[0]).re * (BINS as f32 / WINDOW as f32);
-            self.transform.run(&mut window);
-            // Conjugating makes the second FFT an inverse one.
-            window[0].iter_mut().zip(&self.template).for_each(|(x, h)| *x = x.conj() * h);
-            self.transform.run(&mut window);
-            power.iter_mut().zip(&window[0]).for_each(|(power, x)| *power += x.norm_sqr());
+            mix(isa, samples, mean, (0.0, -candidate.cfo), window);
+            energy += inner(isa, window, window).re * (BINS as f32 / WINDOW as f32);
+            add_matches(isa, &self.fft, &self.template, window, scratch, &mut power);
         }
         let both: [f32; DELAYS] = std::array::from_fn(|at| power[at].min(power[at + BINS]));
         let (mut peak, mut best) = (None, MATCH_MIN * energy);

@@ -32,7 +32,6 @@ pub(super) fn add_stage(filter: Correlate, planner: &mut Planner, buffers: Buffe
 }
 
 impl Correlate {
-    /// The inverse transform has the magnitudes of the conjugate's forward one, so one plan serves.
     fn one_segment(
         &self,
         isa: Isa,
@@ -49,15 +48,29 @@ impl Correlate {
         for antenna in 0..self.input.antennas {
             gather(isa, self.input.format, raw, self.input.antennas, antenna, row);
             add_power(isa, row, power);
-            fft.run(row, scratch);
-            with_simd!(isa, simd => multiply_conjugates(simd, row, spectrum));
-            fft.run(row, scratch);
-            add_power(isa, row, matched);
+            add_matches(isa, fft, spectrum, row, scratch, matched);
         }
         for (slot, (&matched, &power)) in matches.iter_mut().zip(matched.iter().zip(&*power)) {
             *slot = Match { matched, power };
         }
     }
+}
+
+/// Adds the filter's power at each position of `row`, which it overwrites, to `matched`.
+///
+/// The inverse transform has the magnitudes of the conjugate's forward one, so one plan serves.
+pub(crate) fn add_matches(
+    isa: Isa,
+    fft: &RowFft,
+    spectrum: &[Complex32],
+    row: &mut [Complex32],
+    scratch: &mut [Complex32],
+    matched: &mut [f32],
+) {
+    fft.run(row, scratch);
+    with_simd!(isa, simd => multiply_conjugates(simd, row, spectrum));
+    fft.run(row, scratch);
+    add_power(isa, row, matched);
 }
 
 fn add_power(isa: Isa, values: &[Complex32], sums: &mut [f32]) {

@@ -13,6 +13,7 @@ mod tests;
 use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
+pub(crate) use self::cpu::add_matches;
 use crate::pipeline::{Buf, Planner};
 use crate::sample::Input;
 

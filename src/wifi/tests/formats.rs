@@ -170,3 +170,76 @@ fn the_reported_snr_offset_and_channel_are_the_true_ones() {
         }
     }
 }
+
+#[test]
+fn searches_decode_two_streams_that_mmse_cannot_separate() {
+    let mut scene = Scene::new(6);
+    for traffic in [ht(8, 30), legacy(36.0, 30), ht(13, 100), ht(5, 30)] {
+        scene.send(traffic, 20);
+    }
+    let easy = scene.through(awgn(2, 30.0).with_frequency_offset(0.002));
+    // The antennas see nearly the same mix of the streams.
+    let mut hard = Scene::new(7);
+    (0..6).for_each(|_| hard.send(ht(10, 150), 20));
+    let [a, b] = &hard.streams;
+    let mixed: Vec<_> = a.iter().zip(b).flat_map(|(a, b)| [a + b * 0.75, a * 0.75 + b]).collect();
+    let noise = crate::testing::gaussians(&mut hard.rng, mixed.len());
+    let noisy: Vec<_> = mixed.iter().zip(noise).map(|(x, noise)| x + noise * 0.16).collect();
+    let decoded = |config: &Config, device: &Device| {
+        receive(config, device, &noisy).0.iter().filter(|frame| frame.fcs_ok).count()
+    };
+    let mut config = config(2);
+    assert!(decoded(&config, &Device::cpu()) <= 2);
+    for device in std::iter::once(Device::cpu()).chain(crate::testing::gpu()) {
+        for kind in [Detector::Ml, Detector::Kbest, Detector::Ep] {
+            config.detector.kind = kind;
+            scene.assert_heard(&receive(&config, &device, &easy).0, &kind.to_string());
+            let decoded = decoded(&config, &device);
+            assert!(decoded >= 5 || kind == Detector::Ep, "{kind}: {decoded}");
+        }
+    }
+}
+
+#[test]
+fn a_gap_costs_only_the_frame_that_it_touches() {
+    let mut scene = Scene::new(8);
+    (0..5).for_each(|_| scene.send(legacy(12.0, 100), 150));
+    let (cut, _) = scene.sent.remove(2);
+    for (rate, start) in [(20e6, 0), (20e6, 1 << 50), (40e6, 1 << 50)] {
+        let ratio = (rate / 20e6) as usize;
+        let shape = crate::ops::resample::Resample::new(20e6, rate, 1, scene.len());
+        let samples = shape.bind(&Device::cpu()).unwrap().run(&scene.streams[0]).unwrap().to_vec();
+        let mut config = config(1);
+        config.input.sample_rate = Some(rate);
+        let mut receiver = Receiver::new(&config, &Device::cpu()).unwrap();
+        let (lost, resumed) = ((cut + 700) * ratio, (cut + 1001) * ratio + 1);
+        let mut heard = Vec::<Heard>::new();
+        receiver.seek(start).unwrap();
+        receiver
+            .feed(&samples[..lost], |event| {
+                heard.push(event.into());
+                Ok(())
+            })
+            .unwrap();
+        receiver.seek(start + resumed as u64).unwrap();
+        heard.extend(play(&mut receiver, [&samples[resumed..]]));
+        heard.iter_mut().for_each(|frame| frame.sample = (frame.sample - start) / ratio as u64);
+        scene.assert_heard(&heard, "gap");
+        assert_eq!(receiver.skipped_frames().unwrap().cut_short, 1);
+    }
+}
+
+#[test]
+fn limits_can_be_lowered_in_place_but_not_raised() {
+    let mut scene = Scene::new(9);
+    scene.send(legacy(24.0, 100), 0);
+    let samples = scene.through(awgn(1, 30.0));
+    let limited =
+        |bytes: usize| format!("[wifi]\nmax_frame_bytes = {bytes}").parse::<Config>().unwrap();
+    let mut receiver = Receiver::new(&limited(100), &Device::cpu()).unwrap();
+    assert!(receiver.reconfigure(&limited(101)).is_err());
+    for (bytes, frames) in [(99, 0), (100, 1)] {
+        receiver.reconfigure(&limited(bytes)).unwrap();
+        assert_eq!(play(&mut receiver, [&samples[..]]).len(), frames);
+    }
+}
