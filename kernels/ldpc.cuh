@@ -7,6 +7,7 @@
 constexpr unsigned LDPC_THREADS = 192;
 constexpr unsigned COLUMN_STRIDE = 4 * LDPC_THREADS;
 constexpr unsigned CORE_ROWS = 4;
+constexpr unsigned DEGREE_MAX = 19;
 constexpr unsigned ROWS_MAX = 48;
 constexpr unsigned EDGES_MAX = 320;  // in the core columns, each row padded to an even count
 constexpr unsigned STATE_BYTES = 24576;
@@ -43,14 +44,14 @@ public:
                        unsigned long long rows, char* spill)
         : shared(shared), spill(spill), code(code), half(code.z % 2 ? code.z : code.z / 2),
           padded((half + 3) & ~3u), extension(__popcll(rows)), active(threadIdx.x < half),
-          lane{4 * threadIdx.x, threadIdx.x << 8 | 0xff, 4 * half} {
+          lane{4 * threadIdx.x << 16, 16 - (4 * half << 16)} {
         const GraphTable& table = tables[code.graph];
         for (unsigned edge = threadIdx.x; edge < EDGES_MAX; edge += LDPC_THREADS) {
             const unsigned entry = table.edges[code.set][edge];
             const unsigned shift = (entry & 0xffff) % code.z;
             const unsigned within = shift < half ? shift : shift - half;
-            shared.edges[edge] = make_uint2((entry >> 16) * COLUMN_STRIDE + 4 * within,
-                                            (half - within) << 8 | (shift < half ? 0 : 16));
+            shared.edges[edge] = make_uint2((entry >> 16) * COLUMN_STRIDE,
+                                            4 * within << 16 | (shift < half ? 0 : 16));
         }
         // The last rows first, then core rows 1, 0, 2 and 3.
         const unsigned row = threadIdx.x;
@@ -67,7 +68,7 @@ public:
     template <class Source>
     __device__ void load(Source source) {
         if (active) {
-            char* mine = shared.posteriors + lane.offset;
+            char* mine = shared.posteriors + 4 * threadIdx.x;
             *(unsigned*)mine = *(unsigned*)(mine + COLUMN_STRIDE) = 0;
 #pragma unroll 4
             for (unsigned column = 0; column < code.message_columns + 2; ++column) {
@@ -77,46 +78,64 @@ public:
             for (unsigned step = 0; step < extension; ++step) {
                 const unsigned row = shared.schedule[step] >> 24;
                 const unsigned own = gather(source, row, code.message_columns - 2 + row);
-                char* state = state_of(step);
-                ((uint2*)state)[threadIdx.x] = make_uint2(0, 0);
-                ((unsigned short*)(state + 8 * padded))[threadIdx.x] = own;
+                in_state(step, [&](uint2& sent, unsigned short& parity) {
+                    sent = make_uint2(0, 0);
+                    parity = own;
+                });
             }
-            for (unsigned step = extension; step < extension + CORE_ROWS; ++step) {
-                write_state(step, RowState{0, 0, 0});
-            }
+            for (unsigned step = 0; step < CORE_ROWS; ++step) core_state(step) = RowState{0, 0, 0};
         }
         __syncthreads();
     }
 
+#define LDPC_ROW(DEGREE, OWN) \
+    update_row<DEGREE>(shared.posteriors, shared.edges + (entry & 0xffff), lane, OWN, state); \
+    break
+
     __device__ void iterate() {
-        RowState next = read_state(0);
-        for (unsigned step = 0; step < extension + CORE_ROWS; ++step) {
+        // What a row needs is asked for a row early, the more so as it may be in global memory.
+        unsigned next_entry = shared.schedule[0];
+        RowState next = extension_state(0);
+        for (unsigned step = 0; step < extension; ++step) {
+            const unsigned entry = next_entry, own = widen(next.extra);
+            RowState state = next;
+            next_entry = shared.schedule[step + 1];
+            next = extension_state(step + 1);
             if (active) {
-                RowState state = next;
-                // Asked for a row early, because it may be in global memory.
-                if (step + 1 < extension + CORE_ROWS) next = read_state(step + 1);
-                const unsigned own = step < extension ? widen(state.extra) : H2_MAGNITUDE_MAX;
-                const unsigned entry = shared.schedule[step];
-                const uint2* edges = shared.edges + (entry & 0xffff);
                 switch (entry >> 16 & 0xff) {
-#define LDPC_ROW(DEGREE) update_row<DEGREE>(shared.posteriors, edges, lane, own, state); break
-                    case 2: LDPC_ROW(2);
-                    case 3: LDPC_ROW(3);
-                    case 4: LDPC_ROW(4);
-                    case 5: LDPC_ROW(5);
-                    case 6: LDPC_ROW(6);
-                    case 7: LDPC_ROW(7);
-                    case 8: LDPC_ROW(8);
-                    case 9: LDPC_ROW(9);
-                    case 10: LDPC_ROW(10);
-                    default: LDPC_ROW(19);
-#undef LDPC_ROW
+                    case 2: LDPC_ROW(2, own);
+                    case 3: LDPC_ROW(3, own);
+                    case 4: LDPC_ROW(4, own);
+                    case 5: LDPC_ROW(5, own);
+                    case 6: LDPC_ROW(6, own);
+                    case 7: LDPC_ROW(7, own);
+                    case 8: LDPC_ROW(8, own);
+                    default: LDPC_ROW(9, own);
                 }
-                write_state(step, state);
+                in_state(step, [&](uint2& sent, unsigned short&) {
+                    sent = make_uint2(state.signs, state.magnitudes);
+                });
+            }
+            __syncthreads();
+        }
+#pragma unroll 1
+        for (unsigned step = 0; step < CORE_ROWS; ++step) {
+            const unsigned entry = next_entry;
+            next_entry = shared.schedule[extension + step + 1];
+            if (active) {
+                RowState state = core_state(step);
+                switch (entry >> 16 & 0xff) {
+                    case 8: LDPC_ROW(8, H2_MAGNITUDE_MAX);
+                    case 10: LDPC_ROW(10, H2_MAGNITUDE_MAX);
+                    default: LDPC_ROW(19, H2_MAGNITUDE_MAX);
+                }
+                core_state(step) = state;
             }
             __syncthreads();
         }
     }
+
+#undef LDPC_ROW
 
     // Whether at most `tolerance` threads have a failing check in the core rows.
     __device__ bool core_holds(unsigned tolerance) const {
@@ -134,7 +153,7 @@ public:
     __device__ bool extension_holds() const {
         unsigned failing = 0;
         for (unsigned step = 0; active && step < extension; ++step) {
-            const unsigned own = widen(read_state(step).extra);
+            const unsigned own = widen(extension_state(step).extra);
             unsigned parity = own, least = own & ~H2_SIGNS;
             for_each_bit(step, [&](unsigned posterior) {
                 parity ^= posterior;
@@ -152,15 +171,14 @@ public:
         const unsigned bits = code.message_columns * code.z, reciprocal = 0xffffffffu / code.z + 1;
         bool undecided = false;
 #pragma unroll 4
-        for (unsigned bit = threadIdx.x; bit < ((bits + 31) & ~31u); bit += LDPC_THREADS) {
-            unsigned posterior = 1;
-            if (bit < bits) {
-                const unsigned column = __umulhi(bit, reciprocal), index = bit - column * code.z;
-                const unsigned offset = index < half ? 4 * index : 4 * (index - half) + 2;
-                posterior = *(unsigned short*)(shared.posteriors + column * COLUMN_STRIDE + offset);
-            }
+        for (unsigned first = 0; first < bits; first += LDPC_THREADS) {
+            const unsigned bit = first + threadIdx.x, held = min(bit, bits - 1);
+            const unsigned column = __umulhi(held, reciprocal), index = held - column * code.z;
+            const unsigned offset = index < half ? 4 * index : 4 * (index - half) + 2;
+            const unsigned posterior =
+                *(unsigned short*)(shared.posteriors + column * COLUMN_STRIDE + offset);
             undecided |= (posterior & 0x7fff) == 0;
-            const unsigned ones = __ballot_sync(~0u, posterior >> 15);
+            const unsigned ones = __ballot_sync(~0u, posterior >= 0x8000 && bit < bits);
             if (bit % 32 == 0) shared.message[bit / 32] = __byte_perm(__brev(ones), 0, 0x0123);
         }
         return !__syncthreads_or(undecided);
@@ -188,33 +206,42 @@ private:
         if (!active) return;
         const unsigned entry = shared.schedule[step];
         const uint2* edges = shared.edges + (entry & 0xffff);
-#pragma unroll 10
-        for (unsigned edge = 0; edge < (entry >> 16 & 0xff); ++edge) {
-            visit(read_bits(shared.posteriors, locate(edges[edge], lane)));
+#pragma unroll
+        for (unsigned edge = 0; edge < DEGREE_MAX; ++edge) {
+            // Loads that cannot branch overlap. The edges of the next row are harmless to read.
+            const unsigned posterior = read_bits(shared.posteriors, locate(edges[edge], lane));
+            if (edge < (entry >> 16 & 0xff)) visit(posterior);
         }
     }
 
     // A core row takes 12 bytes a thread and any other 10. `spill_bytes` in cuda.rs mirrors this.
-    __device__ char* state_of(unsigned step) const {
-        if (step >= extension) return shared.states + (step - extension) * 12 * padded;
+    __device__ RowState& core_state(unsigned step) const {
+        return ((RowState*)shared.states)[step * padded + threadIdx.x];
+    }
+
+    // Calls `use` with this thread's state in a row after the core, and its own parity. The two
+    // calls let the compiler know which memory it is in.
+    template <class Use>
+    __device__ void in_state(unsigned step, Use use) const {
         const unsigned start = (CORE_ROWS * 12 + step * 10) * padded, end = start + 10 * padded;
-        return end <= STATE_BYTES ? shared.states + start : spill + (end - STATE_BYTES);
+        const unsigned sent = 8 * threadIdx.x, parity = 8 * padded + 2 * threadIdx.x;
+        if (end <= STATE_BYTES) {
+            char* row = shared.states + start;
+            use(*(uint2*)(row + sent), *(unsigned short*)(row + parity));
+        } else {
+            char* row = spill + (end - STATE_BYTES);
+            use(*(uint2*)(row + sent), *(unsigned short*)(row + parity));
+        }
     }
 
-    __device__ RowState read_state(unsigned step) const {
-        if (!active) return RowState{0, 0, 0};
-        const char* state = state_of(step);
-        const uint2 first = ((const uint2*)state)[threadIdx.x];
-        const char* extras = state + 8 * padded;
-        return RowState{first.x, first.y,
-                        step < extension ? ((const unsigned short*)extras)[threadIdx.x]
-                                         : ((const unsigned*)extras)[threadIdx.x]};
-    }
-
-    __device__ void write_state(unsigned step, RowState value) {
-        char* state = state_of(step);
-        ((uint2*)state)[threadIdx.x] = make_uint2(value.signs, value.magnitudes);
-        if (step >= extension) ((unsigned*)(state + 8 * padded))[threadIdx.x] = value.extra;
+    __device__ RowState extension_state(unsigned step) const {
+        RowState state{0, 0, 0};
+        if (active && step < extension) {
+            in_state(step, [&](const uint2& sent, unsigned short parity) {
+                state = RowState{sent.x, sent.y, parity};
+            });
+        }
+        return state;
     }
 
     LdpcShared& shared;

@@ -21,23 +21,17 @@ struct RowState {
     unsigned extra;       // a core row: the signs of edges 10 to 18; any other: its own parity
 };
 
-// What a thread needs to find its bits in a column.
+// A thread's way to its bits. In the top half of a word, bytes into a column; in the low bits, the
+// rotation, 0 or 16, that puts the halves of a stored word in the order of the thread's checks.
 struct Lane {
-    unsigned offset;  // bytes into a column
-    unsigned key;     // reaches an edge's `y` if the thread's bits lie past the column's end
-    unsigned column_bytes;
+    unsigned offset;
+    unsigned wrap;  // goes back by a column, which swaps the halves once more
 };
 
-// An edge's `x` is the address of thread 0's bits. The low bits of `y` are the rotation, 0 or 16,
-// that puts their halves in order; wrapping round the column swaps them once more.
+// An edge's `x` is its column, and `y` is thread 0's way. The result is an address and a rotation.
 __device__ __forceinline__ uint2 locate(uint2 edge, Lane lane) {
-    const bool wraps = lane.key >= edge.y;
-    edge.x += lane.offset;
-    if (wraps) {
-        edge.x -= lane.column_bytes;
-        edge.y += 16;
-    }
-    return edge;
+    const unsigned straight = edge.y + lane.offset, way = min(straight, straight + lane.wrap);
+    return make_uint2(edge.x + (way >> 16), way);
 }
 
 __device__ __forceinline__ unsigned read_bits(const char* posteriors, uint2 place) {
