@@ -31,6 +31,12 @@ __device__ __forceinline__ unsigned h2_equal(unsigned a, unsigned b) {
     return a;
 }
 
+// 1 where negative and 0 elsewhere.
+__device__ __forceinline__ unsigned h2_negative(unsigned a) {
+    asm("set.lt.f16x2.f16x2 %0, %0, %1;" : "+r"(a) : "r"(0));
+    return a;
+}
+
 #else  // A target without half arithmetic gets the same results through single precision.
 
 __device__ __forceinline__ float h2_part(unsigned pair, int part) {
@@ -68,6 +74,10 @@ __device__ __forceinline__ unsigned h2_sub(unsigned a, unsigned b) {
 
 __device__ __forceinline__ unsigned h2_equal(unsigned a, unsigned b) {
     return h2_pair(h2_part(a, 0) == h2_part(b, 0), h2_part(a, 1) == h2_part(b, 1));
+}
+
+__device__ __forceinline__ unsigned h2_negative(unsigned a) {
+    return h2_pair(h2_part(a, 0) < 0, h2_part(a, 1) < 0);
 }
 
 #endif

@@ -15,6 +15,7 @@ constexpr int CHANNEL_MAX = 80;
 
 // As src/ops/ldpc/cuda.rs fills it.
 struct GraphTable {
+    unsigned magnitude_bits;       // MAGNITUDE_BITS, where the compiler cannot see it
     unsigned rows[ROWS_MAX];       // first edge | degree << 16
     unsigned edges[8][EDGES_MAX];  // shift | column << 16, for each lifting set
 };
@@ -44,7 +45,7 @@ public:
                        unsigned long long rows, char* spill)
         : shared(shared), spill(spill), code(code), half(code.z % 2 ? code.z : code.z / 2),
           padded((half + 3) & ~3u), extension(__popcll(rows)), active(threadIdx.x < half),
-          lane{4 * threadIdx.x << 16, 16 - (4 * half << 16)} {
+          lane{4 * threadIdx.x << 16, 16 - (4 * half << 16), tables->magnitude_bits} {
         const GraphTable& table = tables[code.graph];
         for (unsigned edge = threadIdx.x; edge < EDGES_MAX; edge += LDPC_THREADS) {
             const unsigned entry = table.edges[code.set][edge];

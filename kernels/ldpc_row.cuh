@@ -26,6 +26,7 @@ struct RowState {
 struct Lane {
     unsigned offset;
     unsigned wrap;  // goes back by a column, which swaps the halves once more
+    unsigned magnitude_bits;  // in a register, masking and numbering are one instruction
 };
 
 // An edge's `x` is its column, and `y` is thread 0's way. The result is an address and a rotation.
@@ -71,7 +72,7 @@ __device__ __forceinline__ void update_row(char* posteriors, const uint2* edges,
     h2_order(least, ignored);
 
     uint2 places[DEGREE];
-    unsigned extrinsics[DEGREE], signs[2] = {0, 0}, parity = own;
+    unsigned extrinsics[DEGREE], signs[2] = {H2_1024, H2_1024}, parity = own;
     uint4 two_edges;
 #pragma unroll
     for (int edge = 0; edge < DEGREE; ++edge) {
@@ -84,8 +85,9 @@ __device__ __forceinline__ void update_row(char* posteriors, const uint2* edges,
         const unsigned extrinsic = h2_sub(read_bits(posteriors, places[edge]), told);
         extrinsics[edge] = extrinsic;
         parity ^= extrinsic;
-        signs[word] |= extrinsic >> shift & H2_SIGNS >> shift;
-        unsigned magnitude = (extrinsic & MAGNITUDE_BITS) | edge * BOTH;
+        // Gathered in the mantissa of 1024, as the multipliers are idler than the logic units.
+        signs[word] = h2_fma(h2_negative(extrinsic), (0x6000u - 0x400u * shift) * BOTH, signs[word]);
+        unsigned magnitude = (extrinsic & lane.magnitude_bits) | edge * BOTH;
         h2_order(least, magnitude);
         h2_order(second, magnitude);
         h2_order(third, magnitude);
@@ -99,9 +101,9 @@ __device__ __forceinline__ void update_row(char* posteriors, const uint2* edges,
     to_others = damp(combine(least, without_least));
     parity &= H2_SIGNS;
     const unsigned flip = (parity >> 15) * 0xffc0u;
-    state.signs = (signs[0] ^ flip) | least_edge;
+    state.signs = ((signs[0] - H2_1024) * 64 ^ flip) | least_edge;
     state.magnitudes = __byte_perm(to_others, to_least, 0x6240);
-    if (DEGREE > SIGNS_IN_A_WORD) state.extra = signs[1] ^ flip;
+    if (DEGREE > SIGNS_IN_A_WORD) state.extra = (signs[1] - H2_1024) * 64 ^ flip;
     bonus = h2_sub(to_least, to_others) ^ parity;
     to_others = h2_sub(to_others, H2_1024) ^ parity;
 

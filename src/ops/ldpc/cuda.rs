@@ -12,11 +12,12 @@ pub(crate) const THREADS: usize = 192;
 const STATE_BYTES: usize = 24576;
 
 /// As many blocks as a multiprocessor's registers hold.
-const BLOCKS_ON_A_MULTIPROCESSOR: usize = 3;
+const BLOCKS_ON_A_MULTIPROCESSOR: usize = 2;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct GraphTable {
+    magnitude_bits: u32,
     rows: [u32; 48],
     edges: [[u32; 320]; 8],
 }
@@ -24,6 +25,7 @@ pub(crate) struct GraphTable {
 pub(crate) fn graph_tables(planner: &mut Planner) -> Buf<GraphTable> {
     planner.constant("LDPC graphs", 2, |tables: &mut [GraphTable]| {
         for (table, graph) in tables.iter_mut().zip([BaseGraph::One, BaseGraph::Two]) {
+            table.magnitude_bits = 0x7fe0_7fe0;
             let mut first = 0;
             for row in 0..graph.rows() {
                 let entries = graph.core_entries(row);
