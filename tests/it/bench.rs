@@ -10,6 +10,7 @@ fn each_job_keeps_the_memory_promise() {
         "mf --shape 1x1x1",
         "demap --shape 1000 --modulation 16qam --exact",
         "matmul --shape 20x4x8 --by 8x2",
+        "ldpc --graph 2 --lifting 15 --rate 0.2 --batch 3",
         "ofdm --shape 2x3x128",
         "ofdm --shape 1x1x100 --modulate",
     ];
@@ -42,6 +43,16 @@ fn impossible_shapes_are_named() {
     ] {
         arenaphy!("bench", job, "--shape", shape, "--device", "cpu").assert_fails(2, message);
     }
+}
+
+#[test]
+fn ldpc_counts_block_errors_on_both_sides_of_its_waterfall() {
+    let job = "ldpc --lifting 64 --rate 0.5 --batch 10 --iterations 20 --repeat 1 --json --snr";
+    for (snr, errors) in [("-1", 10), ("3", 0)] {
+        let summary = outcome(command().arg("bench").args(job.split(' ')).arg(snr)).summary();
+        assert_eq!(summary["block_errors"], errors);
+    }
+    arenaphy!("bench", "ldpc", "--rate", "0.2").assert_fails(2, "from 0.33");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod demap;
 mod equalize;
 mod fft;
+mod ldpc;
 mod matmul;
 mod ofdm;
 mod operator;
@@ -37,6 +38,8 @@ enum Job {
     Mf(equalize::Arguments),
     /// Symbols to LLRs
     Demap(demap::Arguments),
+    /// LDPC decoding
+    Ldpc(ldpc::Arguments),
     /// A batched matrix product with broadcasting
     Matmul(matmul::Arguments),
     /// OFDM demodulation or modulation
@@ -51,6 +54,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         Job::Zf(arguments) => equalize::run(Detector::Zf, arguments, &bench),
         Job::Mf(arguments) => equalize::run(Detector::Mf, arguments, &bench),
         Job::Demap(arguments) => demap::run(arguments, &bench),
+        Job::Ldpc(arguments) => ldpc::run(arguments, &bench),
         Job::Matmul(arguments) => matmul::run(arguments, &bench),
         Job::Ofdm(arguments) => ofdm::run(arguments, &bench),
     }

@@ -86,7 +86,7 @@ fn back_to_back(job: &mut dyn Job, runs: u32) -> Result<Duration> {
     Ok(start.elapsed() / runs)
 }
 
-fn rounded(value: f64) -> serde_json::Value {
+pub(super) fn rounded(value: f64) -> serde_json::Value {
     ((value * 100.0).round() / 100.0).into()
 }
 
