@@ -70,7 +70,8 @@ class Nvrtc:
         try:
             if self.library.nvrtcCompileProgram(program, len(options), strings(options)):
                 raise KernelError(self.text(program, "ProgramLog").decode())
-            return self.text(program, "PTX")
+            # As src/device/cuda/nvrtc.rs does, for the Nano's half arithmetic.
+            return self.text(program, "PTX").replace(b".target sm_50", b".target sm_53")
         finally:
             self.library.nvrtcDestroyProgram(ctypes.byref(program))
 

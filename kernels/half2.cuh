@@ -1,8 +1,6 @@
-// Pairs of half-precision numbers in one word, without the toolkit's headers.
+// Pairs of half-precision numbers in one word, without the toolkit's headers. From sm_53 on.
 #ifndef ARENAPHY_HALF2_CUH
 #define ARENAPHY_HALF2_CUH
-
-#if __CUDA_ARCH__ >= 530
 
 __device__ __forceinline__ unsigned h2_add(unsigned a, unsigned b) {
     asm("add.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -36,51 +34,6 @@ __device__ __forceinline__ unsigned h2_negative(unsigned a) {
     asm("set.lt.f16x2.f16x2 %0, %0, %1;" : "+r"(a) : "r"(0));
     return a;
 }
-
-#else  // A target without half arithmetic gets the same results through single precision.
-
-__device__ __forceinline__ float h2_part(unsigned pair, int part) {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)(pair >> 16 * part)));
-    return value;
-}
-
-__device__ __forceinline__ unsigned h2_pair(float low, float high) {
-    unsigned short first, second;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(first) : "f"(low));
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(second) : "f"(high));
-    return first | (unsigned)second << 16;
-}
-
-__device__ __forceinline__ float h2_fma_part(unsigned a, unsigned b, unsigned c, int part) {
-    return fmaf(h2_part(a, part), h2_part(b, part), h2_part(c, part));
-}
-
-__device__ __forceinline__ unsigned h2_fma(unsigned a, unsigned b, unsigned c) {
-    return h2_pair(h2_fma_part(a, b, c, 0), h2_fma_part(a, b, c, 1));
-}
-
-__device__ __forceinline__ unsigned h2_fma_saturate(unsigned a, unsigned b, unsigned c) {
-    return h2_pair(__saturatef(h2_fma_part(a, b, c, 0)), __saturatef(h2_fma_part(a, b, c, 1)));
-}
-
-__device__ __forceinline__ unsigned h2_add(unsigned a, unsigned b) {
-    return h2_fma(b, 0x3c003c00u, a);
-}
-
-__device__ __forceinline__ unsigned h2_sub(unsigned a, unsigned b) {
-    return h2_fma(b, 0xbc00bc00u, a);
-}
-
-__device__ __forceinline__ unsigned h2_equal(unsigned a, unsigned b) {
-    return h2_pair(h2_part(a, 0) == h2_part(b, 0), h2_part(a, 1) == h2_part(b, 1));
-}
-
-__device__ __forceinline__ unsigned h2_negative(unsigned a) {
-    return h2_pair(h2_part(a, 0) < 0, h2_part(a, 1) < 0);
-}
-
-#endif
 
 // Puts the lesser of each pair in `low` and the greater in `high`. Neither may be negative.
 __device__ __forceinline__ void h2_order(unsigned& low, unsigned& high) {

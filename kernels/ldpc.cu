@@ -2,7 +2,7 @@
 #include "ldpc.cuh"
 
 // `llrs` has `sent` LLRs for each codeword, from its first sendable bit.
-extern "C" __global__ void __launch_bounds__(LDPC_THREADS)
+extern "C" __global__ void __launch_bounds__(LDPC_THREADS, 2)
 ldpc_decode(const signed char* llrs, unsigned char* messages, unsigned* outcomes,
             const GraphTable* tables, char* spill, unsigned spill_bytes, unsigned code_word,
             unsigned sent, unsigned count, unsigned iterations, unsigned stop_early) {

@@ -117,7 +117,7 @@ __device__ __forceinline__ void fetch(Order& order, const unsigned* orders, unsi
     __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(LDPC_THREADS)
+extern "C" __global__ void __launch_bounds__(LDPC_THREADS, 2)
 transport_decode(const unsigned* orders, const signed char* llrs, Report* reports,
                  unsigned char* payloads, unsigned char* pool, char* spill,
                  const GraphTable* tables, const uint2* jumps, const unsigned* crc_factors,

@@ -170,7 +170,9 @@ fn a_kernel_that_fails_while_running_ends_the_run_cleanly() {
     let fake = Fake::modern();
     let first_after_bind = (fake.rx(&[]).1["launches"].as_u64().unwrap() + 1).to_string();
     fake.record_frames(100);
-    fake.rx(&[("FAKE_FAIL_LAUNCH", &first_after_bind)]).0.assert_fails(1, "CUDA_ERROR_LAUNCH_FAILED");
+    fake.rx(&[("FAKE_FAIL_LAUNCH", &first_after_bind)])
+        .0
+        .assert_fails(1, "CUDA_ERROR_LAUNCH_FAILED");
 }
 
 #[test]

@@ -115,6 +115,7 @@ impl Compiler {
             (nvrtc.nvrtcDestroyProgram)(&mut program);
             image
         };
+        let image = if architecture == 53 { image.map(allow_half_arithmetic) } else { image };
         image.map_err(|log| {
             let log = log.unwrap_or_default();
             Error::Device(format!(
@@ -124,6 +125,15 @@ impl Compiler {
             ))
         })
     }
+}
+
+/// PTX for `compute_50` may not hold half arithmetic, though a Nano has it. A cubin is left as it is.
+fn allow_half_arithmetic(mut image: Vec<u8>) -> Vec<u8> {
+    const DIRECTIVE: &[u8] = b".target sm_50";
+    if let Some(at) = image.windows(DIRECTIVE.len()).position(|text| text == DIRECTIVE) {
+        image[at..][..DIRECTIVE.len()].copy_from_slice(b".target sm_53");
+    }
+    image
 }
 
 impl Nvrtc {
