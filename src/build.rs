@@ -9,7 +9,7 @@
 //!
 //! | name | type | holds |
 //! |---|---|---|
-//! | `CONFIG` | `&str` | the text of the config |
+//! | `CONFIG` | `&str` | the text of the config; empty for a model |
 //! | `BOARD` | `&str` | the board's name |
 //! | `ON_GPU`, `THREADS` | `bool`, `usize` | the device that the plan is for |
 //! | `PLANNED_BYTES`, `BUDGET_BYTES`, `ARENA_BYTES` | `u64` | what `arenaphy plan --json` prints |
@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use crate::board::Board;
 use crate::error::{Error, Result, invalid};
 use crate::memory::{ByteSize, Known, Region};
-use crate::{Config, DeviceChoice, Receiver, Target, typed_file};
+use crate::{Config, DeviceChoice, Plan, Receiver, Target, typed_file};
 
 /// Room to read a recording and write results. Every plan of the command line has it too.
 pub(crate) const FILE_BUFFERS: ByteSize = ByteSize::mib(2);
@@ -37,6 +37,8 @@ pub struct Check {
     headless: bool,
     device: DeviceChoice,
     adjust: Box<dyn FnOnce(Target) -> Target>,
+    #[cfg(feature = "nn")]
+    options: crate::nn::Options,
 }
 
 impl Check {
@@ -48,6 +50,8 @@ impl Check {
             headless: false,
             device: DeviceChoice::Auto,
             adjust: Box::new(|target| target),
+            #[cfg(feature = "nn")]
+            options: crate::nn::Options::new(),
         }
     }
 
@@ -64,6 +68,12 @@ impl Check {
     /// Changes the target: its threads or budget, or the memory that your own code holds.
     pub fn adjust(self, adjust: impl FnOnce(Target) -> Target + 'static) -> Self {
         Self { adjust: Box::new(adjust), ..self }
+    }
+
+    /// The shapes and the precision of a model, if an `.onnx` file stands in for the config.
+    #[cfg(feature = "nn")]
+    pub fn model_options(self, options: crate::nn::Options) -> Self {
+        Self { options, ..self }
     }
 
     /// Writes `arenaphy_plan.rs` in `OUT_DIR`, or else prints why not and ends the build script.
@@ -89,11 +99,20 @@ impl Check {
         let board = Board::load(&self.board)?;
         let board = if self.headless { board.headless() } else { board };
         let target = (self.adjust)(with_file_buffers(board.target(self.device)?));
+        #[cfg(feature = "nn")]
+        if crate::nn::is_model(&self.config) {
+            let plan = crate::nn::Model::load(&self.config)?.plan(&self.options, &target)?;
+            return Self::describe(&plan, "", &board, &target);
+        }
         let plan = Receiver::plan(&Config::load(&self.config)?, &target)?;
+        Self::describe(&plan, &typed_file::read(&self.config)?, &board, &target)
+    }
+
+    fn describe(plan: &Plan, config: &str, board: &Board, target: &Target) -> Result<String> {
         plan.check()?;
         let budget = plan.budget().map_or(u64::MAX, |budget| budget.bytes);
         let constants = [
-            ("CONFIG", "&str", format!("{:?}", typed_file::read(&self.config)?)),
+            ("CONFIG", "&str", format!("{config:?}")),
             ("BOARD", "&str", format!("{:?}", board.name())),
             ("ON_GPU", "bool", target.is_cuda().to_string()),
             ("THREADS", "usize", target.threads.to_string()),

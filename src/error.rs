@@ -15,6 +15,9 @@ pub enum Error {
     /// A device is missing, or failed while running.
     #[error("{0}")]
     Device(String),
+    /// A model met a value that it cannot hold: an overflow, or an index out of range.
+    #[error("{0}")]
+    Numeric(String),
     /// Reading or writing failed while running.
     #[error("{}: {source}", path.display())]
     Io {

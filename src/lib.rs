@@ -16,6 +16,8 @@ mod hex;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod memory;
+#[cfg(feature = "nn")]
+pub mod nn;
 pub mod nr;
 pub mod ofdm;
 pub mod ops;

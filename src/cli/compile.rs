@@ -1,5 +1,6 @@
 //! `arenaphy compile`.
 
+use std::ops::Deref;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -12,11 +13,11 @@ use crate::board::jetpack::cuda_version;
 use crate::device::CudaVersion;
 use crate::device::cuda::{Compiler, cache};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::{Device, DeviceChoice, Receiver, Target};
+use crate::{Device, DeviceChoice, Plan, Receiver, Target};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The receiver's TOML file
+    /// The receiver's TOML file, or a model's ONNX file
     config: PathBuf,
     #[command(flatten)]
     overrides: Overrides,
@@ -26,13 +27,15 @@ pub(super) struct Arguments {
     /// Where the kernels go [default: the kernel cache]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[cfg(feature = "nn")]
+    #[command(flatten)]
+    model: super::infer::ModelFlags,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
-    let config = arguments.overrides.load(&arguments.config, shared)?;
     let (target, driver) = destination(arguments, shared)?;
     let gpu = target.gpu.ok_or_else(|| invalid!("the CPU needs no kernels: plan for a GPU"))?;
-    let plan = Receiver::plan(&config, &target.precompiled())?;
+    let plan = plan(arguments, shared, target.precompiled())?;
     plan.check()?;
     let folder = arguments.out.clone().or_else(cache::folder);
     let folder = folder.ok_or_else(|| invalid!("HOME is not set: name a folder with --out"))?;
@@ -55,6 +58,19 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         compiler.version / 1000,
     ));
     Ok(())
+}
+
+fn plan(
+    arguments: &Arguments,
+    shared: &Shared,
+    target: Target,
+) -> Result<Box<dyn Deref<Target = Plan>>> {
+    #[cfg(feature = "nn")]
+    if let Some(plan) = arguments.model.plan(&arguments.config, &|| Ok(target.clone()))? {
+        return Ok(Box::new(plan));
+    }
+    let config = arguments.overrides.load(&arguments.config, shared)?;
+    Ok(Box::new(Receiver::plan(&config, &target)?))
 }
 
 /// What the kernels are for, and the newest CUDA that its driver may be from.

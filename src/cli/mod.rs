@@ -8,6 +8,8 @@ mod calibrate;
 mod compile;
 mod doctor;
 mod grants;
+#[cfg(feature = "nn")]
+mod infer;
 mod output;
 mod plan;
 mod plan_buffers;
@@ -47,6 +49,9 @@ enum Command {
     Rx(rx::Arguments),
     /// Print the memory that a receiver needs, and whether it fits
     Plan(plan::Arguments),
+    /// Run an ONNX model
+    #[cfg(feature = "nn")]
+    Infer(infer::Arguments),
     /// Write a test recording for a config
     Tx(tx::Arguments),
     /// Time one operator, on random data that stays on the device
@@ -72,6 +77,8 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
         #[cfg(feature = "daemon")]
         Command::Serve(arguments) => serve::run(&arguments, &shared),
         Command::Bench(arguments) => bench::run(&arguments, &shared),
+        #[cfg(feature = "nn")]
+        Command::Infer(arguments) => infer::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
         Command::Boards => boards::run(&shared),
         Command::Doctor => doctor::run(&shared),
@@ -110,7 +117,7 @@ pub fn main() -> ExitCode {
     }
     output::note(format_args!("error: {error}"));
     ExitCode::from(match error {
-        Error::Device(_) | Error::Io { .. } => 1,
+        Error::Device(_) | Error::Numeric(_) | Error::Io { .. } => 1,
         Error::Invalid(_) => 2,
         Error::DoesNotFit(_) => 3,
     })

@@ -13,7 +13,7 @@ use crate::{Plan, Receiver};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The receiver's TOML file
+    /// The receiver's TOML file, or a model's ONNX file
     #[arg(required_unless_present = "buffers")]
     config: Option<PathBuf>,
     /// Lay out the `id,lower,upper,size` rows of a CSV file instead (upper is exclusive)
@@ -21,12 +21,19 @@ pub(super) struct Arguments {
     buffers: Option<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
+    #[cfg(feature = "nn")]
+    #[command(flatten)]
+    model: super::infer::ModelFlags,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let Some(path) = &arguments.config else {
         return arguments.buffers.iter().try_for_each(|path| plan_buffers::run(path, shared));
     };
+    #[cfg(feature = "nn")]
+    if let Some(plan) = arguments.model.plan(path, &|| shared.target(None))? {
+        return print(&plan, shared);
+    }
     let config = arguments.overrides.load(path, shared)?;
     let target = shared.target(None)?;
     let plan = match &config.serve {
@@ -40,10 +47,14 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
             config.antennas()
         ));
     }
+    print(&plan, shared)
+}
+
+fn print(plan: &Plan, shared: &Shared) -> Result<()> {
     let mut output = Output::new(shared.json);
     // A refusal goes to standard error, as the command's failure.
     let text = if plan.fits() { plan.to_string() } else { plan.sheet().to_string() };
-    output.either(&to_json(&plan), &text)?;
+    output.either(&to_json(plan), &text)?;
     output.flush()?;
     plan.check()
 }

@@ -41,6 +41,9 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("nr.cuh"),
     kernel_source!("nr_fft.cuh"),
     kernel_source!("nr_llr.cuh"),
+    kernel_source!("nn.cuh"),
+    kernel_source!("nn_window.cuh"),
+    kernel_source!("tensor.cuh"),
 ];
 
 /// A source file specialised by macros: one compilation.

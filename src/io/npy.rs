@@ -19,7 +19,8 @@ const BRACKETS_MAX: usize = 4;
 
 /// Reads on from the end of `magic`, the file's first 12 bytes.
 pub(super) fn open(handle: Handle, magic: &[u8], hints: Hints) -> Result<Dataset> {
-    let (header, start) = read_header(&handle, magic).map_err(|error| handle.invalid(error))?;
+    let (header, start) =
+        read_header(&handle.file, magic).map_err(|error| handle.invalid(error))?;
     let (encoding, mut shape) =
         complex_view(&header, hints).map_err(|error| handle.invalid(error))?;
     if header.order() == Order::Fortran {
@@ -56,7 +57,8 @@ pub(super) fn open(handle: Handle, magic: &[u8], hints: Hints) -> Result<Dataset
     })
 }
 
-fn read_header(handle: &Handle, magic: &[u8]) -> Result<(NpyHeader, u64)> {
+/// The header, and where the data starts. `rest` follows `magic`, the first 12 bytes.
+pub(crate) fn read_header(rest: impl Read, magic: &[u8]) -> Result<(NpyHeader, u64)> {
     let len = match *magic {
         [.., 1, _, low, high, _, _] => 10 + usize::from(u16::from_le_bytes([low, high])),
         [.., a, b, c, d] => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
@@ -67,7 +69,7 @@ fn read_header(handle: &Handle, magic: &[u8]) -> Result<(NpyHeader, u64)> {
         "the NPY header claims {len} bytes: the limit is {HEADER_BYTES_MAX}"
     );
     let mut bytes = vec![0; len];
-    let read = magic.chain(&handle.file).read_exact(&mut bytes);
+    let read = magic.chain(rest).read_exact(&mut bytes);
     read.map_err(|_| invalid!("the NPY file ends inside its header"))?;
     let brackets = bytes.iter().skip(10).filter(|byte| b"([{".contains(byte)).count();
     ensure!(brackets <= BRACKETS_MAX, "the array holds records: save it as complex64");

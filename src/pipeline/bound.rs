@@ -137,11 +137,11 @@ impl Pipeline {
         for (span, fill) in constants.into_iter().filter(|(span, _)| span.bytes > 0) {
             lasting[span.buffer] = false;
             if self.map.region(span) == Region::Host {
-                fill(self.write(0, Buf::new(span)));
+                fill(self.write(0, Buf::new(span)))?;
             } else {
                 let mut staging = vec![0u128; span.bytes.div_ceil(16)];
                 let staging = &mut bytemuck::cast_slice_mut(&mut staging)[..span.bytes];
-                fill(staging);
+                fill(staging)?;
                 self.upload(0, Buf::<u8>::new(span), staging)?;
             }
         }

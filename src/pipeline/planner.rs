@@ -50,7 +50,7 @@ pub(super) struct Buffer {
 }
 
 /// Fills a constant at bind.
-pub(super) type Fill = Box<dyn FnOnce(&mut [u8]) + Send>;
+pub(crate) type Fill = Box<dyn FnOnce(&mut [u8]) -> Result<()> + Send>;
 
 pub(crate) struct Planner {
     pub(super) target: Target,
@@ -114,9 +114,17 @@ impl Planner {
         len: usize,
         fill: impl FnOnce(&mut [T]) + Send + 'static,
     ) -> Buf<T> {
+        let fill = |bytes: &mut [u8]| {
+            fill(bytemuck::cast_slice_mut(bytes));
+            Ok(())
+        };
+        self.loaded(name, len, Box::new(fill))
+    }
+
+    /// A [`constant`](Self::constant) whose filling can fail, and then fails the bind.
+    pub(crate) fn loaded<T: Pod>(&mut self, name: &'static str, len: usize, fill: Fill) -> Buf<T> {
         let buf = self.shared(name, len);
-        let fill = |bytes: &mut [u8]| fill(bytemuck::cast_slice_mut(bytes));
-        self.constants.push((buf.span(), Box::new(fill)));
+        self.constants.push((buf.span(), fill));
         buf
     }
 

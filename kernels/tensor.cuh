@@ -1,0 +1,54 @@
+// Conversions of f16, and one warp's matrix products on tensor cores. Sums are in f32.
+#ifndef ARENAPHY_TENSOR_CUH
+#define ARENAPHY_TENSOR_CUH
+
+__device__ __forceinline__ float from_f16(unsigned short bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+__device__ __forceinline__ unsigned short to_f16(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+// Only sm_70 and sm_72 lack the product of 16 x 8; older toolkits compile for those too.
+#define HAS_MMA_16X8 (__CUDA_ARCH__ >= 750)
+
+// 16 x 16 by 16 x 8. Lane 4g + t gives four terms each of rows g and g + 8, and of column g, and
+// gets columns 2t and 2t + 1 of those rows.
+template <bool IS_BF16>
+__device__ __forceinline__ void mma_16x8(float* c, uint2 row, uint2 lower_row, uint2 column) {
+#if __CUDA_ARCH__ >= 800
+#define MMA_16X8X16(type)                                                               \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                  \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"               \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                \
+        : "r"(row.x), "r"(lower_row.x), "r"(row.y), "r"(lower_row.y), "r"(column.x), "r"(column.y))
+    if (IS_BF16) MMA_16X8X16("bf16");
+    else MMA_16X8X16("f16");
+#elif HAS_MMA_16X8
+#define MMA_16X8X8(half)                                                                \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                           \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                \
+        : "r"(row.half), "r"(lower_row.half), "r"(column.half))
+    MMA_16X8X8(x);
+    MMA_16X8X8(y);
+#endif
+}
+
+// Four products of 8 x 4 by 4 x 8 in f16, each in lanes 4q to 4q + 3 and those 16 above. A lane
+// gives the row and the column of its place among those eight.
+__device__ __forceinline__ void mma_8x8(float* c, uint2 row, uint2 column) {
+#if __CUDA_ARCH__ >= 700
+    asm("mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]), "+f"(c[6]), "+f"(c[7])
+        : "r"(row.x), "r"(row.y), "r"(column.x), "r"(column.y));
+#endif
+}
+
+#endif

@@ -1,0 +1,146 @@
+//! `arenaphy infer`.
+
+mod arrays;
+mod flags;
+mod report;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Args;
+use serde_json::json;
+
+use self::flags::Job;
+pub(super) use self::flags::ModelFlags;
+use super::output::Output;
+use super::shared::{Shared, count};
+use super::summary::Planned;
+use crate::Latency;
+use crate::error::{Result, ensure, invalid};
+use crate::io::{OutputFile, same_file};
+use crate::nn::{self, Blob, BoundModel, ModelPlan};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The ONNX file
+    #[arg(required_unless_present = "operators")]
+    model: Option<PathBuf>,
+    /// The folder for the outputs: one NAME.npy each
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Run this many times, for timing
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1 << 30))]
+    repeat: usize,
+    /// First compare --precision with f32, layer by layer
+    #[arg(long)]
+    check: bool,
+    /// Also time each stage
+    #[arg(long)]
+    stages: bool,
+    /// List the ONNX operators that are supported
+    #[arg(long, conflicts_with = "model")]
+    operators: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let mut output = Output::new(shared.json);
+    let done = match &arguments.model {
+        Some(path) => infer(arguments, path, shared, &mut output),
+        None => {
+            let names = nn::operators();
+            output.either(&json!({"type": "operators", "names": names}), &names.join("\n"))
+        }
+    };
+    // The table of a check explains the failure that follows it.
+    output.flush().and(done)
+}
+
+fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Output) -> Result<()> {
+    let job = arguments.flags.load(path)?;
+    let device = shared.device()?;
+    let plan = job.model.plan(&job.options, &shared.target(Some(&device))?)?;
+    let missing =
+        plan.inputs().map(|port| &port.name).filter(|name| !job.options.shapes.contains_key(*name));
+    let missing: Vec<&String> = missing.collect();
+    ensure!(
+        missing.is_empty(),
+        "the model also needs {missing:?}: give each with --input NAME=FILE.npy"
+    );
+    plan.check()?;
+    let mut files = arguments
+        .out
+        .iter()
+        .map(|folder| create(folder, &plan, &job))
+        .collect::<Result<Vec<_>>>()?;
+    if arguments.check {
+        report::layers(
+            &job.model.check(&job.options, &device, &mut |model| job.fill(model))?,
+            output,
+        )?;
+    }
+
+    let (planned, values) =
+        (Planned::of(&plan), plan.inputs().map(|port| port.len() as u64).sum::<u64>());
+    let weight_bytes = plan.weight_bytes();
+    let mut model = plan.bind(&device)?;
+    job.fill(&mut model)?;
+    let mut latency = Latency::default();
+    let run = planned.ready();
+    for _ in 0..arguments.repeat {
+        let start = Instant::now();
+        model.run()?;
+        latency.record(start.elapsed());
+    }
+    let mut summary = run.end(&device, values * arguments.repeat as u64, &latency);
+    summary.extra.insert("precision".into(), json!(job.options.precision));
+    summary.extra.insert("weight_bytes".into(), weight_bytes.into());
+
+    for ((port, values), file) in model.outputs().zip(files.iter_mut().flatten()) {
+        arrays::write(file, port, values)?;
+    }
+    files.into_iter().flatten().try_for_each(OutputFile::finish)?;
+    for (port, values) in model.outputs() {
+        report::result(port, values, arguments.out.as_deref(), output)?;
+    }
+    if arguments.stages {
+        report::stages(&mut model, arguments.repeat.min(100) as u32, output)?;
+    }
+    output.print(&summary)
+}
+
+/// One file for each output. None replaces its path until all are written.
+fn create(folder: &Path, plan: &ModelPlan, job: &Job) -> Result<Vec<OutputFile>> {
+    std::fs::create_dir_all(folder)
+        .map_err(|error| invalid!("cannot make {}: {error}", folder.display()))?;
+    let mut taken = BTreeSet::new();
+    let create = |port: &nn::Port| {
+        let path = folder.join(arrays::file_name(&port.name));
+        ensure!(
+            taken.insert(path.clone()),
+            "two outputs would both be {}: choose one with --output",
+            path.display()
+        );
+        let is_it = |tensor: &nn::Tensor| matches!(&*tensor.blob, Blob::File { path: own, .. } if same_file(own, &path));
+        ensure!(
+            !job.inputs.values().any(is_it),
+            "{} is an input: choose another folder",
+            path.display()
+        );
+        OutputFile::create(&path)
+    };
+    plan.outputs().map(create).collect()
+}
+
+impl Job {
+    fn fill(&self, model: &mut BoundModel) -> Result<()> {
+        for (port, _) in model.network.inputs.clone() {
+            if let Some(tensor) = self.inputs.get(&port.name) {
+                arrays::copy(tensor, &port, model.input(&port.name)?)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! What `infer` prints.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::arrays::file_name;
+use crate::cli::output::{Output, note};
+use crate::error::Result;
+use crate::nn::{BoundModel, LayerReport, Port};
+use crate::pipeline::Program;
+
+pub(super) fn result(
+    port: &Port,
+    values: &[f32],
+    folder: Option<&Path>,
+    output: &mut Output,
+) -> Result<()> {
+    let Port { name, shape, element } = port;
+    let path = folder.map(|folder| folder.join(file_name(name)).display().to_string());
+    let unbounded = values.iter().filter(|value| !value.is_finite()).count();
+    if unbounded > 0 {
+        note(format_args!("warning: {unbounded} values of {name:?} are NaN or infinite"));
+    }
+    let shown = &values[..values.len().min(6)];
+    let preview = format!("{shown:?}{}", if shown.len() < values.len() { " ..." } else { "" });
+    let text = format!("{name}: {element} {shape:?}: {}", path.as_ref().unwrap_or(&preview));
+    let dtype = element.to_string();
+    output.either(
+        &json!({"type": "output", "name": name, "dtype": dtype, "shape": shape, "path": path}),
+        &text,
+    )
+}
+
+pub(super) fn layers(reports: &[LayerReport], output: &mut Output) -> Result<()> {
+    for report in reports {
+        let LayerReport { node, operator, stored_as, largest, error, overflowed } = report;
+        let mark = if *overflowed { "  OVERFLOWS" } else { "" };
+        let text = format!(
+            "{stored_as:<4}  largest {largest:>9.3e}  error {error:>8.1e}  {operator} {node}{mark}"
+        );
+        let mut record = json!(report);
+        record["type"] = "layer".into();
+        output.either(&record, &text)?;
+    }
+    Ok(())
+}
+
+pub(super) fn stages(model: &mut BoundModel, repeats: u32, output: &mut Output) -> Result<()> {
+    let mut ops = model.network.stage_ops.iter();
+    for (cost, time) in model.pipeline.time_stages(Program::FIRST, repeats)? {
+        let is_copy = matches!(cost.name, "upload" | "download");
+        let node =
+            if is_copy { "" } else { ops.next().map_or("", |&op| &model.network.labels[op].0) };
+        let micros = time.as_secs_f64() * 1e6;
+        let rate = cost.flops as f64 / micros / 1e3;
+        let record = json!({
+            "type": "stage", "name": cost.name, "node": node, "us": micros, "flops": cost.flops, "bytes": cost.bytes,
+        });
+        output.either(
+            &record,
+            &format!("{micros:>10.1} µs  {rate:>8.1} GFLOP/s  {:<12}  {node}", cost.name),
+        )?;
+    }
+    Ok(())
+}

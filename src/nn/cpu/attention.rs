@@ -1,0 +1,131 @@
+//! Attention in tiles, with a running softmax. A lane is a query, so no sum crosses a vector.
+
+use std::f32::consts::LOG2_E;
+
+use fearless_simd::prelude::*;
+
+use super::formula::{BLOCK, Formula};
+use super::gemm::{PANEL, Product};
+use super::math::exp2;
+use super::{Draft, carve};
+use crate::device::cpu::{lanes, with_simd};
+use crate::nn::graph::{Attention, NO_CLAMP, Term};
+use crate::nn::schedule::{Chain, Scheduler};
+use crate::pipeline::Stage;
+
+const QUERIES: usize = PANEL;
+const KEYS: usize = 72;
+
+pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain, attention: &Attention) -> Stage {
+    let (op, attention) = (chain.ops.start, attention.clone());
+    let Attention { heads, queries, keys, depth, width, .. } = attention;
+    let output = scheduler.graph.ops[op].output.clone();
+    let tiles = queries.div_ceil(QUERIES);
+    // A share of a head copies all of that head's keys and values.
+    let shares = scheduler.planner.threads().div_ceil(heads).min(tiles);
+    let lens = [
+        keys * depth,
+        keys * width,
+        depth * QUERIES,
+        KEYS * QUERIES,
+        width * QUERIES,
+        depth.max(width) * QUERIES,
+        attention.score.terms.len() * BLOCK,
+    ];
+    let draft = Draft::reading_all(scheduler, chain);
+    draft.finish(scheduler, "attention", &lens, heads * shares, move |memory, scratch, item| {
+        let [k, v, q, scores, sums, rows, registers] = carve(scratch, lens);
+        let (isa, head, [all_q, all_k, all_v]) = (memory.isa, item / shares, &attention.operands);
+        memory.gather(all_k, head * keys * depth, k);
+        memory.gather(all_v, head * keys * width, v);
+        let is_plain = attention.score.terms == [Term::Product];
+        let mut score = Formula { memory, op, expr: &attention.score, registers };
+        for first in (item % shares..tiles).step_by(shares).map(|tile| tile * QUERIES) {
+            let columns = QUERIES.min(queries - first);
+            memory.gather(all_q, (head * queries + first) * depth, &mut rows[..columns * depth]);
+            q.fill(0.0);
+            for (query, row) in rows.chunks(depth).take(columns).enumerate() {
+                let column = q[query..].iter_mut().step_by(QUERIES);
+                column.zip(row).for_each(|(to, from)| *to = from * attention.scale);
+            }
+            sums.fill(0.0);
+            let mut running = Running { most: [f32::MIN; QUERIES], total: [0.0; QUERIES] };
+            for key in (0..keys).step_by(KEYS) {
+                let count = KEYS.min(keys - key);
+                let product = Product {
+                    a: &k[key * depth..],
+                    a_strides: [depth, 1],
+                    b: q,
+                    b_stride: QUERIES,
+                    c_stride: QUERIES,
+                    rows: count,
+                    depth,
+                    columns,
+                    bias: Some(&[0.0; QUERIES]),
+                    clamp: NO_CLAMP,
+                };
+                product.run(isa, scores);
+                let tile = &mut scores[..count * QUERIES];
+                for (key, row) in (key..).zip(tile.chunks_mut(QUERIES)).filter(|_| !is_plain) {
+                    score.finish((head * keys + key) * queries + first, &mut row[..columns]);
+                }
+                with_simd!(isa, simd => running.absorb(simd, columns, tile, sums));
+                let (a, a_strides) = (&v[key * width..], [1, width]);
+                Product { a, a_strides, b: tile, rows: width, depth: count, bias: None, ..product }
+                    .run(isa, sums);
+            }
+            for (query, row) in rows.chunks_mut(width).take(columns).enumerate() {
+                let total = running.total[query];
+                let share = if total == 0.0 && attention.zeroes_masked { 0.0 } else { 1.0 / total };
+                row.iter_mut()
+                    .zip(sums[query..].iter().step_by(QUERIES))
+                    .for_each(|(to, sum)| *to = sum * share);
+            }
+            // SAFETY: this thread alone has these queries of this head.
+            unsafe {
+                memory.scatter(
+                    op,
+                    &output,
+                    (head * queries + first) * width,
+                    &rows[..columns * width],
+                )
+            };
+        }
+    })
+}
+
+/// For each query, its largest score so far, and the sum of the exponentials below that.
+struct Running {
+    most: [f32; QUERIES],
+    total: [f32; QUERIES],
+}
+
+impl Running {
+    /// Turns a tile of scores into weights, and brings the sums so far to the same scale.
+    #[inline(always)]
+    fn absorb<S: Simd>(&mut self, simd: S, columns: usize, tile: &mut [f32], sums: &mut [f32]) {
+        let (tile, sums) = (tile.as_chunks_mut::<QUERIES>().0, sums.as_chunks_mut::<QUERIES>().0);
+        for own in (0..QUERIES / lanes::<S>()).take(columns.div_ceil(lanes::<S>())) {
+            let own = own * lanes::<S>()..(own + 1) * lanes::<S>();
+            let before = S::f32s::from_slice(simd, &self.most[own.clone()]);
+            let mut most = before;
+            for row in tile.iter() {
+                most = most.max(S::f32s::from_slice(simd, &row[own.clone()]));
+            }
+            let shrink = exp2(simd, (before - most) * LOG2_E);
+            let mut total = S::f32s::from_slice(simd, &self.total[own.clone()]) * shrink;
+            for row in tile.iter_mut() {
+                let weight =
+                    exp2(simd, (S::f32s::from_slice(simd, &row[own.clone()]) - most) * LOG2_E);
+                weight.store_slice(&mut row[own.clone()]);
+                total += weight;
+            }
+            for row in sums.iter_mut() {
+                (S::f32s::from_slice(simd, &row[own.clone()]) * shrink)
+                    .store_slice(&mut row[own.clone()]);
+            }
+            most.store_slice(&mut self.most[own.clone()]);
+            total.store_slice(&mut self.total[own]);
+        }
+    }
+}

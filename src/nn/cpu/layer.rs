@@ -1,0 +1,277 @@
+//! A chain of layers. Each thread takes a band through all of them, in blocks of pixels.
+
+use std::ops::Range;
+
+use super::formula::{BLOCK, Formula};
+use super::gemm::{PANEL, Product};
+use super::memory::{Array, Memory};
+use super::window::{Filter, Input, Panel};
+use super::{Draft, carve};
+use crate::device::cpu::Isa;
+use crate::nn::graph::{Layer, NO_CLAMP, View};
+use crate::nn::schedule::{Chain, Packing, Placed, SLACK, Scheduler};
+use crate::nn::{Element, Precision};
+use crate::pipeline::Stage;
+
+/// The most pixels in a block, and the most values in its panel.
+const BLOCK_PIXELS: usize = 96;
+const PANEL_VALUES: usize = 1 << 17;
+/// Sums are cut to this length, so that their weights stay in the cache from row to row.
+const DEPTH_STEP: usize = 256;
+
+struct Step {
+    op: usize,
+    layer: Layer,
+    output: View,
+    storage: Precision,
+    block: usize,
+    /// The numbers that the stage knows the packed weights by.
+    filter: Option<usize>,
+    packed: Option<usize>,
+    bias: Option<usize>,
+}
+
+/// A thread's room for one block.
+struct Room<'a> {
+    panel: &'a mut [f32],
+    /// Weights, or one pixel, converted to f32.
+    spare: &'a mut [f32],
+}
+
+fn padded(columns: usize) -> usize {
+    columns.next_multiple_of(Isa::LANES_MAX)
+}
+
+fn panel_place(packing: &Packing, row: usize, column: usize) -> usize {
+    let first = column / PANEL * PANEL;
+    first * packing.rows + row * PANEL.min(packing.columns - first) + column - first
+}
+
+pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
+    let mut draft = Draft::new(scheduler, chain);
+    let steps: Vec<Step> =
+        chain.ops.clone().map(|op| Step::new(scheduler, &mut draft, chain, op)).collect();
+    let most = |len: &dyn Fn(&Step) -> usize| steps.iter().map(len).max().unwrap_or(0);
+    let between = |parity: usize| {
+        let inner = steps.iter().zip(&chain.pixels).take(steps.len() - 1).skip(parity).step_by(2);
+        inner.map(|(step, pixels)| pixels * step.layer.columns + SLACK).max().unwrap_or(0)
+    };
+    let lens = [
+        between(0),
+        between(1),
+        most(&|step| step.block * step.panel_stride()),
+        most(&|step| step.layer.channels().max(step.depth_step() * PANEL)),
+        most(&|step| step.block * step.layer.columns + SLACK),
+        most(&|step| step.layer.tail.terms.len() * BLOCK),
+    ];
+    let last = &steps[steps.len() - 1].layer;
+    let (bands, groups, chain) =
+        (last.window.pixels().div_ceil(chain.band), last.groups, chain.clone());
+    draft.finish(scheduler, "layers", &lens, bands * groups, move |memory, scratch, item| {
+        let [mut written, mut read, panel, spare, tile, registers] = carve(scratch, lens);
+        let (mut room, group) = (Room { panel, spare }, item / bands);
+        let needs = chain.needs(steps.iter().map(|step| &step.layer), item % bands);
+        let mut origin = None;
+        for (index, (step, pixels)) in steps.iter().zip(needs.iter().rev()).enumerate() {
+            let (layer, is_last) = (&step.layer, index + 1 == steps.len());
+            let inputs = step.inputs(memory, group, origin.map(|origin| (&*read, origin)));
+            let mut tail = Formula { memory, op: step.op, expr: &layer.tail, registers };
+            for first in pixels.clone().step_by(step.block) {
+                let block = first..pixels.end.min(first + step.block);
+                let position = (group * layer.window.pixels() + first) * layer.columns;
+                let len = block.len() * layer.columns;
+                let is_exact = is_last && layer.columns == padded(layer.columns);
+                // SAFETY: this thread alone has the band, and the slice ends with this block.
+                let direct = is_exact
+                    .then(|| unsafe { memory.direct(&step.output, position, len) })
+                    .flatten();
+                let is_stored = direct.is_some() || !is_last;
+                let results = match direct {
+                    Some(direct) => direct,
+                    None if is_last => &mut *tile,
+                    None => &mut written[(first - pixels.start) * layer.columns..],
+                };
+                step.multiply(memory, &inputs, (group, block), &mut room, results);
+                if layer.has_tail() {
+                    tail.finish(position, &mut results[..len]);
+                }
+                if is_stored {
+                    memory.round(step.op, step.storage, &mut results[..len]);
+                } else {
+                    // SAFETY: this thread alone has the band.
+                    unsafe { memory.scatter(step.op, &step.output, position, &results[..len]) };
+                }
+            }
+            drop(inputs);
+            (read, written, origin) = (written, read, Some(pixels.start));
+        }
+    })
+}
+
+impl Step {
+    fn new(scheduler: &mut Scheduler<'_>, draft: &mut Draft, chain: &Chain, op: usize) -> Self {
+        let described = &scheduler.graph.ops[op];
+        let layer = described.layer().expect("a chain of layers").clone();
+        let (output, storage) =
+            (described.output.clone(), scheduler.storage(described.output.buffer));
+        let widest = layer.depth().max(layer.columns);
+        let block = ((PANEL_VALUES / widest).clamp(6, BLOCK_PIXELS) / 6 * 6)
+            .min(chain.pixels[op - chain.ops.start]);
+        let mut step = Self {
+            op,
+            layer,
+            output,
+            storage,
+            block: block.max(1),
+            filter: None,
+            packed: None,
+            bias: None,
+        };
+        let (layer, columns) = (&step.layer, padded(step.layer.columns));
+        let filter = scheduler.pack_depthwise(layer, 1, step.panel_stride());
+        let packing = Packing { channel_step: 1, rows: layer.depth(), columns, place: panel_place };
+        let packed = scheduler.pack_dense(op, packing);
+        let bias = layer
+            .dense
+            .as_ref()
+            .map(|_| Placed::f32(scheduler.pack_bias(layer, columns), Element::F32));
+        let sources =
+            layer.sources.iter().filter(|_| op == chain.ops.start).map(|source| source.buffer);
+        let unpacked =
+            layer.dense.iter().filter(|_| packed.is_none()).map(|weights| weights.buffer);
+        for buffer in sources.chain(unpacked).chain(layer.tail.views().map(|view| view.buffer)) {
+            draft.reads(scheduler, buffer);
+        }
+        [step.filter, step.packed, step.bias] =
+            [filter, packed, bias].map(|own| own.map(|own| draft.reads_own(own)));
+        step
+    }
+
+    fn panel_stride(&self) -> usize {
+        padded(self.layer.depth()) + Isa::LANES_MAX
+    }
+
+    /// Rows that spill into one another cannot be added to.
+    fn depth_step(&self) -> usize {
+        let depth = self.layer.depth();
+        if self.layer.columns == padded(self.layer.columns) { depth.min(DEPTH_STEP) } else { depth }
+    }
+
+    /// Inside a chain, the input is a band that starts at some pixel.
+    fn inputs<'a>(
+        &self,
+        memory: &Memory<'a>,
+        group: usize,
+        band: Option<(&'a [f32], usize)>,
+    ) -> heapless::Vec<Input<'a>, 4> {
+        let mut column = 0;
+        let input = |source: &crate::nn::graph::Source| {
+            let mut source = *source;
+            source.offset += group as isize * source.strides[0];
+            source.offset -= band.map_or(0, |(_, origin)| (origin * source.channels) as isize);
+            let array =
+                band.map_or_else(|| memory.array(source.buffer), |(values, _)| Array::F32(values));
+            column += source.channels;
+            Input { array, source, column: column - source.channels }
+        };
+        self.layer.sources.iter().map(input).collect()
+    }
+
+    /// The block's left factor and its strides: where it lies if it can be, and else in the panel.
+    fn factor<'a>(
+        &self,
+        memory: &Memory<'_>,
+        inputs: &[Input<'a>],
+        pixels: Range<usize>,
+        (panel, spare): (&'a mut [f32], &mut [f32]),
+    ) -> (&'a [f32], [usize; 2]) {
+        let (layer, isa, stride) = (&self.layer, memory.isa, self.panel_stride());
+        if let ([Input { array: Array::F32(values), source, .. }], None) = (inputs, self.filter)
+            && layer.window.is_pointwise()
+            && let (Some(row @ 0..), column @ 0..) =
+                (source.pixel_stride(&layer.window), source.strides[4])
+        {
+            let start = source.offset + pixels.start as isize * row;
+            return (&values[start as usize..], [row as usize, column as usize]);
+        }
+        for input in inputs {
+            let panel = Panel { pixels: pixels.clone(), values: panel, stride };
+            match self.filter.and_then(|id| memory.array(id).floats()).zip(layer.depthwise.as_ref())
+            {
+                Some((weights, described)) => {
+                    input.convolve(
+                        isa,
+                        &layer.window,
+                        Filter { weights, clamp: described.clamp },
+                        panel,
+                        spare,
+                    );
+                }
+                None => input.unfold(isa, &layer.window, layer.channels(), panel),
+            }
+        }
+        (panel, [stride, 1])
+    }
+
+    /// Fills `results` with `[pixels][columns]`, short of the tail.
+    fn multiply(
+        &self,
+        memory: &Memory<'_>,
+        inputs: &[Input<'_>],
+        (group, pixels): (usize, Range<usize>),
+        room: &mut Room<'_>,
+        results: &mut [f32],
+    ) {
+        let (isa, rows, all, depth) =
+            (memory.isa, pixels.len(), self.layer.columns, self.layer.depth());
+        let (a, a_strides) = self.factor(memory, inputs, pixels, (room.panel, room.spare));
+        let (Some(dense), Some(bias)) = (&self.layer.dense, self.bias) else {
+            let pairs = results.chunks_exact_mut(all).zip(a.chunks(a_strides[0])).take(rows);
+            return pairs.for_each(|(result, row)| result.copy_from_slice(&row[..all]));
+        };
+        let bias = &memory.array(bias).floats().expect("biases are f32")[group * padded(all)..];
+        let weights = memory.array(self.packed.unwrap_or(dense.buffer));
+        for first in (0..all).step_by(PANEL).rev() {
+            let columns = PANEL.min(all - first);
+            let (start, stride) = match self.packed {
+                Some(_) => ((group * padded(all) + first) * depth, padded(columns)),
+                None => (
+                    (dense.offset + group as isize * dense.strides[0]) as usize + first,
+                    dense.strides[2] as usize,
+                ),
+            };
+            for done in (0..depth).step_by(self.depth_step()) {
+                let (part, start) = (self.depth_step().min(depth - done), start + done * stride);
+                let (b, b_stride) = match weights.floats() {
+                    Some(values) => (&values[start..], stride),
+                    None => {
+                        for (row, into) in room.spare.chunks_mut(PANEL).take(part).enumerate() {
+                            weights.read(
+                                isa,
+                                (start + row * stride) as isize,
+                                1,
+                                &mut into[..padded(columns)],
+                            );
+                        }
+                        (&*room.spare, PANEL)
+                    }
+                };
+                let (a, bias) = (&a[done * a_strides[1]..], (done == 0).then(|| &bias[first..]));
+                let clamp = if done + part == depth { dense.clamp } else { NO_CLAMP };
+                Product {
+                    a,
+                    a_strides,
+                    b,
+                    b_stride,
+                    c_stride: all,
+                    rows,
+                    depth: part,
+                    columns,
+                    bias,
+                    clamp,
+                }
+                .run(isa, &mut results[first..]);
+            }
+        }
+    }
+}

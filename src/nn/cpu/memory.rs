@@ -1,0 +1,231 @@
+//! A stage's buffers, read and written as runs of f32 whatever their storage.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::device::cpu::{Isa, with_simd};
+use crate::nn::Precision;
+use crate::nn::graph::{View, locate};
+use crate::nn::half::{BF16_OVERFLOW, F16_OVERFLOW, from_bf16, from_f16, to_bf16, to_f16};
+use crate::nn::schedule::{Fault, Placed};
+use crate::pipeline::{Buf, Scope};
+
+/// The least magnitude at which f32 can no longer tell an integer from the next.
+const INEXACT: f32 = 16_777_216.0;
+
+#[derive(Clone, Copy)]
+pub(super) enum Array<'a> {
+    F32(&'a [f32]),
+    F16(&'a [u16]),
+    Bf16(&'a [u16]),
+}
+
+impl<'a> Array<'a> {
+    pub(super) fn open(scope: &Scope<'a>, placed: Placed) -> Self {
+        match placed.storage {
+            Precision::F32 => Self::F32(scope.read(placed.buf.cast())),
+            Precision::F16 => Self::F16(scope.read(placed.buf.cast())),
+            Precision::Bf16 => Self::Bf16(scope.read(placed.buf.cast())),
+        }
+    }
+
+    #[inline]
+    pub(super) fn floats(self) -> Option<&'a [f32]> {
+        if let Self::F32(values) = self { Some(values) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn get(self, at: isize) -> f32 {
+        match self {
+            Self::F32(values) => values[at as usize],
+            Self::F16(values) => from_f16(values[at as usize]),
+            Self::Bf16(values) => from_bf16(values[at as usize]),
+        }
+    }
+
+    /// Fills `into` from `start` on, in steps of `stride`.
+    pub(super) fn read(self, isa: Isa, start: isize, stride: isize, into: &mut [f32]) {
+        let run = start as usize..start as usize + into.len();
+        match (self, stride) {
+            (_, 0) => into.fill(self.get(start)),
+            (Self::F32(values), 1) => into.copy_from_slice(&values[run]),
+            (Self::F16(values), 1) => with_simd!(isa, _simd => {
+                into.iter_mut().zip(&values[run]).for_each(|(to, &bits)| *to = from_f16(bits));
+            }),
+            (Self::Bf16(values), 1) => {
+                into.iter_mut().zip(&values[run]).for_each(|(to, &bits)| *to = from_bf16(bits));
+            }
+            _ => (0..).zip(into).for_each(|(step, to)| *to = self.get(start + step * stride)),
+        }
+    }
+}
+
+/// Calls `visit` with the start, the stride and the positions, counted from `first`, of each
+/// straight run in `len` positions of a view.
+#[inline]
+pub(super) fn runs(
+    view: &View,
+    first: usize,
+    len: usize,
+    mut visit: impl FnMut(isize, isize, Range<usize>),
+) {
+    let Some((inner, outer)) = view.dims.split_last() else { return visit(view.offset, 0, 0..len) };
+    let (mut row, mut column, mut done) = (first / inner.size, first % inner.size, 0);
+    while done < len {
+        let end = len.min(done + inner.size - column);
+        visit(
+            view.offset + locate(outer, row) + column as isize * inner.stride,
+            inner.stride,
+            done..end,
+        );
+        (row, column, done) = (row + 1, 0, end);
+    }
+}
+
+/// The buffers that a stage uses.
+#[derive(Clone)]
+pub(super) struct Claims {
+    /// Each with its number in the graph.
+    pub reads: Vec<(usize, Placed)>,
+    pub output: Placed,
+    pub faults: Buf<u32>,
+}
+
+/// All that a stage reads, and the one buffer that its threads write their own parts of.
+pub(super) struct Memory<'a> {
+    pub isa: Isa,
+    reads: heapless::Vec<(usize, Array<'a>), 60>,
+    output: Placed,
+    start: *mut u8,
+    faults: &'a [AtomicU32],
+    written: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: the pointer is only used by the unsafe methods, whose callers keep threads apart.
+unsafe impl Sync for Memory<'_> {}
+
+impl<'a> Memory<'a> {
+    pub(super) fn open(scope: &Scope<'a>, claims: &Claims) -> Self {
+        let faults: *mut [u32] = scope.write(claims.faults);
+        Self {
+            isa: scope.isa(),
+            reads: claims
+                .reads
+                .iter()
+                .map(|&(id, placed)| (id, Array::open(scope, placed)))
+                .collect(),
+            output: claims.output,
+            start: scope.write(claims.output.buf).as_mut_ptr(),
+            // SAFETY: the words are on loan to us alone, and the two types have one layout.
+            faults: unsafe { &*(faults as *const [AtomicU32]) },
+            written: PhantomData,
+        }
+    }
+
+    pub(super) fn array(&self, buffer: usize) -> Array<'a> {
+        self.reads.iter().find(|(id, _)| *id == buffer).expect("the stage claimed its operands").1
+    }
+
+    pub(super) fn report(&self, op: usize, fault: Fault) {
+        self.faults[op].store(fault as u32, Ordering::Relaxed);
+    }
+
+    /// Fills `into` with the elements of a view, from position `first` on.
+    pub(super) fn gather(&self, view: &View, first: usize, into: &mut [f32]) {
+        let array = self.array(view.buffer);
+        runs(view, first, into.len(), |start, stride, run| {
+            array.read(self.isa, start, stride, &mut into[run])
+        });
+    }
+
+    /// Reports a finite value that `storage` would turn into infinity.
+    pub(super) fn watch(&self, op: usize, storage: Precision, values: &[f32]) {
+        let limit = match storage {
+            Precision::F32 => return,
+            Precision::F16 => F16_OVERFLOW,
+            Precision::Bf16 => BF16_OVERFLOW,
+        };
+        if reaches(values, limit) {
+            self.report(op, Fault::Overflow);
+        }
+    }
+
+    /// Leaves in `values` what storing and loading them would.
+    pub(super) fn round(&self, op: usize, storage: Precision, values: &mut [f32]) {
+        self.watch(op, storage, values);
+        match storage {
+            Precision::F32 => {}
+            Precision::F16 => with_simd!(self.isa, _simd => {
+                values.iter_mut().for_each(|value| *value = from_f16(to_f16(*value)));
+            }),
+            Precision::Bf16 => {
+                values.iter_mut().for_each(|value| *value = from_bf16(to_bf16(*value)))
+            }
+        }
+    }
+
+    /// # Safety
+    /// No other thread may touch these elements while the slice lives.
+    #[allow(clippy::mut_from_ref)]
+    unsafe fn part<T>(&self, start: isize, len: usize) -> &mut [T] {
+        assert!(start >= 0 && (start as usize + len) * size_of::<T>() <= self.output.buf.len());
+        // SAFETY: the range was just checked, buffers are aligned, and the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.start.cast::<T>().offset(start), len) }
+    }
+
+    /// These positions of the output, if they lie in a row and need no conversion.
+    ///
+    /// # Safety
+    /// No other thread may write these positions, nor this one while the slice lives.
+    #[allow(clippy::mut_from_ref)]
+    pub(super) unsafe fn direct(
+        &self,
+        view: &View,
+        first: usize,
+        len: usize,
+    ) -> Option<&mut [f32]> {
+        let is_plain = self.output.storage == Precision::F32 && !self.output.is_whole;
+        let is_straight = matches!(view.dims[..], [dim] if dim.stride == 1);
+        // SAFETY: the caller's promise.
+        (is_plain && is_straight).then(|| unsafe { self.part(view.offset + first as isize, len) })
+    }
+
+    /// Writes the results of operation `op`, from position `first` of its output on.
+    ///
+    /// # Safety
+    /// No other thread may write these positions.
+    pub(super) unsafe fn scatter(&self, op: usize, view: &View, first: usize, values: &[f32]) {
+        let storage = self.output.storage;
+        self.watch(op, storage, values);
+        if self.output.is_whole && reaches(values, INEXACT.next_up()) {
+            self.report(op, Fault::Inexact);
+        }
+        // SAFETY: the caller's promise; an output view visits no element twice.
+        let write = |start: isize, values: &[f32]| unsafe {
+            if storage == Precision::F32 {
+                return self.part(start, values.len()).copy_from_slice(values);
+            }
+            let pairs = self.part::<u16>(start, values.len()).iter_mut().zip(values);
+            match storage {
+                Precision::F16 => {
+                    with_simd!(self.isa, _simd => pairs.for_each(|(to, &x)| *to = to_f16(x)))
+                }
+                _ => pairs.for_each(|(to, &x)| *to = to_bf16(x)),
+            }
+        };
+        runs(view, first, values.len(), |start, stride, run| match stride {
+            1 => write(start, &values[run]),
+            _ => (0..)
+                .zip(values[run].chunks(1))
+                .for_each(|(step, one)| write(start + step * stride, one)),
+        });
+    }
+}
+
+/// Whether a finite value is as large as `limit`.
+fn reaches(values: &[f32], limit: f32) -> bool {
+    values
+        .iter()
+        .fold(false, |found, value| found | (value.abs() >= limit) & (value.abs() <= f32::MAX))
+}

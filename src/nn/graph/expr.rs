@@ -1,0 +1,253 @@
+//! The formula for one element of a tensor. A chain of element-wise operators is one of these.
+
+use super::View;
+use crate::nn::Element;
+
+// SAFETY: the C library's function, which is defined for every argument.
+unsafe extern "C" {
+    safe fn erf(x: f64) -> f64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unary {
+    Abs,
+    Sqrt,
+    Exp,
+    Log,
+    Log1p,
+    Tanh,
+    Sigmoid,
+    Erf,
+    Sin,
+    Cos,
+    Atan,
+    Floor,
+    Round,
+    Truncate,
+    ToF16,
+    ToBf16,
+}
+
+/// A comparison gives 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    /// With the sign of the dividend.
+    Remainder,
+    Min,
+    Max,
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+impl Unary {
+    pub(crate) fn apply(self, x: f64) -> f64 {
+        match self {
+            Self::Abs => x.abs(),
+            Self::Sqrt => x.sqrt(),
+            Self::Exp => x.exp(),
+            Self::Log => x.ln(),
+            Self::Log1p => x.ln_1p(),
+            Self::Tanh => x.tanh(),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Erf => erf(x),
+            Self::Sin => x.sin(),
+            Self::Cos => x.cos(),
+            Self::Atan => x.atan(),
+            Self::Floor => x.floor(),
+            Self::Round => x.round_ties_even(),
+            Self::Truncate => x.trunc(),
+            Self::ToF16 => Element::F16.round(x),
+            Self::ToBf16 => Element::Bf16.round(x),
+        }
+    }
+}
+
+impl Binary {
+    /// `Min` and `Max` pass a NaN on, so that a ReLU cannot hide one.
+    pub(crate) fn apply(self, a: f64, b: f64) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            Self::Pow => a.powf(b),
+            Self::Remainder => a % b,
+            Self::Min if a < b || a.is_nan() => a,
+            Self::Max if a > b || a.is_nan() => a,
+            Self::Min | Self::Max => b,
+            Self::Equal => (a == b).into(),
+            Self::Less => (a < b).into(),
+            Self::LessOrEqual => (a <= b).into(),
+        }
+    }
+}
+
+/// Operands are the places of earlier terms.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Term {
+    Literal(f64),
+    Load(View),
+    /// A load that is `index` strides further on. A negative index counts back from `size`.
+    Gather {
+        view: View,
+        index: usize,
+        size: usize,
+        stride: isize,
+    },
+    /// The result of the matrix product that this formula is fused behind.
+    Product,
+    Unary(Unary, usize),
+    Binary(Binary, usize, usize),
+    /// The second operand where the first is not 0, and else the third.
+    Select(usize, usize, usize),
+}
+
+impl Term {
+    pub(crate) fn view(&self) -> Option<&View> {
+        match self {
+            Self::Load(view) | Self::Gather { view, .. } => Some(view),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn operands(&self) -> Vec<usize> {
+        let mut operands = Vec::new();
+        self.renumbered(&mut |operand| {
+            operands.push(operand);
+            operand
+        });
+        operands
+    }
+
+    fn renumbered(&self, place: &mut dyn FnMut(usize) -> usize) -> Self {
+        let mut term = self.clone();
+        match &mut term {
+            Self::Literal(_) | Self::Load(_) | Self::Product => {}
+            Self::Gather { index: a, .. } | Self::Unary(_, a) => *a = place(*a),
+            Self::Binary(_, a, b) => (*a, *b) = (place(*a), place(*b)),
+            Self::Select(a, b, c) => (*a, *b, *c) = (place(*a), place(*b), place(*c)),
+        }
+        term
+    }
+}
+
+/// The last term is the result.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Expr {
+    pub terms: Vec<Term>,
+}
+
+impl Expr {
+    /// The most terms in one, which bounds a kernel's registers and parameters.
+    pub(crate) const TERMS_MAX: usize = 32;
+
+    pub(crate) fn of(term: Term) -> Self {
+        Self { terms: vec![term] }
+    }
+
+    pub(crate) fn as_literal(&self) -> Option<f64> {
+        match self.terms[..] {
+            [Term::Literal(value)] => Some(value),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_load(&self) -> Option<&View> {
+        match &self.terms[..] {
+            [Term::Load(view)] => Some(view),
+            _ => None,
+        }
+    }
+
+    /// Whether it only names what is stored already.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.terms.len() == 1
+    }
+
+    pub(crate) fn views(&self) -> impl Iterator<Item = &View> {
+        self.terms.iter().filter_map(Term::view)
+    }
+
+    pub(crate) fn with_views(&self, change: &dyn Fn(&View) -> Option<View>) -> Option<Self> {
+        let mut changed = self.clone();
+        for term in &mut changed.terms {
+            if let Term::Load(view) | Term::Gather { view, .. } = term {
+                *view = change(view)?;
+            }
+        }
+        Some(changed)
+    }
+
+    /// Adds a term unless it is there already, and gives its place.
+    pub(crate) fn push(&mut self, term: Term) -> usize {
+        self.terms.iter().position(|known| *known == term).unwrap_or_else(|| {
+            self.terms.push(term);
+            self.terms.len() - 1
+        })
+    }
+
+    /// Adds the terms of `other`, and gives the place of its result.
+    pub(crate) fn append(&mut self, other: &Self) -> usize {
+        self.append_with(other, None)
+    }
+
+    fn append_with(&mut self, other: &Self, replaced: Option<(usize, usize)>) -> usize {
+        let mut places: Vec<usize> = Vec::new();
+        for (index, term) in other.terms.iter().enumerate() {
+            let place = match replaced {
+                Some((old, new)) if old == index => new,
+                _ => self.push(term.renumbered(&mut |operand| places[operand])),
+            };
+            places.push(place);
+        }
+        places[other.terms.len() - 1]
+    }
+
+    /// The same formula, with `inner` for the term at `place`.
+    pub(crate) fn substituted(&self, place: usize, inner: &Self) -> Self {
+        let mut all = inner.clone();
+        let result = all.append_with(self, Some((place, inner.terms.len() - 1)));
+        all.rooted_at(result)
+    }
+
+    /// Only what the term at `root` needs.
+    pub(crate) fn rooted_at(&self, root: usize) -> Self {
+        let mut needed = vec![false; root + 1];
+        needed[root] = true;
+        for index in (0..=root).rev() {
+            if needed[index] {
+                self.terms[index].operands().into_iter().for_each(|operand| needed[operand] = true);
+            }
+        }
+        let mut place = |old: usize| needed[..old].iter().filter(|&&kept| kept).count();
+        let kept = self.terms.iter().zip(&needed).filter(|(_, kept)| **kept);
+        Self { terms: kept.map(|(term, _)| term.renumbered(&mut place)).collect() }
+    }
+
+    /// If the product is used only by one binary term: its place, its operator, its other operand,
+    /// and whether the product is the first.
+    pub(crate) fn step_after_product(&self) -> Option<(usize, Binary, &Term, bool)> {
+        let product = self.terms.iter().position(|term| *term == Term::Product)?;
+        let terms = self.terms.iter().enumerate();
+        let mut users = terms.filter(|(_, term)| term.operands().contains(&product));
+        match (users.next()?, users.next()) {
+            ((place, &Term::Binary(op, a, b)), None) if a != b => {
+                Some((place, op, &self.terms[a + b - product], a == product))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Where a [`Term::Gather`]'s index points, unless that is outside its axis.
+#[inline]
+pub(crate) fn wrap_index(index: f64, size: usize) -> Option<isize> {
+    let wrapped = if index < 0.0 { index + size as f64 } else { index };
+    (wrapped >= 0.0 && wrapped < size as f64).then_some(wrapped as isize)
+}

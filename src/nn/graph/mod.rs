@@ -1,0 +1,68 @@
+//! A model with its shapes fixed, as a list of fused operations over buffers.
+
+mod builder;
+mod expr;
+mod fold;
+mod fuse;
+mod movement;
+mod op;
+mod value;
+mod view;
+
+pub(crate) use builder::{Builder, Softmax};
+pub(crate) use expr::{Binary, Expr, Term, Unary, wrap_index};
+pub(crate) use op::*;
+pub(crate) use value::{Value, broadcast_shape};
+pub(crate) use view::{Dim, View, Walk, inverse, locate};
+
+use super::{Element, Port, Tensor};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Buffer {
+    pub len: usize,
+    pub element: Element,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Role {
+    /// An input or an output of the model.
+    Port,
+    Constant(Tensor),
+    Work,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Graph {
+    pub buffers: Vec<Buffer>,
+    pub ops: Vec<Op>,
+    /// Each with its buffer.
+    pub inputs: Vec<(Port, usize)>,
+    pub outputs: Vec<(Port, usize)>,
+    /// The name and the operator of each ONNX node.
+    pub nodes: Vec<(String, String)>,
+    /// What the constants that were computed while lowering took, in all.
+    pub folded_bytes: usize,
+}
+
+impl Graph {
+    pub(crate) fn constant(&self, buffer: usize) -> Option<&Tensor> {
+        match &self.buffers[buffer].role {
+            Role::Constant(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// How many operands read each buffer.
+    pub(crate) fn readers(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.buffers.len()];
+        self.ops.iter().flat_map(Op::reads).for_each(|buffer| counts[buffer] += 1);
+        counts
+    }
+
+    /// Whether `op` writes all of a working buffer, in order.
+    pub(crate) fn fills_work_buffer(&self, op: &Op) -> bool {
+        let buffer = &self.buffers[op.output.buffer];
+        matches!(buffer.role, Role::Work) && op.output == View::dense(op.output.buffer, buffer.len)
+    }
+}

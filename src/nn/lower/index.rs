@@ -1,0 +1,176 @@
+//! The operators that pick elements by index: gathers, padding and resizing.
+
+use super::call::{Call, Rule, axes, sizes};
+use crate::error::{Result, ensure, invalid};
+use crate::nn::Element;
+use crate::nn::graph::{Binary, Value, wrap_index};
+
+pub(super) const RULES: &[(&str, Rule)] = &[
+    ("Gather", gather),
+    ("GatherElements", |c| {
+        let (mut x, indices) = (c.input(0)?, c.input(1)?);
+        let axis = c.axis(0, x.rank())?;
+        ensure!(x.rank() == indices.rank(), "its data and its indices differ in rank");
+        for other in (0..x.rank()).filter(|&other| other != axis) {
+            x = x.slice(other, 0, indices.shape[other].min(x.shape[other]), 1);
+        }
+        Ok(x.gather(axis, &indices))
+    }),
+    ("GatherND", gather_nd),
+    ("Pad", pad),
+    ("Resize", resize),
+    ("Trilu", |c| {
+        let x = c.input(0)?;
+        let [.., rows, columns] = x.shape[..] else { return Err(invalid!("it needs a matrix")) };
+        let diagonal = c.builder.iota(rows, 0, 2) + &c.optional(1).unwrap_or(x.scalar(0.0));
+        let pair = [diagonal, c.builder.iota(columns, 1, 2)];
+        let lower = usize::from(c.int("upper", 1) == 0);
+        Ok(pair[lower].binary(Binary::LessOrEqual, &pair[1 - lower]).select(&x, &x.scalar(0.0)))
+    }),
+];
+
+fn gather<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let (x, indices) = (call.input(0)?, call.input(1)?);
+    let axis = call.axis(0, x.rank())?;
+    let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
+    let size = x.shape[axis];
+    let picked = match indices.expr().as_literal().filter(|_| indices.len() == 1) {
+        Some(index) => {
+            let at = wrap_index(index, size);
+            let at = at.ok_or_else(|| invalid!("index {index} is outside an axis of {size}"))?;
+            x.slice(axis, at as usize, 1, 1)
+        }
+        None => x.gather(axis, &indices.along(axis, x.rank())),
+    };
+    Ok(picked.reshape(&shape))
+}
+
+fn gather_nd<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let (x, indices, batch) = (call.input(0)?, call.input(1)?, call.int("batch_dims", 0) as usize);
+    let (&depth, places) = indices.shape.split_last().unwrap_or((&0, &[]));
+    ensure!(
+        batch <= places.len() && (1..=x.rank().saturating_sub(batch)).contains(&depth),
+        "indices of shape {:?} do not suit data of shape {:?}",
+        indices.shape,
+        x.shape
+    );
+    let (indexed, rest) = x.shape[batch..].split_at(depth);
+    let mut flat = indices.scalar(0.0);
+    for (part, &size) in indexed.iter().enumerate() {
+        let (index, size) = (indices.slice(places.len(), part, 1, 1), size as f64);
+        let wrapped = index.with(Binary::Less, 0.0).select(&(index.clone() + size), &index);
+        flat = if depth == 1 { index } else { flat * size + &wrapped };
+    }
+    let product = |sizes: &[usize]| sizes.iter().product::<usize>();
+    let data = x.reshape(&[product(&x.shape[..batch]), product(indexed), product(rest)]);
+    let flat = flat.reshape(&[product(&places[..batch]), product(&places[batch..]), 1]);
+    Ok(data.gather(1, &flat).reshape(&[places, rest].concat()))
+}
+
+/// Puts copies of the scalar `fill` before and after `x` along `axis`.
+pub(super) fn padded<'g>(
+    x: Value<'g>,
+    axis: usize,
+    pads: [usize; 2],
+    fill: &Value<'g>,
+) -> Value<'g> {
+    let [before, after] = pads.map(|len| {
+        let mut shape = x.shape.clone();
+        shape[axis] = len;
+        fill.retyped(x.element).broadcast(&shape)
+    });
+    Value::concat(vec![before, x, after], axis)
+}
+
+/// `len` elements along `axis`, from the places that `from` gives.
+fn picked<'g>(x: &Value<'g>, axis: usize, len: usize, from: &dyn Fn(usize) -> f64) -> Value<'g> {
+    x.gather(axis, &x.builder.table(len, Element::I32, from).along(axis, x.rank()))
+}
+
+fn named_axes(call: &Call<'_>, input: usize, rank: usize) -> Result<Vec<usize>> {
+    call.list("axes", input)?.map_or(Ok((0..rank).collect()), |given| axes(&given, rank))
+}
+
+fn pad<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let (mut x, pads) = (call.input(0)?, call.required_list("pads", 1)?);
+    let all = named_axes(call, 3, x.rank())?;
+    let is_sane =
+        pads.len() == 2 * all.len() && pads.iter().all(|pad| pad.unsigned_abs() < 1 << 30);
+    ensure!(is_sane, "the pads {pads:?} do not suit the shape {:?}", x.shape);
+    let fill = call.optional(2).unwrap_or(x.scalar(call.float("value", 0.0))).reshape(&[]);
+    for (index, &axis) in all.iter().enumerate() {
+        let ends = [pads[index], pads[all.len() + index]];
+        let [cut, cut_after] = ends.map(|pad| (-pad).max(0) as usize);
+        ensure!(cut + cut_after <= x.shape[axis], "the pads {pads:?} remove more than there is");
+        x = x.slice(axis, cut, x.shape[axis] - cut - cut_after, 1);
+        let (added, size) = (ends.map(|pad| pad.max(0) as usize), x.shape[axis] as i64);
+        let mode = call.text("mode", "constant");
+        if mode == "constant" || added == [0; 2] {
+            x = padded(x, axis, added, &fill);
+            continue;
+        }
+        ensure!(size > 0, "an empty axis has nothing to repeat");
+        let from = |at: usize| {
+            let (at, period) = (at as i64 - added[0] as i64, (2 * size - 2).max(1));
+            (match mode {
+                "edge" => at.clamp(0, size - 1),
+                "wrap" => at.rem_euclid(size),
+                _ => at.rem_euclid(period).min(period - at.rem_euclid(period)),
+            }) as f64
+        };
+        x = picked(&x, axis, size as usize + added[0] + added[1], &from);
+    }
+    Ok(x)
+}
+
+fn resize<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let mut x = call.input(0)?;
+    let all = named_axes(call, usize::MAX, x.rank())?;
+    let is_early = call.opset < 11;
+    let scales = call.known(if is_early { 1 } else { 2 })?.unwrap_or_default();
+    let lens = sizes(&call.list("sizes", 3)?.unwrap_or_default())?;
+    let is_given = lens.len() == all.len() || lens.is_empty() && scales.len() == all.len();
+    ensure!(is_given && x.len() > 0, "it needs a scale or a size for each of {} axes", all.len());
+    let (mapping, rounding) =
+        if is_early { ("asymmetric", "floor") } else { ("half_pixel", "round_prefer_floor") };
+    let mapping = call.text("coordinate_transformation_mode", mapping);
+    let rounding = call.text("nearest_mode", rounding);
+    for (index, &axis) in all.iter().enumerate() {
+        let size = x.shape[axis] as f64;
+        let (len, scale) = match lens.get(index) {
+            Some(&len) => (len, len as f64 / size),
+            None => (((size * scales[index]) as f32) as usize, scales[index]),
+        };
+        if scale == 1.0 {
+            continue;
+        }
+        let source = |at: usize| {
+            let (at, exact) = (at as f64, size * scale);
+            let centred = (at + 0.5) / scale - 0.5;
+            let source = match mapping {
+                "asymmetric" => at / scale,
+                "align_corners" | "pytorch_half_pixel" if len == 1 => 0.0,
+                "align_corners" => at * (size - 1.0) / (exact - 1.0),
+                "half_pixel_symmetric" => centred + size / 2.0 * (1.0 - len as f64 / exact),
+                _ => centred,
+            };
+            source.max(0.0).min(size - 1.0)
+        };
+        let nearest = |at| match rounding {
+            "floor" => source(at).floor(),
+            "ceil" => source(at).ceil(),
+            "round_prefer_ceil" => (source(at) + 0.5).floor(),
+            _ => (source(at) - 0.5).ceil(),
+        };
+        x = if call.text("mode", "nearest") == "nearest" {
+            picked(&x, axis, len, &nearest)
+        } else {
+            let x = x.stored();
+            let below = picked(&x, axis, len, &|at| source(at).floor());
+            let share = call.builder.table(len, Element::F32, &|at| source(at).fract());
+            let rise = picked(&x, axis, len, &|at| source(at).ceil()) - &below;
+            rise * &share.along(axis, x.rank()) + &below
+        };
+    }
+    Ok(x)
+}

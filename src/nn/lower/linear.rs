@@ -1,0 +1,154 @@
+//! Matrix products, and attention where two of them have a softmax between.
+
+use super::call::{Call, Rule};
+use crate::error::{Result, ensure};
+use crate::nn::graph::{
+    Attention, Binary, Expr, Layer, NO_CLAMP, Source, Term, Value, View, Weights, Window, Work,
+    broadcast_shape,
+};
+
+/// A wider head than this does not fit a GPU's shared memory.
+const HEAD_WIDTH_MAX: usize = 256;
+/// Fewer channels than this are cheaper to read in place, however they lie, than to transpose.
+const SCATTERED_CHANNELS_MAX: usize = 7;
+
+pub(super) const RULES: &[(&str, Rule)] =
+    &[("Gemm", gemm), ("MatMul", |c| matmul(&c.input(0)?, &c.input(1)?))];
+
+fn gemm<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let factor = |index, flag| {
+        let x = call.input(index)?;
+        ensure!(x.rank() == 2, "{:?} is not a matrix", x.shape);
+        Ok(if call.flag(flag) { x.permute(&[1, 0]) } else { x })
+    };
+    let product = matmul(&factor(0, "transA")?, &factor(1, "transB")?)? * call.float("alpha", 1.0);
+    let Some(bias) = call.optional(2) else { return Ok(product) };
+    Ok(product + &(bias * call.float("beta", 1.0)))
+}
+
+pub(super) fn matmul<'g>(a: &Value<'g>, b: &Value<'g>) -> Result<Value<'g>> {
+    ensure!(a.rank() > 0 && b.rank() > 0, "a factor is a scalar");
+    let left = if a.rank() == 1 { a.unsqueeze(0) } else { a.clone() };
+    let right = if b.rank() == 1 { b.unsqueeze(1) } else { b.clone() };
+    let (left_batch, &[rows, depth]) = left.shape.split_last_chunk().expect("it has two axes");
+    let (right_batch, &[inner, columns]) = right.shape.split_last_chunk().expect("it has two axes");
+    ensure!(
+        depth == inner,
+        "cannot multiply {:?} by {:?}: check the inputs' shapes",
+        a.shape,
+        b.shape
+    );
+    let batch = broadcast_shape(&[left_batch, right_batch])?;
+    let mut shape = batch.clone();
+    shape.extend(
+        (a.rank() > 1).then_some(rows).into_iter().chain((b.rank() > 1).then_some(columns)),
+    );
+    let zeros = a.builder.filled(&shape, a.element, 0.0);
+    if zeros.len() == 0 || depth == 0 {
+        return Ok(zeros);
+    }
+    let groups: usize = batch.iter().product();
+    let stacked = |x: &Value<'g>, matrix: [usize; 2]| {
+        x.broadcast(&[&batch[..], &matrix].concat()).reshape(&[groups, matrix[0], matrix[1]])
+    };
+    let is_shared = right_batch.iter().all(|&size| size == 1);
+    let (left, right) = (stacked(&left, [rows, depth]), stacked(&right, [depth, columns]));
+    a.builder.check()?;
+    let product = match attention(&left, &right) {
+        Some(fused) => fused,
+        None if is_shared => {
+            let right = b.reshape(&[1, depth, columns]);
+            product(&a.reshape(&[1, groups * rows, depth]), &right)
+        }
+        None => product(&left, &right),
+    };
+    Ok(product.reshape(&shape))
+}
+
+/// `[groups][rows][depth]` by `[groups][depth][columns]`.
+fn product<'g>(left: &Value<'g>, right: &Value<'g>) -> Value<'g> {
+    let ([groups, rows, depth], columns) = (sizes(left), right.shape[2]);
+    let source = source(&left.reshape(&[groups, 1, rows, 1, depth]), 0);
+    let dense = weights(&right.reshape(&[groups, 1, depth, columns]));
+    let window = Window::rows(rows);
+    let factors = [source.view(groups, &window), weights_view(&dense, [groups, 1, depth, columns])];
+    let (sources, tail) = (vec![source], Expr::of(Term::Product));
+    let layer =
+        Layer { groups, window, sources, columns, depthwise: None, dense: Some(dense), tail };
+    let work = Work::Layer(Box::new(layer));
+    let result = left.builder.compute(work, &[groups, rows, columns], left.element, &[]);
+    if let Some(view) = result.expr().as_load() {
+        left.builder.products.borrow_mut().insert(view.buffer, (factors, depth));
+    }
+    result
+}
+
+fn sizes(x: &Value<'_>) -> [usize; 3] {
+    [x.shape[0], x.shape[1], x.shape[2]]
+}
+
+fn weights_view(weights: &Weights, shape: [usize; 4]) -> View {
+    let dims = shape.iter().zip(weights.strides);
+    let dims: Vec<_> = dims.map(|(&size, stride)| crate::nn::graph::Dim { size, stride }).collect();
+    View::new(weights.buffer, weights.offset, &dims)
+}
+
+/// `x` is `[groups][images][rows][columns][channels]`.
+pub(super) fn source(x: &Value<'_>, first: usize) -> Source {
+    let channels = x.shape[4];
+    let (view, strides) = match x.expr().as_literal() {
+        Some(value) => (x.scalar(value).copied(), vec![0; 5]),
+        None => x.strided(&|strides| strides[4] == 1 || channels <= SCATTERED_CHANNELS_MAX),
+    };
+    let strides = strides.try_into().expect("it has five axes");
+    Source { buffer: view.buffer, offset: view.offset, strides, channels, first }
+}
+
+/// `w` is `[groups][taps][channels][columns]`. Constants are packed later; others must be in rows.
+pub(super) fn weights(w: &Value<'_>) -> Weights {
+    let is_constant = w.is_constant();
+    let (view, mut strides) = w.strided(&|strides| {
+        is_constant || (strides[3] == 1 || w.shape[3] == 1) && w.shape[1] == 1 && strides[2] >= 0
+    });
+    if w.shape[1] > 1 && w.shape[2] == 1 {
+        strides[2] = strides[1];
+    }
+    let strides = strides.try_into().expect("it has four axes");
+    let (scale, bias) = (Vec::new(), Vec::new());
+    Weights { buffer: view.buffer, offset: view.offset, strides, scale, bias, clamp: NO_CLAMP }
+}
+
+/// The fused form, if `shares` is the softmax of a product. The unfused operations are then dead.
+fn attention<'g>(shares: &Value<'g>, values: &Value<'g>) -> Option<Value<'g>> {
+    let (builder, softmax) = (shares.builder, shares.softmax.as_ref()?);
+    let ([heads, queries, keys], width) = (sizes(shares), values.shape[2]);
+    let products = builder.products.borrow().clone();
+    let (place, ([q, k], depth)) =
+        softmax.scores.terms.iter().enumerate().find_map(|(place, term)| {
+            let Term::Load(view) = term else { return None };
+            let (factors, depth) = products.get(&view.buffer)?;
+            let is_whole =
+                *view == View::dense(view.buffer, builder.graph().buffers[view.buffer].len);
+            let lens = factors.each_ref().map(View::len);
+            let suits = lens == [heads * queries * depth, heads * depth * keys];
+            (is_whole && suits).then(|| (place, (factors.clone(), *depth)))
+        })?;
+    (depth.max(width) <= HEAD_WIDTH_MAX).then_some(())?;
+    let k = k.permuted(&[heads, depth, keys], &[0, 2, 1])?;
+
+    let (mut score, mut scale) = (softmax.scores.substituted(place, &Expr::of(Term::Product)), 1.0);
+    while let Some((place, step @ (Binary::Mul | Binary::Div), &Term::Literal(factor), is_first)) =
+        score.step_after_product()
+        && (is_first || step == Binary::Mul)
+    {
+        scale = step.apply(scale, factor);
+        score = score.substituted(place, &Expr::of(Term::Product));
+    }
+    let score = score.with_views(&|view| view.permuted(&shares.shape, &[0, 2, 1]))?;
+    let v = values.expr().as_load().cloned().unwrap_or_else(|| values.copied());
+    let (operands, scale, zeroes_masked) = ([q, k, v], scale as f32, softmax.zeroes_masked);
+    let fused =
+        Attention { heads, queries, keys, depth, width, operands, scale, score, zeroes_masked };
+    let work = Work::Attention(Box::new(fused));
+    Some(builder.compute(work, &[heads, queries, width], values.element, &shares.nodes))
+}

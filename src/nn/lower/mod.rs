@@ -1,0 +1,178 @@
+//! From ONNX nodes to a [`Graph`]. Constants and shape arithmetic fold away on the way.
+
+mod call;
+mod elementwise;
+mod index;
+mod linear;
+mod recurrent;
+mod reduce;
+mod shape;
+mod support;
+mod window;
+
+use std::collections::BTreeMap;
+
+use self::call::Call;
+pub(super) use self::support::deciding_shapes;
+pub use self::support::operators;
+use super::graph::{Builder, Expr, Graph, Role, Term, Value, View, Work};
+use super::onnx::{self, Node, Onnx, RANK_MAX};
+use super::{Options, Port};
+use crate::error::{Result, ensure, invalid};
+
+/// A formula with several readers is stored if it has more elements than this.
+const RECOMPUTED_MAX: usize = 1024;
+/// Kernels count elements in 32 bits.
+const ELEMENTS_MAX: usize = 1 << 30;
+
+struct Lowering<'g> {
+    builder: &'g Builder,
+    opset: i64,
+    values: BTreeMap<&'g str, Value<'g>>,
+    readers: BTreeMap<&'g str, usize>,
+}
+
+pub(super) fn lower(onnx: &Onnx, options: &Options) -> Result<Graph> {
+    support::check(onnx)?;
+    let builder = Builder::default();
+    let (values, readers) = (BTreeMap::new(), count_readers(&onnx.graph));
+    let mut lowering = Lowering { builder: &builder, opset: onnx.opset, values, readers };
+    lowering.initializers(&onnx.graph);
+    lowering.inputs(&onnx.graph, options)?;
+    lowering.nodes(&onnx.graph)?;
+    lowering.outputs(&onnx.graph, options)?;
+    let mut graph = builder.edit(std::mem::take);
+    graph.fuse()?;
+    for op in &graph.ops {
+        let views = op.expr().into_iter().flat_map(Expr::views).chain([&op.output]).map(View::len);
+        let buffers = op.reads().into_iter().chain([op.output.buffer]);
+        let largest =
+            views.chain(buffers.map(|buffer| graph.buffers[buffer].len)).max().unwrap_or(0);
+        let depth =
+            op.layer().map_or(0, |layer| layer.window.taps().saturating_mul(layer.channels()));
+        ensure!(
+            largest.max(depth) <= ELEMENTS_MAX,
+            "node {:?} works on {} elements, and the limit is 2^30: use smaller inputs",
+            graph.nodes[op.nodes[0]].0,
+            largest.max(depth)
+        );
+    }
+    Ok(graph)
+}
+
+fn count_readers(graph: &onnx::Graph) -> BTreeMap<&str, usize> {
+    let mut readers = BTreeMap::new();
+    let nodes = support::all_nodes(graph).into_iter().filter(|node| node.operator != "Shape");
+    let inputs = nodes.flat_map(|node| std::collections::BTreeSet::from_iter(&node.inputs));
+    for name in inputs.chain(graph.outputs.iter().map(|output| &output.name)) {
+        *readers.entry(name.as_str()).or_default() += 1;
+    }
+    readers
+}
+
+impl<'g> Lowering<'g> {
+    fn initializers(&mut self, graph: &'g onnx::Graph) {
+        for (name, tensor) in &graph.initializers {
+            self.values.insert(name, self.builder.constant(tensor.clone()));
+        }
+    }
+
+    fn inputs(&mut self, graph: &'g onnx::Graph, options: &Options) -> Result<()> {
+        for (name, port) in options.resolve(graph)? {
+            let value = match options.fixed.get(name) {
+                Some(tensor) => self.builder.constant(tensor.clone()).retyped(port.element),
+                None => {
+                    let view = self.port(&port);
+                    self.builder.edit(|graph| graph.inputs.push((port.clone(), view.buffer)));
+                    Value::new(self.builder, &port.shape, port.element, Expr::of(Term::Load(view)))
+                }
+            };
+            self.values.insert(name, value);
+        }
+        self.builder.check()
+    }
+
+    fn port(&self, port: &Port) -> View {
+        View::dense(self.builder.buffer(port.len(), port.element, Role::Port), port.len())
+    }
+
+    fn outputs(&self, graph: &onnx::Graph, options: &Options) -> Result<()> {
+        let names: Vec<&String> = graph.outputs.iter().map(|output| &output.name).collect();
+        for name in &options.outputs {
+            ensure!(names.contains(&name), "the model has no output {name:?}: it has {names:?}");
+        }
+        let is_wanted =
+            |name: &&String| options.outputs.is_empty() || options.outputs.contains(name);
+        for name in names.into_iter().filter(is_wanted) {
+            self.enter(name, "output");
+            let value = self.value(name)?;
+            let port =
+                Port { name: name.clone(), shape: value.shape.clone(), element: value.element };
+            let view = self.port(&port);
+            self.builder.edit(|graph| graph.outputs.push((port, view.buffer)));
+            if value.len() > 0 {
+                self.builder.emit(Work::Map(value.expr().clone()), view, &value.nodes);
+            }
+        }
+        self.builder.check()
+    }
+
+    fn value(&self, name: &str) -> Result<Value<'g>> {
+        let found = self.values.get(name).cloned();
+        found.ok_or_else(|| {
+            invalid!("{name:?} is used before anything makes it: export the model again")
+        })
+    }
+
+    fn enter(&self, name: &str, operator: &str) {
+        self.builder.edit(|graph| {
+            self.builder.node.set(graph.nodes.len());
+            graph.nodes.push((name.into(), operator.into()));
+        });
+    }
+
+    fn nodes(&mut self, graph: &'g onnx::Graph) -> Result<()> {
+        for node in &graph.nodes {
+            self.enter(&node.name, &node.operator);
+            let done = self.node(node);
+            // What failed first explains what came of it.
+            let done = self.builder.check().and(done);
+            done.map_err(|error| invalid!("node {:?} ({}): {error}", node.name, node.operator))?;
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, node: &'g Node) -> Result<()> {
+        let operand = |name: &String| (!name.is_empty()).then(|| self.value(name)).transpose();
+        let operands = node.inputs.iter().map(operand).collect::<Result<_>>()?;
+        let (builder, opset) = (self.builder, self.opset);
+        let call = Call { builder, node, opset, operands, further: Vec::new().into() };
+        let results = match support::rules().find(|rule| rule.0 == node.operator) {
+            Some((_, rule)) => [vec![rule(&call)?], call.further.take()].concat(),
+            None => self.branch(&call)?,
+        };
+        for (name, mut value) in node.outputs.iter().zip(results) {
+            ensure!(value.rank() <= RANK_MAX, "its result has more than {RANK_MAX} axes");
+            let is_shared = self.readers.get(name.as_str()).is_some_and(|&count| count > 1);
+            if is_shared
+                && value.is_pending()
+                && value.len() > RECOMPUTED_MAX
+                && value.softmax.is_none()
+            {
+                value = value.stored();
+            }
+            self.values.insert(name, value);
+        }
+        Ok(())
+    }
+
+    /// An `If`, whose condition is known: only the branch that is taken is lowered.
+    fn branch(&mut self, call: &Call<'g>) -> Result<Vec<Value<'g>>> {
+        let name = if call.known(0)? == Some(vec![0.0]) { "else_branch" } else { "then_branch" };
+        let branch = call.attribute(name).and_then(|found| found.graph.as_deref());
+        let branch = branch.ok_or_else(|| invalid!("`{name}` is missing"))?;
+        self.initializers(branch);
+        self.nodes(branch)?;
+        branch.outputs.iter().map(|output| self.value(&output.name)).collect()
+    }
+}

@@ -1,0 +1,77 @@
+//! RNN, GRU and LSTM: one product for the whole input, then a loop over the steps.
+
+use super::call::{Call, Rule};
+use super::linear::matmul;
+use crate::error::{Result, ensure};
+use crate::nn::graph::{Cell, Recurrent, Value, Work};
+
+/// A wider state than this does not fit a GPU's shared memory.
+const HIDDEN_MAX: usize = 2048;
+
+pub(super) const RULES: &[(&str, Rule)] = &[
+    ("GRU", |c| {
+        recurrent(
+            c,
+            if c.flag("linear_before_reset") { Cell::GruResetAfter } else { Cell::GruResetBefore },
+        )
+    }),
+    ("LSTM", |c| recurrent(c, Cell::Lstm)),
+    ("RNN", |c| {
+        recurrent(c, if c.text("activations", "") == "Relu" { Cell::Relu } else { Cell::Tanh })
+    }),
+];
+
+fn recurrent<'g>(call: &Call<'g>, cell: Cell) -> Result<Value<'g>> {
+    let (x, r) = (call.input(0)?, call.input(2)?);
+    let is_whole = |operand: &Value<'_>| operand.rank() == 3 && operand.len() > 0;
+    ensure!(is_whole(&x) && is_whole(&r), "its input and its weights need three axes each");
+    let swap =
+        |x: Value<'g>| if call.flag("layout") && x.rank() == 3 { x.permute(&[1, 0, 2]) } else { x };
+    let x = swap(x).stored();
+    let (steps, batch, hidden) = (x.shape[0], x.shape[1], r.shape[2]);
+    ensure!(hidden <= HIDDEN_MAX, "its state has {hidden} values: the limit is {HIDDEN_MAX}");
+    let direction = call.text("direction", "forward");
+    let (directions, width) =
+        (1 + usize::from(direction == "bidirectional"), cell.gates() * hidden);
+    let operand = |index: usize, matrix: [usize; 2], side: usize| {
+        let shape = [directions, matrix[0], matrix[1]];
+        let given = call.optional(index).unwrap_or(call.builder.filled(&shape, x.element, 0.0));
+        let given = if matches!(index, 5 | 6) { swap(given) } else { given };
+        given.reshape(&shape).slice(0, side, 1, 1).reshape(&matrix)
+    };
+    let lengths =
+        call.optional(4).unwrap_or(call.builder.filled(&[batch], x.element, steps as f64));
+    let lengths = lengths.reshape(&[batch]).dense().buffer;
+
+    let mut sides = Vec::new();
+    for side in 0..directions {
+        let biases = operand(3, [2, width], side);
+        let (outer, mut inner) = (biases.slice(0, 0, 1, 1), biases.slice(0, 1, 1, 1));
+        let mut extras = operand(7, [1, 3 * hidden], side);
+        if cell == Cell::GruResetAfter {
+            extras = inner.clone();
+            let zeros = call.builder.filled(&[1, hidden], x.element, 0.0);
+            inner = Value::concat(vec![inner.slice(1, 0, 2 * hidden, 1), zeros], 1);
+        }
+        let input_weights = operand(1, [width, x.shape[2]], side).permute(&[1, 0]);
+        let gates = matmul(&x, &input_weights)? + &(outer + &inner);
+        let state =
+            Value::concat([5, 6].map(|index| operand(index, [batch, hidden], side)).into(), 1);
+        let weights = operand(2, [width, hidden], side).permute(&[1, 0]);
+        call.builder.check()?;
+        let [gates, weights, extras, state] =
+            [gates, weights, extras, state].map(|x| x.dense().buffer);
+        let (operands, reverse) =
+            ([gates, weights, extras, state, lengths], side == 1 || direction == "reverse");
+        let work =
+            Work::Recurrent(Box::new(Recurrent { cell, steps, batch, hidden, reverse, operands }));
+        sides.push(call.builder.compute(work, &[1, batch, steps + 2, hidden], x.element, &[]));
+    }
+    let part = |start, len| {
+        Value::concat(sides.iter().map(|all| all.slice(2, start, len, 1)).collect(), 0)
+    };
+    for last in [steps, steps + 1] {
+        call.also(swap(part(last, 1).reshape(&[directions, batch, hidden])));
+    }
+    Ok(part(0, steps).permute(if call.flag("layout") { &[1, 2, 0, 3] } else { &[2, 0, 1, 3] }))
+}

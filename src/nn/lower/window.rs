@@ -1,0 +1,228 @@
+//! Convolutions and pooling.
+
+use super::call::{Call, Rule};
+use super::index::padded;
+use super::linear::{source, weights};
+use crate::error::{Result, ensure};
+use crate::nn::graph::{Binary, Expr, Layer, Term, Value, Walk, Window, Work};
+
+/// A convolution reads this many parts of a concatenation in place.
+const SOURCES_MAX: usize = 4;
+
+pub(super) const RULES: &[(&str, Rule)] = &[
+    ("AveragePool", |c| pool(c, Binary::Add)),
+    ("Conv", convolution),
+    ("ConvTranspose", transposed),
+    ("MaxPool", |c| pool(c, Binary::Max)),
+];
+
+/// A window's course along one axis.
+#[derive(Clone, Copy)]
+struct Course {
+    input: i64,
+    kernel: i64,
+    stride: i64,
+    dilation: i64,
+    pads: [i64; 2],
+    spread: i64,
+    output: i64,
+}
+
+impl Course {
+    const NONE: Self =
+        Self { input: 1, kernel: 1, stride: 1, dilation: 1, pads: [0; 2], spread: 1, output: 1 };
+
+    fn reach(&self) -> i64 {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
+    /// Shares out `total` padding. The odd one goes last for `SAME_UPPER`, and else first.
+    fn share(&mut self, total: i64, call: &Call<'_>) {
+        let half = total.div_euclid(2);
+        let is_upper = call.text("auto_pad", "") == "SAME_UPPER";
+        self.pads = if is_upper { [half, total - half] } else { [total - half, half] };
+    }
+}
+
+/// An attribute with `len` entries from `least` up, which is also their default.
+fn per_axis(call: &Call<'_>, name: &str, len: usize, least: i64) -> Result<Vec<i64>> {
+    let given = call.attribute(name).map_or(vec![least; len], |found| found.ints.clone());
+    let is_sane = given.len() == len && given.iter().all(|size| (least..1 << 24).contains(size));
+    ensure!(is_sane, "`{name}` is {given:?}, but needs {len} values from {least} to 2^24");
+    Ok(given)
+}
+
+/// With the pads as given, and no output yet.
+fn courses(call: &Call<'_>, x: &Value<'_>, kernel: &[usize]) -> Result<Vec<Course>> {
+    let axes = kernel.len();
+    ensure!(
+        axes > 0 && x.rank() == axes + 2 && x.len() > 0 && !kernel.contains(&0),
+        "a kernel of {kernel:?} does not suit an input of {:?}",
+        x.shape
+    );
+    ensure!(
+        x.shape.iter().chain(kernel).all(|&size| size <= 1 << 30),
+        "{:?} is too large",
+        x.shape
+    );
+    let (strides, dilations) =
+        (per_axis(call, "strides", axes, 1)?, per_axis(call, "dilations", axes, 1)?);
+    let pads = per_axis(call, "pads", 2 * axes, 0)?;
+    let course = |axis: usize| Course {
+        input: x.shape[2 + axis] as i64,
+        kernel: kernel[axis] as i64,
+        stride: strides[axis],
+        dilation: dilations[axis],
+        pads: [pads[axis], pads[axes + axis]],
+        ..Course::NONE
+    };
+    Ok((0..axes).map(course).collect())
+}
+
+fn forward_courses(call: &Call<'_>, x: &Value<'_>, kernel: &[usize]) -> Result<Vec<Course>> {
+    let mut all = courses(call, x, kernel)?;
+    for course in &mut all {
+        let Course { input, stride, .. } = *course;
+        if call.text("auto_pad", "").starts_with("SAME") {
+            course.share(((input - 1) / stride * stride + course.reach() - input).max(0), call);
+        }
+        let room = input + course.pads[0] + course.pads[1] - course.reach();
+        course.output = room.div_euclid(stride) + 1;
+        let starts_inside = course.output * stride < input + course.pads[0];
+        course.output += i64::from(call.flag("ceil_mode") && room % stride != 0 && starts_inside);
+        ensure!(
+            course.output > 0,
+            "a kernel of {kernel:?} is larger than its input, {:?}",
+            x.shape
+        );
+    }
+    Ok(all)
+}
+
+/// The input, the weights and the groups.
+fn operands<'g>(call: &Call<'g>) -> Result<(Value<'g>, Value<'g>, usize)> {
+    let (x, w, groups) = (call.input(0)?, call.input(1)?, call.int("group", 1) as usize);
+    ensure!(matches!(w.rank(), 3 | 4), "only 1-D and 2-D convolutions are supported");
+    let divides = w.len() > 0 && groups > 0 && w.shape[0] % groups == 0;
+    ensure!(divides, "weights of shape {:?} do not make {groups} groups", w.shape);
+    Ok((x, w, groups))
+}
+
+fn convolution<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let (x, w, groups) = operands(call)?;
+    let courses = forward_courses(call, &x, &w.shape[2..])?;
+    let w = w.reshape(&[groups, w.shape[0] / groups, w.shape[1], w.shape[2..].iter().product()]);
+    layer(call, &x, &w.permute(&[0, 3, 2, 1]), &courses)
+}
+
+/// A convolution, with its kernel reversed, over an input that is spread out.
+fn transposed<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let (x, w, groups) = operands(call)?;
+    let mut all = courses(call, &x, &w.shape[2..])?;
+    let extra = per_axis(call, "output_padding", all.len(), 0)?;
+    let wanted = per_axis(call, "output_shape", all.len(), 0)?;
+    for (axis, course) in all.iter_mut().enumerate() {
+        let full = (course.input - 1) * course.stride + course.reach() + extra[axis];
+        if wanted[axis] > 0 {
+            course.share((full - wanted[axis]).max(0), call);
+            course.pads[1] = full - wanted[axis] - course.pads[0];
+        } else if call.text("auto_pad", "").starts_with("SAME") {
+            course.share(full - course.input * course.stride, call);
+        }
+        course.output = full - course.pads[0] - course.pads[1];
+        ensure!(course.output > 0, "its pads leave no output");
+        course.pads[0] = course.reach() - 1 - course.pads[0];
+        (course.spread, course.stride) = (course.stride, 1);
+    }
+    let taps = w.shape[2..].iter().product();
+    let w = w.reshape(&[groups, w.shape[0] / groups, w.shape[1], taps]);
+    layer(call, &x, &w.slice(3, taps - 1, taps, -1).permute(&[0, 3, 1, 2]), &all)
+}
+
+/// `w` is `[groups][taps][channels][columns]`.
+fn layer<'g>(
+    call: &Call<'g>,
+    x: &Value<'g>,
+    w: &Value<'g>,
+    courses: &[Course],
+) -> Result<Value<'g>> {
+    let (images, channels, outputs) = (x.shape[0], x.shape[1], w.shape[0] * w.shape[3]);
+    let expected = w.shape[0] * w.shape[2];
+    ensure!(channels == expected, "its input has {channels} channels, and its weights {expected}");
+    let both = [courses[0], courses.get(1).copied().unwrap_or(Course::NONE)];
+    let pair = |field: fn(Course) -> i64| both.map(|course| field(course) as usize);
+    let window = Window {
+        images,
+        input: pair(|course| course.input),
+        output: pair(|course| course.output),
+        kernel: pair(|course| course.kernel),
+        stride: pair(|course| course.stride),
+        dilation: pair(|course| course.dilation),
+        pad: both.map(|course| course.pads[0] as isize),
+        spread: pair(|course| course.spread),
+    };
+    let is_constant = w.is_constant();
+    let is_depthwise = is_constant && channels > 1 && [channels, outputs] == [w.shape[0]; 2];
+    let w = if is_depthwise { w.permute(&[3, 1, 2, 0]) } else { w.clone() };
+    let (groups, columns) = (w.shape[0], w.shape[3]);
+    let parts = match x.unstored_parts() {
+        Some((1, parts)) if is_constant && groups == 1 && parts.len() <= SOURCES_MAX => parts,
+        _ => std::slice::from_ref(x),
+    };
+    let mut sources = Vec::new();
+    let mut first = 0;
+    for part in parts {
+        let shape = [images, groups, part.shape[1] / groups, window.input[0], window.input[1]];
+        sources.push(source(&part.reshape(&shape).permute(&[1, 0, 3, 4, 2]), first));
+        first += shape[2];
+    }
+    let set = Some(weights(&w));
+    let (depthwise, dense) = if is_depthwise { (set, None) } else { (None, set) };
+    let tail = Expr::of(Term::Product);
+    let work =
+        Work::Layer(Box::new(Layer { groups, window, sources, columns, depthwise, dense, tail }));
+    let shape = [groups, images, window.output[0], window.output[1], columns];
+    ensure!(crate::nn::onnx::element_count(&shape).is_some(), "its output is too large");
+    let mut result = call.builder.compute(work, &shape, x.element, &[]);
+    if let Some(bias) = call.optional(2) {
+        result = result + &bias.reshape(&[groups, 1, 1, 1, columns]);
+    }
+    let shape = [&[images, outputs], &window.output[..courses.len()]].concat();
+    Ok(result.permute(&[1, 0, 4, 2, 3]).reshape(&shape))
+}
+
+/// A reduction over overlapping views of the padded input.
+fn pool<'g>(call: &Call<'g>, combine: Binary) -> Result<Value<'g>> {
+    let mut x = call.input(0)?;
+    let kernel = per_axis(call, "kernel_shape", x.rank().saturating_sub(2), 1)?;
+    let kernel: Vec<usize> = kernel.iter().map(|&size| size as usize).collect();
+    let all = forward_courses(call, &x, &kernel)?;
+    let (rank, fill) = (x.rank(), x.scalar(crate::nn::graph::identity(combine)));
+    let (mut walks, mut counts) = (x.walks(), x.scalar(1.0));
+    for (axis, course) in (2..).zip(&all) {
+        let Course { input, kernel, stride, dilation, pads, output, .. } = *course;
+        let after = ((output - 1) * stride + course.reach() - pads[0] - input).max(0);
+        x = padded(x, axis, [pads[0] as usize, after as usize], &fill);
+        walks[axis] = Walk { axis, size: output as usize, step: stride as isize };
+        walks.push(Walk { axis, size: kernel as usize, step: dilation as isize });
+        if combine == Binary::Add {
+            let (low, high) = if call.flag("count_include_pad") {
+                (-pads[0], input + pads[1])
+            } else {
+                (0, input)
+            };
+            let count = |at: usize| {
+                let start = at as i64 * stride - pads[0];
+                let before =
+                    |edge: i64| (edge - start + dilation - 1).div_euclid(dilation).clamp(0, kernel);
+                (before(high) - before(low)) as f64
+            };
+            let table = call.builder.table(output as usize, crate::nn::Element::F32, &count);
+            counts = table.along(axis, rank) * &counts;
+        }
+    }
+    call.builder.check()?;
+    let reduced =
+        x.stored().rearrange(&[], &walks).reduce(combine, &Vec::from_iter(rank..walks.len()));
+    Ok(reduced.reshape(&reduced.shape[..rank]) / &counts)
+}

@@ -1,0 +1,42 @@
+//! Neural inference: ONNX models as pipelines, with their memory known before they run.
+//!
+//! ```no_run
+//! use arenaphy::Device;
+//! use arenaphy::nn::{Model, Options, Precision};
+//!
+//! let device = Device::cpu();
+//! let options = Options::new().shape("x", &[16, 32]).precision(Precision::Bf16);
+//! let plan = Model::load("model.onnx")?.plan(&options, &device.target())?;
+//! println!("{plan}");
+//! let mut model = plan.bind(&device)?;
+//! model.input("x")?.fill(0.5);
+//! model.run()?;
+//! println!("{:?}", model.output("y")?);
+//! # Ok::<(), arenaphy::Error>(())
+//! ```
+
+mod check;
+mod cpu;
+mod cuda;
+mod element;
+mod graph;
+mod half;
+mod lower;
+mod model;
+mod onnx;
+mod options;
+mod schedule;
+
+pub use check::LayerReport;
+pub use element::Element;
+pub use lower::operators;
+pub use model::{BoundModel, Model, ModelPlan};
+pub use onnx::Tensor;
+#[cfg(feature = "cli")]
+pub(crate) use onnx::{Blob, element_count, parse_tensor};
+pub use options::{Options, Port, Precision};
+
+/// Whether a path that may be a config or a model is a model.
+pub(crate) fn is_model(path: &std::path::Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}

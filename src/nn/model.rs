@@ -1,0 +1,180 @@
+//! The lifecycle of a model: loaded, planned, bound.
+
+use std::fmt;
+use std::ops::Deref;
+use std::path::Path;
+
+use super::lower::{deciding_shapes, lower};
+use super::onnx::{self, Blob, Onnx};
+use super::schedule::{Network, Ports};
+use super::{Options, Port, Precision};
+use crate::error::{Result, invalid};
+use crate::memory::Known;
+use crate::pipeline::{Buf, Pipeline, Planner, Program};
+use crate::{Device, Plan, Target};
+
+/// An ONNX model's graph. Its weights stay in their file until a plan is bound.
+pub struct Model {
+    pub(super) onnx: Onnx,
+}
+
+impl Model {
+    /// Reads the graph. External data must be in the model's folder, or below it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let onnx = onnx::parse(Blob::open(path)?, Some(folder.unwrap_or(Path::new("."))));
+        Ok(Self { onnx: onnx.map_err(|error| invalid!("{}: {error}", path.display()))? })
+    }
+
+    /// A model that is in memory, and has no external data.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        let len = bytes.len();
+        let mut onnx = onnx::parse(Blob::Memory(bytes), None)?;
+        onnx.held_bytes += len;
+        Ok(Self { onnx })
+    }
+
+    /// The names of the inputs that must be given.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        let graph = &self.onnx.graph;
+        graph.inputs.iter().map(|input| &*input.name).filter(|name| !graph.has_initializer(name))
+    }
+
+    /// The inputs whose values decide a shape, and which therefore need [`Options::fix`].
+    pub fn inputs_to_fix(&self) -> impl Iterator<Item = &str> {
+        let deciding = deciding_shapes(&self.onnx.graph);
+        self.input_names().filter(move |name| deciding.contains(name))
+    }
+
+    /// What it will need on `target`. Refuses a model that is not supported, with all that it lacks.
+    pub fn plan(&self, options: &Options, target: &Target) -> Result<ModelPlan> {
+        let mut planned = self.plan_with(options, target, Ports::Host)?;
+        if !planned.fits() && options.precision == Precision::F32 {
+            let halved =
+                self.plan_with(&options.clone().precision(Precision::F16), target, Ports::Host);
+            planned.plan.remedy =
+                halved.is_ok_and(|plan| plan.fits()).then(|| "--precision f16".into());
+        }
+        Ok(planned)
+    }
+
+    pub(super) fn plan_with(
+        &self,
+        options: &Options,
+        target: &Target,
+        ports: Ports,
+    ) -> Result<ModelPlan> {
+        let mut planner = Planner::new(target, 1);
+        let mut network = self.embed(&mut planner, options, ports)?;
+        network.add_stages(&mut planner);
+        Ok(ModelPlan { plan: planner.finish()?, network })
+    }
+
+    /// Gives the model its ports in a larger pipeline. [`Network::add_stages`] does the rest.
+    pub(crate) fn embed(
+        &self,
+        planner: &mut Planner,
+        options: &Options,
+        ports: Ports,
+    ) -> Result<Network> {
+        let network = Network::new(planner, lower(&self.onnx, options)?, options, ports)?;
+        planner.account("model: graph", self.onnx.held_bytes, Known::Bounded);
+        Ok(network)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("nodes", &self.onnx.graph.nodes.len()).finish_non_exhaustive()
+    }
+}
+
+/// A [`Plan`] that can become a [`BoundModel`].
+pub struct ModelPlan {
+    pub(crate) plan: Plan,
+    network: Network,
+}
+
+impl ModelPlan {
+    /// The inputs that were not fixed.
+    pub fn inputs(&self) -> impl Iterator<Item = &Port> {
+        self.network.inputs.iter().map(|(port, _)| port)
+    }
+
+    /// The outputs that are computed.
+    pub fn outputs(&self) -> impl Iterator<Item = &Port> {
+        self.network.outputs.iter().map(|(port, _)| port)
+    }
+
+    /// The part of the arena that holds weights and other constants.
+    pub fn weight_bytes(&self) -> u64 {
+        self.network.weight_bytes as u64
+    }
+
+    /// Refuses a plan that does not fit; otherwise reserves the arena, and reads the weights into it.
+    pub fn bind(self, device: &Device) -> Result<BoundModel> {
+        Ok(BoundModel { pipeline: self.plan.bind(device)?, network: self.network })
+    }
+}
+
+impl Deref for ModelPlan {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+impl fmt::Display for ModelPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.plan.fmt(f)
+    }
+}
+
+impl fmt::Debug for ModelPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.plan.fmt(f)
+    }
+}
+
+/// A model with its memory. Nothing here allocates, except an error.
+pub struct BoundModel {
+    pub(crate) pipeline: Pipeline,
+    pub(crate) network: Network,
+}
+
+impl BoundModel {
+    /// Where to put an input, in row-major order. It starts as zeros, and lasts from run to run.
+    pub fn input(&mut self, name: &str) -> Result<&mut [f32]> {
+        Ok(self.pipeline.write(0, find(&self.network.inputs, "input", name)?.1))
+    }
+
+    /// Runs the model once. A value that overflows its precision, or an index that is out of range,
+    /// is an [`Error::Numeric`](crate::Error::Numeric) that names the node.
+    pub fn run(&mut self) -> Result<()> {
+        self.pipeline.run(0, Program::FIRST)?;
+        self.network.check(&mut self.pipeline, 0)
+    }
+
+    /// An output of the latest run, in row-major order.
+    pub fn output(&self, name: &str) -> Result<&[f32]> {
+        Ok(self.pipeline.read(0, find(&self.network.outputs, "output", name)?.1))
+    }
+
+    /// Every output of the latest run.
+    pub fn outputs(&self) -> impl Iterator<Item = (&Port, &[f32])> {
+        self.network.outputs.iter().map(|(port, buf)| (port, self.pipeline.read(0, *buf)))
+    }
+}
+
+pub(crate) fn find<'a>(
+    ports: &'a [(Port, Buf<f32>)],
+    kind: &str,
+    name: &str,
+) -> Result<&'a (Port, Buf<f32>)> {
+    ports.iter().find(|(port, _)| port.name == name).ok_or_else(|| {
+        let names: Vec<&String> = ports.iter().map(|(port, _)| &port.name).collect();
+        invalid!("the model has no {kind} {name:?}: it has {names:?}")
+    })
+}

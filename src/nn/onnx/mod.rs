@@ -1,0 +1,329 @@
+//! The parts of an ONNX file that inference needs. Field numbers are those of `onnx.proto`.
+
+mod data;
+mod wire;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use self::data::Tensor;
+pub(crate) use self::data::{Blob, element_count};
+use self::wire::{Field, Packing, Wire, damaged};
+use super::Element;
+use crate::error::{Result, ensure, invalid};
+
+pub(crate) const RANK_MAX: usize = 12;
+const NODES_MAX: usize = 20_000;
+/// How deep branches may lie inside branches.
+const NESTING_MAX: usize = 8;
+
+#[derive(Debug, Default)]
+pub(crate) struct Onnx {
+    pub opset: i64,
+    pub graph: Graph,
+    /// An upper limit on the heap that this takes.
+    pub held_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    pub initializers: Vec<(String, Tensor)>,
+    pub inputs: Vec<Declared>,
+    pub outputs: Vec<Declared>,
+    /// What it holds that cannot be represented here.
+    pub unsupported: Vec<String>,
+}
+
+/// An input or an output, as the file describes it.
+#[derive(Debug, Default)]
+pub(crate) struct Declared {
+    pub name: String,
+    pub element: Option<Element>,
+    pub shape: Option<Vec<Extent>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Extent {
+    Fixed(usize),
+    /// With its name, which may be empty.
+    Dynamic(String),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Node {
+    /// Its first output's, if it has none.
+    pub name: String,
+    /// With its domain in front, unless that is the default.
+    pub operator: String,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: Vec<Attribute>,
+}
+
+impl Graph {
+    pub(crate) fn has_initializer(&self, name: &str) -> bool {
+        self.initializers.iter().any(|(known, _)| known == name)
+    }
+}
+
+impl Node {
+    pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|found| found.name == name)
+    }
+}
+
+/// A single value is a list of one.
+#[derive(Debug, Default)]
+pub(crate) struct Attribute {
+    pub name: String,
+    pub ints: Vec<i64>,
+    pub floats: Vec<f32>,
+    pub texts: Vec<String>,
+    pub tensor: Option<Tensor>,
+    pub graph: Option<Box<Graph>>,
+}
+
+struct Parser<'a> {
+    wire: Wire,
+    folder: Option<&'a Path>,
+    external: RefCell<BTreeMap<String, Arc<Blob>>>,
+}
+
+/// External data is looked for in `folder`.
+pub(crate) fn parse(blob: Blob, folder: Option<&Path>) -> Result<Onnx> {
+    ensure!(
+        !blob.read(0, blob.len().min(32))?.starts_with(b"version https://git-lfs"),
+        "this is a Git LFS pointer, not the model: run `git lfs pull`"
+    );
+    let whole = Field::Bytes(0..blob.len());
+    let parser = Parser { wire: Wire::new(blob), folder, external: RefCell::default() };
+    let (mut graph, mut opset) = (None, None);
+    parser.wire.fields(&whole, &mut |number, field| {
+        match number {
+            7 => graph = Some(parser.graph(&field, 0)?),
+            8 => opset = parser.default_opset(&field)?.or(opset),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    let graph = graph.filter(|graph| !graph.outputs.is_empty());
+    let graph = graph.ok_or_else(|| damaged("it holds no graph with an output"))?;
+    let is_standard = |node: &Node| !node.operator.contains('.');
+    let opset = opset.or((!graph.nodes.iter().any(is_standard)).then_some(i64::MAX));
+    let opset = opset.ok_or_else(|| damaged("it names no operator set"))?;
+    Ok(Onnx { opset, graph, held_bytes: parser.wire.held_bytes() })
+}
+
+/// A file that holds one tensor, as those of the ONNX project's tests do.
+#[cfg(feature = "cli")]
+pub(crate) fn parse_tensor(blob: Blob) -> Result<Tensor> {
+    let whole = Field::Bytes(0..blob.len());
+    let parser = Parser { wire: Wire::new(blob), folder: None, external: RefCell::default() };
+    parser.tensor(&whole)?.1.map_err(|what| invalid!("{what} is not supported"))
+}
+
+fn is_default_domain(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+impl Parser<'_> {
+    fn default_opset(&self, message: &Field) -> Result<Option<i64>> {
+        let (mut domain, mut version) = (String::new(), None);
+        self.wire.fields(message, &mut |number, field| {
+            match number {
+                1 => domain = self.wire.text(&field)?,
+                2 => version = Some(field.int()?),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(version.filter(|_| is_default_domain(&domain)))
+    }
+
+    fn graph(&self, message: &Field, depth: usize) -> Result<Graph> {
+        ensure!(depth <= NESTING_MAX, "its graphs are nested more than {NESTING_MAX} deep");
+        let mut graph = Graph::default();
+        self.wire.fields(message, &mut |number, field| {
+            self.wire.hold(size_of::<Node>())?;
+            match number {
+                1 => graph.nodes.push(self.node(&field, depth, &mut graph.unsupported)?),
+                5 => match self.tensor(&field)? {
+                    (name, Ok(tensor)) => graph.initializers.push((name, tensor)),
+                    (_, Err(what)) => graph.unsupported.push(what),
+                },
+                11 => graph.inputs.push(self.declared(&field)?),
+                12 => graph.outputs.push(self.declared(&field)?),
+                15 => graph.unsupported.push("sparse tensors".into()),
+                _ => {}
+            }
+            ensure!(graph.nodes.len() <= NODES_MAX, "it has more than {NODES_MAX} nodes");
+            Ok(())
+        })?;
+        Ok(graph)
+    }
+
+    fn node(&self, message: &Field, depth: usize, unsupported: &mut Vec<String>) -> Result<Node> {
+        let (mut node, mut domain) = (Node::default(), String::new());
+        self.wire.fields(message, &mut |number, field| {
+            match number {
+                1 => node.inputs.push(self.wire.text(&field)?),
+                2 => node.outputs.push(self.wire.text(&field)?),
+                3 => node.name = self.wire.text(&field)?,
+                4 => node.operator = self.wire.text(&field)?,
+                5 => node.attributes.push(self.attribute(&field, depth, unsupported)?),
+                7 => domain = self.wire.text(&field)?,
+                _ => {}
+            }
+            Ok(())
+        })?;
+        if !is_default_domain(&domain) {
+            node.operator = format!("{domain}.{}", node.operator);
+        }
+        if node.name.is_empty() {
+            node.name =
+                node.outputs.iter().find(|name| !name.is_empty()).cloned().unwrap_or_default();
+        }
+        Ok(node)
+    }
+
+    fn attribute(
+        &self,
+        message: &Field,
+        depth: usize,
+        unsupported: &mut Vec<String>,
+    ) -> Result<Attribute> {
+        let wire = &self.wire;
+        wire.hold(2 * size_of::<Attribute>())?;
+        let mut found = Attribute::default();
+        wire.fields(message, &mut |number, field| {
+            match number {
+                1 => found.name = wire.text(&field)?,
+                2 | 7 => wire.numbers(&field, Packing::Fixed(4), &mut |bits| {
+                    found.floats.push(f32::from_bits(bits as u32));
+                })?,
+                3 | 8 => {
+                    wire.numbers(&field, Packing::Varint, &mut |n| found.ints.push(n as i64))?
+                }
+                4 | 9 => found.texts.push(wire.text(&field)?),
+                5 => {
+                    found.tensor =
+                        self.tensor(&field)?.1.map_err(|what| unsupported.push(what)).ok()
+                }
+                6 => {
+                    let mut graph = self.graph(&field, depth + 1)?;
+                    unsupported.append(&mut graph.unsupported);
+                    found.graph = Some(Box::new(graph));
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// The last field of that number in a message.
+    fn child(&self, message: Option<&Field>, wanted: u64) -> Result<Option<Field>> {
+        let (Some(message), mut found) = (message, None) else { return Ok(None) };
+        self.wire.fields(message, &mut |number, field| {
+            if number == wanted {
+                found = Some(field);
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn child_text(&self, message: &Field, wanted: u64) -> Result<String> {
+        self.child(Some(message), wanted)?.map_or(Ok(String::new()), |text| self.wire.text(&text))
+    }
+
+    fn declared(&self, message: &Field) -> Result<Declared> {
+        let mut declared = Declared { name: self.child_text(message, 1)?, ..Declared::default() };
+        let tensor_type = self.child(self.child(Some(message), 2)?.as_ref(), 1)?;
+        if let Some(number) = self.child(tensor_type.as_ref(), 1)? {
+            declared.element = Element::from_onnx(number.int()?);
+        }
+        let Some(shape) = self.child(tensor_type.as_ref(), 2)? else { return Ok(declared) };
+        let extents = declared.shape.insert(Vec::new());
+        self.wire.fields(&shape, &mut |_, axis| {
+            let size = self.child(Some(&axis), 1)?.map(|size| size.int()).transpose()?;
+            extents.push(match size.and_then(|size| size.try_into().ok()) {
+                Some(size) => Extent::Fixed(size),
+                None => Extent::Dynamic(self.child_text(&axis, 2)?),
+            });
+            ensure!(extents.len() <= RANK_MAX, "a tensor has more than {RANK_MAX} axes");
+            self.wire.hold(size_of::<Extent>())
+        })?;
+        Ok(declared)
+    }
+
+    /// Its name, and the tensor or else what is unsupported in it.
+    fn tensor(&self, message: &Field) -> Result<(String, Result<Tensor, String>)> {
+        let wire = &self.wire;
+        let (mut name, mut shape, mut number) = (String::new(), Vec::new(), 0);
+        let (mut raw, mut listed, mut external) = (None, Vec::new(), BTreeMap::new());
+        wire.fields(message, &mut |id, field| {
+            match id {
+                1 => {
+                    wire.numbers(&field, Packing::Varint, &mut |size| shape.push(size as usize))?
+                }
+                2 => number = field.int()?,
+                8 => name = wire.text(&field)?,
+                // Packed floats are laid out as raw data is.
+                4 | 9 | 10 if raw.is_none() && field.range().is_ok() => raw = field.range().ok(),
+                4 => wire.numbers(&field, Packing::Fixed(4), &mut |bits| listed.push(bits))?,
+                10 => wire.numbers(&field, Packing::Fixed(8), &mut |bits| listed.push(bits))?,
+                5 | 7 | 11 => {
+                    wire.numbers(&field, Packing::Varint, &mut |bits| listed.push(bits))?
+                }
+                13 => _ = external.insert(self.child_text(&field, 1)?, self.child_text(&field, 2)?),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        let Some(element) = Element::from_onnx(number) else {
+            return Ok((name, Err(format!("tensors of ONNX type {number}"))));
+        };
+        let count = element_count(&shape).filter(|_| shape.len() <= RANK_MAX);
+        let count = count.ok_or_else(|| invalid!("tensor {name:?} has an impossible shape"))?;
+        let needed = count * element.bytes();
+        let (blob, start, len) = if let Some(location) = external.get("location") {
+            let figure = |key: &str| {
+                let parsed = external.get(key).map(|text| text.parse::<usize>()).transpose();
+                parsed.map_err(|_| invalid!("the {key} of tensor {name:?} is not a number"))
+            };
+            let (blob, start) = (self.external(location)?, figure("offset")?.unwrap_or(0));
+            let len = figure("length")?.unwrap_or(needed).min(blob.len().saturating_sub(start));
+            let start = start.min(blob.len());
+            (blob, start, len)
+        } else if let Some(range) = raw {
+            (wire.blob.clone(), range.start, range.len())
+        } else {
+            let low = |bits: &u64| bits.to_le_bytes().into_iter().take(element.bytes());
+            let bytes: Vec<u8> = listed.iter().flat_map(low).collect();
+            let len = bytes.len();
+            (Arc::new(Blob::Memory(bytes)), 0, len)
+        };
+        ensure!(
+            len == needed,
+            "tensor {name:?} is {element} {shape:?}, which takes {needed} bytes, but {} has {len} \
+             for it: export or copy the model again",
+            external.get("location").map_or("the file", String::as_str)
+        );
+        Ok((name, Ok(Tensor { element, shape, blob, start })))
+    }
+
+    fn external(&self, location: &str) -> Result<Arc<Blob>> {
+        let mut open = self.external.borrow_mut();
+        if !open.contains_key(location) {
+            let folder = self.folder.ok_or_else(|| {
+                invalid!("the model has external data ({location:?}), so load it from its path")
+            })?;
+            open.insert(location.into(), Arc::new(Blob::open_within(folder, location)?));
+        }
+        Ok(open[location].clone())
+    }
+}

@@ -1,0 +1,191 @@
+//! What a model is planned with.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::onnx::{self, Declared, Extent, RANK_MAX, element_count};
+use super::{Element, Tensor};
+use crate::error::{Error, Result, ensure, invalid};
+
+/// How weights and activations are stored. Sums are always taken in f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Precision {
+    /// 24 bits of precision.
+    #[default]
+    F32,
+    /// 11 bits, up to 65,504.
+    F16,
+    /// 8 bits, with the range of f32.
+    Bf16,
+}
+
+impl Precision {
+    pub(crate) fn element(self) -> Element {
+        match self {
+            Self::F32 => Element::F32,
+            Self::F16 => Element::F16,
+            Self::Bf16 => Element::Bf16,
+        }
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        self.element().bytes()
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["f32", "f16", "bf16"][*self as usize])
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut all = [Self::F32, Self::F16, Self::Bf16].into_iter();
+        all.find(|precision| text.eq_ignore_ascii_case(&precision.to_string()))
+            .ok_or_else(|| invalid!("{text:?} is no precision: use f32, f16 or bf16"))
+    }
+}
+
+/// An input or an output of a planned model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its name in the model.
+    pub name: String,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+    /// The type that the model gives it. Whatever that is, its values are exchanged as `f32`.
+    pub element: Element,
+}
+
+impl Port {
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
+/// The shapes and the precision that a model is planned for.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub(crate) precision: Precision,
+    pub(crate) shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) fixed: BTreeMap<String, Tensor>,
+    pub(crate) in_f32: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+}
+
+impl Options {
+    /// f32, with the shapes that the model declares.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the precision.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Sets an input's shape. A named dynamic axis takes this length in the other inputs too.
+    #[must_use]
+    pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
+        self.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    /// Makes an input a constant, so that what depends only on constants is computed once.
+    #[must_use]
+    pub fn fix(mut self, input: &str, value: Tensor) -> Self {
+        self.shapes.insert(input.into(), value.shape.clone());
+        self.fixed.insert(input.into(), value);
+        self
+    }
+
+    /// Keeps a node in f32, with all that it is fused with. A final `*` matches any ending.
+    #[must_use]
+    pub fn keep_f32(mut self, node: &str) -> Self {
+        self.in_f32.push(node.into());
+        self
+    }
+
+    /// Computes this output. Unless one is named, all are computed.
+    #[must_use]
+    pub fn output(mut self, name: &str) -> Self {
+        self.outputs.push(name.into());
+        self
+    }
+
+    /// The inputs, with their shapes. One that has an initializer counts only if it is given.
+    pub(super) fn resolve<'g>(&self, graph: &'g onnx::Graph) -> Result<Vec<(&'g str, Port)>> {
+        let is_needed = |input: &&Declared| {
+            self.shapes.contains_key(&input.name) || !graph.has_initializer(&input.name)
+        };
+        let inputs: Vec<&Declared> = graph.inputs.iter().filter(is_needed).collect();
+        let names: Vec<&String> = inputs.iter().map(|input| &input.name).collect();
+        let mut named = BTreeMap::new();
+        for (name, shape) in &self.shapes {
+            let input = inputs.iter().find(|input| input.name == *name);
+            let input = input
+                .ok_or_else(|| invalid!("the model has no input {name:?}: it has {names:?}"))?;
+            let Some(extents) = &input.shape else { continue };
+            let mut agrees = |(extent, size): (&'g Extent, &usize)| match extent {
+                Extent::Fixed(fixed) => fixed == size,
+                Extent::Dynamic(axis) => {
+                    named.extend((!axis.is_empty()).then_some((axis, *size)));
+                    true
+                }
+            };
+            ensure!(
+                extents.len() == shape.len() && extents.iter().zip(shape).all(&mut agrees),
+                "input {name:?} is {shape:?}, but the model takes {}",
+                describe(extents)
+            );
+        }
+        let (mut ports, mut open) = (Vec::new(), Vec::new());
+        for Declared { name, element, shape: extents } in inputs {
+            let size = |extent: &Extent| match extent {
+                Extent::Fixed(size) => Some(*size),
+                Extent::Dynamic(axis) => named.get(axis).copied(),
+            };
+            let declared = || extents.as_ref()?.iter().map(size).collect();
+            let Some(shape) = self.shapes.get(name).cloned().or_else(declared) else {
+                open.push(format!(
+                    "{name:?} {}",
+                    extents.as_deref().map_or("[...]".into(), describe)
+                ));
+                continue;
+            };
+            let is_sane =
+                shape.len() <= RANK_MAX && element_count(&shape).is_some_and(|n| n <= 1 << 30);
+            ensure!(
+                is_sane,
+                "input {name:?} is {shape:?}: the limits are {RANK_MAX} axes and 2^30 elements"
+            );
+            let element = element.unwrap_or(Element::F32);
+            ports.push((name.as_str(), Port { name: name.clone(), shape, element }));
+        }
+        ensure!(
+            open.is_empty(),
+            "these inputs have dynamic shapes: {}; give each one, as in --shape NAME=1x3x224x224",
+            open.join(", ")
+        );
+        Ok(ports)
+    }
+}
+
+fn describe(extents: &[Extent]) -> String {
+    let word = |extent: &Extent| match extent {
+        Extent::Fixed(size) => size.to_string(),
+        Extent::Dynamic(axis) if axis.is_empty() => "?".into(),
+        Extent::Dynamic(axis) => axis.clone(),
+    };
+    format!("[{}]", extents.iter().map(word).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,109 @@
+//! Layers that feed only one another run band by band, so that what passes between them never
+//! exists whole: on a CPU it stays in the cache, and on a GPU it is a fraction of the size.
+
+use std::ops::Range;
+
+use crate::Target;
+use crate::nn::graph::{Graph, Layer, Op};
+
+/// The most layers in a chain.
+const CHAIN_MAX: usize = 8;
+/// A CPU stage can borrow little more than this many buffers.
+const OPERANDS_MAX: usize = 56;
+/// The share of work that may be repeated where bands overlap.
+const REPEATED_MAX: f64 = 0.125;
+
+/// Operations that make one stage. Only layers come more than one to a chain.
+#[derive(Clone, Debug)]
+pub(crate) struct Chain {
+    pub ops: Range<usize>,
+    /// Pixels of the last layer in each band.
+    pub band: usize,
+    /// For each layer, the most pixels that it computes in one band.
+    pub pixels: Vec<usize>,
+}
+
+impl Chain {
+    /// What each layer computes for a band, from the last layer to the first.
+    pub(crate) fn needs<'a>(
+        &self,
+        layers: impl DoubleEndedIterator<Item = &'a Layer>,
+        band: usize,
+    ) -> heapless::Vec<Range<usize>, CHAIN_MAX> {
+        let mut wanted = band * self.band..(band + 1) * self.band;
+        let step = |layer: &Layer| {
+            let own = wanted.start..wanted.end.min(layer.window.pixels());
+            wanted = layer.window.needs(own.clone());
+            own
+        };
+        layers.rev().map(step).collect()
+    }
+
+    /// With the share of work that is repeated.
+    fn new(graph: &Graph, ops: Range<usize>, target: &Target) -> (Self, f64) {
+        let layers: Vec<&Layer> = graph.ops[ops.clone()].iter().filter_map(Op::layer).collect();
+        let mut chain = Self { ops, band: 0, pixels: vec![0; layers.len()] };
+        let Some((last, inner)) = layers.split_last() else { return (chain, 0.0) };
+        let size = |layer: &&Layer| layer.window.pixels() * layer.columns;
+        let live = (0..inner.len()).map(|at| inner[at..].iter().take(2).map(size).sum()).max();
+        let overlaps = layers[1..].iter().any(|layer| !layer.window.is_pointwise());
+        // The elements that may be live between layers, and the least band that is worth running.
+        let (live_max, band_min) = match (target.is_cuda(), overlaps) {
+            (true, _) => (5 << 19, 4096),
+            (false, true) => (1 << 17, 48),
+            (false, false) => (1 << 14, 96),
+        };
+        let pixels = last.window.pixels();
+        let sharers = if target.threads > 1 { 2 * target.threads } else { 1 };
+        let bands = live.unwrap_or(0usize).div_ceil(live_max).min(pixels / band_min);
+        let bands = bands.max(sharers.div_ceil(last.groups).min(pixels / 12)).max(1);
+        let step = if overlaps { last.window.output[1] } else { 6 };
+        chain.band = pixels.div_ceil(bands).next_multiple_of(step);
+
+        let mut done = 0.0;
+        for band in 0..pixels.div_ceil(chain.band) {
+            for (at, own) in chain.needs(layers.iter().copied(), band).iter().rev().enumerate() {
+                chain.pixels[at] = chain.pixels[at].max(own.len());
+                done += own.len() as f64 * layers[at].work_per_pixel() as f64;
+            }
+        }
+        let whole = |layer: &&Layer| layer.window.pixels() as f64 * layer.work_per_pixel() as f64;
+        (chain, done / layers.iter().map(whole).sum::<f64>() - 1.0)
+    }
+}
+
+pub(super) fn chains(graph: &Graph, target: &Target, may_join: bool) -> Vec<Chain> {
+    let readers = graph.readers();
+    let mut chains: Vec<Chain> = Vec::new();
+    for (index, op) in graph.ops.iter().enumerate() {
+        let longer = chains.last().filter(|chain| {
+            let before = &graph.ops[index - 1];
+            let operands = graph.ops[chain.ops.start..=index].iter().map(|op| op.reads().len() + 1);
+            may_join
+                && chain.ops.len() < CHAIN_MAX
+                && readers[before.output.buffer] == 1
+                && feeds(graph, before, op)
+                && operands.sum::<usize>() <= OPERANDS_MAX
+        });
+        match longer.map(|chain| Chain::new(graph, chain.ops.start..index + 1, target)) {
+            Some((longer, repeated)) if repeated <= REPEATED_MAX => {
+                chains.pop();
+                chains.push(longer);
+            }
+            _ => chains.push(Chain::new(graph, index..index + 1, target).0),
+        }
+    }
+    chains
+}
+
+/// Whether all of the second layer's input is the first one's result, pixel for pixel.
+fn feeds(graph: &Graph, first: &Op, second: &Op) -> bool {
+    let (Some(before), Some(after)) = (first.layer(), second.layer()) else { return false };
+    let [source] = after.sources[..] else { return false };
+    [before.groups, after.groups] == [1; 2]
+        && after.window.spread == [1; 2]
+        && graph.fills_work_buffer(first)
+        && graph.buffers[first.output.buffer].element.is_float()
+        && source.channels == before.columns
+        && source.view(1, &after.window) == first.output
+}

@@ -1,0 +1,164 @@
+//! The precision of each buffer and operation, and where each buffer lies.
+
+use crate::error::{Result, ensure};
+use crate::nn::graph::{Graph, Op, Role, Work};
+use crate::nn::{Element, Options, Precision};
+use crate::pipeline::{Buf, Planner};
+
+/// Spare elements behind each buffer, so that a vector may be read past its end.
+pub(crate) const SLACK: usize = 16;
+
+/// Element-wise results with fewer elements than this are mostly statistics, and stay in f32.
+const HALVED_MIN: usize = 1024;
+
+/// A buffer in the arena.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placed {
+    pub buf: Buf<u8>,
+    pub storage: Precision,
+    /// Whether it holds integers that f32 may not carry exactly.
+    pub is_whole: bool,
+}
+
+impl Placed {
+    pub(crate) fn f32(buf: Buf<f32>, element: Element) -> Self {
+        Self { buf: buf.cast(), storage: Precision::F32, is_whole: !element.is_float() }
+    }
+}
+
+pub(super) struct Assignment {
+    pub places: Vec<Option<Placed>>,
+    pub is_traced: bool,
+    /// Of each buffer.
+    storage: Vec<Precision>,
+    /// Of each operation's factors.
+    factors: Vec<Precision>,
+}
+
+impl Assignment {
+    pub(super) fn new(graph: &Graph, options: &Options, is_traced: bool) -> Result<Self> {
+        let matches = |pattern: &String, name: &String| {
+            name == pattern
+                || pattern.strip_suffix('*').is_some_and(|start| name.starts_with(start))
+        };
+        for pattern in &options.in_f32 {
+            ensure!(
+                graph.nodes.iter().any(|(name, _)| matches(pattern, name)),
+                "the model has no node {pattern:?} to keep in f32: `infer --check` lists them"
+            );
+        }
+        let is_named =
+            |&node: &usize| options.in_f32.iter().any(|one| matches(one, &graph.nodes[node].0));
+        let is_kept = |op: &Op| op.nodes.iter().any(is_named);
+        let halved = |is_halved: bool| if is_halved { options.precision } else { Precision::F32 };
+        let of_buffer = |buffer: &crate::nn::graph::Buffer| {
+            halved(matches!(buffer.role, Role::Work) && buffer.element.is_float())
+        };
+        let mut storage: Vec<Precision> = graph.buffers.iter().map(of_buffer).collect();
+        let (mut kept, mut factors) = (vec![false; storage.len()], Vec::new());
+        for op in &graph.ops {
+            let output = op.output.buffer;
+            kept[output] |= is_kept(op);
+            // Rounding what was kept would undo keeping it.
+            let follows_kept = op.reads().iter().any(|&buffer| kept[buffer]);
+            let is_spared = options.precision == Precision::Bf16 && is_small_end(graph, op);
+            factors.push(halved(!is_kept(op) && !follows_kept && !is_spared));
+            let stays = match &op.work {
+                Work::Map(_) => graph.buffers[output].len < HALVED_MIN,
+                Work::Reduce(_) => op.output.len() < HALVED_MIN || !is_pooling(graph, op),
+                Work::Layer(_) | Work::Attention(_) => false,
+                Work::Recurrent(recurrent) => {
+                    recurrent.operands.iter().for_each(|&buffer| storage[buffer] = Precision::F32);
+                    true
+                }
+            };
+            if stays || kept[output] {
+                storage[output] = Precision::F32;
+            }
+        }
+        Ok(Self { places: vec![None; storage.len()], is_traced, storage, factors })
+    }
+}
+
+/// Whether a layer has few weights, and reads an input or writes an output. With only 8 bits, such
+/// layers would add much of a model's error and save next to nothing.
+fn is_small_end(graph: &Graph, op: &Op) -> bool {
+    let mut buffers = op.reads().into_iter().chain([op.output.buffer]);
+    op.layer().is_some_and(|layer| layer.groups * layer.work_per_pixel() <= 4096)
+        && buffers.any(|buffer| matches!(graph.buffers[buffer].role, Role::Port))
+}
+
+/// Whether a reduction picks one of its operands, and so stays within their range.
+fn is_pooling(graph: &Graph, op: &Op) -> bool {
+    graph.nodes[op.nodes[0]].1 == "MaxPool"
+}
+
+/// Gives buffers their places as stages ask for them.
+pub(crate) struct Scheduler<'a> {
+    pub planner: &'a mut Planner,
+    pub graph: &'a Graph,
+    pub faults: Buf<u32>,
+    pub weight_bytes: usize,
+    assignment: Assignment,
+}
+
+impl<'a> Scheduler<'a> {
+    pub(super) fn new(
+        planner: &'a mut Planner,
+        graph: &'a Graph,
+        assignment: Assignment,
+        faults: Buf<u32>,
+    ) -> Self {
+        Self { planner, graph, faults, weight_bytes: 0, assignment }
+    }
+
+    pub(crate) fn storage(&self, buffer: usize) -> Precision {
+        self.assignment.storage[buffer]
+    }
+
+    /// The precision of an operation's dense weights, and of what they multiply on tensor cores.
+    pub(crate) fn factors(&self, op: usize) -> Precision {
+        self.assignment.factors[op]
+    }
+
+    pub(crate) fn bytes(&self, buffer: usize) -> usize {
+        self.graph.buffers[buffer].len * self.storage(buffer).bytes()
+    }
+
+    /// Has a buffer lie in `buf`, which holds only a band of it at a time.
+    pub(crate) fn overlay(&mut self, buffer: usize, buf: Buf<u8>) {
+        let placed = Placed { buf, storage: self.storage(buffer), is_whole: false };
+        self.assignment.places[buffer] = Some(placed);
+    }
+
+    pub(crate) fn place(&mut self, buffer: usize) -> Placed {
+        if let Some(placed) = self.assignment.places[buffer] {
+            return placed;
+        }
+        let (described, storage) = (&self.graph.buffers[buffer], self.storage(buffer));
+        let bytes = (described.len + SLACK) * storage.bytes();
+        let buf = match self.graph.constant(buffer).cloned() {
+            Some(tensor) => self.constant(bytes, move |filled| {
+                let bytes = tensor.bytes()?;
+                let values = bytemuck::cast_slice_mut::<u8, f32>(filled)[..tensor.len()].iter_mut();
+                values
+                    .enumerate()
+                    .for_each(|(at, value)| *value = tensor.element.read(&bytes, at) as f32);
+                Ok(())
+            }),
+            None if self.assignment.is_traced => self.planner.kept("activations", bytes),
+            None => self.planner.transient("activations", bytes),
+        };
+        let placed = Placed { buf, storage, is_whole: !described.element.is_float() };
+        *self.assignment.places[buffer].insert(placed)
+    }
+
+    pub(super) fn constant(
+        &mut self,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<()> + Send + 'static,
+    ) -> Buf<u8> {
+        self.weight_bytes += bytes;
+        self.planner.loaded("weights", bytes, Box::new(fill))
+    }
+}
