@@ -82,7 +82,6 @@ pub(crate) struct Overheads {
     pub cufft: Option<Figure<Size>>,
     /// Loaded kernels, streams and graphs.
     pub kernels: Option<Figure<Size>>,
-    pub nvrtc: Option<Figure<Size>>,
 }
 
 fn first_format() -> u32 {
@@ -119,9 +118,9 @@ impl Profile {
                 "`memory.{key}` must be less than `memory.total`; a size with no unit is in bytes"
             );
         }
-        let Overheads { program, context, context_card, cufft, kernels, nvrtc } = &self.overheads;
+        let Overheads { program, context, context_card, cufft, kernels } = &self.overheads;
         let card = self.gpu.as_ref().map_or(&None, |gpu| &gpu.memory);
-        let sizes = [program, context, context_card, cufft, kernels, nvrtc, card];
+        let sizes = [program, context, context_card, cufft, kernels, card];
         let mut sizes = sizes.into_iter().flatten().chain([total]);
         ensure!(sizes.all(|size| size.bytes() <= BYTES_MAX), "no size may pass 1024 TiB");
         if let Some(cpu) = &self.cpu {

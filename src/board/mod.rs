@@ -179,7 +179,6 @@ impl Board {
             (&ours.context_card, &mut overheads.context_device),
             (&ours.cufft, &mut overheads.cufft),
             (&ours.kernels, &mut overheads.kernels),
-            (&ours.nvrtc, &mut overheads.nvrtc),
         ] {
             if let Some(figure) = figure {
                 (overhead.bytes, overhead.known) = (figure.bytes(), figure.on_sheet());

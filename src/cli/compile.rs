@@ -11,7 +11,7 @@ use super::shared::{Overrides, Shared};
 use crate::board::Board;
 use crate::board::jetpack::cuda_version;
 use crate::device::CudaVersion;
-use crate::device::cuda::{Compiler, cache};
+use crate::device::cuda::{cache, nvrtc};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::{Device, DeviceChoice, Plan, Receiver, Target};
 
@@ -35,16 +35,16 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let (target, driver) = destination(arguments, shared)?;
     let gpu = target.gpu.ok_or_else(|| invalid!("the CPU needs no kernels: plan for a GPU"))?;
-    let plan = plan(arguments, shared, target.precompiled())?;
+    let plan = plan(arguments, shared, target)?;
     plan.check()?;
     let folder = arguments.out.clone().or_else(cache::folder);
     let folder = folder.ok_or_else(|| invalid!("HOME is not set: name a folder with --out"))?;
 
-    let compiler = Compiler::for_cuda(driver)?;
-    let nvrtc = CudaVersion(compiler.version).to_string();
+    let modules = plan.modules();
+    let (version, images) = nvrtc::compile(&modules, gpu.architecture, driver)?;
+    let nvrtc = CudaVersion(version).to_string();
     let mut output = Output::new(shared.json);
-    for module in plan.modules() {
-        let image = compiler.compile(module, gpu.architecture)?;
+    for (module, image) in modules.into_iter().zip(images) {
         let entry = cache::Entry::of(module, gpu.architecture);
         entry.write(&folder, &image).map_err(Error::io(&folder))?;
         let path = folder.join(&entry.name).display().to_string();
@@ -55,7 +55,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     note(format_args!(
         "compiled for sm_{} by NVRTC {nvrtc}: these need a driver for CUDA {} or later",
         gpu.architecture,
-        compiler.version / 1000,
+        version / 1000,
     ));
     Ok(())
 }

@@ -141,20 +141,22 @@ impl Cuda {
 
     #[cfg(feature = "cuda")]
     fn probe() -> Self {
-        use crate::device::cuda::{Compiler, cache, cufft, driver};
+        use crate::device::cuda::{cache, cufft, driver, nvrtc};
+        let (driver, cufft, mut maps) = (driver::start(), cufft::probe(), String::new());
+        let mut read_maps =
+            || maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+        read_maps();
+        let nvrtc = nvrtc::probe(*driver.as_ref().unwrap_or(&u32::MAX), read_maps);
         let library = |name: &str, loaded: Result<u32>| {
-            let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
             let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
             let path = paths.find(|path| path.contains(name)).map(String::from);
             let error = loaded.as_ref().err().map(Error::to_string);
             Library { version: loaded.ok(), path, error }
         };
-        let driver = library("/libcuda.so", driver::start());
-        let compiler = Compiler::any(driver.version.unwrap_or(u32::MAX));
         Self {
-            driver,
-            cufft: library("/libcufft.so", cufft::probe()),
-            nvrtc: library("/libnvrtc.so", compiler.map(|compiler| compiler.version)),
+            driver: library("/libcuda.so", driver),
+            cufft: library("/libcufft.so", cufft),
+            nvrtc: library("/libnvrtc.so", nvrtc),
             kernel_cache: cache::folder().map(|folder| folder.display().to_string()),
         }
     }
@@ -169,7 +171,7 @@ impl SelfTest {
 
 /// One bin must become its tone. On a GPU that takes copies, cuFFT, a kernel and a graph.
 fn transform(device: &Device) -> Result<()> {
-    const LEN: usize = 256;
+    const LEN: usize = 250;
     const BIN: usize = 5;
     let mut values = [Complex32::ZERO; LEN];
     values[BIN].re = LEN as f32;

@@ -39,9 +39,6 @@ pub(super) struct Shared {
     /// The board runs no desktop
     #[arg(long, global = true, requires = "board")]
     headless: bool,
-    /// The board will have its kernels from `arenaphy compile`, so plan without NVRTC
-    #[arg(long, global = true, requires = "board")]
-    precompiled: bool,
     /// Whether kernels use input and output in place, with no copy [default: on from Xavier on]
     #[arg(long, global = true, value_name = "on|off", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
@@ -82,8 +79,7 @@ impl Shared {
             device.target()
         } else if let Some(board) = self.board()? {
             let target = board.target(self.device)?.with_threads(self.threads.unwrap_or(1));
-            let target = self.mapped.into_iter().fold(target, Target::with_mapped_memory);
-            if self.precompiled { target.precompiled() } else { target }
+            self.mapped.into_iter().fold(target, Target::with_mapped_memory)
         } else {
             self.device()?.target()
         };

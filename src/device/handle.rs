@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use super::cpu::Isa;
-use super::{Compiles, DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
+use super::{DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
 use crate::board::{Board, Machine};
 use crate::error::{Result, ensure};
 
@@ -136,7 +136,6 @@ impl Device {
         let gpu = self.gpu.as_ref().map(GpuProperties::gpu);
         let mut target = gpu.map_or(Target::cpu(self.threads), Target::cuda);
         target.mapped = gpu.is_some() && self.mapped.unwrap_or(target.mapped);
-        target.compiles = Compiles::IfUncached;
         let machine = Machine::here();
         if let Some(board) = self.board.as_deref().or(Board::detect_on(&machine).as_ref()) {
             board.set_overheads(&mut target.overheads);
@@ -151,7 +150,7 @@ impl Device {
 
     /// The process's measured peak: resident memory, plus what the GPU holds for it now.
     pub fn peak_bytes(&self) -> u64 {
-        system::peak_resident_bytes() + self.gpu_held_bytes()
+        system::peak_bytes(self.gpu_held_bytes())
     }
 
     pub(crate) fn gpu_held_bytes(&self) -> u64 {

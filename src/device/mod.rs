@@ -16,4 +16,4 @@ pub use handle::{Device, Priority};
 pub(crate) use properties::CudaVersion;
 pub use properties::GpuProperties;
 pub use target::Target;
-pub(crate) use target::{Compiles, Gpu, Overheads, THREADS_MAX};
+pub(crate) use target::{Gpu, Overheads, THREADS_MAX};

@@ -1,6 +1,7 @@
 //! What the operating system says of memory.
 
 use std::io::Read;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A `Name:   123 kB` line of a file in `/proc`, in bytes. Does not allocate.
 pub(crate) fn proc_bytes(path: &str, name: &str) -> Option<u64> {
@@ -15,4 +16,24 @@ pub(crate) fn proc_bytes(path: &str, name: &str) -> Option<u64> {
 /// The most that this process has had resident.
 pub(crate) fn peak_resident_bytes() -> u64 {
     proc_bytes("/proc/self/status", "VmHWM").unwrap_or(0)
+}
+
+static PEAK_WITHOUT_GPU: AtomicU64 = AtomicU64::new(0);
+
+/// Call this just before a context is made.
+#[cfg(feature = "cuda")]
+pub(crate) fn note_peak_without_gpu() {
+    PEAK_WITHOUT_GPU.store(peak_resident_bytes(), Ordering::Relaxed);
+}
+
+/// The most that this process has had resident and on a GPU at one time.
+///
+/// Linux keeps only the highest resident size. If that dates from before the context, as NVRTC's
+/// does, the present size stands for the time since: nothing grows after bind.
+pub(crate) fn peak_bytes(gpu_bytes: u64) -> u64 {
+    let peak = peak_resident_bytes();
+    if peak > PEAK_WITHOUT_GPU.load(Ordering::Relaxed) {
+        return peak + gpu_bytes;
+    }
+    peak.max(proc_bytes("/proc/self/status", "VmRSS").unwrap_or(peak) + gpu_bytes)
 }

@@ -22,6 +22,7 @@ pub(crate) struct Overhead {
     pub known: Known,
 }
 
+/// NVRTC is not among them: it is gone again before the context, which is larger, is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Overheads {
     /// Code, libc, the main stack, and the heap that set-up uses.
@@ -32,8 +33,6 @@ pub(crate) struct Overheads {
     pub cufft: Overhead,
     /// Loaded kernels, streams and graphs, and the driver's rounding of the arena.
     pub kernels: Overhead,
-    /// Loaded only when the kernel cache misses.
-    pub nvrtc: Overhead,
 }
 
 impl Overheads {
@@ -48,18 +47,8 @@ impl Overheads {
             context_device: mib(160 + multiprocessors as u64),
             cufft: mib(64),
             kernels: mib(16),
-            nvrtc: mib(96),
         }
     }
-}
-
-/// Whether a plan leaves room for NVRTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Compiles {
-    Perhaps,
-    Never,
-    /// If this machine's kernel cache lacks a kernel.
-    IfUncached,
 }
 
 /// The machine that a plan is made for, and its budget.
@@ -73,7 +62,6 @@ pub struct Target {
     /// Whether kernels read input and write output in pinned memory, in place of copies.
     pub(crate) mapped: bool,
     pub(crate) overheads: Overheads,
-    pub(crate) compiles: Compiles,
     pub(crate) budget: Option<Budget>,
     /// What no budget can pass.
     pub(crate) ceiling: Option<Budget>,
@@ -89,7 +77,6 @@ impl Target {
             threads: threads.clamp(1, THREADS_MAX),
             mapped: false,
             overheads: Overheads::estimate(0),
-            compiles: Compiles::Perhaps,
             budget: None,
             ceiling: None,
             extras: Sheet::default(),
@@ -121,12 +108,6 @@ impl Target {
     #[must_use]
     pub fn with_mapped_memory(self, mapped: bool) -> Self {
         Self { mapped: mapped && self.is_cuda(), ..self }
-    }
-
-    /// Leaves no room for NVRTC, because `arenaphy compile` will have filled the kernel cache.
-    #[must_use]
-    pub fn precompiled(self) -> Self {
-        Self { compiles: Compiles::Never, ..self }
     }
 
     /// Puts memory of your own on the sheet, so that the budget covers it.

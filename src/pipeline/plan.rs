@@ -5,9 +5,9 @@ use std::fmt;
 use super::placement::{self, Placement};
 use super::{BindOptions, Command, Pipeline, Planner, StageCost};
 use crate::board::Machine;
+use crate::device::Device;
 use crate::device::cpu::WORKER_STACK_BYTES;
 use crate::device::kernel::Module;
-use crate::device::{Compiles, Device};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
 
@@ -71,23 +71,10 @@ impl Plan {
             ("CUDA context: device", overheads.context_device, true),
             ("kernels, streams and graphs", overheads.kernels, true),
             ("cuFFT", overheads.cufft, transforms),
-            ("NVRTC, if a kernel is not cached", overheads.nvrtc, self.may_compile()),
         ] {
             sheet.add(name, if needed { overhead.bytes } else { 0 }, overhead.known);
         }
         sheet
-    }
-
-    fn may_compile(&self) -> bool {
-        let target = &self.parts.target;
-        self.modules().into_iter().any(|_module| match (target.compiles, target.gpu) {
-            (Compiles::Never, _) => false,
-            #[cfg(feature = "cuda")]
-            (Compiles::IfUncached, Some(gpu)) => {
-                !crate::device::cuda::is_cached(_module, gpu.architecture)
-            }
-            _ => true,
-        })
     }
 
     /// Everything that the process will hold, line by line.

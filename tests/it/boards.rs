@@ -86,13 +86,12 @@ fn every_listed_board_can_be_planned_for_and_saved_as_a_file() {
 }
 
 #[test]
-fn a_nano_with_a_desktop_counts_the_system_the_context_and_the_libraries() {
+fn a_nano_with_a_desktop_counts_the_system_the_context_and_the_kernels() {
     let site = Site::new();
     let plan = site.plan("--board nano-4gb");
     assert_eq!(number(&plan["budget_bytes"]), (3963 << 20) - 1_500_000_000);
     assert_eq!(item(&plan, "CUDA context").unwrap()["bytes"], 600 << 20);
-    assert_eq!(item(&plan, "NVRTC").unwrap()["known"], "estimated");
-    assert_eq!(item(&site.plan("--board nano-4gb --precompiled"), "NVRTC"), None);
+    assert_eq!(item(&plan, "kernels").unwrap()["known"], "estimated");
     assert_eq!(item(&site.plan("--board nano-4gb --device cpu"), "CUDA"), None);
     site.run("plan receiver.toml --board nano-4gb --budget 512MiB").assert_fails(3, "--device cpu");
     let most = site.plan("--board nano-4gb --headless")["budget_bytes"].clone();

@@ -159,7 +159,8 @@ int cuGraphDestroy(Handle graph) { return destroy(graph); }
 int cuGraphExecDestroy(Handle exec) { return destroy(exec); }
 #endif
 
-static const char IMAGE[] = "fake image";
+/* The one image that NVRTC makes and the driver takes. */
+#define IMAGE (setting("FAKE_IMAGE", 1) == 1 ? "one" : "two")
 
 int cuModuleLoadData(Handle *module, const char *image) {
     return strcmp(image, IMAGE) ? BAD_IMAGE : make(module);
@@ -200,7 +201,7 @@ int nvrtcVersion(int *major, int *minor) {
 int nvrtcCreateProgram(Handle *program) { return *program = &held, held++, OK; }
 int nvrtcCompileProgram(Handle program) { return compilations++, OK; }
 int nvrtcDestroyProgram(Handle *program) { return held--, OK; }
-int nvrtcGetPTXSize(Handle program, size_t *bytes) { return *bytes = sizeof IMAGE, OK; }
+int nvrtcGetPTXSize(Handle program, size_t *bytes) { return *bytes = strlen(IMAGE) + 1, OK; }
 int nvrtcGetPTX(Handle program, char *image) { return strcpy(image, IMAGE), OK; }
 
 #ifdef MODERN

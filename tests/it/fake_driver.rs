@@ -206,11 +206,10 @@ fn kernels_compiled_ahead_need_no_compiler() {
     assert!(!fake.run(&format!("{compile} 6.2"), &no_gpu).0.lines("kernel").is_empty());
     let (outcome, report) = fake.rx(&[("FAKE_INTEGRATED", "1")]);
     assert_eq!((outcome.status, &report["compilations"]), (Some(0), &0.into()));
-    assert!(!outcome.stderr.contains("NVRTC"), "{}", outcome.stderr);
 }
 
 #[test]
-fn a_corrupt_or_unwritable_cache_is_survived() {
+fn a_corrupt_foreign_or_unwritable_cache_is_survived() {
     let fake = Fake::modern();
     let compilations = || {
         let (outcome, report) = fake.rx(&[]);
@@ -223,6 +222,8 @@ fn a_corrupt_or_unwritable_cache_is_survived() {
         std::fs::write(file.unwrap().path(), vec![7; index * 40]).unwrap();
     }
     assert_eq!([compilations(), compilations()], [all, 0]);
+    let (outcome, report) = fake.rx(&[("FAKE_IMAGE", "2")]);
+    assert_eq!((outcome.status, &report["compilations"]), (Some(0), &all.into()));
     // A file in the folder's place stops root too.
     std::fs::remove_dir_all(fake.path("cache")).unwrap();
     fake.write("cache", "");

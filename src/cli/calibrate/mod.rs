@@ -122,24 +122,17 @@ fn measure(workloads: &[Workload], gpu: Option<&GpuProperties>) -> Result<Overhe
     overheads.context = figure(context.saturating_sub(on_card) + MARGIN_BYTES);
     overheads.context_card = figure(on_card).filter(|_| !gpu.integrated);
 
-    let (mut cold, mut warm) = (Vec::new(), Vec::new());
+    let mut readings = Vec::new();
     for (index, workload) in workloads.iter().enumerate() {
-        let cache = scratch.0.join(index.to_string());
-        cold.push(probe_apart(workload, &device, &cache)?);
-        warm.push(probe_apart(workload, &device, &cache)?);
+        readings.push(probe_apart(workload, &device, &scratch.0.join(index.to_string()))?);
     }
-    let most = |readings: &[Reading], beyond: &dyn Fn(&Reading) -> u64| {
-        let excess =
-            readings.iter().map(|reading| reading.overhead.saturating_sub(beyond(reading)));
-        excess.max().unwrap_or(0) + MARGIN_BYTES
+    let most = |with_cufft: bool, beyond: u64| {
+        let alike = readings.iter().filter(|reading| reading.uses_cufft == with_cufft);
+        alike.map(|reading| reading.overhead.saturating_sub(beyond)).max().unwrap_or(0)
     };
-    let base = program + context;
-    let kernels = most(&warm, &|reading| if reading.uses_cufft { u64::MAX } else { base });
-    let cufft = most(&warm, &|_| base + kernels);
-    let nvrtc = most(&cold, &|reading| base + kernels + u64::from(reading.uses_cufft) * cufft);
-    overheads.kernels = figure(kernels + MARGIN_BYTES);
-    overheads.cufft = figure(cufft);
-    overheads.nvrtc = figure(nvrtc);
+    let kernels = most(false, program + context);
+    overheads.kernels = figure(kernels + 2 * MARGIN_BYTES);
+    overheads.cufft = figure(most(true, program + context + kernels) + MARGIN_BYTES);
     Ok(overheads)
 }
 

@@ -27,14 +27,14 @@ pub(super) enum Workload {
 impl Workload {
     /// Small and large transforms, and a receiver of each waveform.
     pub(super) fn built_in() -> Vec<Self> {
-        let transforms = [(1024, 1024, 1), (1, 4096, 56), (1, 64, 512)];
+        let transforms = [(1024, 1024, 1), (1000, 1000, 1), (1, 1200, 56)];
         let transforms =
             transforms.map(|(rows, columns, batch)| Self::Fft { rows, columns, batch });
         transforms.into_iter().chain(RECEIVERS.map(|text| Self::Text(text.into()))).collect()
     }
 }
 
-const RECEIVERS: [&str; 1] = ["[wifi]"];
+const RECEIVERS: [&str; 2] = [include_str!("../../../examples/ofdm.toml"), "[wifi]"];
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Reading {

@@ -23,11 +23,6 @@ pub(crate) fn folder() -> Option<PathBuf> {
         .or_else(|| Some(variable("HOME")?.join(".cache/arenaphy")))
 }
 
-/// Whether loading this module will need no NVRTC.
-pub(crate) fn is_cached(module: &Module, architecture: u32) -> bool {
-    Entry::of(module, architecture).read().is_some()
-}
-
 pub(crate) struct Entry {
     pub name: String,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 
 use super::driver::{self, call};
-use crate::device::GpuProperties;
+use crate::device::{GpuProperties, system};
 use crate::error::Result;
 
 /// Keeps a context alive. Clones share it.
@@ -24,22 +24,29 @@ pub(crate) struct Entered(std::marker::PhantomData<*const ()>);
 impl Context {
     pub(crate) fn primary(gpu: &GpuProperties) -> Result<Self> {
         let device = driver::device(gpu.ordinal)?;
-        let (mut handle, mut flags, mut was_active) = (std::ptr::null_mut(), 0, 0);
-        // SAFETY: the device is valid, and the pointers are to locals.
-        unsafe {
-            call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut was_active))?;
-            call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        let (mut handle, was_active) = (std::ptr::null_mut(), Self::is_active(gpu)?);
+        if !was_active {
+            system::note_peak_without_gpu();
         }
+        // SAFETY: the device is valid, and the pointer is to a local.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
         let context = Self(Arc::new(Held { handle: handle as usize, retained: Some(device) }));
         // The default stack limit reserves memory for every resident thread, and no kernel of ours
         // has a stack. A context that the host program already uses is not ours to change.
-        if was_active == 0 {
+        if !was_active {
             let _entered = context.enter()?;
             // SAFETY: a context is current.
             let set = unsafe { call!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0)) };
             set.unwrap_or_else(|error| log::debug!("keeping the default stack limit: {error}"));
         }
         Ok(context)
+    }
+
+    fn is_active(gpu: &GpuProperties) -> Result<bool> {
+        let (device, mut flags, mut active) = (driver::device(gpu.ordinal)?, 0, 0);
+        // SAFETY: the device is valid, and the pointers are to locals.
+        unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
+        Ok(active != 0)
     }
 
     /// # Safety

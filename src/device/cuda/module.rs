@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys;
 
 use super::driver::{self, call};
-use super::{Compiler, Context, Stream, cache};
+use super::{Context, Stream, cache, nvrtc};
 use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 
@@ -22,28 +22,66 @@ pub(crate) struct LoadedModule {
 #[derive(Clone, Copy)]
 pub(crate) struct Function(usize);
 
-impl LoadedModule {
-    /// From the cache if it can be; NVRTC is loaded only otherwise.
-    pub(crate) fn load(context: &Context, module: &Module, architecture: u32) -> Result<Self> {
-        let entry = cache::Entry::of(module, architecture);
-        if let Some(image) = entry.read() {
-            match Self::from_image(context, &image) {
-                Ok(loaded) => return Ok(loaded),
-                // NVRTC would only need more.
-                Err(Error::Device(why)) if why.ends_with("out of memory") => {
-                    return Err(Error::Device(why));
+/// A module, compiled.
+pub(crate) struct Image {
+    pub module: Module,
+    architecture: u32,
+    bytes: Vec<u8>,
+    cached: bool,
+}
+
+impl Image {
+    /// From the cache where they can be; NVRTC is loaded only for the rest.
+    pub(crate) fn fetch(modules: &[&Module], architecture: u32) -> Result<Vec<Self>> {
+        let (mut images, mut missing) = (Vec::new(), Vec::new());
+        for &module in modules {
+            match cache::Entry::of(module, architecture).read() {
+                Some(bytes) => {
+                    images.push(Self { module: module.clone(), architecture, bytes, cached: true });
                 }
-                Err(error) => log::warn!("compiling {} again: {error}", module.source.name),
+                None => missing.push(module),
             }
         }
-        let image = Compiler::for_cuda(driver::start()?)?.compile(module, architecture)?;
+        if !missing.is_empty() {
+            images.extend(Self::compile(&missing, architecture)?);
+        }
+        Ok(images)
+    }
+
+    fn compile(modules: &[&Module], architecture: u32) -> Result<Vec<Self>> {
+        let (_, compiled) = nvrtc::compile(modules, architecture, driver::start()?)?;
+        let image = |(&module, bytes): (&&Module, _)| Self {
+            module: module.clone(),
+            architecture,
+            bytes,
+            cached: false,
+        };
+        let images: Vec<Self> = modules.iter().zip(compiled).map(image).collect();
         let folder = cache::folder().ok_or_else(|| std::io::Error::other("HOME is not set"));
-        if let Err(error) = folder.and_then(|folder| entry.write(&folder, &image)) {
+        let stored = folder.and_then(|folder| {
+            images.iter().try_for_each(|image| {
+                cache::Entry::of(&image.module, architecture).write(&folder, &image.bytes)
+            })
+        });
+        if let Err(error) = stored {
             log::warn!(
                 "kernels are not cached ({error}): set ARENAPHY_CACHE_DIR to a writable folder"
             );
         }
-        Self::from_image(context, &image)
+        Ok(images)
+    }
+}
+
+impl LoadedModule {
+    /// A cached image that this driver refuses, such as a newer CUDA's, is compiled again.
+    pub(crate) fn load(context: &Context, image: &Image) -> Result<Self> {
+        match Self::from_image(context, &image.bytes) {
+            Err(Error::Device(why)) if image.cached && !why.ends_with("out of memory") => {
+                log::warn!("compiling {} again: {why}", image.module.source.name);
+                Self::load(context, &Image::compile(&[&image.module], image.architecture)?[0])
+            }
+            loaded => loaded,
+        }
     }
 
     fn from_image(context: &Context, image: &[u8]) -> Result<Self> {

@@ -1,7 +1,6 @@
 //! Compiling a kernel file for one architecture. Needs no GPU.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::sync::OnceLock;
 
 use super::CudaVersion;
 use super::library::{self, functions};
@@ -17,6 +16,9 @@ const NAMES: [(u32, &str); 5] = [
     (0, "libnvrtc.so"),
 ];
 
+/// What a main thread has. Only the part that is used is resident.
+const STACK_BYTES: usize = 8 << 20;
+
 type Program = *mut c_void;
 type Texts = *const *const c_char;
 type GetSize = unsafe extern "C" fn(Program, *mut usize) -> c_int;
@@ -31,45 +33,76 @@ functions! {
     }
 }
 
-/// The process's one NVRTC.
-pub(crate) struct Compiler {
+/// NVRTC, loaded for as long as this lives.
+struct Compiler {
     nvrtc: Nvrtc,
     /// Such as 12060.
-    pub version: u32,
+    version: u32,
+}
+
+/// The version of the NVRTC that suits `driver` if there is one, and otherwise of a newer one.
+#[cfg(feature = "cli")]
+pub(crate) fn probe(driver: u32, while_loaded: impl FnOnce()) -> Result<u32> {
+    Compiler::load(driver).inspect(|_| while_loaded()).map(|compiler| compiler.version)
+}
+
+/// NVRTC's version, and an image of each module that a driver for this CUDA can load.
+///
+/// NVRTC is unloaded again, so that its 50 to 100 MiB are free for the context that follows.
+pub(crate) fn compile(
+    modules: &[&Module],
+    architecture: u32,
+    driver: u32,
+) -> Result<(u32, Vec<Vec<u8>>)> {
+    let work = || {
+        let compiler = Compiler::load(driver)?;
+        let images = compiler.check(driver).and_then(|()| {
+            modules.iter().map(|module| compiler.compile(module, architecture)).collect()
+        });
+        Ok((compiler, images))
+    };
+    // On a thread that ends first, so that no thread is left with a destructor in unloaded code.
+    let outcome: Result<(Compiler, Result<_>)> = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = thread.map_err(Error::io("a thread for NVRTC"))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    let compiled = outcome.and_then(|(compiler, images)| Ok((compiler.version, images?)));
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only returns free pages of the heap to the system.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    compiled
 }
 
 impl Compiler {
-    /// The newest NVRTC that a driver for this CUDA can load kernels from.
-    pub(crate) fn for_cuda(driver: u32) -> Result<&'static Self> {
-        let compiler = Self::any(driver)?;
-        if compiler.version / 1000 <= driver / 1000 {
-            return Ok(compiler);
+    fn check(&self, driver: u32) -> Result<()> {
+        if self.version / 1000 <= driver / 1000 {
+            return Ok(());
         }
         Err(Error::Device(format!(
             "NVRTC is from CUDA {}, and a driver for CUDA {} refuses its kernels: install the NVRTC \
              of CUDA {}, and name its folder in LD_LIBRARY_PATH",
-            CudaVersion(compiler.version),
+            CudaVersion(self.version),
             CudaVersion(driver),
             driver / 1000,
         )))
     }
 
-    /// One that suits `driver` if there is one, and otherwise a newer one.
-    pub(crate) fn any(driver: u32) -> Result<&'static Self> {
-        static LOADED: OnceLock<Result<Compiler, String>> = OnceLock::new();
-        LOADED.get_or_init(|| Self::load(driver)).as_ref().map_err(|why| Error::Device(why.clone()))
-    }
-
-    fn load(driver: u32) -> Result<Self, String> {
+    fn load(driver: u32) -> Result<Self> {
         let mut names = NAMES;
         names.sort_by_key(|&(major, _)| major > driver / 1000);
-        let library = names.iter().find_map(|(_, name)| library::open(&[name])).ok_or(
+        let library =
+            names.iter().find_map(|(_, name)| library::open(&[name])).ok_or_else(|| {
+                Error::Device(
             "NVRTC (libnvrtc.so) was not found, and kernels need it unless `arenaphy compile` has \
              cached them: install the CUDA packages (nvidia-jetpack on a Jetson), or name its \
-             folder in LD_LIBRARY_PATH",
-        )?;
-        let nvrtc =
-            Nvrtc::load(library).map_err(|name| format!("NVRTC lacks {name}: install it again"))?;
+             folder in LD_LIBRARY_PATH".into()
+        )
+            })?;
+        let nvrtc = Nvrtc::load(library)
+            .map_err(|name| Error::Device(format!("NVRTC lacks {name}: install it again")))?;
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.
         unsafe { (nvrtc.nvrtcVersion)(&mut major, &mut minor) };
@@ -77,7 +110,7 @@ impl Compiler {
     }
 
     /// A cubin, or PTX where NVRTC is too old to make one.
-    pub(crate) fn compile(&self, module: &Module, architecture: u32) -> Result<Vec<u8>> {
+    fn compile(&self, module: &Module, architecture: u32) -> Result<Vec<u8>> {
         let nvrtc = &self.nvrtc;
         log::debug!("compiling {} {}", module.source.name, module.defines.join(" "));
         let (output, target) = match (nvrtc.has("nvrtcGetCUBIN"), architecture) {

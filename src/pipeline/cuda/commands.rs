@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use super::arena::GpuArena;
-use crate::device::cuda::{Context, FftPlan, FftShape, Function, LoadedModule, Stream};
+use crate::device::cuda::{Context, FftPlan, FftShape, Function, Image, LoadedModule, Stream};
 use crate::device::kernel::Module;
 use crate::error::Result;
 use crate::pipeline::command::Argument;
@@ -51,13 +51,14 @@ pub(super) enum Step {
 pub(super) struct Commands {
     modules: Vec<(Module, LoadedModule)>,
     ffts: Vec<((FftShape, usize), FftPlan)>,
-    architecture: u32,
     context: Context,
 }
 
 impl Commands {
-    pub(super) fn new(context: &Context, architecture: u32) -> Self {
-        Self { modules: Vec::new(), ffts: Vec::new(), architecture, context: context.clone() }
+    pub(super) fn new(context: &Context, images: Vec<Image>) -> Result<Self> {
+        let load = |image: Image| LoadedModule::load(context, &image).map(|it| (image.module, it));
+        let modules = images.into_iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { modules, ffts: Vec::new(), context: context.clone() })
     }
 
     pub(super) fn prepare(
@@ -99,11 +100,12 @@ impl Commands {
         })
     }
 
-    fn function(&mut self, launch: &Launch) -> Result<Function> {
-        let index = find_or_make(&mut self.modules, &launch.module, || {
-            LoadedModule::load(&self.context, &launch.module, self.architecture)
-        })?;
-        self.modules[index].1.function(launch.entry, launch.shared_bytes)
+    fn function(&self, launch: &Launch) -> Result<Function> {
+        let found = self.modules.iter().find(|(module, _)| *module == launch.module);
+        found
+            .expect("every module of the plan is loaded")
+            .1
+            .function(launch.entry, launch.shared_bytes)
     }
 
     /// # Safety

@@ -11,7 +11,7 @@ use self::commands::{Commands, Step};
 use super::cpu::POISON;
 use super::planner::Life;
 use super::{Command, Plan, Program};
-use crate::device::cuda::{Context, Event, Graph, Stream};
+use crate::device::cuda::{Context, Event, Graph, Image, Stream};
 use crate::device::{Device, GpuProperties};
 use crate::error::Result;
 use crate::memory::arena::{Addresses, Span};
@@ -57,6 +57,7 @@ impl CudaExecutor {
         host: &mut Addresses,
         poisoned: impl Fn(usize, usize) -> Vec<Span>,
     ) -> Result<Self> {
+        let images = Image::fetch(&plan.modules(), gpu.gpu().architecture)?;
         let context = match device.adopted {
             // SAFETY: whoever made the device promised that the context outlives it.
             Some((context, _)) => unsafe { Context::adopt(context) }?,
@@ -67,7 +68,7 @@ impl CudaExecutor {
             plan.check_free_on_card(context.memory_bytes()?.0)?;
         }
         let arena = GpuArena::reserve(&context, &plan.placement, plan.parts.lanes, host)?;
-        let commands = Commands::new(&context, gpu.gpu().architecture);
+        let commands = Commands::new(&context, images)?;
         let mut executor = Self {
             lanes: Vec::new(),
             commands,
