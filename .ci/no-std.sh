@@ -19,4 +19,4 @@ extern crate alloc;
 #[path = "../../../src/memory/mod.rs"]
 pub mod memory;
 END
-cargo check --offline --manifest-path $crate/Cargo.toml --target-dir target
+cargo check --offline --manifest-path $crate/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}"
