@@ -79,7 +79,7 @@ impl Config {
 
     /// The antennas given, or else the fewest that can separate the waveform's streams.
     pub(crate) fn antennas(&self) -> usize {
-        self.input.antennas.unwrap_or(match self.waveform() {
+        self.input.antennas.unwrap_or_else(|| match self.waveform() {
             Ok(Waveform::Ofdm(ofdm)) => ofdm.streams.max(1),
             Ok(Waveform::Nr(nr)) => nr::fewest_antennas(nr),
             _ => 1,

@@ -15,6 +15,7 @@ pub(crate) struct Serve {
     #[serde(default, rename = "sink")]
     pub sinks: Vec<Sink>,
     pub metrics: Option<Address>,
+    pub grants: Option<Address>,
     /// The ring between the source and the receiver.
     #[serde(default, deserialize_with = "size")]
     pub buffer: Option<ByteSize>,

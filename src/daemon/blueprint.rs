@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
+use super::grants::GRANTS_BYTES;
 use super::http::SERVER_BYTES;
 use super::ring::MARKS_BYTES;
 use super::sink::{Destination, RECORD_BYTES_MAX, SinkPlan};
@@ -39,6 +40,7 @@ pub(crate) struct Blueprint {
     pub(super) receiver_placement: Placement,
     pub(super) sinks: Vec<SinkPlan>,
     pub(super) metrics: Option<SocketAddr>,
+    pub(super) grants: Option<SocketAddr>,
     pub(super) on_gpu_fault: OnGpuFault,
     sheet: Sheet,
 }
@@ -89,6 +91,11 @@ impl Blueprint {
             Known::Bounded,
         );
 
+        if serve.grants.is_some() {
+            ensure!(config.nr.is_some(), "serve.grants needs an [nr] receiver");
+            sheet.add("grant port", GRANTS_BYTES as u64, Known::Bounded);
+        }
+
         let place = |cpus| Placement { cpus, realtime_priority: serve.realtime_priority };
         let intake = IntakePlan {
             overload: serve.overload.unwrap_or(source::default_overload(&serve.source)),
@@ -103,6 +110,7 @@ impl Blueprint {
             receiver_placement: place(serve.receiver_cpus),
             sinks,
             metrics: serve.metrics.map(|address| address.0),
+            grants: serve.grants.map(|address| address.0),
             on_gpu_fault: serve.on_gpu_fault,
             sheet,
         })

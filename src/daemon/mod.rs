@@ -5,6 +5,7 @@
 
 mod allocations;
 mod blueprint;
+mod grants;
 mod http;
 mod metrics;
 mod monitor;

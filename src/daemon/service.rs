@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::blueprint::{Blueprint, IntakePlan};
+use super::grants::GrantPort;
 use super::http::Server;
 use super::ring::sample_ring;
 use super::sink::{Destination, Sink, SinkPlan};
@@ -77,6 +78,11 @@ impl Service {
         self.server.take_if(|(address, _)| Some(*address) != blueprint.metrics);
         if let (None, Some(address)) = (&self.server, blueprint.metrics) {
             self.server = Some((address, Server::start(address, Arc::clone(&self.stats))?));
+        }
+        let grants = &mut self.worker().grants;
+        grants.take_if(|port| Some(port.address) != blueprint.grants);
+        if grants.is_none() {
+            *grants = blueprint.grants.map(GrantPort::bind).transpose()?;
         }
         if self.intake.as_ref().is_some_and(|intake| intake.plan != blueprint.intake) {
             self.stop_intake()?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use super::allocations::watched;
+use super::grants::GrantPort;
 use super::ring::{Drain, Piece};
 use super::sink::{Content, RECORD_BYTES_MAX, Sink};
 use super::stats::Stats;
@@ -27,6 +28,7 @@ pub(super) enum Halt {
 pub(super) struct Worker {
     pub drain: Option<Drain>,
     pub receiver: Option<Receiver>,
+    pub grants: Option<GrantPort>,
     pub results: Results,
 }
 
@@ -34,11 +36,11 @@ impl Worker {
     pub fn new(stats: &Arc<Stats>) -> Self {
         let results =
             Results { sinks: vec![], line: vec![0; RECORD_BYTES_MAX], stats: Arc::clone(stats) };
-        Self { drain: None, receiver: None, results }
+        Self { drain: None, receiver: None, grants: None, results }
     }
 
     pub fn run(&mut self, pause: &Flag) -> Result<Halt> {
-        let Self { drain: Some(drain), receiver: Some(receiver), results } = self else {
+        let Self { drain: Some(drain), receiver: Some(receiver), grants, results } = self else {
             return Ok(Halt::Drained);
         };
         let stats = Arc::clone(&results.stats);
@@ -50,6 +52,9 @@ impl Worker {
                     stats.backlog_bytes.set(drain.backlog_bytes() as u64);
                     stats.collect(receiver, false);
                     published = Instant::now();
+                }
+                if let Some(grants) = grants {
+                    grants.serve(receiver, &stats);
                 }
                 if step(drain, receiver, results)? {
                     return Ok(Halt::Drained);

@@ -18,7 +18,7 @@ pub(crate) use dataset::{DECODER_BYTES, Decoder};
 pub(crate) use npy::read_header as npy_header;
 pub(crate) use npy::{Element, NpyWriter};
 pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
-pub(crate) use pcap::{Link, MacNr, PcapWriter, packet_header, record_header};
+pub(crate) use pcap::{Link, PcapWriter, packet_header, record_header};
 pub(crate) use reader::{READER_BYTES, Reader};
 pub(crate) use recording::{Hints, Recording};
 pub(crate) use sigmf::SigmfWriter;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::OutputFile;
 use crate::config::Waveform;
 use crate::error::{Result, invalid};
-use crate::{Config, Event};
+use crate::{Config, Event, nr, wifi};
 
 /// Wireshark's own limit, and more than the largest 5G transport block.
 const SNAP_BYTES: u32 = 256 << 10;
@@ -47,63 +47,56 @@ pub(crate) fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> 
     match event {
         Event::Burst(_) => None,
         Event::Frame(frame) => Some(frame.radiotap()),
-        Event::Block(block) => block.crc_ok.then(|| {
-            let (harq_process, slot) = (block.harq_process.unwrap_or(0), block.slot_in_frame);
-            MacNr { rnti: block.rnti, harq_process, frame: block.frame, slot }.header()
-        }),
+        // MAC-NR framing cannot mark a bad CRC, so such a block would be dissected as if it were good.
+        Event::Block(block) => block.crc_ok.then(|| mac_nr_header(block)),
     }
 }
 
-/// What Wireshark is told about one uplink transport block.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct MacNr {
-    pub rnti: u16,
-    pub harq_process: u8,
-    /// The system frame number, below 1024.
-    pub frame: u16,
-    /// The slot within the frame.
-    pub slot: u16,
+fn mac_nr_header(block: &nr::Block<'_>) -> heapless::Vec<u8, 48> {
+    const TDD_UPLINK_C_RNTI: [u8; 3] = [2, 0, 3];
+    let [rnti, frame, slot] = [block.rnti, block.frame, block.slot_in_frame].map(u16::to_be_bytes);
+    let parts: [&[u8]; 8] = [
+        // Naming the dissector, where others fake a UDP header, lifts the limit of 64 KiB.
+        b"\x00\x0d\x00\x0cmac_nr_udp\0\0\0\0\0\0",
+        b"mac-nr",
+        &TDD_UPLINK_C_RNTI,
+        &[0x02, rnti[0], rnti[1]],
+        // The UE identifier, by which Wireshark keeps users' RLC state apart.
+        &[0x03, rnti[0], rnti[1]],
+        &[0x06, block.harq_process.unwrap_or(0)],
+        &[0x07, frame[0], frame[1], slot[0], slot[1]],
+        &[0x01],
+    ];
+    parts.into_iter().flatten().copied().collect()
 }
 
-impl MacNr {
-    /// What goes before the block's payload in a packet of [`Link::ExportedPdu`].
-    pub(crate) fn header(self) -> heapless::Vec<u8, 48> {
-        const TDD_UPLINK_C_RNTI: [u8; 3] = [2, 0, 3];
-        let (rnti, frame, slot) =
-            (self.rnti.to_be_bytes(), self.frame.to_be_bytes(), self.slot.to_be_bytes());
-        let parts: [&[u8]; 8] = [
-            // Naming the dissector, where others fake a UDP header, lifts the limit of 64 KiB.
-            b"\x00\x0d\x00\x0cmac_nr_udp\0\0\0\0\0\0",
-            b"mac-nr",
-            &TDD_UPLINK_C_RNTI,
-            &[0x02, rnti[0], rnti[1]],
-            // The UE identifier, by which Wireshark keeps users' RLC state apart.
-            &[0x03, rnti[0], rnti[1]],
-            &[0x06, self.harq_process],
-            &[0x07, frame[0], frame[1], slot[0], slot[1]],
-            &[0x01],
-        ];
-        parts.into_iter().flatten().copied().collect()
-    }
-}
-
-/// Writes a capture file. It does not allocate after `create`.
+/// Writes a capture whose times count from the first sample. It does not allocate after `create`.
 pub(crate) struct PcapWriter {
     file: OutputFile,
+    /// Of a Wi-Fi receiver's input.
+    sample_rate: f64,
 }
 
 impl PcapWriter {
-    pub(crate) fn create(path: &Path, link: Link) -> Result<Self> {
+    pub(crate) fn create(path: &Path, config: &Config) -> Result<Self> {
+        let link = Link::of(config)?;
         let mut file = OutputFile::create(path)?;
         file.write(&link.file_header())?;
-        Ok(Self { file })
+        let native = config.wifi.as_ref().map_or(1.0, wifi::Config::sample_rate);
+        Ok(Self { file, sample_rate: config.input.sample_rate.unwrap_or(native) })
     }
 
-    /// Adds one packet: a radiotap or [`MacNr`] header, then the payload.
-    pub(crate) fn append(&mut self, time: Duration, header: &[u8], payload: &[u8]) -> Result<()> {
-        self.file.write(&record_header(time, header.len() + payload.len()))?;
-        self.file.write(header)?;
-        self.file.write(payload)?;
+    pub(crate) fn append(&mut self, event: &Event<'_>) -> Result<()> {
+        let Some(header) = packet_header(event) else { return Ok(()) };
+        let seconds = match event {
+            Event::Block(block) => block.seconds,
+            Event::Frame(frame) => frame.sample as f64 / self.sample_rate,
+            Event::Burst(_) => 0.0,
+        };
+        let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        self.file.write(&record_header(time, header.len() + event.payload().len()))?;
+        self.file.write(&header)?;
+        self.file.write(event.payload())?;
         self.file.flush_if_live()
     }
 

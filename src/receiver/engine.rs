@@ -69,20 +69,12 @@ impl Engine {
 
     /// Takes over `new` if the plan, which was made for `planned`, covers it.
     pub(super) fn reconfigure(&mut self, new: Waveform<'_>, planned: Waveform<'_>) -> bool {
-        match (new, planned) {
-            (Waveform::Ofdm(new), Waveform::Ofdm(planned)) => new == planned,
-            (Waveform::Wifi(new), Waveform::Wifi(_)) => match self.behind_front_end() {
-                Self::Wifi(stream) => stream.reconfigure(new),
-                _ => false,
-            },
+        match (self.behind_front_end(), new, planned) {
+            (_, Waveform::Ofdm(new), Waveform::Ofdm(planned)) => new == planned,
+            (Self::Nr(stream), Waveform::Nr(new), _) => stream.reconfigure(new),
+            (Self::Wifi(stream), Waveform::Wifi(new), _) => stream.reconfigure(new),
             _ => false,
         }
-    }
-
-    /// The slots that gaps have touched, if the waveform has slots.
-    #[cfg(feature = "daemon")]
-    pub(super) fn slots_lost(&self) -> Option<u64> {
-        None
     }
 
     pub(super) fn stream(&self) -> &dyn Stream {

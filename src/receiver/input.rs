@@ -72,7 +72,7 @@ impl Receiver {
     /// of elements taken from each.
     pub fn push_planar<T: Element>(&mut self, antennas: &[&[T]]) -> Result<usize> {
         self.check_element(T::FORMAT, size_of::<T>())?;
-        let (count, sample_bytes) = (self.setup.input.antennas, self.setup.input.format.bytes());
+        let (count, sample_bytes) = (self.input.antennas, self.input.format.bytes());
         ensure!(antennas.len() == count, "{} slices for {count} antennas", antennas.len());
         let bytes = size_of_val(antennas[0]);
         ensure!(
@@ -164,7 +164,7 @@ impl Receiver {
 
     /// The bytes of one sample of every antenna.
     pub fn stride(&self) -> usize {
-        self.setup.input.stride()
+        self.input.stride()
     }
 
     /// Ends the input. Call [`wait`](Self::wait) until it gives `None`; after that the receiver
@@ -176,7 +176,7 @@ impl Receiver {
     }
 
     fn check_element(&self, format: Option<SampleFormat>, bytes: usize) -> Result<()> {
-        let (given, own) = (format.unwrap_or(self.setup.input.format), self.setup.input.format);
+        let (given, own) = (format.unwrap_or(self.input.format), self.input.format);
         ensure!(given == own, "these samples are {given}, but the config's input.format is {own}");
         ensure!(
             self.cursor.partial.len().is_multiple_of(bytes),

@@ -19,7 +19,7 @@ use self::shared_budget::Share;
 pub use self::shared_budget::SharedBudget;
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
-use crate::pipeline::Setup;
+use crate::sample::Input;
 use crate::{Config, Device, Target, nr};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
@@ -28,7 +28,7 @@ pub struct Receiver {
     engine: Engine,
     /// The config that it was planned for.
     planned: Box<Config>,
-    setup: Setup,
+    input: Input,
     cursor: Cursor,
     latency: Latency,
     /// Last, so that the budget gets its memory back only once that is free.
@@ -69,10 +69,11 @@ impl Receiver {
     /// Takes over a new config without allocating, if it is within the limits of the plan.
     /// Otherwise nothing changes, and the error says that it needs a new receiver.
     pub fn reconfigure(&mut self, config: &Config) -> Result<()> {
-        let tuning = |config: &Config| (config.input.offset_hz, config.input.resample_hz);
+        let Config { input, detector, output, runtime, .. } = &*self.planned;
         ensure!(
-            config.setup()? == self.setup && tuning(config) == tuning(&self.planned),
-            "a change to [input], [detector], [output] or [runtime] needs a new plan: make a new receiver"
+            (&config.input, &config.detector, &config.output, &config.runtime)
+                == (input, detector, output, runtime),
+            "a change to [input], [detector], [output] or [runtime] needs a new receiver"
         );
         ensure!(
             self.engine.reconfigure(config.waveform()?, self.planned.waveform()?),
@@ -85,7 +86,7 @@ impl Receiver {
     #[cfg(feature = "daemon")]
     pub(crate) fn move_counts(&mut self, total: &mut Latency) -> u64 {
         total.absorb(&mut self.latency);
-        let lost = self.engine.slots_lost().unwrap_or(self.cursor.gaps);
+        let lost = self.slots().map(|slots| slots.slots_lost()).unwrap_or(self.cursor.gaps);
         lost.saturating_sub(std::mem::replace(&mut self.cursor.reported, lost))
     }
 

@@ -42,9 +42,9 @@ impl ReceiverPlan {
 
     fn bind_with(self, device: &Device, options: BindOptions) -> Result<Receiver> {
         let engine = self.layout.start(Pipeline::bind(self.plan, device, options)?);
-        let setup = self.config.setup()?;
-        let (cursor, latency) = (Cursor::new(setup.input.stride()), Latency::default());
-        Ok(Receiver { engine, planned: self.config, setup, cursor, latency, share: None })
+        let input = self.config.setup()?.input;
+        let (cursor, latency) = (Cursor::new(input.stride()), Latency::default());
+        Ok(Receiver { engine, planned: self.config, input, cursor, latency, share: None })
     }
 }
 

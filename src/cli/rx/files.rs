@@ -7,7 +7,7 @@ use num_complex::Complex32;
 
 use crate::config::Waveform;
 use crate::error::{Result, ensure};
-use crate::io::{NpyWriter, OutputFile, same_file};
+use crate::io::{NpyWriter, OutputFile, PcapWriter, same_file};
 use crate::{Config, Event};
 
 #[derive(Args)]
@@ -24,6 +24,9 @@ pub(super) struct Paths {
     /// Write each result's channel estimate as complex64
     #[arg(long, value_name = "FILE.npy")]
     channels: Option<PathBuf>,
+    /// Write 5G blocks or Wi-Fi frames as a capture that Wireshark opens
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
 }
 
 impl Paths {
@@ -35,15 +38,16 @@ impl Paths {
                 ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice())
             }
 
-            Waveform::Nr(_) => ("[nr]", ["--out", "--llr"].as_slice()),
+            Waveform::Nr(_) => ("[nr]", ["--out", "--llr", "--pcap"].as_slice()),
 
-            Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels"].as_slice()),
+            Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels", "--pcap"].as_slice()),
         };
         let flags = [
             ("--out", &self.out),
             ("--symbols", &self.symbols),
             ("--llr", &self.llr),
             ("--channels", &self.channels),
+            ("--pcap", &self.pcap),
         ];
         let mut taken: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
         for (flag, path) in
@@ -74,12 +78,15 @@ pub(super) struct Files {
     symbols: Option<NpyWriter<Complex32>>,
     llrs: Option<NpyWriter<f32>>,
     channels: Option<NpyWriter<Complex32>>,
+    pcap: Option<PcapWriter>,
 }
 
 impl Files {
     pub(super) fn create(paths: &Paths, config: &Config) -> Result<Self> {
         let payloads = paths.out.as_deref().map(OutputFile::create).transpose()?;
-        let mut files = Self { payloads, ..Self::default() };
+        let pcap =
+            paths.pcap.as_deref().map(|path| PcapWriter::create(path, config)).transpose()?;
+        let mut files = Self { payloads, pcap, ..Self::default() };
         match config.waveform()? {
             Waveform::Ofdm(ofdm) => {
                 let shape =
@@ -99,8 +106,12 @@ impl Files {
     }
 
     pub(super) fn any(&self) -> bool {
-        let Self { payloads, symbols, llrs, channels } = self;
-        payloads.is_some() || symbols.is_some() || llrs.is_some() || channels.is_some()
+        let Self { payloads, symbols, llrs, channels, pcap } = self;
+        payloads.is_some()
+            || symbols.is_some()
+            || llrs.is_some()
+            || channels.is_some()
+            || pcap.is_some()
     }
 
     pub(super) fn add(&mut self, event: &Event<'_>, live: bool) -> Result<()> {
@@ -110,6 +121,7 @@ impl Files {
                 file.flush_if_live()?;
             }
         }
+        self.pcap.iter_mut().try_for_each(|pcap| pcap.append(event))?;
         match event {
             Event::Burst(burst) => {
                 append(&mut self.symbols, burst.symbols)?;
@@ -122,12 +134,13 @@ impl Files {
     }
 
     pub(super) fn finish(self) -> Result<()> {
-        let Self { payloads, symbols, llrs, channels } = self;
+        let Self { payloads, symbols, llrs, channels, pcap } = self;
         let outcomes = [
             payloads.map(OutputFile::finish),
             symbols.map(NpyWriter::finish),
             llrs.map(NpyWriter::finish),
             channels.map(NpyWriter::finish),
+            pcap.map(PcapWriter::finish),
         ];
         outcomes.into_iter().flatten().collect()
     }

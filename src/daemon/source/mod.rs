@@ -54,7 +54,7 @@ pub(super) fn plan(source: &serve::Source, input: Input, sheet: &mut Sheet) -> R
 /// Takes the source's buffers and whatever cannot be waited for: a port, a library, a recording.
 pub(super) fn create(source: &serve::Source, input: Input) -> Result<Box<dyn Source>> {
     Ok(match source {
-        serve::Source::Udp(udp) => Box::new(udp::Udp::bind(udp)?),
+        serve::Source::Udp(udp) => Box::new(udp::Udp::bind(udp, input)?),
         serve::Source::Zmq(zmq) => Box::new(zmq::Zmq::new(zmq, input)),
         serve::Source::Soapy(soapy) => Box::new(soapy::Soapy::load(soapy, input)?),
         serve::Source::Pipe(pipe) => Box::new(pipe::Pipe::new(pipe)),
@@ -112,7 +112,7 @@ fn set_option(socket: &impl AsFd, level: i32, name: i32, value: i32) {
 }
 
 /// Limits what the kernel buffers for `socket` to `bytes`, and returns what it granted.
-fn set_receive_buffer(socket: &impl AsFd, bytes: u64) -> u64 {
+pub(super) fn set_receive_buffer(socket: &impl AsFd, bytes: u64) -> u64 {
     // Linux doubles the request, for its own bookkeeping.
     set_option(
         socket,

@@ -11,6 +11,7 @@ use crate::daemon::ring::Feed;
 use crate::daemon::threads::TICK;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{ByteSize, Known, Sheet};
+use crate::sample::Input;
 
 const SOCKET_BUFFER: ByteSize = ByteSize::mib(8);
 const DATAGRAM_BYTES_MAX: usize = 1 << 16;
@@ -47,7 +48,7 @@ pub(super) struct Udp {
 }
 
 impl Udp {
-    pub fn bind(settings: &serve::Udp) -> Result<Self> {
+    pub fn bind(settings: &serve::Udp, input: Input) -> Result<Self> {
         let address = settings.listen.0;
         let unusable = |error| invalid!("cannot listen on UDP {address}: {error}");
         let socket = UdpSocket::bind(address).map_err(unusable)?;
@@ -63,6 +64,13 @@ impl Udp {
         }
         log::info!("samples on udp://{}", socket.local_addr().map_err(unusable)?);
         let sample_bytes = usize::from(settings.payload_bytes) - header_bytes(settings.header);
+        if settings.header != UdpHeader::None && !sample_bytes.is_multiple_of(input.stride()) {
+            log::warn!(
+                "a datagram's {sample_bytes} bytes after the header are not whole samples of {} bytes. \
+                 GNU Radio's sink then repeats samples: choose another payload size on both sides",
+                input.stride()
+            );
+        }
         Ok(Self {
             socket,
             settings: settings.clone(),
