@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# The C interface: its header is current, it installs, and C programs run clean against it.
+set -euo pipefail
+# shellcheck source=.ci/apt.sh
+. .ci/apt.sh
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+need_apt cbindgen make pkg-config valgrind
+
+cargo build --locked --quiet --workspace
+cargo clippy --locked --quiet --package arenaphy-c -- -D warnings
+make -s -C bindings/c header HEADER="$work/arenaphy.h"
+diff bindings/c/include/arenaphy.h "$work/arenaphy.h"
+make -s -C bindings/c install BUILT="$PWD/target/debug" PREFIX="$work"
+
+export PKG_CONFIG_PATH=$work/lib/pkgconfig LD_LIBRARY_PATH=$work/lib
+read -ra shared < <(pkg-config --cflags --libs arenaphy)
+read -ra static < <(pkg-config --static --cflags --libs arenaphy | sed 's/-larenaphy/-l:libarenaphy.a/')
+strict=(-std=c99 -Wall -Wextra -Wpedantic -Werror -g)
+cc "${strict[@]}" bindings/c/examples/receive.c "${shared[@]}" -o "$work/receive"
+cc "${strict[@]}" -fsanitize=address bindings/c/tests/interface.c "${static[@]}" -o "$work/interface"
+
+cell=tests/clients/cell.toml
+target/debug/arenaphy tx $cell --out "$work/cell.sigmf-meta" --slots 6 --payloads "$work/sent"
+# Optimised Rust compares the unused bytes of an empty Option, which valgrind would report.
+valgrind -q --undef-value-errors=no --error-exitcode=9 --leak-check=full --errors-for-leak-kinds=definite \
+  "$work/receive" $cell ci16 2 1.92e6 <"$work/cell.sigmf-data" >"$work/lines"
+diff <(awk '$2 == "ok" { printf "%s", $3 }' "$work/lines") <(od -An -v -tx1 "$work/sent" | tr -d ' \n')
+"$work/interface" $cell "$work/cell.sigmf-data"

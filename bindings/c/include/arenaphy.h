@@ -1,0 +1,283 @@
+/* arenaphy: radio samples to bits, inside a fixed memory budget.
+ *
+ * A function that can fail returns a status, and arenaphy_last_error() then says why. A null
+ * pointer is such a failure unless it is said to be allowed. Any other pointer must be valid, and
+ * a receiver may be used by one thread at a time.
+ *
+ * Written by cbindgen from bindings/c/src: edit that, and run `make header`. */
+
+#ifndef ARENAPHY_H
+#define ARENAPHY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * As a timestamp: these samples follow the last without a gap.
+ */
+#define ARENAPHY_NO_TIMESTAMP -1
+
+/**
+ * The most antennas in `arenaphy_receiver_push_planar`.
+ */
+#define ARENAPHY_PLANES_MAX 64
+
+/**
+ * Which waveform a result is of.
+ */
+typedef enum ArenaphyKind {
+  /**
+   * A burst of an `[ofdm]` receiver.
+   */
+  ARENAPHY_KIND_BURST = 1,
+  /**
+   * A 5G transport block.
+   */
+  ARENAPHY_KIND_BLOCK = 2,
+  /**
+   * A Wi-Fi MPDU, with its FCS.
+   */
+  ARENAPHY_KIND_FRAME = 3,
+} ArenaphyKind;
+
+/**
+ * How a call went.
+ */
+typedef enum ArenaphyStatus {
+  /**
+   * It worked.
+   */
+  ARENAPHY_STATUS_OK = 0,
+  /**
+   * A device is missing or failed, or the system refused something.
+   */
+  ARENAPHY_STATUS_FAILED = 1,
+  /**
+   * A config or an argument is wrong. Nothing has changed.
+   */
+  ARENAPHY_STATUS_INVALID = 2,
+  /**
+   * The plan passes its budget. Nothing was reserved.
+   */
+  ARENAPHY_STATUS_DOES_NOT_FIT = 3,
+  /**
+   * A bug in arenaphy. A receiver that returned this can only be freed.
+   */
+  ARENAPHY_STATUS_INTERNAL = 4,
+} ArenaphyStatus;
+
+/**
+ * One limit for several receivers. It may be freed before they are.
+ */
+typedef struct ArenaphyBudget ArenaphyBudget;
+
+/**
+ * A receiver's description. Receivers do not keep it.
+ */
+typedef struct ArenaphyConfig ArenaphyConfig;
+
+/**
+ * The CPU or one GPU. Receivers do not keep it.
+ */
+typedef struct ArenaphyDevice ArenaphyDevice;
+
+/**
+ * A receiver with all its memory. After it is made, only a failing call allocates.
+ */
+typedef struct ArenaphyReceiver ArenaphyReceiver;
+
+/**
+ * One result. The library owns it, and may add fields at its end.
+ */
+typedef struct ArenaphyResult {
+  /**
+   * Which waveform it is of.
+   */
+  enum ArenaphyKind kind;
+  /**
+   * Whether its CRC or FCS passed. A burst has none, and counts as passed.
+   */
+  bool checksum_ok;
+  /**
+   * A block's user; otherwise 0.
+   */
+  uint16_t rnti;
+  /**
+   * A block's slot, or the first sample of a burst or frame, from the start of the input.
+   */
+  uint64_t position;
+  /**
+   * The bits, packed most significant first.
+   */
+  const uint8_t *payload;
+  /**
+   * The length of `payload`.
+   */
+  size_t payload_bytes;
+  /**
+   * The signal-to-noise ratio.
+   */
+  float snr_db;
+  /**
+   * The frequency offset; NaN for a burst whose sample rate is not known.
+   */
+  float cfo_hz;
+} ArenaphyResult;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Plans a receiver, refuses it if it does not fit, and otherwise reserves all that it will ever
+ * need. `budget` may be null: then the config's applies, or what the machine has free.
+ */
+enum ArenaphyStatus arenaphy_receiver_new(const struct ArenaphyConfig *config,
+                                          const struct ArenaphyDevice *device,
+                                          const struct ArenaphyBudget *budget,
+                                          struct ArenaphyReceiver **out);
+
+/**
+ * Null is allowed.
+ */
+void arenaphy_receiver_free(struct ArenaphyReceiver *receiver);
+
+/**
+ * Takes interleaved samples, cut anywhere. `timestamp` is the index of the first from the start of
+ * the input, or `ARENAPHY_NO_TIMESTAMP`; a jump ahead is a gap. `taken_bytes` is less than `bytes`
+ * when results are waiting: poll with `wait`, then push the rest without a timestamp.
+ */
+enum ArenaphyStatus arenaphy_receiver_push(struct ArenaphyReceiver *receiver,
+                                           const void *samples,
+                                           size_t bytes,
+                                           int64_t timestamp,
+                                           size_t *taken_bytes);
+
+/**
+ * As `arenaphy_receiver_push`, with `bytes` of whole samples in each of `antennas` buffers.
+ */
+enum ArenaphyStatus arenaphy_receiver_push_planar(struct ArenaphyReceiver *receiver,
+                                                  const void *const *buffers,
+                                                  size_t antennas,
+                                                  size_t bytes,
+                                                  int64_t timestamp,
+                                                  size_t *taken_bytes);
+
+/**
+ * Lends the place for the samples from `timestamp` on, until the receiver's next call, which
+ * should be `arenaphy_receiver_commit`. `room_samples` is 0 while results are waiting.
+ */
+enum ArenaphyStatus arenaphy_receiver_room(struct ArenaphyReceiver *receiver,
+                                           int64_t timestamp,
+                                           void **room,
+                                           size_t *room_samples);
+
+/**
+ * Says that this many samples of every antenna were written at the start of the room.
+ */
+enum ArenaphyStatus arenaphy_receiver_commit(struct ArenaphyReceiver *receiver, size_t samples);
+
+/**
+ * Lends the next result until the receiver's next call, or gives null if there is none. With
+ * `wait` it waits for the work in flight, and null means that more samples are needed.
+ */
+enum ArenaphyStatus arenaphy_receiver_poll(struct ArenaphyReceiver *receiver,
+                                           bool wait,
+                                           const struct ArenaphyResult **result);
+
+/**
+ * Ends the input. Poll with `wait` until there is no result; a new input then starts at sample 0.
+ */
+enum ArenaphyStatus arenaphy_receiver_finish(struct ArenaphyReceiver *receiver);
+
+/**
+ * Takes over a new config, if it is within the limits of the receiver's plan.
+ */
+enum ArenaphyStatus arenaphy_receiver_reconfigure(struct ArenaphyReceiver *receiver,
+                                                  const struct ArenaphyConfig *config);
+
+/**
+ * Schedules a 5G grant, given as a JSON object with its `slot`, before that slot's last sample.
+ */
+enum ArenaphyStatus arenaphy_receiver_schedule(struct ArenaphyReceiver *receiver,
+                                               const char *grant_json);
+
+/**
+ * Reads a config from TOML text.
+ */
+enum ArenaphyStatus arenaphy_config_parse(const char *toml, struct ArenaphyConfig **out);
+
+/**
+ * Reads a config from a TOML file.
+ */
+enum ArenaphyStatus arenaphy_config_load(const char *path, struct ArenaphyConfig **out);
+
+/**
+ * Sets the config's `[input]`. `format` is `cf32`, `ci16`, `ci8` or `cu8`; `sample_rate` is in
+ * hertz, or 0 if it is not known.
+ */
+enum ArenaphyStatus arenaphy_config_set_input(struct ArenaphyConfig *config,
+                                              const char *format,
+                                              size_t antennas,
+                                              double sample_rate);
+
+/**
+ * Null is allowed.
+ */
+void arenaphy_config_free(struct ArenaphyConfig *config);
+
+/**
+ * Opens `auto`, `cpu`, `cuda` or `cuda:N`. On the CPU, each receiver uses `threads` threads.
+ */
+enum ArenaphyStatus arenaphy_device_open(const char *name,
+                                         size_t threads,
+                                         struct ArenaphyDevice **out);
+
+/**
+ * Opens GPU `ordinal` through your own `CUcontext` and `CUstream` (null for the default stream).
+ * Both must outlive the receivers that are made with this device.
+ */
+enum ArenaphyStatus arenaphy_device_adopt(size_t ordinal,
+                                          void *context,
+                                          void *stream,
+                                          struct ArenaphyDevice **out);
+
+/**
+ * Null is allowed.
+ */
+void arenaphy_device_free(struct ArenaphyDevice *device);
+
+/**
+ * Makes a limit of `bytes` on the whole process, for receivers to share.
+ */
+enum ArenaphyStatus arenaphy_budget_new(uint64_t bytes, struct ArenaphyBudget **out);
+
+/**
+ * Null is allowed.
+ */
+void arenaphy_budget_free(struct ArenaphyBudget *budget);
+
+/**
+ * Works out what the process will hold with this receiver, and reserves nothing. `planned_bytes`
+ * is set also when the status is `ARENAPHY_STATUS_DOES_NOT_FIT`.
+ */
+enum ArenaphyStatus arenaphy_plan(const struct ArenaphyConfig *config,
+                                  const struct ArenaphyDevice *device,
+                                  uint64_t *planned_bytes);
+
+/**
+ * The message of this thread's last failure, valid until its next. Never null.
+ */
+const char *arenaphy_last_error(void);
+
+/**
+ * The library's version, such as `0.1.0`.
+ */
+const char *arenaphy_version(void);
+
+#ifdef __cplusplus
+} // extern "C"
+#endif // __cplusplus
+
+#endif /* ARENAPHY_H */

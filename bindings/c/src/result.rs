@@ -1,0 +1,52 @@
+//! A result as C sees it.
+
+use arenaphy::Event;
+
+/// Which waveform a result is of.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum ArenaphyKind {
+    /// A burst of an `[ofdm]` receiver.
+    Burst = 1,
+    /// A 5G transport block.
+    Block = 2,
+    /// A Wi-Fi MPDU, with its FCS.
+    Frame = 3,
+}
+
+/// One result. The library owns it, and may add fields at its end.
+#[repr(C)]
+pub struct ArenaphyResult {
+    /// Which waveform it is of.
+    pub kind: ArenaphyKind,
+    /// Whether its CRC or FCS passed. A burst has none, and counts as passed.
+    pub checksum_ok: bool,
+    /// A block's user; otherwise 0.
+    pub rnti: u16,
+    /// A block's slot, or the first sample of a burst or frame, from the start of the input.
+    pub position: u64,
+    /// The bits, packed most significant first.
+    pub payload: *const u8,
+    /// The length of `payload`.
+    pub payload_bytes: usize,
+    /// The signal-to-noise ratio.
+    pub snr_db: f32,
+    /// The frequency offset; NaN for a burst whose sample rate is not known.
+    pub cfo_hz: f32,
+}
+
+impl ArenaphyResult {
+    pub(crate) fn new(event: &Event<'_>) -> Self {
+        let (kind, rnti, position, snr_db, cfo_hz) = match event {
+            Event::Burst(it) => {
+                (ArenaphyKind::Burst, 0, it.sample, it.snr_db, it.cfo_hz.unwrap_or(f32::NAN))
+            }
+            Event::Block(it) => (ArenaphyKind::Block, it.rnti, it.slot, it.snr_db, it.cfo_hz),
+            Event::Frame(it) => (ArenaphyKind::Frame, 0, it.sample, it.snr_db, it.cfo_hz),
+            _ => unreachable!("a kind of result that the C interface lacks"),
+        };
+        let (payload, payload_bytes) = (event.payload().as_ptr(), event.payload().len());
+        let checksum_ok = event.checksum_ok() != Some(false);
+        Self { kind, checksum_ok, rnti, position, payload, payload_bytes, snr_db, cfo_hz }
+    }
+}
