@@ -229,3 +229,35 @@ fn a_corrupt_foreign_or_unwritable_cache_is_survived() {
     fake.write("cache", "");
     assert_eq!([compilations(), compilations()], [all, all]);
 }
+
+#[cfg(feature = "daemon")]
+#[test]
+fn after_a_gpu_fault_the_daemon_exits_or_goes_on_with_the_cpu() {
+    use crate::cell::{Cell, SLOTS};
+    use crate::serve::{Daemon, PIPE};
+
+    let (fake, cell) = (Fake::modern(), Cell::new());
+    let serve = |policy: &str, fail_launch: u64, samples: &[u8]| {
+        let mut daemon =
+            Daemon::start_with(&cell, &format!("on_gpu_fault = \"{policy}\"\n{PIPE}"), |command| {
+                command.args(["--device", "cuda"]).env("LD_LIBRARY_PATH", fake.path(""));
+                command
+                    .env("ARENAPHY_CACHE_DIR", fake.path("cache"))
+                    .env("FAKE_REPORT", fake.path("report"));
+                command.env("FAKE_FAIL_LAUNCH", fail_launch.to_string())
+            });
+        daemon.pipe(samples);
+        daemon.end_input()
+    };
+    assert_eq!(serve("exit", 1 << 30, &[]).status, Some(0));
+    let report: Value =
+        serde_json::from_slice(&std::fs::read(fake.path("report")).unwrap()).unwrap();
+    let first_slot = report["launches"].as_u64().unwrap() + 1;
+    serve("exit", first_slot, &cell.samples).assert_fails(1, "CUDA_ERROR_LAUNCH_FAILED");
+
+    let outcome = serve("cpu", first_slot, &cell.samples);
+    let (summary, last) =
+        (outcome.lines("summary").remove(0), outcome.lines("block").pop().unwrap());
+    assert!(summary["device"] == "cpu" && summary["counters"]["gpu_faults"] == 1, "{summary}");
+    assert_eq!(last["payload"], cell.blocks[SLOTS - 1].1);
+}

@@ -3,9 +3,13 @@
 
 mod bench;
 mod boards;
+mod cell;
 #[cfg(feature = "cuda")]
 mod fake_driver;
 mod layouts;
 mod ofdm;
+#[cfg(feature = "daemon")]
+mod serve;
+mod streaming;
 mod support;
 mod wifi;

@@ -1,0 +1,86 @@
+"""Soaks `arenaphy serve` with small 5G slots, then loads it with twice what it can carry.
+
+Usage: soak.py ARENAPHY [--units N] [--seconds S] [-- FLAGS FOR SERVE]
+
+It fails if memory grows, passes the plan or is allocated while streaming, or if a slot is wrong.
+The rates are printed, never judged: they depend on the machine.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+CELL = Path(__file__).resolve().parent.parent / "tests/clients/cell.toml"
+SLOTS_IN_RECORDING = 20
+SLOTS_PER_SECOND = 1000
+GROWTH_MAX_KIB = 256
+
+
+def resident_kib(pid: int) -> int:
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(fields.get("RssAnon", "0").split()[0])
+
+
+def serve(command: list[str], folder: Path, overload: str, speed: float, units: float) -> tuple[Any, list[int]]:
+    """Gives the summary, and the resident memory five times a second while streaming."""
+    (folder / "serve.toml").write_text(
+        f'{CELL.read_text()}\n[serve]\noverload = "{overload}"\n'
+        f'[serve.source.replay]\npath = "cell.sigmf-meta"\nspeed = {speed}\n'
+        f"repeat = {max(1, round(units / SLOTS_IN_RECORDING))}\n"
+        '[[serve.sink]]\npath = "/dev/null"\n'
+    )
+    daemon = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    resident = []
+    while daemon.poll() is None:
+        resident.append(resident_kib(daemon.pid))
+        time.sleep(0.2)
+    assert daemon.returncode == 0 and daemon.stdout, "the daemon failed"
+    summary = json.load(daemon.stdout)
+    memory = summary["memory"]
+    assert memory["allocations_after_ready"] == 0, summary
+    assert memory["peak_bytes"] <= memory["planned_bytes"], summary
+    assert summary["counters"]["crc_failed"] == 0, summary
+    return summary, resident[-int(summary["seconds"] * 5 * 0.9) - 2 : -2]
+
+
+def rate(summary: Any) -> float:
+    return float(summary["counters"]["crc_passed"] / summary["seconds"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("arenaphy", type=Path)
+    parser.add_argument("--units", type=int, default=10_000_000)
+    parser.add_argument("--seconds", type=float, default=10, help="of each load")
+    parser.add_argument("flags", nargs="*", default=["--device", "cpu"])
+    arguments = parser.parse_intermixed_args()
+    binary = str(arguments.arenaphy.resolve())
+    command = [binary, "serve", "serve.toml", "--json", *arguments.flags]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        send = [binary, "tx", str(CELL), "--out", "cell.sigmf-meta", "--slots", str(SLOTS_IN_RECORDING)]
+        subprocess.run(send, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        soak, resident = serve(command, folder, "wait", float("inf"), arguments.units)
+        assert soak["counters"]["crc_passed"] >= arguments.units, soak
+        assert len(resident) >= 2, "too short to judge memory: raise --units"
+        print(f"soak: {soak['units']} slots in {soak['seconds']:.1f} s on {soak['processor']}")
+        print(f"  resident heap and arena: {resident[0]} KiB early on, at most {max(resident)} KiB after")
+        print(f"  {json.dumps(soak['memory'])}")
+        assert max(resident) - resident[0] <= GROWTH_MAX_KIB, "memory grew"
+
+        capacity = rate(serve(command, folder, "wait", float("inf"), rate(soak) * arguments.seconds)[0])
+        offered = 2 * capacity
+        loaded, _ = serve(command, folder, "drop", offered / SLOTS_PER_SECOND, offered * arguments.seconds)
+        total = loaded["counters"]["crc_passed"] + loaded["counters"]["units_dropped"]
+        print(f"capacity: {capacity:.0f} slots/s")
+        print(f"  offered {total / loaded['seconds']:.0f} slots/s, it delivered {rate(loaded):.0f}", end="")
+        print(f" ({100 * rate(loaded) / capacity:.0f} % of capacity)")
+
+
+if __name__ == "__main__":
+    main()

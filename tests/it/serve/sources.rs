@@ -1,0 +1,123 @@
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use super::{BLOCK_BYTES, Daemon, UDP, datagrams, fifo};
+use crate::cell::{Cell, SLOT_SAMPLES, SLOTS, good_blocks};
+
+#[test]
+fn datagrams_that_are_lost_repeated_reordered_or_garbage_are_handled_and_counted() {
+    let cell = Cell::new();
+    let daemon = Daemon::start(&cell, UDP);
+    let (mut rng, mut sent) = (fastrand::Rng::with_seed(1), datagrams(&cell));
+    sent.swap(250, 253);
+    sent.insert(210, sent[205].clone());
+    sent.drain(100..140);
+    sent.remove(20);
+    for len in [1, 7, 8, 500, 1008, 1009, 1009, 1010, 9000] {
+        sent.insert(rng.usize(..100), std::iter::repeat_with(|| rng.u8(..)).take(len).collect());
+    }
+    daemon.send(&sent);
+    let outcome = daemon.terminate();
+    let lost = [20 * BLOCK_BYTES..21 * BLOCK_BYTES, 100 * BLOCK_BYTES..140 * BLOCK_BYTES];
+    let want = cell.blocks_without(&lost);
+    assert_eq!(good_blocks(&outcome.lines("block")), want);
+    let counters = &outcome.summary()["counters"];
+    let padding_slot = 1;
+    let counts = [
+        "packets_lost",
+        "packets_repeated",
+        "packets_reordered",
+        "packets_malformed",
+        "units_dropped",
+    ];
+    assert_eq!(
+        counts.map(|name| counters[name].as_u64().unwrap() as usize),
+        [41, 1, 3, 9, SLOTS - want.len() + padding_slot]
+    );
+    assert!(outcome.stderr.contains("malformed packets"), "{}", outcome.stderr);
+}
+
+#[test]
+fn joining_late_keeps_the_slots_and_a_new_stream_starts_them_again() {
+    let cell = Cell::new();
+    let daemon = Daemon::start(&cell, UDP);
+    daemon.send(&datagrams(&cell)[77..]);
+    daemon.send(&[vec![], vec![], vec![]]);
+    daemon.send(&datagrams(&cell));
+    let want =
+        [cell.blocks_without(std::slice::from_ref(&(0..77 * BLOCK_BYTES))), cell.blocks.clone()];
+    assert_eq!(good_blocks(&daemon.terminate().lines("block")), want.concat());
+}
+
+#[test]
+fn the_header_with_a_size_is_checked_and_its_padding_ignored() {
+    let cell = Cell::new();
+    let daemon =
+        Daemon::start(&cell, &UDP.replace("sequence", "sequence-and-size").replace("1009", "1017"));
+    let sized = |datagram: &Vec<u8>, size: u16| {
+        [&datagram[..8], &size.to_le_bytes(), b"random", &datagram[8..]].concat()
+    };
+    let mut sent: Vec<_> = datagrams(&cell).iter().map(|datagram| sized(datagram, 1017)).collect();
+    sent[0] = sized(&datagrams(&cell)[0], 1001);
+    daemon.send(&sent);
+    assert_eq!(good_blocks(&daemon.terminate().lines("block")), cell.blocks[1..]);
+}
+
+#[test]
+fn a_fifo_is_opened_again_when_its_writer_leaves() {
+    let cell = Cell::new();
+    let path = fifo(&cell, "samples");
+    let daemon = Daemon::start(&cell, "[serve.source.pipe]\npath = \"samples\"");
+    for writer in 1..=2 {
+        std::fs::write(&path, &cell.samples[..cell.samples.len() - 3]).unwrap();
+        daemon.await_metric("source_retries", writer);
+    }
+    let once = &cell.blocks[..SLOTS - 1];
+    assert_eq!(good_blocks(&daemon.terminate().lines("block")), [once, once].concat());
+}
+
+#[test]
+fn a_replay_takes_as_long_as_its_recording_and_then_ends() {
+    let cell = Cell::new();
+    let outcome =
+        Daemon::start(&cell, "[serve.source.replay]\npath = \"cell.sigmf-meta\"\nspeed = 0.1")
+            .wait();
+    assert_eq!(good_blocks(&outcome.lines("block")), cell.blocks);
+    assert!(outcome.summary()["seconds"].as_f64().unwrap() > 0.9 * SLOTS as f64 * 1e-2);
+}
+
+#[test]
+fn overload_drops_whole_slots_and_accounts_for_every_sample() {
+    let cell = Cell::new();
+    cell.write("frames.ci16", &cell.samples[..cell.samples.len() / SLOTS * 20]);
+    let serve = "buffer = \"256 KiB\"\n[serve.source.replay]\npath = \"frames.ci16\"\nspeed = inf\nrepeat = 500";
+    let outcome = Daemon::start(&cell, serve).wait();
+    let blocks = good_blocks(&outcome.lines("block"));
+    assert!(blocks.len() > 16);
+    assert!(blocks.iter().all(|(slot, payload)| *payload == cell.blocks[*slot as usize % 20].1));
+    let summary = outcome.summary();
+    let count = |name: &str| summary["counters"][name].as_u64().unwrap() as usize;
+    assert!(count("samples_dropped") > 0 && count("units_dropped") > 0, "{summary}");
+    assert_eq!(count("samples_dropped") + count("samples_processed"), 10_000 * SLOT_SAMPLES);
+}
+
+#[test]
+fn a_peer_that_is_not_zeromq_is_named_and_tried_again() {
+    let cell = Cell::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = listener.local_addr().unwrap();
+    let daemon = Daemon::start(
+        &cell,
+        &format!("[serve.source.zmq]\nconnect = \"tcp://{endpoint}\"\nsocket = \"pull\""),
+    );
+    for mut peer in listener.incoming().take(2).map(Result::unwrap) {
+        peer.read_exact(&mut [0; 64]).unwrap();
+        peer.write_all(&[b'x'; 64]).unwrap();
+    }
+    assert!(daemon.get("/health").contains("503"));
+    let outcome = daemon.terminate();
+    assert!(
+        outcome.status == Some(0) && outcome.stderr.contains("does not answer as ZeroMQ"),
+        "{outcome:?}"
+    );
+}
