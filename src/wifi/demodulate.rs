@@ -4,7 +4,6 @@ use std::f32::consts::TAU;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, i32x16};
-use num_complex::Complex32;
 
 use super::deinterleave::{BitPlanes, Columns, TILE, deinterleave};
 use super::job::Job;
@@ -249,26 +248,28 @@ fn demap<S: Simd, const BITS: usize>(
     }
 }
 
-/// Adding 1.5 · 2²³ leaves the rounded value in the low byte.
+/// Adding 1.5 · 2²³ leaves the rounded value in the low bits.
 #[inline(always)]
 pub(super) fn round_into<S: Simd>(soft: S::f32s, levels: &mut [i32]) {
-    let rounded: S::i32s = (soft.min(127.0).max(-127.0) + 12_582_912.0).bitcast();
+    const BIAS: f32 = 12_582_912.0;
+    let biased: S::i32s = (soft + BIAS).bitcast();
+    let rounded = biased - BIAS.to_bits() as i32;
     rounded.store_slice(&mut levels[..lanes::<S>()]);
 }
 
-/// Keeps the low byte of each level.
+/// Each level as a byte, saturating.
 #[inline(always)]
 fn narrow<S: Simd>(simd: S, levels: &[[i32; BINS]], bits: &mut [i8]) {
     for (levels, bits) in levels.iter().zip(bits.chunks_exact_mut(BINS)) {
         let (low, high) = levels.split_at(BINS / 2);
-        let low = simd.narrow_i32x16(
+        let low = simd.saturating_narrow_i32x16(
             i32x16::from_slice(simd, &low[..16]),
             i32x16::from_slice(simd, &low[16..]),
         );
-        let high = simd.narrow_i32x16(
+        let high = simd.saturating_narrow_i32x16(
             i32x16::from_slice(simd, &high[..16]),
             i32x16::from_slice(simd, &high[16..]),
         );
-        simd.narrow_i16x32(low, high).store_slice(bits);
+        simd.saturating_narrow_i16x32(low, high).store_slice(bits);
     }
 }

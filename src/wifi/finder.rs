@@ -25,10 +25,12 @@ const SETTLE: usize = BINS;
 const PADDING: usize = LOOKAHEAD + SETTLE + 2 * SYMBOL;
 /// Two preambles this close are one.
 const SAME_FRAME: u64 = 32;
-/// The HT training fields, this far after the legacy one, resemble a preamble. Their two "periods"
-/// share only a guard interval, so a real preamble there is told by its higher coherence.
+/// Data resembles a preamble now and then, so one that would end a frame must be clearer.
+const TAKEOVER_COHERENCE: f32 = 0.48;
+/// The HT training fields, this far after the legacy one, resemble one more: their two "periods"
+/// share a guard interval.
 const HT_TRAINING: std::ops::Range<u64> = 320..560;
-const HT_COHERENCE_MAX: f32 = 0.6;
+const HT_COHERENCE: f32 = 0.6;
 
 /// The samples of each antenna that the window needs, to take `chunk` more during any frame.
 pub(super) const fn window_len(longest_frame: usize, chunk: usize) -> usize {
@@ -152,10 +154,15 @@ impl Finder {
         let training = self.origin.wrapping_add(sync.training as u64);
         if let Some((last, is_legacy)) = self.last_training {
             let distance = training.abs_diff(last);
-            let resembles = HT_TRAINING.contains(&distance) && sync.coherence < HT_COHERENCE_MAX;
+            let resembles = HT_TRAINING.contains(&distance) && sync.coherence < HT_COHERENCE;
             if distance <= SAME_FRAME || (resembles && !is_legacy) {
                 return;
             }
+        }
+        let frame = &self.frames[self.newest];
+        let interrupts = self.on_air && sync.training < frame.start + frame.header.samples();
+        if interrupts && sync.coherence < TAKEOVER_COHERENCE {
+            return;
         }
         let outcome = self
             .acquirer

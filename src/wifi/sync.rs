@@ -30,8 +30,10 @@ const BALANCE_MIN: f32 = 0.35;
 /// The correlation between the two periods, which is that of an SNR of −3 dB.
 const COHERENCE_MIN: f32 = 0.33;
 /// Paths this near the strongest, and with this share of its power, count towards the timing.
-const PATH_REACH: usize = 12;
+const PATH_REACH: usize = 15;
 const PATH_MIN: f32 = 0.1;
+/// The timing is at most this far after the first path, which no FFT window then starts behind.
+const FIRST_PATH_LEAD: usize = 3;
 /// The last periods of the short training field, by which a gain control has settled.
 const DC_PERIODS: usize = 5;
 
@@ -109,12 +111,13 @@ impl Synchronizer {
         }
         let peak = peak.filter(|&at| best > BALANCE_MIN * power[at].max(power[at + BINS]))?;
         let near = peak.saturating_sub(PATH_REACH)..(peak + PATH_REACH + 1).min(DELAYS);
+        let earliest = near.clone().find(|&at| both[at] > PATH_MIN * best)?;
         let (mut moment, mut total) = (0.0, 0.0);
         for at in near {
             let weight = (both[at] / best - PATH_MIN).max(0.0);
             (moment, total) = (moment + weight * at as f32, total + weight);
         }
-        Some(first + (moment / total + 0.5) as usize)
+        Some(first + ((moment / total + 0.5) as usize).min(earliest + FIRST_PATH_LEAD))
     }
 }
 

@@ -54,7 +54,8 @@ impl Waveform {
         let mut coded = encode((0..24 * rotated.len()).map(|index| (bits >> index) as u8 & 1));
         for (index, &rotated) in rotated.iter().enumerate() {
             let axis = if rotated { Complex32::I } else { Complex32::ONE };
-            let mut spectrum = map(Mode::SLOWEST, &mut coded)[0].map(|point| point * axis);
+            let mut spectrum =
+                Mapper::new(Mode::SLOWEST).map(&mut coded)[0].map(|point| point * axis);
             add_pilots(&mut spectrum, Pilots::HEADER, first + index);
             self.append([spectrum; 2], energy(&spectrum), LEGACY_SHIFT, LONG_GUARD, SYMBOL);
         }
@@ -78,8 +79,9 @@ impl Waveform {
         bytes[tail] &= u8::MAX << TAIL_BITS;
         let mut coded =
             encode(bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1)));
+        let mapper = Mapper::new(mode);
         for symbol in 0..header.symbols() {
-            let mut spectra = map(mode, &mut coded);
+            let mut spectra = mapper.map(&mut coded);
             for (stream, spectrum) in spectra.iter_mut().enumerate() {
                 add_pilots(spectrum, mode.pilots(stream), symbol);
             }
@@ -113,26 +115,44 @@ fn add_pilots(spectrum: &mut Spectrum, pilots: Pilots, symbol: usize) {
     }
 }
 
-/// Takes one symbol's worth of the rate-1/2 code and puts it on the data subcarriers.
-fn map(mode: Mode, coded: &mut impl Iterator<Item = u8>) -> Streams {
-    let mut planes = [0; PUNCTURED as usize + 1];
-    mode.places().zip(coded).for_each(|(place, bit)| planes[usize::from(place)] = bit);
-    let mut spectra = [[Complex32::ZERO; BINS]; STREAMS_MAX];
-    for (spectrum, planes) in spectra.iter_mut().zip(planes.chunks(PLANES_PER_STREAM * BINS)) {
-        for bin in data_bins(mode.edge()) {
-            spectrum[bin] = point(mode.bits_per_subcarrier(), |bit| planes[bit * BINS + bin]);
-        }
-    }
-    spectra
+struct Mapper {
+    mode: Mode,
+    places: Vec<u16>,
+    points: Vec<Complex32>,
 }
 
-/// Wi-Fi's Gray map is that of 5G with the bits inverted, and the real axis's bits first.
-pub(super) fn point(bits: usize, bit: impl Fn(usize) -> u8) -> Complex32 {
-    match Modulation::from_bits(bits) {
-        Some(modulation) if bits > 1 => {
-            let label = (0..bits).map(|place| 1 - bit(place / 2 + place % 2 * bits / 2));
-            modulation.point(label.fold(0, |label, bit| label << 1 | bit))
-        }
-        _ => (2.0 * f32::from(bit(0)) - 1.0).into(),
+impl Mapper {
+    fn new(mode: Mode) -> Self {
+        Self { mode, places: mode.places().collect(), points: constellation(mode) }
     }
+
+    /// Takes one symbol's worth of the rate-1/2 code and puts it on the data subcarriers.
+    fn map(&self, coded: &mut impl Iterator<Item = u8>) -> Streams {
+        let mut labels = [[0; BINS]; STREAMS_MAX];
+        for (&place, bit) in self.places.iter().zip(coded).filter(|&(&place, _)| place != PUNCTURED)
+        {
+            let (plane, bin) = (usize::from(place) / BINS, usize::from(place) % BINS);
+            labels[plane / PLANES_PER_STREAM][bin] |=
+                usize::from(bit) << (plane % PLANES_PER_STREAM);
+        }
+        let mut spectra = [[Complex32::ZERO; BINS]; STREAMS_MAX];
+        for (spectrum, labels) in spectra.iter_mut().zip(&labels) {
+            data_bins(self.mode.edge()).for_each(|bin| spectrum[bin] = self.points[labels[bin]]);
+        }
+        spectra
+    }
+}
+
+/// By label, first bit lowest. Wi-Fi's Gray map is that of 5G with the bits inverted, and the real
+/// axis's bits first.
+pub(super) fn constellation(mode: Mode) -> Vec<Complex32> {
+    let bits = mode.bits_per_subcarrier();
+    let Some(modulation) = Modulation::from_bits(bits).filter(|_| bits > 1) else {
+        return vec![-Complex32::ONE, Complex32::ONE];
+    };
+    let point = |label: u8| {
+        let bit = |place: usize| !label >> (place / 2 + place % 2 * bits / 2) & 1;
+        modulation.point((0..bits).fold(0, |all, place| all << 1 | bit(place)))
+    };
+    (0..1 << bits).map(point).collect()
 }

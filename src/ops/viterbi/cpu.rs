@@ -1,29 +1,32 @@
 //! The SIMD decoder.
 //!
-//! A frame is cut into overlapping windows, and two advance together, one in each half of four
-//! vectors of byte-wide path costs. No step crosses the halves, so every shuffle is a cheap one.
+//! A frame is cut into overlapping windows, which advance together: each has a 16-byte part of four
+//! vectors of byte-wide path costs. No step crosses the parts, so every shuffle is a cheap one.
 //! Each path carries its last eight bits along, which makes tracing back one look-up a byte.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i8x16, i8x32, u8x32};
 
 use super::{OVERLAP, SOFT_MAX, WORD_BITS, branch_label};
 use crate::device::cpu::{Isa, with_simd};
 
 /// The most words of output in one window, overlap included.
-const WINDOW_WORDS: usize = 200;
+const WINDOW_WORDS: usize = 104;
 const OVERLAP_WORDS: usize = OVERLAP / WORD_BITS;
 /// The steps whose decisions share a byte.
 const BLOCK: usize = 8;
 
-/// For one block of each window, and each last state: the state that its path began the block in,
+/// The bytes of a vector that one window has, and the most windows in a vector.
+const PART: usize = 16;
+const PARTS_MAX: usize = 4;
+
+/// For one block of one window, and each last state: the state that its path began the block in,
 /// then the block's first two bits. A state's newest bit is its lowest.
-type Survivors = [[u8; 64]; 2];
+type Survivors = [u8; 64];
 
 /// The `u64`s of scratch that decoding needs.
 pub(crate) const fn scratch_len(steps: usize) -> usize {
     let words = steps.div_ceil(WORD_BITS);
-    2 * WORD_BITS * if words < WINDOW_WORDS { words } else { WINDOW_WORDS }
+    PARTS_MAX * WORD_BITS * if words < WINDOW_WORDS { words } else { WINDOW_WORDS }
 }
 
 /// Decodes one frame of two soft bits a step into `words`, first bit lowest.
@@ -34,44 +37,74 @@ pub(crate) fn decode(
     words: &mut [u32],
     scratch: &mut [u64],
 ) {
+    // Four windows of a short frame would be mostly overlap.
+    #[cfg(target_arch = "x86_64")]
+    let isa = match isa {
+        Isa::Avx512(simd) if soft.len() < 8192 => simd.level().as_avx2().map_or(isa, Isa::Avx2),
+        _ => isa,
+    };
+    with_simd!(isa, simd => decode_windows(simd, soft, terminated, words, scratch));
+}
+
+#[inline(always)]
+const fn parts<S: Simd>() -> usize {
+    <S::u8s as SimdBase<S>>::LEN / PART
+}
+
+#[inline(always)]
+fn decode_windows<S: Simd>(
+    simd: S,
+    soft: &[i8],
+    terminated: bool,
+    words: &mut [u32],
+    scratch: &mut [u64],
+) {
     let total = (soft.len() / 2).div_ceil(WORD_BITS);
-    let (windows, span) = cut(total);
-    let survivors: &mut [Survivors] =
-        bytemuck::cast_slice_mut(&mut scratch[..2 * WORD_BITS * span]);
-    let start = |window: usize| (total - span) * window / (windows - 1);
-    for first in (0..windows).step_by(2) {
-        let starts = [start(first), start(first + 1)];
-        let mut last = with_simd!(isa, simd => advance(simd, soft, terminated, starts, survivors));
+    let (windows, span) = cut(total, parts::<S>());
+    let survivors = bytemuck::cast_slice_mut(&mut scratch[..parts::<S>() * WORD_BITS * span]);
+    for first in (0..windows).step_by(parts::<S>()) {
+        let starts =
+            std::array::from_fn(|part| (total - span) * (first + part) / (windows - 1).max(1));
+        let mut last = advance(simd, soft, terminated, starts, survivors);
         for (last, start) in last.iter_mut().zip(starts) {
             *last = if terminated && start + span == total { 0 } else { *last };
         }
-        let found = &mut [[0; 2]; WINDOW_WORDS][..span];
-        trace_back(survivors, last, found);
-        for (side, start) in starts.into_iter().enumerate() {
+        let found = &mut [[0; PARTS_MAX]; WINDOW_WORDS][..span];
+        trace_back::<S>(survivors, last, found);
+        for (part, &start) in starts[..parts::<S>()].iter().enumerate() {
             // Each window overwrites the unsettled end of the one before it.
             let settled = if start == 0 { 0 } else { OVERLAP_WORDS };
-            for (word, found) in words[start..].iter_mut().zip(&*found).skip(settled) {
-                *word = found[side].reverse_bits();
+            for index in settled..span {
+                words[start + index] = found[index][part].reverse_bits();
             }
         }
     }
 }
 
-/// An even number of windows, and their common length in words. A short frame is one window twice.
-fn cut(total: usize) -> (usize, usize) {
+/// A number of windows that fills whole vectors, and their common length in words. Those of a
+/// short frame are all the same.
+fn cut(total: usize, parts: usize) -> (usize, usize) {
     let shared = 2 * OVERLAP_WORDS;
     if total <= shared {
-        return (2, total);
+        return (parts, total);
     }
-    let windows = (total - shared).div_ceil(WINDOW_WORDS - shared).next_multiple_of(2);
+    let windows = (total - shared).div_ceil(WINDOW_WORDS - shared).next_multiple_of(parts);
     (windows, (total - shared).div_ceil(windows) + shared)
 }
 
-/// A vector's worth of constants, the same in both halves.
+/// The widest vector's bytes.
+type Bytes = [u8; PART * PARTS_MAX];
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, bytes: &Bytes) -> S::u8s {
+    S::u8s::from_slice(simd, &bytes[..PART * parts::<S>()])
+}
+
+/// A vector's worth of constants, the same in every part.
 macro_rules! lanes {
     (|$lane:ident| $value:expr) => {{
-        let (mut all, mut index) = ([0u8; 32], 0);
-        while index < 32 {
+        let (mut all, mut index) = ([0u8; PART * PARTS_MAX], 0);
+        while index < all.len() {
             let $lane = index as u8 % 16;
             all[index] = $value;
             index += 1;
@@ -81,8 +114,8 @@ macro_rules! lanes {
 }
 
 /// Where states 0 to 15 find their cost among those of four steps: `[step][label's flip]`.
-const LABELS: [[u8; 32]; 16] = {
-    let (mut labels, mut row) = ([[0; 32]; 16], 0);
+const LABELS: [Bytes; 16] = {
+    let (mut labels, mut row) = ([[0; _]; 16], 0);
     while row < 16 {
         labels[row] = lanes!(|state| branch_label(state.reverse_bits() >> 2) ^ row as u8);
         row += 1;
@@ -92,30 +125,29 @@ const LABELS: [[u8; 32]; 16] = {
 /// States 16 to 31 have the labels of 0 to 15, flipped by this.
 const UPPER_FLIP: usize = branch_label(16u8.reverse_bits() >> 2) as usize;
 
-/// Runs two windows forward, and gives the best last state of each.
+/// Runs a vector of windows forward, and gives the best last state of each.
 #[inline(always)]
 fn advance<S: Simd>(
     simd: S,
     soft: &[i8],
     terminated: bool,
-    starts: [usize; 2],
+    starts: [usize; PARTS_MAX],
     survivors: &mut [Survivors],
-) -> [u8; 2] {
+) -> [usize; PARTS_MAX] {
     // Opaque, or the compiler swaps each one-cycle shuffle for slower ones.
     let labels = std::hint::black_box(&LABELS);
-    let mut initial = [[0; 32]; 4];
-    for side in (0..2).filter(|&side| starts[side] == 0) {
-        initial.iter_mut().for_each(|costs| costs[16 * side..][..16].fill(u8::MAX));
-        initial[0][16 * side] = 0;
+    let (mut lowest, mut others) = ([0; _], [0; _]);
+    for part in (0..parts::<S>()).filter(|&part| starts[part] == 0) {
+        lowest[PART * part + 1..PART * (part + 1)].fill(u8::MAX);
+        others[PART * part..PART * (part + 1)].fill(u8::MAX);
     }
-    let [a, b, c, d] = initial;
-    let load = u8x32::load_array;
-    let mut costs = [load(simd, a), load(simd, b), load(simd, c), load(simd, d)];
-    let origin = load(simd, const { lanes!(|state| state << 2) });
-    for (block, survivors) in survivors.iter_mut().enumerate() {
-        let steps = [starts[0] * WORD_BITS + block * BLOCK, starts[1] * WORD_BITS + block * BLOCK];
-        let (early, late) = prices(simd, soft, steps, terminated);
-        let mut paths = Paths { costs, bits: [origin, origin | 64, origin | 128, origin | 192] };
+    let others = load(simd, &others);
+    let mut costs = [load(simd, &lowest), others, others, others];
+    let origin = load(simd, &const { lanes!(|state| state << 2) });
+    for (block, survivors) in survivors.chunks_exact_mut(parts::<S>()).enumerate() {
+        let (early, late) = prices(simd, soft, &starts, block, terminated);
+        let bits = [origin, origin | 64, origin | 128, origin | 192];
+        let mut paths = Paths::<S> { costs, bits };
         paths.step::<2>(simd, early, &labels[..4]);
         paths.step::<1>(simd, early, &labels[4..8]);
         paths.step::<0>(simd, early, &labels[8..12]);
@@ -123,39 +155,40 @@ fn advance<S: Simd>(
         for labels in labels.as_chunks::<4>().0 {
             paths.step::<0>(simd, late, labels);
         }
-        for (group, &bits) in paths.bits.iter().enumerate() {
-            let (first, second) = simd.split_u8x32(bits);
-            first.store_slice(&mut survivors[0][16 * group..][..16]);
-            second.store_slice(&mut survivors[1][16 * group..][..16]);
+        for (group, bits) in paths.bits.iter().enumerate() {
+            for (part, survivors) in survivors.iter_mut().enumerate() {
+                survivors[PART * group..][..PART]
+                    .copy_from_slice(&bits.as_slice()[PART * part..][..PART]);
+            }
         }
         costs = if block % 2 == 0 { paths.costs } else { rebase(simd, paths.costs) };
     }
     // A window is an even number of blocks, so its best path costs 0.
-    let mut free = [0u64; 2];
+    let mut free = [0u64; PARTS_MAX];
     for (group, costs) in costs.iter().enumerate() {
         let mask = costs.simd_eq(0).to_bitmask();
-        free[0] |= (mask & 0xffff) << (16 * group);
-        free[1] |= mask >> 16 << (16 * group);
+        for (part, free) in free.iter_mut().enumerate() {
+            *free |= (mask >> (PART * part) & 0xffff) << (PART * group);
+        }
     }
-    [free[0].trailing_zeros() as u8, free[1].trailing_zeros() as u8]
+    free.map(|free| free.trailing_zeros() as usize)
 }
 
 /// The best path into each state.
 struct Paths<S: Simd> {
-    costs: [u8x32<S>; 4],
-    bits: [u8x32<S>; 4],
+    costs: [S::u8s; 4],
+    bits: [S::u8s; 4],
 }
 
 impl<S: Simd> Paths<S> {
     /// States `i` and `i + 32` lead to `2i` and `2i + 1`; a path that takes a one notes `MARK`.
     /// Costs saturate, which touches only paths that have long lost.
     #[inline(always)]
-    fn step<const MARK: u8>(&mut self, simd: S, prices: u8x32<S>, labels: &[[u8; 32]]) {
+    fn step<const MARK: u8>(&mut self, simd: S, prices: S::u8s, labels: &[Bytes]) {
         let Self { costs, bits } = *self;
         for (group, flip) in [(0, 0), (1, UPPER_FLIP)] {
-            let straight = prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip]));
-            let crossed =
-                prices.swizzle_dyn_within_blocks(u8x32::load_array(simd, labels[flip ^ 3]));
+            let straight = prices.swizzle_dyn_within_blocks(load(simd, &labels[flip]));
+            let crossed = prices.swizzle_dyn_within_blocks(load(simd, &labels[flip ^ 3]));
             let (low, high) = (costs[group], costs[group + 2]);
             let (zero_by_low, one_by_low) =
                 (low.saturating_add(straight), low.saturating_add(crossed));
@@ -163,85 +196,114 @@ impl<S: Simd> Paths<S> {
             let one = one_by_low.min(high.saturating_add(straight));
             let zero_bits = zero.simd_eq(zero_by_low).select(bits[group], bits[group + 2]);
             let one_bits = one.simd_eq(one_by_low).select(bits[group], bits[group + 2]) | MARK;
-            (self.costs[2 * group], self.costs[2 * group + 1]) = zip_halves(simd, zero, one);
-            (self.bits[2 * group], self.bits[2 * group + 1]) =
-                zip_halves(simd, zero_bits, one_bits);
+            (self.costs[2 * group], self.costs[2 * group + 1]) = zip_parts::<S>(zero, one);
+            (self.bits[2 * group], self.bits[2 * group + 1]) = zip_parts::<S>(zero_bits, one_bits);
         }
     }
 }
 
-/// Interleaves each half of `a` with the same half of `b`.
+/// Interleaves each part of `a` with the same part of `b`.
 #[inline(always)]
-fn zip_halves<S: Simd>(simd: S, a: u8x32<S>, b: u8x32<S>) -> (u8x32<S>, u8x32<S>) {
+fn zip_parts<S: Simd>(a: S::u8s, b: S::u8s) -> (S::u8s, S::u8s) {
     #[cfg(target_arch = "x86_64")]
-    if simd.level().as_avx2().is_some() {
-        use std::arch::x86_64::{__m256i, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8};
-        let (a, b): (__m256i, __m256i) =
-            (bytemuck::cast(a.to_array()), bytemuck::cast(b.to_array()));
-        // SAFETY: the token proves that the processor has AVX2.
-        let (low, high) = unsafe { (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)) };
-        let (low, high) = (bytemuck::cast(low), bytemuck::cast(high));
-        return (u8x32::load_array(simd, low), u8x32::load_array(simd, high));
+    {
+        use std::arch::x86_64::*;
+        use std::mem::transmute_copy;
+
+        macro_rules! unpack {
+            ($vector:ty, $low:ident, $high:ident) => {{
+                // SAFETY: the vectors are plain bytes of one size, and only AVX2 has 32 of them and
+                // only AVX-512 has 64.
+                return unsafe {
+                    let (a, b): ($vector, $vector) = (transmute_copy(&a), transmute_copy(&b));
+                    (transmute_copy(&$low(a, b)), transmute_copy(&$high(a, b)))
+                };
+            }};
+        }
+        match parts::<S>() {
+            4 => unpack!(__m512i, _mm512_unpacklo_epi8, _mm512_unpackhi_epi8),
+            2 => unpack!(__m256i, _mm256_unpacklo_epi8, _mm256_unpackhi_epi8),
+            _ => {}
+        }
     }
-    let (a, b) = (simd.split_u8x32(a), simd.split_u8x32(b));
-    let (first, second) = (a.0.interleave(b.0), a.1.interleave(b.1));
-    (simd.combine_u8x16(first.0, second.0), simd.combine_u8x16(first.1, second.1))
+    a.interleave(b)
 }
 
 /// Takes each window's least cost from all of its costs.
 #[inline(always)]
-fn rebase<S: Simd>(simd: S, [a, b, c, d]: [u8x32<S>; 4]) -> [u8x32<S>; 4] {
+fn rebase<S: Simd>(simd: S, [a, b, c, d]: [S::u8s; 4]) -> [S::u8s; 4] {
     let mut least = a.min(b).min(c.min(d));
-    let lane = u8x32::load_array(simd, const { lanes!(|lane| lane) });
+    let lane = load(simd, &const { lanes!(|lane| lane) });
     for distance in [8, 4, 2, 1] {
         least = least.min(least.swizzle_dyn_within_blocks(lane ^ distance));
     }
     [a - least, b - least, c - least, d - least]
 }
 
-/// For four steps of each window and then four more, a byte for each label: the sum of the soft
-/// bits that it contradicts. Past the frame's end, a terminated path may only stay in state 0.
+/// For a block's first four steps and then its last four, a byte for each label: the sum of the
+/// soft bits that it contradicts.
 #[inline(always)]
 fn prices<S: Simd>(
     simd: S,
     soft: &[i8],
-    steps: [usize; 2],
+    starts: &[usize; PARTS_MAX],
+    block: usize,
     terminated: bool,
-) -> (u8x32<S>, u8x32<S>) {
-    // The second window is never before the first.
-    if let Some(second) = soft.get(2 * steps[1]..2 * (steps[1] + BLOCK)) {
-        let first = i8x16::from_slice(simd, &soft[2 * steps[0]..][..2 * BLOCK]);
-        return price(simd, simd.combine_i8x16(first, i8x16::from_slice(simd, second)));
+) -> (S::u8s, S::u8s) {
+    let blocks = bytemuck::cast_slice::<_, u8>(soft).as_chunks::<PART>().0;
+    let index = |part: usize| starts[part] * (WORD_BITS / BLOCK) + block;
+    // The last window is the first to reach the end.
+    if index(parts::<S>() - 1) < blocks.len() {
+        let mut gathered = S::u8s::splat(simd, 0);
+        for part in 0..parts::<S>() {
+            let own = load(simd, &PART_OF).simd_eq(part as u8);
+            let block = S::u8s::block_splat(SimdBase::load_array(simd, blocks[index(part)]));
+            gathered = own.select(block, gathered);
+        }
+        return price(simd, gathered);
     }
-    let (padded, [early_bar, late_bar]) = frame_end(soft, steps, terminated);
-    let (early, late) = price(simd, i8x32::load_array(simd, padded));
-    (early | u8x32::load_array(simd, early_bar), late | u8x32::load_array(simd, late_bar))
+    let [padded, early_bar, late_bar] = frame_end(soft, &starts[..parts::<S>()], block, terminated);
+    let (early, late) = price(simd, load(simd, &padded));
+    (early | load(simd, &early_bar), late | load(simd, &late_bar))
 }
 
+/// The part that each byte is in.
+const PART_OF: Bytes = {
+    let (mut parts, mut index) = ([0; _], 0);
+    while index < PART * PARTS_MAX {
+        parts[index] = (index / PART) as u8;
+        index += 1;
+    }
+    parts
+};
+
+/// A block's soft bits with zeros past the frame's end, and the prices that keep a terminated path
+/// in state 0 there.
 #[cold]
-fn frame_end(soft: &[i8], steps: [usize; 2], terminated: bool) -> ([i8; 32], [[u8; 32]; 2]) {
-    let (mut padded, mut barred) = ([0; 32], [[0; 32]; 2]);
-    for (side, first) in steps.into_iter().enumerate() {
+fn frame_end(soft: &[i8], starts: &[usize], block: usize, terminated: bool) -> [Bytes; 3] {
+    let (mut padded, mut barred): (Bytes, [Bytes; 2]) = ([0; _], [[0; _]; 2]);
+    let pairs = bytemuck::cast_slice::<_, u8>(soft).as_chunks::<2>().0;
+    for (part, start) in starts.iter().enumerate() {
         for step in 0..BLOCK {
-            match soft.as_chunks::<2>().0.get(first + step) {
-                Some(pair) => padded[16 * side + 2 * step..][..2].copy_from_slice(pair),
+            match pairs.get(start * WORD_BITS + block * BLOCK + step) {
+                Some(pair) => padded[PART * part + 2 * step..][..2].copy_from_slice(pair),
                 None if terminated => {
-                    barred[step / 4][16 * side + step % 4 * 4..][1..4].fill(u8::MAX)
+                    barred[step / 4][PART * part + step % 4 * 4..][1..4].fill(u8::MAX)
                 }
                 None => {}
             }
         }
     }
-    (padded, barred)
+    [padded, barred[0], barred[1]]
 }
 
 #[inline(always)]
-fn price<S: Simd>(simd: S, soft: i8x32<S>) -> (u8x32<S>, u8x32<S>) {
-    let soft = soft.min(SOFT_MAX).max(-SOFT_MAX);
+fn price<S: Simd>(simd: S, soft: S::u8s) -> (S::u8s, S::u8s) {
+    let soft = soft.cast_signed().min(SOFT_MAX).max(-SOFT_MAX);
     // Four bytes a step: the first bit's price as 0 and as 1, then the second's.
-    let (early, late) = zip_halves(simd, (-soft).max(0).bitcast(), soft.max(0).bitcast());
-    let first = u8x32::load_array(simd, const { lanes!(|label| label & 13) });
-    let second = u8x32::load_array(simd, const { lanes!(|label| label & 12 | 2 | label >> 1 & 1) });
+    let (early, late) = zip_parts::<S>((-soft).max(0).cast_unsigned(), soft.max(0).cast_unsigned());
+    let first = load(simd, &const { lanes!(|label| label & 13) });
+    let second = load(simd, &const { lanes!(|label| label & 12 | 2 | label >> 1 & 1) });
     (
         early.swizzle_dyn_within_blocks(first) + early.swizzle_dyn_within_blocks(second),
         late.swizzle_dyn_within_blocks(first) + late.swizzle_dyn_within_blocks(second),
@@ -249,17 +311,21 @@ fn price<S: Simd>(simd: S, soft: i8x32<S>) -> (u8x32<S>, u8x32<S>) {
 }
 
 /// Each window's words, first bit highest, along the path that ends in its last state.
-fn trace_back(survivors: &[Survivors], last: [u8; 2], found: &mut [[u32; 2]]) {
-    let mut states = last.map(usize::from);
-    for (found, blocks) in found.iter_mut().zip(survivors.as_chunks::<4>().0).rev() {
-        let mut bytes = [[0; 4]; 2];
-        for (place, block) in blocks.iter().rev().enumerate() {
-            for side in 0..2 {
-                let survivor = block[side][states[side] % 64];
-                bytes[side][place] = survivor << 6 | states[side] as u8;
-                states[side] = usize::from(survivor) >> 2;
+#[inline(always)]
+fn trace_back<S: Simd>(
+    survivors: &[Survivors],
+    mut states: [usize; PARTS_MAX],
+    found: &mut [[u32; PARTS_MAX]],
+) {
+    let words = survivors.chunks_exact(WORD_BITS / BLOCK * parts::<S>());
+    for (found, blocks) in found.iter_mut().zip(words).rev() {
+        let found: &mut [[u8; 4]; PARTS_MAX] = bytemuck::cast_mut(found);
+        for place in 0..4 {
+            for part in 0..parts::<S>() {
+                let survivor = blocks[(3 - place) * parts::<S>() + part][states[part] % 64];
+                found[part][place] = survivor << 6 | states[part] as u8;
+                states[part] = usize::from(survivor) >> 2;
             }
         }
-        *found = [u32::from_le_bytes(bytes[0]), u32::from_le_bytes(bytes[1])];
     }
 }

@@ -17,17 +17,16 @@ pub(crate) fn encode(bits: impl IntoIterator<Item = u8>) -> impl Iterator<Item =
 pub(crate) fn decode(soft: &[f64], terminated: bool) -> Vec<u8> {
     let mut scores = [f64::NEG_INFINITY; 64];
     scores[0] = 0.0;
-    let mut survivors = Vec::new();
+    let labels: [usize; 128] = std::array::from_fn(|register| branch_label(register as u8).into());
+    let mut survivors = Vec::with_capacity(soft.len() / 2);
     for pair in soft.chunks_exact(2) {
-        let mut next = [f64::NEG_INFINITY; 64];
-        let mut from = [0u8; 64];
-        for register in 0..128u8 {
-            let sign = |bit: u8| if branch_label(register) & bit == 0 { 1.0 } else { -1.0 };
-            let score = scores[usize::from(register & 63)] + sign(1) * pair[0] + sign(2) * pair[1];
-            let state = usize::from(register >> 1);
-            if score >= next[state] {
-                (next[state], from[state]) = (score, register & 63);
-            }
+        let gains = [pair[0] + pair[1], pair[1] - pair[0], pair[0] - pair[1], -pair[0] - pair[1]];
+        let (mut next, mut from) = ([0.0; 64], [0u8; 64]);
+        for state in 0..64 {
+            let by = |register: usize| scores[register % 64] + gains[labels[register]];
+            let (even, odd) = (by(2 * state), by(2 * state + 1));
+            next[state] = even.max(odd);
+            from[state] = (2 * state % 64) as u8 + u8::from(odd > even);
         }
         scores = next;
         survivors.push(from);

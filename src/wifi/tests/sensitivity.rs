@@ -6,7 +6,7 @@ use crate::wifi::mode::{PLANES_PER_STREAM, PUNCTURED};
 use crate::wifi::planes::Transform;
 use crate::wifi::scrambler::scramble;
 use crate::wifi::subcarriers::{BINS, data_bins, subcarrier};
-use crate::wifi::transmit::point;
+use crate::wifi::transmit::constellation;
 
 const BYTES: usize = 1000;
 /// The offset that only the real receiver has to cope with.
@@ -17,8 +17,7 @@ fn ideal_decodes(traffic: Traffic, samples: &[Complex32], snr_db: f32, mpdu: &[u
     let (mode, header, transform) = (traffic.mode, traffic.header(), Transform::<BINS>::new());
     let (streams, bits, tones) =
         (mode.streams(), mode.bits_per_subcarrier(), 2.0 * mode.edge() as f32);
-    let points: Vec<_> =
-        (0..1u8 << bits).map(|label| point(bits, |bit| label >> bit & 1)).collect();
+    let (points, places) = (constellation(mode), mode.places().collect::<Vec<_>>());
     let noise = f64::from(10f32.powf(-snr_db / 10.0) * tones / BINS as f32);
     let mut soft = Vec::new();
     for symbol in 0..header.symbols() {
@@ -47,7 +46,7 @@ fn ideal_decodes(traffic: Traffic, samples: &[Complex32], snr_db: f32, mpdu: &[u
                 }
             }
         }
-        soft.extend(mode.places().map(|place| planes[usize::from(place)]));
+        soft.extend(places.iter().map(|&place| planes[usize::from(place)]));
     }
     let decoded = reference::decode(&soft[..2 * (8 * mpdu.len() + 22)], true);
     let pack = |bits: &[u8]| bits.iter().rev().fold(0, |byte, bit| byte << 1 | bit);
@@ -76,7 +75,7 @@ fn loss(traffic: Traffic, snr_db: f32, frames: u64, ideal: bool) -> f32 {
     lost.count() as f32 / frames as f32
 }
 
-/// The SNR for 10 % loss: steps down from `snr_db`, and interpolates the logarithm.
+/// The SNR for 10 % loss: steps down from 24 dB, and interpolates the logarithm.
 fn threshold(traffic: Traffic, frames: u64, ideal: bool) -> f32 {
     const STEP: f32 = 0.5;
     let mut snr_db = 24.0;
