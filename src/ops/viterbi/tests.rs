@@ -32,7 +32,7 @@ fn the_encoder_gives_the_standards_example() {
 fn noisy_frames_decode_to_a_path_as_likely_as_the_references() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut frames = Vec::new();
-    for (noise, sent) in [(1.1, &b"11"[..]), (0.7, b"111001"), (0.58, b"1110011001")] {
+    for (noise, sent) in [(1.2, &b"11"[..]), (0.78, b"111001"), (0.65, b"1110011001")] {
         let lengths = [1, 7, 24, 32, 33, 511, 513, rng.usize(600..2000), 4700];
         frames.extend(lengths.map(|steps| frame(&mut rng, steps, noise, sent)));
     }
