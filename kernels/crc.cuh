@@ -17,9 +17,10 @@ __device__ __forceinline__ unsigned crc_term(unsigned crc, const unsigned* facto
     const unsigned factor = first > -8 ? factors[crc * CRC_WORDS + threadIdx.x] : 0;
     const auto shifted = [=](unsigned value) { return value << 1 ^ ((int)value >> 31 & polynomial); };
     unsigned remainder = 0, term = 0;
-#pragma unroll 1
-    for (int byte = first; byte < first + 8; ++byte) {
-        if (byte >= 0) remainder ^= (unsigned)bytes[byte] << 24;
+#pragma unroll
+    for (int step = 0; step < 8; ++step) {
+        const unsigned byte = bytes[max(first + step, 0)];
+        remainder ^= first + step < 0 ? 0 : byte << 24;
 #pragma unroll
         for (int bit = 0; bit < 8; ++bit) remainder = shifted(remainder);
     }

@@ -10,6 +10,7 @@ constexpr unsigned CORE_ROWS = 4;
 constexpr unsigned DEGREE_MAX = 19;
 constexpr unsigned ROWS_MAX = 48;
 constexpr unsigned EDGES_MAX = 320;  // in the core columns, each row padded to an even count
+constexpr unsigned MESSAGE_WORDS = 22 * 384 / 32;
 constexpr unsigned STATE_BYTES = 24576;
 constexpr int CHANNEL_MAX = 80;
 
@@ -26,7 +27,7 @@ struct alignas(16) LdpcShared {
     // The core rows, then as many others as fit: all that rates of 11/16 and over use.
     char states[STATE_BYTES];
     uint2 edges[EDGES_MAX];
-    unsigned message[264];
+    unsigned message[MESSAGE_WORDS];
     unsigned schedule[ROWS_MAX];  // first edge | degree << 16 | row << 24, in the order of use
 };
 
@@ -47,19 +48,24 @@ public:
           padded((half + 3) & ~3u), extension(__popcll(rows)), active(threadIdx.x < half),
           lane{4 * threadIdx.x << 16, 16 - (4 * half << 16), tables->magnitude_bits} {
         const GraphTable& table = tables[code.graph];
-        for (unsigned edge = threadIdx.x; edge < EDGES_MAX; edge += LDPC_THREADS) {
-            const unsigned entry = table.edges[code.set][edge];
+        const unsigned row = min(threadIdx.x, ROWS_MAX - 1), row_entry = __ldg(&table.rows[row]);
+        // Spare threads load the last entry: without branches, the loads overlap.
+#pragma unroll
+        for (unsigned first = 0; first < EDGES_MAX; first += LDPC_THREADS) {
+            const unsigned edge = min(first + threadIdx.x, EDGES_MAX - 1);
+            const unsigned entry = __ldg(&table.edges[code.set][edge]);
             const unsigned shift = (entry & 0xffff) % code.z;
             const unsigned within = shift < half ? shift : shift - half;
-            shared.edges[edge] = make_uint2((entry >> 16) * COLUMN_STRIDE,
-                                            4 * within << 16 | (shift < half ? 0 : 16));
+            const unsigned way = 4 * within << 16 | (shift < half ? 0 : 16);
+            if (edge == first + threadIdx.x) {
+                shared.edges[edge] = make_uint2((entry >> 16) * COLUMN_STRIDE, way);
+            }
         }
         // The last rows first, then core rows 1, 0, 2 and 3.
-        const unsigned row = threadIdx.x;
-        if (row < CORE_ROWS || (row < ROWS_MAX && rows >> row & 1)) {
+        if (row < CORE_ROWS || (rows >> row & 1)) {
             const unsigned step = row < CORE_ROWS ? extension + (row < 2 ? 1 - row : row)
                                                   : __popcll(rows >> row) - 1;
-            shared.schedule[step] = table.rows[row] | row << 24;
+            shared.schedule[step] = row_entry | row << 24;
         }
         __syncthreads();
     }
@@ -169,19 +175,29 @@ public:
     // Packs the hard decisions into `shared.message`. False if any bit is undecided: silence would
     // read as all zeros, which satisfies every check and every CRC.
     __device__ bool decide() {
-        const unsigned bits = code.message_columns * code.z, reciprocal = 0xffffffffu / code.z + 1;
-        bool undecided = false;
-#pragma unroll 4
-        for (unsigned first = 0; first < bits; first += LDPC_THREADS) {
-            const unsigned bit = first + threadIdx.x, held = min(bit, bits - 1);
-            const unsigned column = __umulhi(held, reciprocal), index = held - column * code.z;
-            const unsigned offset = index < half ? 4 * index : 4 * (index - half) + 2;
-            const unsigned posterior =
-                *(unsigned short*)(shared.posteriors + column * COLUMN_STRIDE + offset);
-            undecided |= (posterior & 0x7fff) == 0;
-            const unsigned ones = __ballot_sync(~0u, posterior >= 0x8000 && bit < bits);
-            if (bit % 32 == 0) shared.message[bit / 32] = __byte_perm(__brev(ones), 0, 0x0123);
+        for (unsigned word = threadIdx.x; word < MESSAGE_WORDS; word += LDPC_THREADS) {
+            shared.message[word] = 0;
         }
+        __syncthreads();
+        // A warp votes on each column, and the lane of that number keeps the result.
+        const unsigned mine = threadIdx.x % 32;
+        unsigned lows = 0, highs = 0;
+        bool undecided = false;
+#pragma unroll 2
+        for (unsigned column = 0; column < code.message_columns; ++column) {
+            const char* stored = shared.posteriors + column * COLUMN_STRIDE + 4 * threadIdx.x;
+            const unsigned posterior = active ? *(const unsigned*)stored : BOTH;
+            undecided |= h2_equal(posterior, 0) != 0;
+            const unsigned low = __ballot_sync(~0u, posterior & 0x8000);
+            const unsigned high = __ballot_sync(~0u, posterior >> 31);
+            if (column == mine) {
+                lows = low;
+                highs = high;
+            }
+        }
+        const unsigned first = mine * code.z + threadIdx.x - mine;
+        add_to_message(first, lows);
+        if (half != code.z) add_to_message(first + half, highs);
         return !__syncthreads_or(undecided);
     }
 
@@ -189,6 +205,13 @@ public:
     __device__ unsigned last_tolerance() const { return half / 4; }
 
 private:
+    // Sets bits from `first` on. The earliest is bit 0 of `bits`, and the top bit of its byte.
+    __device__ void add_to_message(unsigned first, unsigned bits) {
+        const unsigned head = bits << first % 32, tail = __funnelshift_l(bits, 0, first);
+        if (head) atomicOr(&shared.message[first / 32], __byte_perm(__brev(head), 0, 0x0123));
+        if (tail) atomicOr(&shared.message[first / 32 + 1], __byte_perm(__brev(tail), 0, 0x0123));
+    }
+
     // The LLRs of this thread's two bits in a sendable column, each plus 128 in a byte.
     template <class Source>
     __device__ unsigned gather(Source& source, unsigned row, unsigned column) const {

@@ -106,7 +106,7 @@ struct Order {
     Job job;
 };
 
-// One warp fetches the header and a job together, as they are in host memory too.
+// One warp fetches the header and a job together, which saves a trip to memory.
 __device__ __forceinline__ void fetch(Order& order, const unsigned* orders, unsigned index) {
     constexpr unsigned HEADER_WORDS = sizeof(Header) / 4, JOB_WORDS = sizeof(Job) / 4;
     __syncthreads();

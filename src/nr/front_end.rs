@@ -104,6 +104,8 @@ pub(super) struct Shared {
     bases: Buf<Basis>,
     gold_jumps: Buf<[u32; 2]>,
     pub llrs: Buf<i8>,
+    /// The transport channel's part of the input.
+    pub orders: Buf<u8>,
 }
 
 impl Shared {
@@ -112,13 +114,15 @@ impl Shared {
         setup: &Setup,
         carrier: &Carrier,
         capacity: &Capacity,
+        order_bytes: usize,
     ) -> Self {
         let layout = Layout::new(capacity);
         // One buffer each way is one copy each way.
         let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
+        let samples_start = descriptor_bytes + order_bytes.next_multiple_of(256);
         let input = planner.input::<u8>(
             "samples and grants",
-            descriptor_bytes + carrier.longest_slot() * setup.input.stride(),
+            samples_start + carrier.longest_slot() * setup.input.stride(),
         );
         let offsets_bytes = layout.users * size_of::<Offsets>();
         let report = planner
@@ -128,7 +132,8 @@ impl Shared {
             if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
         Self {
             descriptor: input.slice(0..descriptor_bytes).cast(),
-            samples: input.slice(descriptor_bytes..input.len()),
+            orders: input.slice(descriptor_bytes..samples_start),
+            samples: input.slice(samples_start..input.len()),
             offsets: report.slice(0..offsets_bytes).cast(),
             qualities: report.slice(offsets_bytes..report.len()).cast(),
             bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
@@ -150,7 +155,8 @@ impl FrontEnd {
         capacity: &Capacity,
         shared: Shared,
     ) -> Self {
-        let Shared { samples, descriptor, offsets, qualities, bases, gold_jumps, llrs } = shared;
+        let Shared { samples, descriptor, offsets, qualities, bases, gold_jumps, llrs, .. } =
+            shared;
         let (layout, antennas, layers) =
             (Layout::new(capacity), setup.input.antennas, capacity.layers);
         let (tiles, threads, subcarriers) =

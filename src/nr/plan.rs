@@ -39,8 +39,6 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     if let Some(search) = &setup.search {
         check_search(search, &capacity, target)?;
     }
-    let shared = Shared::new(&mut planner, setup, &carrier, &capacity);
-    let transforms = Transforms::new(&mut planner, &carrier, &capacity);
     let limits = transport::Limits {
         blocks: capacity.users,
         coded_bits: capacity.coded_bits(),
@@ -49,7 +47,9 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         harq_processes: capacity.harq_processes,
         iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
     };
-    let transport = Transport::plan(&mut planner, &limits, shared.llrs)?;
+    let shared = Shared::new(&mut planner, setup, &carrier, &capacity, limits.order_bytes());
+    let transforms = Transforms::new(&mut planner, &carrier, &capacity);
+    let transport = Transport::plan(&mut planner, &limits, shared.orders, shared.llrs)?;
     let [(front, direct), (_, deferred)] = [false, true].map(|defers| {
         let program = planner.next_program();
         let front = FrontEnd::new(&mut planner, (config, setup), carrier, &capacity, shared);

@@ -1,7 +1,7 @@
 //! What a slot may hold, and the room that takes.
 
 use super::block::BITS_MAX;
-use super::job::POOL_UNIT;
+use super::job::{Header, Job, POOL_UNIT};
 use crate::error::{Result, ensure};
 use crate::ops::ldpc::{BaseGraph, Code, check_iterations};
 
@@ -58,7 +58,12 @@ impl Limits {
         self.blocks + (self.payload_bits + 24 * self.blocks) / 3816
     }
 
-    /// The most in a slot of first transmissions.
+    /// The room for what the host tells the device of a slot.
+    pub(crate) fn order_bytes(&self) -> usize {
+        size_of::<Header>() + self.code_blocks() * size_of::<Job>()
+    }
+
+    /// The most code blocks in a slot of first transmissions.
     pub(super) fn usual_code_blocks(&self) -> usize {
         let low_rate = self.low_rate(self.payload_bits);
         let crcs = 24 * self.blocks;

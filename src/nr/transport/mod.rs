@@ -73,12 +73,18 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    /// Plans the buffers for decoding `llrs`.
-    pub(crate) fn plan(planner: &mut Planner, limits: &Limits, llrs: Buf<i8>) -> Result<Self> {
+    /// Plans the buffers for decoding `llrs`. `orders` is [`Limits::order_bytes`] of an input, so
+    /// that they share its upload: a discrete GPU that fetched them itself would lose 15 µs.
+    pub(crate) fn plan(
+        planner: &mut Planner,
+        limits: &Limits,
+        orders: Buf<u8>,
+        llrs: Buf<i8>,
+    ) -> Result<Self> {
         limits.check()?;
         let (jobs, entry_units) = (limits.code_blocks(), limits.harq_entry_units());
         let buffers = Buffers {
-            orders: planner.mapped("code blocks", size_of::<Header>() + jobs * size_of::<Job>()),
+            orders: orders.slice(0..limits.order_bytes()),
             llrs,
             reports: planner.mapped("code block reports", jobs),
             payloads: planner.mapped("payloads", limits.payload_bytes()),

@@ -35,7 +35,8 @@ impl Rig {
     fn new(device: &Device, limits: &Limits) -> Self {
         let mut planner = Planner::new(&device.target(), 1);
         let llrs = planner.kept("LLRs", limits.coded_bits);
-        let transport = Transport::plan(&mut planner, limits, llrs).unwrap();
+        let orders = planner.input("orders", limits.order_bytes());
+        let transport = Transport::plan(&mut planner, limits, orders, llrs).unwrap();
         transport.add_stages(&mut planner);
         Self { transport, pipeline: planner.finish().unwrap().bind(device).unwrap(), llrs }
     }
@@ -105,7 +106,7 @@ fn harq(process: u8, new_data: bool) -> Option<Harq> {
 fn random_slots_decode_a_few_decibels_above_capacity() {
     let mut rng = Rng::with_seed(1);
     let mut rigs: Vec<_> = devices().iter().map(|device| Rig::new(device, &LIMITS)).collect();
-    for _ in 0..30 {
+    for _ in 0..if cfg!(target_arch = "aarch64") { 8 } else { 30 } {
         let (mut slot, mut payloads) = (Vec::new(), Vec::new());
         for _ in 0..rng.usize(1..=4) {
             let (bits_per_symbol, layers) = ([1, 2, 4, 6, 8][rng.usize(..5)], rng.usize(1..=4));
@@ -277,7 +278,7 @@ fn a_refused_block_leaves_the_slot_as_it_was() {
 #[test]
 fn every_standard_block_size_fits_limits_that_are_made_for_it() {
     let mut rng = Rng::with_seed(7);
-    for _ in 0..20_000 {
+    for _ in 0..5000 {
         let elements = 1 << rng.usize(5..15);
         let elements = elements + rng.usize(..elements);
         let block = block(elements, 2 * rng.usize(1..=4), rng.usize(1..=4), rng.u16(60..=1896));

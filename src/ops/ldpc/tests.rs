@@ -87,6 +87,7 @@ fn every_code_corrects_errors_and_the_instruction_sets_agree() {
 
 /// At these SNRs the reference loses about half of its blocks.
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "the reference takes minutes under emulation")]
 fn it_decodes_at_least_as_many_blocks_as_flooding_belief_propagation() {
     const BLOCKS: usize = 40;
     let (mut rng, devices) = (Rng::with_seed(3), devices());

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::Ring;
 use crate::device::cpu::{Isa, with_simd};
-use crate::ops::scramble::Gold;
+use crate::ops::scramble::{Gold, WideGold};
 
 /// Symbols taken at a time.
 const BATCH: usize = 2048;
@@ -18,13 +18,14 @@ pub(crate) fn recover(
     isa: Isa,
     ring: Ring,
     bits_per_symbol: usize,
-    mut gold: Gold,
+    gold: Gold,
     received: &[i8],
     planes: &mut Planes,
     soft: &mut [i8],
 ) {
     let symbols = received.len() / bits_per_symbol;
     with_simd!(isa, simd => {
+        let mut gold = gold.wide();
         for (index, batch) in received.chunks(BATCH * bits_per_symbol).enumerate() {
             match bits_per_symbol {
                 1 => sort::<_, 1>(simd, batch, &mut gold, planes),
@@ -60,7 +61,12 @@ fn add<S: Simd>(simd: S, sums: &mut [i8], llrs: &[i8]) {
 
 /// Descrambles `batch`, and puts bit `i` of each symbol in plane `i`.
 #[inline(always)]
-fn sort<S: Simd, const BITS: usize>(simd: S, batch: &[i8], gold: &mut Gold, planes: &mut Planes) {
+fn sort<S: Simd, const BITS: usize>(
+    simd: S,
+    batch: &[i8],
+    gold: &mut WideGold,
+    planes: &mut Planes,
+) {
     let (width, zero) = (S::i8s::LEN, S::i8s::splat(simd, 0));
     let mut padded = [0; 8 * 64];
     let (mut sequence, mut unused) = (0, 0);
@@ -72,7 +78,7 @@ fn sort<S: Simd, const BITS: usize>(simd: S, batch: &[i8], gold: &mut Gold, plan
         let mut vectors = [zero; 8];
         for bit in 0..BITS {
             if unused == 0 {
-                sequence = u64::from(gold.next_u32()) | u64::from(gold.next_u32()) << 32;
+                sequence = gold.next_u64();
                 unused = 64;
             }
             let flipped = S::mask8s::from_bitmask(simd, sequence >> (64 - unused));

@@ -66,14 +66,28 @@ impl<const POLYNOMIAL: u32> Register<POLYNOMIAL> {
             .fold(state, |state, k| self.jump(state, powers[k]))
     }
 
-    /// Moves a window of 64 outputs on by 32. The polynomial's square has taps twice as far apart,
-    /// which leaves room for a whole word.
+    /// The outputs that follow the `32 * spread` in `bits`. Squaring the polynomial spreads
+    /// its taps, so that one step gives a whole word.
+    #[inline(always)]
+    fn spread_feedback(self, bits: u128, spread: u32) -> u64 {
+        let tap = |term: u32| (bits >> (spread * (term + 1))) as u64;
+        if POLYNOMIAL & 2 == 0 { tap(0) ^ tap(3) } else { tap(0) ^ tap(1) ^ tap(2) ^ tap(3) }
+    }
+
+    /// Moves a window of 64 outputs on by 32.
     #[inline(always)]
     fn advance(self, window: u64) -> u64 {
-        let shared = (window >> 2) ^ (window >> 8);
-        let next =
-            if POLYNOMIAL & 2 == 0 { shared } else { shared ^ (window >> 4) ^ (window >> 6) };
-        (window >> 32) | (next << 32)
+        (window >> 32) | (self.spread_feedback(window.into(), 2) << 32)
+    }
+
+    /// Moves a window of 128 outputs on by 64.
+    #[inline(always)]
+    fn advance_wide(self, window: u128) -> u128 {
+        (window >> 64) | (u128::from(self.spread_feedback(window, 4)) << 64)
+    }
+
+    fn widen(self, window: u64) -> u128 {
+        u128::from(window) | (u128::from(self.advance(self.advance(window))) << 64)
     }
 }
 
@@ -106,12 +120,32 @@ impl Gold {
         word
     }
 
+    pub(crate) fn wide(self) -> WideGold {
+        WideGold { first: FIRST.widen(self.first), second: SECOND.widen(self.second) }
+    }
+
     /// Scrambles bits that are stored one a byte.
     pub(crate) fn scramble(mut self, bits: &mut [u8]) {
         for bits in bits.chunks_mut(32) {
             let word = self.next_u32();
             bits.iter_mut().enumerate().for_each(|(n, bit)| *bit ^= (word >> n) as u8 & 1);
         }
+    }
+}
+
+/// A [`Gold`] that takes longer steps.
+pub(crate) struct WideGold {
+    first: u128,
+    second: u128,
+}
+
+impl WideGold {
+    #[inline(always)]
+    pub(crate) fn next_u64(&mut self) -> u64 {
+        let word = (self.first ^ self.second) as u64;
+        self.first = FIRST.advance_wide(self.first);
+        self.second = SECOND.advance_wide(self.second);
+        word
     }
 }
 
