@@ -22,6 +22,8 @@ pub mod nr;
 pub mod ofdm;
 pub mod ops;
 mod pipeline;
+#[cfg(feature = "cli")]
+mod profile;
 mod receiver;
 mod sample;
 #[cfg(any(test, feature = "cli"))]

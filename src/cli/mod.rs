@@ -13,6 +13,7 @@ mod infer;
 mod output;
 mod plan;
 mod plan_buffers;
+mod profile;
 mod rx;
 #[cfg(feature = "daemon")]
 mod serve;
@@ -56,6 +57,8 @@ enum Command {
     Tx(tx::Arguments),
     /// Time one operator, on random data that stays on the device
     Bench(bench::Arguments),
+    /// Draw where a receiver's or a model's memory and time go, as one HTML page
+    Profile(profile::Arguments),
     /// List the built-in boards; with --board, print that board's file
     Boards,
     /// Report what this machine has and lacks, and test each device
@@ -79,6 +82,7 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
         Command::Bench(arguments) => bench::run(&arguments, &shared),
         #[cfg(feature = "nn")]
         Command::Infer(arguments) => infer::run(&arguments, &shared),
+        Command::Profile(arguments) => profile::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
         Command::Boards => boards::run(&shared),
         Command::Doctor => doctor::run(&shared),

@@ -19,6 +19,9 @@ pub(super) struct Arguments {
     /// Lay out the `id,lower,upper,size` rows of a CSV file instead (upper is exclusive)
     #[arg(long, value_name = "FILE.csv", conflicts_with_all = ["config", "Overrides"])]
     buffers: Option<PathBuf>,
+    /// Also draw the arena and the sheet as an HTML page
+    #[arg(long, value_name = "FILE.html", conflicts_with = "buffers")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
     #[cfg(feature = "nn")]
@@ -32,7 +35,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     };
     #[cfg(feature = "nn")]
     if let Some(plan) = arguments.model.plan(path, &|| shared.target(None))? {
-        return print(&plan, shared);
+        return print(&plan, arguments, shared);
     }
     let config = arguments.overrides.load(path, shared)?;
     let target = shared.target(None)?;
@@ -47,10 +50,13 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
             config.antennas()
         ));
     }
-    print(&plan, shared)
+    print(&plan, arguments, shared)
 }
 
-fn print(plan: &Plan, shared: &Shared) -> Result<()> {
+fn print(plan: &Plan, arguments: &Arguments, shared: &Shared) -> Result<()> {
+    if let (Some(html), Some(path)) = (&arguments.html, &arguments.config) {
+        super::profile::draw_plan(plan, path, html)?;
+    }
     let mut output = Output::new(shared.json);
     // A refusal goes to standard error, as the command's failure.
     let text = if plan.fits() { plan.to_string() } else { plan.sheet().to_string() };

@@ -11,6 +11,8 @@ use super::cuda::CudaExecutor;
 use super::placement::lifetime;
 use super::planner::{Fill, Life};
 use super::scope::{HostMap, slice, slice_mut};
+#[cfg(feature = "cuda")]
+use super::trace::{self, Activity};
 use super::{Buf, Plan, Program, Scope, StageCost};
 use crate::board::Machine;
 use crate::device::Device;
@@ -198,14 +200,19 @@ impl Pipeline {
             }
             #[cfg(feature = "cuda")]
             // SAFETY: while the lane is marked as running, the host may only read what no run writes.
-            Executor::Cuda(cuda) => unsafe { cuda.submit(lane, program) },
+            Executor::Cuda(cuda) => trace::timed(Activity::Launch, "launch", || unsafe {
+                cuda.submit(lane, program, &self.outlines[program.0].costs)
+            }),
         }
     }
 
     pub(crate) fn wait(&mut self, lane: usize) -> Result<()> {
         #[cfg(feature = "cuda")]
-        if let (Executor::Cuda(cuda), true) = (&self.executor, self.running[lane]) {
-            cuda.wait(lane)?;
+        if let (Executor::Cuda(cuda), true) = (&mut self.executor, self.running[lane]) {
+            trace::timed(Activity::Wait, "wait for the GPU", || cuda.wait(lane))?;
+            if trace::is_on() {
+                cuda.collect(lane)?;
+            }
         }
         self.running[lane] = false;
         Ok(())
@@ -214,8 +221,11 @@ impl Pipeline {
     /// Whether the lane is done. If so, there is no need to [`wait`](Self::wait).
     pub(crate) fn is_done(&mut self, lane: usize) -> Result<bool> {
         #[cfg(feature = "cuda")]
-        if let (Executor::Cuda(cuda), true) = (&self.executor, self.running[lane]) {
+        if let (Executor::Cuda(cuda), true) = (&mut self.executor, self.running[lane]) {
             self.running[lane] = !cuda.is_idle(lane)?;
+            if !self.running[lane] && trace::is_on() {
+                cuda.collect(lane)?;
+            }
         }
         Ok(!self.running[lane])
     }

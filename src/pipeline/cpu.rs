@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::command::Use;
 use super::scope::{HostMap, slice_mut};
 use super::stage::Routine;
-use super::{Program, Scope, Stage};
+use super::trace::{self, Activity};
+use super::{Program, Scope, Stage, StageCost};
 use crate::device::cpu::{Isa, Pool};
 use crate::error::Result;
 use crate::memory::arena::Span;
@@ -14,6 +15,7 @@ use crate::memory::arena::Span;
 pub(super) const POISON: u8 = 0xff;
 
 struct Step {
+    cost: StageCost,
     uses: Vec<Use>,
     /// Transients that become live here.
     poisoned: Vec<Span>,
@@ -33,7 +35,12 @@ impl CpuExecutor {
         let prepare = |(program, stages): (usize, Vec<Stage>)| -> Result<Vec<Step>> {
             let steps = stages.into_iter().enumerate().map(|(index, stage)| {
                 let routine = stage.cpu.expect("the planner checked for a CPU form")()?;
-                Ok(Step { uses: stage.uses, poisoned: poisoned(program, index), routine })
+                Ok(Step {
+                    cost: stage.cost,
+                    uses: stage.uses,
+                    poisoned: poisoned(program, index),
+                    routine,
+                })
             });
             steps.collect()
         };
@@ -57,7 +64,8 @@ impl CpuExecutor {
             }
             let timing = times.get_mut(index).map(|time| (time, Instant::now()));
             // SAFETY: the caller's promise. A routine cannot keep a loan past its scope.
-            (step.routine)(&unsafe { Scope::new(map, 0, Some(&step.uses), pool, isa) });
+            let scope = unsafe { Scope::new(map, 0, Some(&step.uses), pool, isa) };
+            trace::timed_stage(Activity::Compute, step.cost, || (step.routine)(&scope));
             if let Some((time, start)) = timing {
                 *time += start.elapsed();
             }

@@ -9,6 +9,8 @@ mod command;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(feature = "cli")]
+pub(crate) mod map;
 mod placement;
 mod plan;
 mod planner;
@@ -17,6 +19,7 @@ mod stage;
 mod stream;
 #[cfg(test)]
 mod tests;
+pub(crate) mod trace;
 
 pub(crate) use bound::{BindOptions, Pipeline};
 pub(crate) use command::{Command, Launch};

@@ -97,7 +97,7 @@ impl Placement {
 }
 
 /// Programs follow one another on one axis of time, so their transients share bytes.
-fn request(buffers: &[Buffer], programs: &[Vec<Stage>], index: usize) -> Request {
+pub(super) fn request(buffers: &[Buffer], programs: &[Vec<Stage>], index: usize) -> Request {
     let mut live: Option<Range<u64>> = None;
     let mut start = 0;
     for stages in programs {

@@ -8,6 +8,7 @@ mod cell;
 mod fake_driver;
 mod layouts;
 mod ofdm;
+mod profile;
 #[cfg(feature = "daemon")]
 mod serve;
 mod streaming;

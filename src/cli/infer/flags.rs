@@ -34,14 +34,14 @@ pub(in crate::cli) struct ModelFlags {
 }
 
 /// A model, with what the flags give it.
-pub(super) struct Job {
+pub(in crate::cli) struct Job {
     pub model: Model,
     pub options: Options,
     pub inputs: BTreeMap<String, Tensor>,
 }
 
 impl ModelFlags {
-    pub(super) fn load(&self, path: &Path) -> Result<Job> {
+    pub(in crate::cli) fn load(&self, path: &Path) -> Result<Job> {
         let model = Model::load(path)?;
         let names: Vec<&str> = model.input_names().collect();
         let mut options = Options::new().precision(self.precision.unwrap_or_default());

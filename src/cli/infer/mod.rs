@@ -135,7 +135,15 @@ fn create(folder: &Path, plan: &ModelPlan, job: &Job) -> Result<Vec<OutputFile>>
 }
 
 impl Job {
-    fn fill(&self, model: &mut BoundModel) -> Result<()> {
+    pub(super) fn input_paths(&self) -> Vec<PathBuf> {
+        let path = |tensor: &nn::Tensor| match &*tensor.blob {
+            Blob::File { path, .. } => Some(path.clone()),
+            _ => None,
+        };
+        self.inputs.values().filter_map(path).collect()
+    }
+
+    pub(super) fn fill(&self, model: &mut BoundModel) -> Result<()> {
         for (port, _) in model.network.inputs.clone() {
             if let Some(tensor) = self.inputs.get(&port.name) {
                 arrays::copy(tensor, &port, model.input(&port.name)?)?;

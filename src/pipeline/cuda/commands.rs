@@ -13,6 +13,7 @@ const ARGUMENTS_MAX: usize = 48;
 
 pub(super) enum Step {
     Launch {
+        entry: &'static str,
         function: Function,
         grid: [u32; 3],
         block: [u32; 3],
@@ -75,9 +76,9 @@ impl Commands {
                     Argument::Pointer(claim) => vec![at(claim.span)],
                     Argument::Value(words) => words.clone(),
                 });
-                let Launch { grid, block, shared_bytes: shared, .. } = *launch;
+                let Launch { entry, grid, block, shared_bytes: shared, .. } = *launch;
                 let function = self.function(launch)?;
-                Step::Launch { function, grid, block, shared, values: values.collect() }
+                Step::Launch { entry, function, grid, block, shared, values: values.collect() }
             }
             Command::Fft { rows, columns, data, work, inverse } => {
                 let shape = FftShape { rows, columns, batch: data.bytes / (rows * columns * 8) };
@@ -116,7 +117,7 @@ impl Commands {
         steps.iter_mut().try_for_each(|step| unsafe {
             match *step {
                 Step::Launch { ref grid, .. } if grid.contains(&0) => Ok(()),
-                Step::Launch { function, grid, block, shared, ref mut values } => {
+                Step::Launch { function, grid, block, shared, ref mut values, .. } => {
                     let mut pointers: heapless::Vec<*mut c_void, ARGUMENTS_MAX> =
                         values.iter_mut().map(|words| words.as_mut_ptr().cast()).collect();
                     function.launch(stream, grid, block, shared, &mut pointers)

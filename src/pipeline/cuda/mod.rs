@@ -2,15 +2,17 @@
 
 mod arena;
 mod commands;
+mod marks;
 
 use std::ops::Range;
 use std::time::Duration;
 
 use self::arena::GpuArena;
 use self::commands::{Commands, Step};
+use self::marks::{Label, Marks};
 use super::cpu::POISON;
 use super::planner::Life;
-use super::{Command, Plan, Program};
+use super::{Command, Plan, Program, StageCost, trace};
 use crate::device::cuda::{Context, Event, Graph, Image, Stream};
 use crate::device::{Device, GpuProperties};
 use crate::error::Result;
@@ -37,6 +39,7 @@ struct Lane {
     stream: Stream,
     /// The end of its latest turn.
     turn_over: Event,
+    marks: Marks,
 }
 
 /// Fields drop in order: graphs, then what they use, then the context.
@@ -81,7 +84,12 @@ impl CudaExecutor {
                 .map(|program| executor.prepare(plan, lane, program, &poisoned))
                 .collect::<Result<_>>()?;
             let stream = Stream::new(&context, device.priority)?;
-            executor.lanes.push(Lane { programs, stream, turn_over: Event::new(&context, false)? });
+            executor.lanes.push(Lane {
+                programs,
+                stream,
+                turn_over: Event::new(&context, false)?,
+                marks: Marks::default(),
+            });
         }
         executor.clear()?;
         Ok(executor)
@@ -151,18 +159,39 @@ impl CudaExecutor {
 
     /// # Safety
     /// The host must not touch what the run uses of the lane's pinned memory until it is done.
-    pub(super) unsafe fn submit(&mut self, lane: usize, program: Program) -> Result<()> {
+    pub(super) unsafe fn submit(
+        &mut self,
+        lane: usize,
+        program: Program,
+        costs: &[StageCost],
+    ) -> Result<()> {
         let _entered = self.context.enter()?;
         for index in 0..self.lanes[lane].programs[program.0].segments.len() {
             let takes_turns = self.lanes[lane].programs[program.0].segments[index].takes_turns;
             if let Some(before) = self.latest_turn.filter(|&before| takes_turns && before != lane) {
                 self.lanes[lane].stream.follow(&self.lanes[before].turn_over)?;
             }
-            let Lane { programs, stream, turn_over } = &mut self.lanes[lane];
-            let Recording { steps, segments, .. } = &mut programs[program.0];
+            let Lane { programs, stream, turn_over, marks } = &mut self.lanes[lane];
+            let Recording { steps, stages, segments } = &mut programs[program.0];
             // SAFETY: the caller's promise, and `drop` waits before the arena goes.
             unsafe {
                 match &segments[index].graph {
+                    // Events inside a graph cannot be timed before CUDA 11.1, so none is used.
+                    _ if trace::is_on() => {
+                        marks.mark(&self.context, stream, None)?;
+                        segments[index].steps.clone().try_for_each(|step| {
+                            self.commands.enqueue(&mut steps[step..=step], stream)?;
+                            let label =
+                                stages.iter().position(|stage| stage.contains(&step)).map(|at| {
+                                    Label {
+                                        stage: costs[at],
+                                        command: step - stages[at].start,
+                                        kind: steps[step].kind(),
+                                    }
+                                });
+                            marks.mark(&self.context, stream, label)
+                        })
+                    }
                     Some(graph) => stream.launch(graph),
                     None => {
                         self.commands.enqueue(&mut steps[segments[index].steps.clone()], stream)
@@ -180,6 +209,12 @@ impl CudaExecutor {
     pub(super) fn wait(&self, lane: usize) -> Result<()> {
         let _entered = self.context.enter()?;
         self.lanes[lane].stream.wait()
+    }
+
+    /// Moves an idle lane's timings to the trace.
+    pub(super) fn collect(&mut self, lane: usize) -> Result<()> {
+        let _entered = self.context.enter()?;
+        self.lanes[lane].marks.collect(lane)
     }
 
     pub(super) fn is_idle(&self, lane: usize) -> Result<bool> {

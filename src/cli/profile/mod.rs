@@ -1,0 +1,186 @@
+//! `arenaphy profile`, and `plan --html`.
+
+#[cfg(feature = "nn")]
+mod model;
+mod receiver;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::Output;
+use super::shared::{Overrides, Shared, duration};
+use crate::error::{Result, ensure};
+use crate::io::{OutputFile, same_file};
+use crate::memory::{ByteSize, Known};
+use crate::pipeline::trace::{self, Span};
+use crate::profile::page::Page;
+use crate::profile::{Breakdown, Ceilings, Profile, perfetto, time};
+use crate::{Latency, Plan};
+
+const TRACE_SPANS: usize = 1 << 15;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The receiver's TOML file, or an ONNX model
+    config: PathBuf,
+    /// The recording that a receiver plays, again and again
+    #[arg(value_name = "INPUT")]
+    recording: Option<PathBuf>,
+    /// The page to write
+    #[arg(long, value_name = "FILE.html")]
+    out: PathBuf,
+    /// The trace to write, for Perfetto [default: the page's name with .trace.json]
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+    /// How long to measure for; the traced run takes a quarter more
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    duration: Duration,
+    /// What latency is held against, such as 500us [default: how long one unit's samples last]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    deadline: Option<Duration>,
+    #[command(flatten)]
+    overrides: Overrides,
+    #[cfg(feature = "nn")]
+    #[command(flatten)]
+    model: super::infer::ModelFlags,
+}
+
+/// Something bound, which can do its work over and over.
+trait Workload {
+    /// Does it once. Gives the time that this took, set-up aside.
+    fn pass(&mut self) -> Result<Duration>;
+    /// Of every unit so far.
+    fn latency(&self) -> &Latency;
+    /// How long one unit's input lasts, if it is a signal with a known rate.
+    fn unit_lasts(&self) -> Option<Duration>;
+}
+
+/// Checks a plan and the paths that it reads, and draws it, before it is bound.
+type Prepare<'a> = &'a mut dyn FnMut(&Plan, &[PathBuf]) -> Result<()>;
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let trace_path = arguments.trace.clone().unwrap_or(arguments.out.with_extension("trace.json"));
+    let device = shared.device()?;
+    let target = shared.target(Some(&device))?;
+    let ring = ByteSize((TRACE_SPANS * size_of::<Span>()) as u64);
+    let traced_target = target.clone().with_item("the trace", ring, Known::Bounded);
+    let mut drawn = None;
+    let mut prepare = |plan: &Plan, inputs: &[PathBuf]| {
+        let mut taken: Vec<&Path> =
+            inputs.iter().chain([&arguments.config]).map(|path| &**path).collect();
+        for path in [&arguments.out, &trace_path] {
+            refuse_to_overwrite(path, &taken)?;
+            taken.push(path);
+        }
+        plan.check()?;
+        let files = (OutputFile::create(&arguments.out)?, OutputFile::create(&trace_path)?);
+        drawn = Some((
+            Page::new(&arguments.config.to_string_lossy(), plan),
+            plan.budget().cloned(),
+            files,
+        ));
+        Ok(())
+    };
+    let mut workload = match &arguments.config {
+        #[cfg(feature = "nn")]
+        path if crate::nn::is_model(path) => {
+            model::bind(arguments, (&device, &traced_target), &mut prepare)?
+        }
+        _ => receiver::bind(arguments, shared, (&device, &traced_target), &mut prepare)?,
+    };
+    let (page, budget, (mut page_file, mut trace_file)) =
+        drawn.expect("every workload is prepared");
+
+    let units_per_second = repeat(&mut *workload, arguments.duration)?;
+    let (latency, deadline) =
+        (workload.latency().clone(), arguments.deadline.or(workload.unit_lasts()));
+    let (traced, spans) =
+        trace::record(TRACE_SPANS, || repeat(&mut *workload, arguments.duration / 4));
+    let peak_bytes = device.peak_bytes();
+    // The ceilings take the arena's place in the budget.
+    drop(workload);
+    let profile = Profile {
+        processor: match device.gpu() {
+            Some(gpu) => gpu.name.clone(),
+            None => format!("{} CPU thread(s) with {}", target.threads, device.simd()),
+        },
+        latency,
+        seconds_per_unit: units_per_second.recip(),
+        deadline,
+        peak_bytes,
+        breakdown: Breakdown::new(spans, traced?),
+        ceilings: Ceilings::measure(
+            &device,
+            &budget.into_iter().fold(target, crate::Target::with_budget),
+        )?,
+    };
+    page_file.write(page.of_profile(&profile).as_bytes())?;
+    perfetto::write(&profile.breakdown.spans, &mut trace_file)?;
+    page_file.finish().and(trace_file.finish())?;
+    print(&profile, shared)
+}
+
+/// Does whole passes for at least this long, and gives the units done in a second.
+fn repeat(workload: &mut dyn Workload, at_least: Duration) -> Result<f64> {
+    let (start, before, mut working) = (Instant::now(), workload.latency().count(), Duration::ZERO);
+    while working.is_zero() || start.elapsed() < at_least {
+        working += workload.pass()?;
+        ensure!(
+            workload.latency().count() > before,
+            "the input has no burst, slot or frame to time: check it with `arenaphy rx`"
+        );
+    }
+    Ok((workload.latency().count() - before) as f64 / working.as_secs_f64())
+}
+
+fn print(profile: &Profile, shared: &Shared) -> Result<()> {
+    let (breakdown, bottleneck) = (&profile.breakdown, profile.bottleneck());
+    let [reading, copying, computing] = breakdown.activities.map(|(_, seconds)| seconds);
+    let line = json!({
+        "type": "profile",
+        "processor": profile.processor,
+        "bottleneck": bottleneck,
+        "units": profile.latency.count(),
+        "seconds_per_unit": profile.seconds_per_unit,
+        "deadline_seconds": profile.deadline.map(|deadline| deadline.as_secs_f64()),
+        "late_share": profile.late_share(),
+        "traced_seconds": {
+            "unit": breakdown.wall,
+            "reading": reading,
+            "copying": copying,
+            "computing": computing,
+            "overlap": breakdown.overlap,
+        },
+        "stages": breakdown.stages,
+        "ceilings": profile.ceilings,
+        "peak_bytes": profile.peak_bytes,
+    });
+    let rows = breakdown
+        .stages
+        .iter()
+        .map(|stage| format!("{:>9}  {}\n", time(stage.seconds), stage.name.escape_debug()));
+    let text = rows.collect::<String>() + &bottleneck.replace(char::is_control, "\u{fffd}");
+    let mut output = Output::new(shared.json);
+    output.either(&line, &text)?;
+    output.flush()
+}
+
+/// Writes the map and the sheet of a plan, whether or not it fits.
+pub(super) fn draw_plan(plan: &Plan, source: &Path, html: &Path) -> Result<()> {
+    refuse_to_overwrite(html, &[source])?;
+    let mut file = OutputFile::create(html)?;
+    file.write(Page::new(&source.to_string_lossy(), plan).of_plan().as_bytes())?;
+    file.finish()
+}
+
+fn refuse_to_overwrite(path: &Path, others: &[&Path]) -> Result<()> {
+    ensure!(
+        !others.iter().any(|other| same_file(path, other)),
+        "{} would overwrite an input or another output: choose another name",
+        path.display()
+    );
+    Ok(())
+}

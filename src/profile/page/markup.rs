@@ -1,0 +1,141 @@
+//! HTML and SVG. Every text goes through [`Text`], so a name can never become markup.
+
+use std::fmt::{self, Write};
+use std::ops::Range;
+
+/// The width of a letter in a chart, near enough.
+const LETTER: f64 = 6.2;
+
+pub(super) struct Text<'a>(pub &'a str);
+
+impl fmt::Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", c as u32),
+            c if c.is_control() => f.write_char('\u{fffd}'),
+            c => f.write_char(c),
+        })
+    }
+}
+
+/// A light colour that is the same for a name in every chart.
+pub(super) fn colour(name: &str) -> String {
+    format!("hsl({} 62% 70%)", crc32fast::hash(name.as_bytes()) % 360)
+}
+
+pub(super) fn section(title: &str, caption: &str, wide: bool, body: &str) -> String {
+    let class = if wide { " class=wide" } else { "" };
+    format!("<section{class}><h2>{}</h2><p>{}</p>{body}</section>\n", Text(title), Text(caption))
+}
+
+/// Rows of cells, each ending in a bar.
+pub(super) struct Table(String);
+
+impl Table {
+    pub(super) fn new(heads: &[&str]) -> Self {
+        let heads: String = heads.iter().map(|head| format!("<th>{}", Text(head))).collect();
+        Self(format!("<table><tr>{heads}<th>"))
+    }
+
+    /// `share` is the bar's length, from 0 to 1. A `part` is set in under the row before.
+    pub(super) fn row(&mut self, cells: &[&str], share: f64, part: bool) {
+        self.0 += if part { "\n<tr class=part>" } else { "\n<tr>" };
+        cells.iter().for_each(|cell| self.0 += &format!("<td>{}", Text(cell)));
+        let width = if share > 0.0 { 100.0 * share.min(1.0) } else { 0.0 };
+        self.0 +=
+            &format!("<td><div style='width:{width:.1}%;background:{}'></div>", colour(cells[0]));
+    }
+
+    pub(super) fn end(self) -> String {
+        self.0 + "</table>"
+    }
+}
+
+/// Maps values to a stretch of a chart.
+#[derive(Clone)]
+pub(super) struct Axis {
+    pub values: Range<f64>,
+    pub pixels: Range<f64>,
+}
+
+impl Axis {
+    pub(super) fn at(&self, value: f64) -> f64 {
+        let share = (value - self.values.start) / (self.values.end - self.values.start);
+        let share = if share > 0.0 { share.min(1.0) } else { 0.0 };
+        self.pixels.start + share * (self.pixels.end - self.pixels.start)
+    }
+
+    pub(super) fn span(&self, from: f64, to: f64) -> Range<f64> {
+        let (a, b) = (self.at(from), self.at(to));
+        a.min(b)..a.max(b)
+    }
+}
+
+pub(super) struct Chart(String);
+
+impl Chart {
+    pub(super) fn new(width: f64, height: f64, description: &str) -> Self {
+        Self(format!(
+            "<svg viewBox='0 0 {width} {height}' role=img aria-label='{}'>",
+            Text(description)
+        ))
+    }
+
+    /// A box in `name`'s colour, with the name in it if there is room.
+    pub(super) fn block(&mut self, x: Range<f64>, y: Range<f64>, name: &str, detail: &str) {
+        let (width, height) = ((x.end - x.start - 0.6).max(0.5), (y.end - y.start - 0.6).max(0.5));
+        self.0 += &format!(
+            "\n<rect x='{:.1}' y='{:.1}' width='{width:.1}' height='{height:.1}' fill='{}'><title>{}: {}</title></rect>",
+            x.start,
+            y.start,
+            colour(name),
+            Text(name),
+            Text(detail)
+        );
+        if height >= 10.0 && width >= LETTER * name.chars().count().min(6) as f64 + 4.0 {
+            let shown = shortened(name, ((width - 4.0) / LETTER) as usize);
+            let at = format!("x='{:.1}' y='{:.1}'", x.start + 3.0, y.start + height / 2.0 + 4.0);
+            self.0 += &format!("<text class=inside {at}>{}</text>", Text(&shown));
+        }
+    }
+
+    pub(super) fn dot(&mut self, (x, y): (f64, f64), radius: f64, name: &str, detail: &str) {
+        self.0 += &format!(
+            "\n<circle cx='{x:.1}' cy='{y:.1}' r='{radius:.1}' fill='{}'><title>{}: {}</title></circle>",
+            colour(name),
+            Text(name),
+            Text(detail)
+        );
+    }
+
+    pub(super) fn line(&mut self, (x1, y1): (f64, f64), (x2, y2): (f64, f64), strong: bool) {
+        let class = if strong { " class=strong" } else { "" };
+        self.0 += &format!("\n<line{class} x1='{x1:.1}' y1='{y1:.1}' x2='{x2:.1}' y2='{y2:.1}'/>");
+    }
+
+    /// `anchor` is `start`, `middle` or `end`.
+    pub(super) fn label(&mut self, (x, y): (f64, f64), anchor: &str, text: &str) {
+        self.0 +=
+            &format!("\n<text x='{x:.1}' y='{y:.1}' text-anchor={anchor}>{}</text>", Text(text));
+    }
+
+    /// A label that ends at the point and slants down to the left.
+    pub(super) fn slanted(&mut self, (x, y): (f64, f64), text: &str) {
+        let place = format!("translate({x:.1} {y:.1}) rotate(-35)");
+        self.0 += &format!(
+            "\n<text transform='{place}' text-anchor=end>{}</text>",
+            Text(&shortened(text, 18))
+        );
+    }
+
+    pub(super) fn end(self) -> String {
+        self.0 + "</svg>"
+    }
+}
+
+pub(super) fn shortened(text: &str, letters: usize) -> String {
+    if text.chars().count() <= letters {
+        return text.into();
+    }
+    text.chars().take(letters - 1).chain(['…']).collect()
+}

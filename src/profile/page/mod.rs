@@ -1,0 +1,93 @@
+//! One HTML page that needs no other file and runs no script.
+
+mod markup;
+mod memory;
+mod timing;
+
+use self::markup::Text;
+use super::{Profile, time};
+use crate::Plan;
+use crate::memory::{ByteSize, Sheet};
+
+/// What is drawn from a plan, before binding uses it up.
+pub(crate) struct Page {
+    subject: String,
+    arena: String,
+    sheet: Sheet,
+    verdict: String,
+}
+
+impl Page {
+    pub(crate) fn new(subject: &str, plan: &Plan) -> Self {
+        let verdict = match (plan.check(), plan.budget()) {
+            (Err(refusal), _) => format!("It {}.", refusal.to_string().replace('\n', "; ")),
+            (Ok(()), Some(budget)) => {
+                format!("It fits {} ({}).", ByteSize(budget.bytes), budget.source)
+            }
+            (Ok(()), None) => String::new(),
+        };
+        Self {
+            subject: subject.into(),
+            arena: memory::arena(plan),
+            sheet: plan.sheet().clone(),
+            verdict,
+        }
+    }
+
+    /// The map and the sheet alone.
+    pub(crate) fn of_plan(&self) -> String {
+        let sheet = memory::sheet(&self.sheet, &self.verdict, None);
+        self.frame("<p>Planned, and not run.</p>", &[&self.arena, &sheet])
+    }
+
+    pub(crate) fn of_profile(&self, profile: &Profile) -> String {
+        let lead = format!(
+            "<p>On {}: a unit every {}.</p><p class=verdict>{}</p>",
+            Text(&profile.processor),
+            time(profile.seconds_per_unit),
+            Text(&profile.bottleneck())
+        );
+        let sections = [
+            &timing::stages(profile),
+            &memory::sheet(&self.sheet, &self.verdict, Some(profile.peak_bytes)),
+            &timing::timeline(profile),
+            &timing::roofline(profile),
+            &timing::latency(profile),
+            &self.arena,
+        ];
+        self.frame(&lead, &sections.map(String::as_str))
+    }
+
+    fn frame(&self, lead: &str, sections: &[&str]) -> String {
+        format!(
+            "<!doctype html>\n<html lang=en><meta charset=utf-8>\n\
+             <meta name=viewport content='width=device-width'>\n\
+             <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+             <title>arenaphy: {subject}</title>\n<style>\n{}</style>\n\
+             <h1>{subject}</h1>{lead}\n<main>\n{}</main></html>\n",
+            include_str!("style.css"),
+            sections.concat(),
+            subject = Text(&self.subject),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Target;
+    use crate::memory::Known;
+    use crate::pipeline::{Planner, Stage};
+
+    #[test]
+    fn names_stay_text() {
+        const NAME: &str = "</title><script>alert('x')</script>\0";
+        let mut planner = Planner::new(&Target::cpu(1), 1);
+        let buffer = planner.transient::<u8>(NAME, 4096);
+        planner.stage(Stage::new(NAME).writes(buffer).cpu(|_| ()));
+        planner.account(NAME, 1, Known::Exact);
+        let page = Page::new(NAME, &planner.finish().unwrap()).of_plan();
+        assert!(!page.contains("<script") && !page.contains("'x'") && !page.contains('\0'));
+        assert_eq!(page.matches("&#60;/title&#62;&#60;script").count(), 6);
+    }
+}
