@@ -40,6 +40,21 @@ impl Command {
         Self::Fill { span: buf.span(), value: 0 }
     }
 
+    pub(super) fn spans_mut(&mut self) -> Vec<&mut Span> {
+        match self {
+            Self::Launch(launch) => {
+                let pointers = launch.arguments.iter_mut().filter_map(|argument| match argument {
+                    Argument::Pointer(claim) => Some(&mut claim.span),
+                    Argument::Value(_) => None,
+                });
+                pointers.collect()
+            }
+            Self::Fft { data, work, .. } => vec![data, work],
+            Self::Copy { from, to } => vec![from, to],
+            Self::Fill { span, .. } => vec![span],
+        }
+    }
+
     pub(super) fn uses(&self) -> Vec<Use> {
         match self {
             Self::Launch(launch) => launch.arguments.iter().filter_map(Argument::buffer).collect(),
@@ -61,15 +76,17 @@ impl From<Launch> for Command {
 pub(super) struct Use {
     pub span: Span,
     pub writes: bool,
+    /// The buffer that the stage's handle names, of which `span`'s may be a copy.
+    pub named: usize,
 }
 
 impl Use {
     pub(super) fn read(span: Span) -> Self {
-        Self { span, writes: false }
+        Self { span, writes: false, named: span.buffer }
     }
 
     pub(super) fn write(span: Span) -> Self {
-        Self { span, writes: true }
+        Self { span, writes: true, named: span.buffer }
     }
 }
 

@@ -9,6 +9,27 @@ use crate::memory::Region;
 use crate::memory::arena::{ALIGNMENT, Extent, Place, Span};
 use crate::memory::layout::{self, Request};
 
+/// Gives each program its own copy of a transient that an earlier one uses too. Nothing in it
+/// passes from one to the other, and apart they live for shorter.
+pub(super) fn split_transients(buffers: &mut Vec<Buffer>, programs: &mut [Vec<Stage>]) {
+    for index in 0..buffers.len() {
+        if buffers[index].life != Life::Transient {
+            continue;
+        }
+        for stages in programs.iter_mut().filter(|stages| lifetime(stages, index).is_some()).skip(1)
+        {
+            buffers.push(buffers[index]);
+            for Stage { uses, cuda, .. } in stages {
+                let claims = uses.iter_mut().map(|claim| &mut claim.span);
+                let spans = claims.chain(cuda.iter_mut().flat_map(Command::spans_mut));
+                spans
+                    .filter(|span| span.buffer == index)
+                    .for_each(|span| span.buffer = buffers.len() - 1);
+            }
+        }
+    }
+}
+
 /// Adds the copies between device buffers and their pinned twins to a program.
 pub(super) fn add_transfers(buffers: &[Buffer], stages: &mut Vec<Stage>) {
     let transfer = |name, from: Span, to| {
@@ -98,13 +119,10 @@ impl Placement {
 
 /// Programs follow one another on one axis of time, so their transients share bytes.
 pub(super) fn request(buffers: &[Buffer], programs: &[Vec<Stage>], index: usize) -> Request {
-    let mut live: Option<Range<u64>> = None;
-    let mut start = 0;
+    let (mut live, mut start) = (None, 0);
     for stages in programs {
-        if let Some(within) = lifetime(stages, index) {
-            let first = live.map_or(start + within.start as u64, |live| live.start);
-            live = Some(first..start + within.end as u64);
-        }
+        let within = lifetime(stages, index);
+        live = live.or(within.map(|within| start + within.start as u64..start + within.end as u64));
         start += stages.len() as u64;
     }
     if buffers[index].life != Life::Transient {

@@ -23,6 +23,7 @@ pub struct Plan {
 
 impl Plan {
     pub(super) fn new(mut parts: Planner) -> Result<Self> {
+        placement::split_transients(&mut parts.buffers, &mut parts.programs);
         for stages in &mut parts.programs {
             placement::add_transfers(&parts.buffers, stages);
         }

@@ -126,9 +126,12 @@ impl<'a> Scope<'a> {
 
     fn lend(&self, span: Span, writes: bool) -> Range<usize> {
         let name = self.map.buffers[span.buffer].name;
-        let allows = |claim: &Use| claim.span.buffer == span.buffer && claim.writes >= writes;
-        assert!(self.declared.is_none_or(|uses| uses.iter().any(allows)), "`{name}` is undeclared");
-        let range = self.map.range(self.lane, span);
+        let buffer = self.declared.map_or(span.buffer, |uses| {
+            let allowing =
+                uses.iter().find(|claim| claim.named == span.buffer && claim.writes >= writes);
+            allowing.unwrap_or_else(|| panic!("`{name}` is undeclared")).span.buffer
+        });
+        let range = self.map.range(self.lane, Span { buffer, ..span });
         let mut loans = self.loans.borrow_mut();
         let clashes = |(other, mutable): &(Range<usize>, bool)| {
             (writes || *mutable) && range.start.max(other.start) < range.end.min(other.end)

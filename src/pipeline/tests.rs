@@ -122,3 +122,28 @@ fn a_stage_gets_only_what_it_declares() {
     planner.stage(Stage::new("peek").reads(hidden).cpu(move |scope| scope.write(hidden).fill(1)));
     let _ = planner.finish().unwrap().bind(&Device::cpu());
 }
+
+#[test]
+fn programs_that_use_the_same_transients_need_no_more_than_one_does() {
+    for device in devices() {
+        let arena_with = |programs: usize| {
+            let mut planner = Planner::new(&device.target(), 1);
+            let (input, output) = (planner.input("in", LEN), planner.output("out", LEN));
+            let steps = [(); 4].map(|()| planner.transient("step", LEN));
+            let mut last = Program::FIRST;
+            for _ in 0..programs {
+                last = planner.next_program();
+                steps.into_iter().chain([output]).fold(input, |from, to| {
+                    planner.stage(add(from, from, to));
+                    to
+                });
+            }
+            let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
+            pipeline.write(0, input).fill(3);
+            pipeline.run(0, last).unwrap();
+            assert_eq!(pipeline.read(0, output), [96; LEN]);
+            pipeline.ledger().reserved_bytes()
+        };
+        assert_eq!(arena_with(3), arena_with(1));
+    }
+}
