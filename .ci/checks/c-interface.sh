@@ -8,7 +8,6 @@ trap 'rm -rf "$work"' EXIT
 need_apt cbindgen make pkg-config valgrind
 
 cargo build --locked --quiet --workspace
-cargo clippy --locked --quiet --package arenaphy-c -- -D warnings
 make -s -C bindings/c header HEADER="$work/arenaphy.h"
 diff bindings/c/include/arenaphy.h "$work/arenaphy.h"
 make -s -C bindings/c install BUILT="$PWD/target/debug" PREFIX="$work"

@@ -5,12 +5,9 @@ arenaphy=${ARENAPHY_BINARY:-target/debug/arenaphy}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-if ! command -v tshark >/dev/null; then
-  sudo=()
-  [ "$(id -u)" = 0 ] || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends tshark
-fi
+# shellcheck source=.ci/apt.sh
+. .ci/apt.sh
+need_apt tshark
 
 # Too noisy for the fastest rates, so that there are bad checksums to agree on too.
 "$arenaphy" tx examples/wifi.toml --out "$work/noisy.sigmf-meta" --frames 48 --antennas 2 \

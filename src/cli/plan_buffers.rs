@@ -89,12 +89,16 @@ fn buffers(
         let cells = columns.map(|column| row.get(column).unwrap_or_default());
         let number = |index: usize| {
             let (name, cell) = (COLUMNS[index], cells[index]);
-            cell.parse::<u64>().map_err(|_| {
+            cell.strip_suffix(".0").unwrap_or(cell).parse::<u64>().map_err(|_| {
                 let cell = cell.escape_debug();
                 invalid!("line {line}: {name} is `{cell}`: write 0 to 2^64 - 1 in plain digits")
             })
         };
         let (id, live, bytes) = (cells[0], number(1)?..number(2)?, number(3)?);
+        ensure!(
+            !id.eq_ignore_ascii_case("total"),
+            "line {line} looks like a sum of the other rows: delete it, or rename the buffer"
+        );
         ensure!(live.start <= live.end, "line {line}: upper is below lower: swap them");
         ensure!(
             !id.is_empty() && seen.insert(id.to_owned()),
@@ -116,7 +120,7 @@ mod tests {
         let clean = parse("id,lower,upper,size\nb 1,0,3,4096\nb2,3,9,7\n").unwrap();
         assert_eq!(clean.1[1], Request { live: 3..9, bytes: 7, align: 1 });
         let saved = "\u{feff}Buffers;;\r\n\r\nSize;ID;note;Lower;Upper\r\n4096;\"b 1\";;0;3\r\n\
-                     ;;;;\r\n 7 ;b2;x;3;9;";
+                     ;;;;\r\n 7.0 ;b2;x;3;9;";
         assert_eq!(parse(saved).unwrap(), clean);
     }
 
@@ -126,6 +130,7 @@ mod tests {
             ("b,0,1", "line 3: size is ``"),
             ("b,0,1,-4", "line 3: size is `-4`"),
             ("b,0,1,4,096", "line 3 has more cells"),
+            ("Total,0,1,1", "line 3 looks like a sum"),
             ("b,2,1,4", "line 3: upper is below lower"),
             ("a,0,1,4", "line 3: the id `a` is empty or taken"),
         ] {
