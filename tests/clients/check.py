@@ -18,7 +18,7 @@ import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
@@ -82,7 +82,7 @@ class Daemon:
             self.process = subprocess.Popen(command, stdout=out, stderr=log, env=environment)
         wait_for(lambda: "info: ready" in Path("log").read_text())
 
-    def __enter__(self) -> "Daemon":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -137,4 +137,5 @@ if __name__ == "__main__":
     for name in NETWORKS:
         if not (root / name / "output_y.npy").exists():
             export(name, root / name)
-    sys.exit(not all([compare(root / name, sys.argv[2:]) for name in NETWORKS]))
+    verdicts = [compare(root / name, sys.argv[2:]) for name in NETWORKS]
+    sys.exit(not all(verdicts))
