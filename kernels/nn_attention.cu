@@ -6,7 +6,7 @@
 
 #ifndef DEPTH
 #define DEPTH 16
-#define WIDTH 16
+#define VALUE_WIDTH 16
 #define QUERIES 1024
 #define KEYS 1024
 #define TILE_KEYS 64
@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 nn_attention(OUTPUT* __restrict__ output, ARRAYS) {
     // An odd number of fours in a row spreads eight rows over all banks.
     enum { fours = (DEPTH + 3) / 4, own_keys = TILE_KEYS / SHARERS };
-    enum { own_columns = (WIDTH + SHARERS - 1) / SHARERS };
+    enum { own_columns = (VALUE_WIDTH + SHARERS - 1) / SHARERS };
     __shared__ Four q[TILE_QUERIES][fours | 1], k[TILE_KEYS][fours | 1];
     __shared__ Four shares[TILE_QUERIES][TILE_KEYS / 4 + 1];
     __shared__ Four v[own_columns * SHARERS][TILE_KEYS / 4 | 1];
@@ -53,8 +53,8 @@ nn_attention(OUTPUT* __restrict__ output, ARRAYS) {
 #pragma unroll 8
         for (unsigned item = threadIdx.x; item < TILE_KEYS * own_columns * SHARERS; item += THREADS) {
             const unsigned key = item / (own_columns * SHARERS), column = item % (own_columns * SHARERS);
-            const unsigned i = (head * KEYS + done + key) * WIDTH + column;
-            v[column][key / 4].at[key % 4] = done + key < KEYS && column < WIDTH ? VALUE : 0.0f;
+            const unsigned i = (head * KEYS + done + key) * VALUE_WIDTH + column;
+            v[column][key / 4].at[key % 4] = done + key < KEYS && column < VALUE_WIDTH ? VALUE : 0.0f;
         }
         __syncthreads();
 
@@ -100,8 +100,8 @@ nn_attention(OUTPUT* __restrict__ output, ARRAYS) {
     EACH(level, 3) total += __shfl_xor_sync(~0u, total, 1 << level);
     const float share = ZEROES_MASKED && total == 0.0f ? 0.0f : 1.0f / total;
     EACH(n, own_columns) {
-        const unsigned column = n * SHARERS + lane, i = (head * QUERIES + query) * WIDTH + column;
-        if (first + row < QUERIES && column < WIDTH) narrow(output[PLACE], sums[n] * share, found);
+        const unsigned column = n * SHARERS + lane, i = (head * QUERIES + query) * VALUE_WIDTH + column;
+        if (first + row < QUERIES && column < VALUE_WIDTH) narrow(output[PLACE], sums[n] * share, found);
     }
     if (found) *fault = found;
 }

@@ -19,7 +19,7 @@ __device__ __forceinline__ unsigned short to_f16(float value) {
 
 // 16 x 16 by 16 x 8. Lane 4g + t gives four terms each of rows g and g + 8, and of column g, and
 // gets columns 2t and 2t + 1 of those rows.
-template <bool IS_BF16>
+template <bool IN_BF16>
 __device__ __forceinline__ void mma_16x8(float* c, uint2 row, uint2 lower_row, uint2 column) {
 #if __CUDA_ARCH__ >= 800
 #define MMA_16X8X16(type)                                                               \
@@ -27,7 +27,7 @@ __device__ __forceinline__ void mma_16x8(float* c, uint2 row, uint2 lower_row, u
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"               \
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                \
         : "r"(row.x), "r"(lower_row.x), "r"(row.y), "r"(lower_row.y), "r"(column.x), "r"(column.y))
-    if (IS_BF16) MMA_16X8X16("bf16");
+    if (IN_BF16) MMA_16X8X16("bf16");
     else MMA_16X8X16("f16");
 #elif HAS_MMA_16X8
 #define MMA_16X8X8(half)                                                                \

@@ -63,7 +63,7 @@ fn attention(code: &mut Code<'_, '_>, attention: &Attention) -> Launch {
     };
     Launch::new(kernel_source!("nn_attention.cu"), "nn_attention")
         .define("DEPTH", depth)
-        .define("WIDTH", width)
+        .define("VALUE_WIDTH", width)
         .define("QUERIES", queries)
         .define("KEYS", keys)
         .define("TILE_KEYS", tile_keys)
