@@ -30,7 +30,7 @@ impl Columns<'_> {
         value.store_planar(re, im);
     }
 
-    /// Row `index` of a matrix with `len` columns, padded with zeros. `len` is at least `N / 2`.
+    /// Row `index` of a matrix with `len` columns, padded with zeros.
     #[inline(always)]
     pub(crate) fn row<S: Simd, const N: usize>(
         &self,
@@ -38,10 +38,11 @@ impl Columns<'_> {
         index: usize,
         len: usize,
     ) -> [Cx<S>; N] {
-        let mut row = [Cx::zero(simd); N];
+        let (mut row, step) = ([Cx::zero(simd); N], 2 * lanes::<S>());
+        let given = &self.0[index * len * step..][..len * step];
         for (column, entry) in row.iter_mut().enumerate() {
-            if column < N.div_ceil(2) || column < len {
-                *entry = self.get(simd, index * len + column);
+            if let Some(parts) = given.get(column * step..(column + 1) * step) {
+                *entry = Cx::load_planar(simd, parts, &parts[step / 2..]);
             }
         }
         row
@@ -56,13 +57,23 @@ pub(crate) fn to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize, columns: &m
         #[inline(always)]
         || {
             let lanes = lanes::<S>();
+            if let Some(rows) = rows.get(..lanes * width).filter(|_| width < lanes) {
+                match width {
+                    2 => return shuffle_narrow::<S, 2, false>(simd, rows, columns),
+                    4 => return shuffle_narrow::<S, 4, false>(simd, rows, columns),
+                    8 => return shuffle_narrow::<S, 8, false>(simd, rows, columns),
+                    _ => {}
+                }
+            }
             let squares = columns.chunks_exact_mut(lanes * lanes).take(width.div_ceil(lanes));
             for (index, out) in squares.enumerate() {
                 let rows = &rows[index * lanes..];
                 let mut square = [S::f32s::splat(simd, 0.0); Isa::LANES_MAX];
-                if rows.len() >= (lanes - 1) * width + lanes {
+                if rows.len().checked_sub(lanes).is_some_and(|last| last / (lanes - 1) >= width) {
                     for (lane, row) in square[..lanes].iter_mut().enumerate() {
-                        *row = S::f32s::from_slice(simd, &rows[lane * width..][..lanes]);
+                        // SAFETY: the last lane's vector has just been found to end inside `rows`.
+                        let values = unsafe { rows.get_unchecked(lane * width..lane * width + lanes) };
+                        *row = S::f32s::from_slice(simd, values);
                     }
                 } else {
                     copy_rows(rows, width, out, lanes, lanes);
@@ -87,6 +98,15 @@ pub(crate) fn from_lanes<S: Simd>(simd: S, columns: &[f32], width: usize, rows: 
         #[inline(always)]
         || {
             let lanes = lanes::<S>();
+            if let Some(rows) = rows.get_mut(..lanes * width).filter(|_| width < lanes) {
+                match width {
+                    1 => return shuffle_narrow::<S, 1, true>(simd, columns, rows),
+                    2 => return shuffle_narrow::<S, 2, true>(simd, columns, rows),
+                    4 => return shuffle_narrow::<S, 4, true>(simd, columns, rows),
+                    8 => return shuffle_narrow::<S, 8, true>(simd, columns, rows),
+                    _ => {}
+                }
+            }
             for index in (0..width.div_ceil(lanes)).rev() {
                 let (given, rows) = (&columns[index * lanes * lanes..], &mut rows[index * lanes..]);
                 let mut square = [S::f32s::splat(simd, 0.0); Isa::LANES_MAX];
@@ -100,6 +120,45 @@ pub(crate) fn from_lanes<S: Simd>(simd: S, columns: &[f32], width: usize, rows: 
             }
         },
     );
+}
+
+/// Rows whose width is a small power of two need fewer shuffles, of fewer vectors.
+#[inline(always)]
+fn shuffle_narrow<S: Simd, const WIDTH: usize, const TO_ROWS: bool>(simd: S, from: &[f32], to: &mut [f32]) {
+    let lanes = lanes::<S>();
+    let (from, to) = (&from[..WIDTH * lanes], &mut to[..WIDTH * lanes]);
+    let mut vectors = [S::f32s::splat(simd, 0.0); WIDTH];
+    for (vector, from) in vectors.iter_mut().zip(from.chunks_exact(lanes)) {
+        *vector = S::f32s::from_slice(simd, from);
+    }
+    for _ in 0..WIDTH.ilog2() {
+        let before = vectors;
+        for at in 0..WIDTH / 2 {
+            let far = at + WIDTH / 2;
+            if TO_ROWS {
+                (vectors[2 * at], vectors[2 * at + 1]) = before[at].interleave(before[far]);
+            } else {
+                (vectors[at], vectors[far]) = before[2 * at].deinterleave(before[2 * at + 1]);
+            }
+        }
+    }
+    for (vector, to) in vectors.iter().zip(to.chunks_exact_mut(lanes)) {
+        vector.store_slice(to);
+    }
+}
+
+/// Asks for `values` to be brought into the cache, and does not wait for them.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T]) {
+    for line in values.chunks(64 / size_of::<T>()) {
+        // SAFETY: a prefetch changes nothing that a program can see.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags));
+        }
+    }
 }
 
 /// The first values of `values`, with zeros in the lanes that it is too short for.

@@ -6,7 +6,7 @@ use num_complex::Complex32;
 
 use super::simd::{Filter, Gram, PIVOT_MIN, POWER_MAX, add_matched};
 use super::{Buffers, Detector, Equalize, Noise};
-use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, load_some, to_lanes};
+use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, load_some, prefetch, to_lanes};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::pipeline::{Planner, Stage};
 
@@ -36,6 +36,8 @@ struct Tile<'a> {
     covariances: Columns<'a>,
     symbols: Columns<'a>,
     noise: &'a mut [f32],
+    /// The channels of the next items, which can be fetched while these are summed.
+    ahead: &'a [Complex32],
 }
 
 /// The inputs from some item on, and the outputs of the items to do.
@@ -79,7 +81,7 @@ pub(super) fn add(job: Equalize, buffers: Buffers, planner: &mut Planner, stage:
 fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]) {
     let [channels, received, covariances, symbols, Columns(noise)] =
         part_lens(job).map(|len| Columns(scratch.split_off_mut(..len).expect("it was planned")));
-    let mut tile = Tile { channels, received, covariances, symbols, noise };
+    let mut tile = Tile { channels, received, covariances, symbols, noise, ahead: &[] };
     let Equalize { antennas, streams, .. } = *job;
     for first in (0..task.noise.len() / streams).step_by(lanes::<S>()) {
         for (rows, len, columns) in [
@@ -93,6 +95,8 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
                 to_lanes(simd, cast_slice(&rows[first * len..]), 2 * len, columns.0);
             }
         }
+        let next = (first + lanes::<S>()) * antennas * streams;
+        tile.ahead = task.channels.get(next..).unwrap_or_default();
         let variance = match job.noise {
             Noise::Shared => S::f32s::splat(simd, task.variances[0]),
             Noise::PerItem => load_some(simd, &task.variances[first..]),
@@ -128,10 +132,11 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
         #[inline(always)]
         || {
             let (mut gram, mut matched) = (Gram::<S, N>::zero(simd), [Cx::zero(simd); N]);
-            for antenna in 0..job.antennas {
-                let channel = tile.channels.row(simd, antenna, job.streams);
-                gram.add(&channel);
-                add_matched(&mut matched, &channel, tile.received.get(simd, antenna));
+            // The usual case has a loop of its own, without branches.
+            if job.streams == N {
+                sum_antennas(simd, (job.antennas, N), tile, &mut gram, &mut matched);
+            } else if N > 2 {
+                sum_antennas(simd, (job.antennas, job.streams), tile, &mut gram, &mut matched);
             }
             let filter = gram.filter(job.detector, variance);
             let symbols = filter.apply(&matched);
@@ -148,6 +153,25 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
             disown_unsound(simd, job.streams, tile);
         },
     );
+}
+
+#[inline(always)]
+fn sum_antennas<S: Simd, const N: usize>(
+    simd: S,
+    (antennas, streams): (usize, usize),
+    tile: &Tile,
+    gram: &mut Gram<S, N>,
+    matched: &mut [Cx<S>; N],
+) {
+    let mut ahead = tile.ahead.chunks_exact(lanes::<S>() * streams);
+    for antenna in 0..antennas {
+        if let Some(ahead) = ahead.next() {
+            prefetch(ahead);
+        }
+        let channel = tile.channels.row(simd, antenna, streams);
+        gram.add(&channel);
+        add_matched(matched, &channel, tile.received.get(simd, antenna));
+    }
 }
 
 /// A symbol that is not finite, from a sample that was not, has no confidence either.
