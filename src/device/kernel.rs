@@ -23,6 +23,7 @@ pub(crate) use kernel_source;
 #[rustfmt::skip]
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub(crate) const HEADERS: &[Source] = &[
+    kernel_source!("axes.cuh"),
     kernel_source!("block_fft.cuh"),
     kernel_source!("complex.cuh"),
     kernel_source!("convert.cuh"),

@@ -1,5 +1,6 @@
 //! Operators: the building blocks of every pipeline.
 
+pub mod channel;
 pub mod convert;
 pub(crate) mod correlate;
 pub(crate) mod crc;
@@ -20,9 +21,20 @@ pub mod viterbi;
 pub(crate) use self::operator::Describe;
 pub use self::operator::{Bound, Element, Operand, Operator, Value};
 pub use self::tiled::{Input, Output, Tiled};
+use crate::error::{Result, ensure};
 use crate::memory::arena::ALIGNMENT;
 
 /// What a buffer of `len` values takes in the arena.
 const fn aligned_bytes<T>(len: usize) -> u64 {
     (len as u64).saturating_mul(size_of::<T>() as u64).div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
+}
+
+/// Refuses an array that is empty, or that kernels cannot index in 32 bits.
+fn check_size(shape: &[usize]) -> Result<()> {
+    let count = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
+    ensure!(
+        (1..1 << 31).contains(&count),
+        "cannot hold a {shape:?} array: it must have from 1 to under 2^31 values"
+    );
+    Ok(())
 }

@@ -11,6 +11,11 @@ fn each_job_keeps_the_memory_promise() {
         "demap --shape 1000 --modulation 16qam --exact",
         "matmul --shape 20x4x8 --by 8x2",
         "ldpc --graph 2 --lifting 15 --rate 0.2 --batch 3",
+        "response --shape 2x2x2x2x5x3x20 --normalize",
+        "rays --shape 2x2x2x3x2",
+        "precode --shape 20x2x4",
+        "covariance --shape 20x4x2",
+        "power --shape 3x4x5 --axes 0,2",
         "ofdm --shape 2x3x128",
         "ofdm --shape 1x1x100 --modulate",
     ];

@@ -1,5 +1,6 @@
 //! `arenaphy bench`: one file a job.
 
+mod channel;
 mod demap;
 mod equalize;
 mod fft;
@@ -44,6 +45,8 @@ enum Job {
     Matmul(matmul::Arguments),
     /// OFDM demodulation or modulation
     Ofdm(ofdm::Arguments),
+    #[command(flatten)]
+    Channel(channel::Job),
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
@@ -56,6 +59,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         Job::Demap(arguments) => demap::run(arguments, &bench),
         Job::Ldpc(arguments) => ldpc::run(arguments, &bench),
         Job::Matmul(arguments) => matmul::run(arguments, &bench),
+        Job::Channel(job) => channel::run(job, &bench),
         Job::Ofdm(arguments) => ofdm::run(arguments, &bench),
     }
 }

@@ -27,3 +27,19 @@ pub(crate) fn ln<S: Simd>(x: S::f32s) -> S::f32s {
     }
     series * z
 }
+
+/// `atan2(across, along)` for `across ≥ 0`, to within 10⁻⁶: the angle is halved three times, and a
+/// series does the rest.
+#[inline(always)]
+pub(crate) fn angle_between<S: Simd>(across: S::f32s, along: S::f32s) -> S::f32s {
+    let mut run = along.abs() + 1e-18;
+    for _ in 0..3 {
+        run += run.mul_add(run, across * across).sqrt();
+    }
+    let slope = across / run;
+    let mut series = S::f32s::splat(slope.token(), -8.0 / 7.0);
+    for coefficient in [8.0 / 5.0, -8.0 / 3.0, 8.0] {
+        series = series.mul_add(slope * slope, coefficient);
+    }
+    along.simd_lt(0.0).select(-series * slope + std::f32::consts::PI, series * slope)
+}

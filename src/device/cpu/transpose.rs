@@ -72,7 +72,8 @@ pub(crate) fn to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize, columns: &m
                 if rows.len().checked_sub(lanes).is_some_and(|last| last / (lanes - 1) >= width) {
                     for (lane, row) in square[..lanes].iter_mut().enumerate() {
                         // SAFETY: the last lane's vector has just been found to end inside `rows`.
-                        let values = unsafe { rows.get_unchecked(lane * width..lane * width + lanes) };
+                        let values =
+                            unsafe { rows.get_unchecked(lane * width..lane * width + lanes) };
                         *row = S::f32s::from_slice(simd, values);
                     }
                 } else {
@@ -124,7 +125,11 @@ pub(crate) fn from_lanes<S: Simd>(simd: S, columns: &[f32], width: usize, rows: 
 
 /// Rows whose width is a small power of two need fewer shuffles, of fewer vectors.
 #[inline(always)]
-fn shuffle_narrow<S: Simd, const WIDTH: usize, const TO_ROWS: bool>(simd: S, from: &[f32], to: &mut [f32]) {
+fn shuffle_narrow<S: Simd, const WIDTH: usize, const TO_ROWS: bool>(
+    simd: S,
+    from: &[f32],
+    to: &mut [f32],
+) {
     let lanes = lanes::<S>();
     let (from, to) = (&from[..WIDTH * lanes], &mut to[..WIDTH * lanes]);
     let mut vectors = [S::f32s::splat(simd, 0.0); WIDTH];
@@ -154,7 +159,9 @@ pub(crate) fn prefetch<T>(values: &[T]) {
         // SAFETY: a prefetch changes nothing that a program can see.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
+                line.as_ptr().cast(),
+            );
             #[cfg(target_arch = "aarch64")]
             std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags));
         }

@@ -4,9 +4,11 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::simd::{Filter, Gram, PIVOT_MIN, POWER_MAX, add_matched};
+use super::simd::{Gram, PIVOT_MIN, POWER_MAX, add_matched};
 use super::{Buffers, Detector, Equalize, Noise};
-use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, load_some, prefetch, to_lanes};
+use crate::device::cpu::transpose::{
+    Columns, columns_len, from_lanes, load_some, prefetch, to_lanes,
+};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::pipeline::{Planner, Stage};
 
@@ -147,7 +149,7 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
                 tile.symbols.set(stream, symbols[stream]);
             }
             if job.noise == Noise::Covariance && job.detector != Detector::Mmse {
-                replace_channels_by_weights(simd, job, &filter, &mut tile.channels);
+                filter.replace_by_weights(simd, (job.antennas, job.streams), &mut tile.channels);
                 add_passed_noise(simd, job, tile);
             }
             disown_unsound(simd, job.streams, tile);
@@ -182,23 +184,6 @@ fn disown_unsound<S: Simd>(simd: S, streams: usize, tile: &mut Tile) {
         let sound = (symbol.re.abs() + symbol.im.abs() + variance).simd_lt(POWER_MAX);
         tile.symbols.set(stream, symbol.masked(sound));
         sound.select(variance, S::f32s::splat(simd, f32::INFINITY)).store_slice(noise);
-    }
-}
-
-#[inline(always)]
-fn replace_channels_by_weights<S: Simd, const N: usize>(
-    simd: S,
-    job: &Equalize,
-    filter: &Filter<S, N>,
-    channels: &mut Columns,
-) {
-    for antenna in 0..job.antennas {
-        let weights = filter.weights(&channels.row(simd, antenna, job.streams));
-        for (stream, &weight) in weights.iter().enumerate() {
-            if stream < job.streams {
-                channels.set(antenna * job.streams + stream, weight);
-            }
-        }
     }
 }
 

@@ -154,18 +154,23 @@ impl Equalize {
     }
 }
 
+pub(super) fn check_system(batch: usize, antennas: usize, streams: usize) -> Result<()> {
+    ensure!(
+        (1..=BATCH_MAX).contains(&batch)
+            && (1..=ANTENNAS_MAX).contains(&antennas)
+            && (1..=STREAMS_MAX).contains(&streams),
+        "cannot solve {batch} items × {antennas} antennas × {streams} streams: each must be at \
+             least 1, and at most 2^30 × {ANTENNAS_MAX} × {STREAMS_MAX}"
+    );
+    Ok(())
+}
+
 impl Operator for Equalize {}
 
 impl Describe for Equalize {
     fn describe(&self) -> Result<Vec<Operand>> {
         let Self { batch, antennas, streams, .. } = *self;
-        ensure!(
-            (1..=BATCH_MAX).contains(&batch)
-                && (1..=ANTENNAS_MAX).contains(&antennas)
-                && (1..=STREAMS_MAX).contains(&streams),
-            "cannot detect {batch} items × {antennas} antennas × {streams} streams: each must be at \
-             least 1, and at most 2^30 × {ANTENNAS_MAX} × {STREAMS_MAX}"
-        );
+        check_system(batch, antennas, streams)?;
         ensure!(
             self.detector != Detector::Zf || antennas >= streams,
             "zero forcing cannot separate {streams} streams with {antennas} antennas: use mmse"

@@ -11,6 +11,7 @@ use fearless_simd::prelude::*;
 
 use super::Detector;
 use crate::device::cpu::Cx;
+use crate::device::cpu::transpose::Columns;
 
 /// A stream received with less power than this is absent, and does not disturb the others.
 pub(crate) const POWER_MIN: f32 = 1e-30;
@@ -204,5 +205,23 @@ impl<S: Simd, const N: usize> Filter<S, N> {
             *entry = entry.conj();
         }
         self.apply(&conjugate)
+    }
+
+    /// Replaces the channel, one antenna's row at a time, by that antenna's [`weights`](Self::weights).
+    #[inline(always)]
+    pub(crate) fn replace_by_weights(
+        &self,
+        simd: S,
+        (antennas, streams): (usize, usize),
+        channels: &mut Columns,
+    ) {
+        for antenna in 0..antennas {
+            let weights = self.weights(&channels.row(simd, antenna, streams));
+            for k in 0..N {
+                if k < streams {
+                    channels.set(antenna * streams + k, weights[k]);
+                }
+            }
+        }
     }
 }

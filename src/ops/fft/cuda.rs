@@ -12,6 +12,9 @@ const WORK_LEN_SHARED: usize = 1 << 18;
 
 /// Room for at least one transform. Bluestein's method takes up to eight times the points.
 pub(super) const fn work_len(fft: &Fft) -> usize {
+    if super::block::has_kernels(fft) {
+        return 0;
+    }
     let padding = if is_smooth(fft.rows) && is_smooth(fft.columns) { 1 } else { 8 };
     let one = fft.points().saturating_mul(padding);
     let all = one.saturating_mul(fft.batch);

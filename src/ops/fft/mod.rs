@@ -152,7 +152,10 @@ impl Fft {
         data: Buf<Complex32>,
     ) -> Box<dyn Fn(Direction) -> Stage> {
         assert_eq!(data.len(), self.values());
-        if planner.is_cuda() {
+        if planner.is_cuda() && block::has_kernels(self) {
+            let fft = *self;
+            Box::new(move |direction| block::stage(&fft, data, direction))
+        } else if planner.is_cuda() {
             Box::new(cuda::stages(*self, planner, data))
         } else {
             Box::new(cpu::stages(*self, planner, data))

@@ -7,6 +7,7 @@ fn both_directions_match_the_definition() {
     let mut rng = fastrand::Rng::with_seed(2);
     let mut shapes =
         vec![(1, 1, 3), (1, 64, 301), (1, 139, 2), (1, 839, 1), (7, 1, 2), (64, 64, 1)];
+    shapes.extend([(24, 16, 3), (1024, 16, 1), (16, 384, 2), (1, 3072, 2)]);
     shapes.extend((0..8).map(|_| (rng.usize(1..40), rng.usize(1..70), rng.usize(1..4))));
     let scalings = [
         (Scaling::Inverse, [0.0, -1.0]),

@@ -5,6 +5,8 @@ use crate::device::Gpu;
 use crate::pipeline::{Launch, Planner, kernel_source};
 
 const THREADS: usize = 128;
+/// Rows that a thread fetches together.
+const DEPTH: usize = 2;
 /// Enough for several waves, so that the last and partial one matters little.
 const THREADS_A_MULTIPROCESSOR: usize = 8192;
 
@@ -16,12 +18,18 @@ pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu:
         axes.push([axis.size, axis.left_stride, product_rows].map(|count| count as u32));
         product_rows *= axis.size;
     }
+    let width = if job.columns.is_multiple_of(2) { 2 } else { 1 };
     let matrices = buffers.right.len() / (job.inner * job.columns);
-    let (rows, columns) = (product_rows / matrices, matrices * job.columns);
-    let slabs = (gpu.multiprocessors * THREADS_A_MULTIPROCESSOR).div_ceil(columns).clamp(1, rows);
+    let (rows, columns) = (product_rows / matrices, matrices * job.columns / width);
+    let depth = rows.min(DEPTH);
+    let slabs = (gpu.multiprocessors * THREADS_A_MULTIPROCESSOR)
+        .div_ceil(columns)
+        .clamp(1, rows.div_ceil(depth));
     Launch::new(kernel_source!("matmul.cu"), "matmul")
         .define("INNER", job.inner)
         .define("COLUMNS", job.columns)
+        .define("WIDTH", width)
+        .define("DEPTH", depth)
         .define("MATRIX_AXES", matrix_axes.len())
         .define("ROW_AXES", row_axes.len())
         .grid([(columns * slabs).div_ceil(THREADS)])

@@ -21,13 +21,11 @@ mod tests;
 
 use num_complex::Complex32;
 
-use super::{Describe, Operand, Operator};
+use super::{Describe, Operand, Operator, check_size};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Buf, Planner, Stage};
 
 const RANK_MAX: usize = 10;
-/// Kernels count rows in 32 bits.
-const VALUES_MAX: usize = (1 << 31) - 1;
 
 /// A direction in which the product's rows are counted: batch dimensions that can be walked as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,13 +145,4 @@ impl Describe for Matmul {
         }
         Self::new(&left, &right)
     }
-}
-
-fn check_size(shape: &[usize]) -> Result<()> {
-    let count = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
-    ensure!(
-        (1..=VALUES_MAX).contains(&count),
-        "cannot hold a {shape:?} array: it must have from 1 to under 2^31 values"
-    );
-    Ok(())
 }

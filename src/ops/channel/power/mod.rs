@@ -1,0 +1,85 @@
+//! Mean power over some axes.
+
+mod cpu;
+mod cuda;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::cpu::energy;
+use crate::error::{Result, ensure};
+use crate::ops::{Describe, Operand, Operator, check_size};
+use crate::pipeline::{Buf, Planner, Stage};
+
+const RANK_MAX: usize = 10;
+
+/// The mean of `|x|²` over some axes of an array.
+///
+/// The input `values` is complex. The output `power` is real, and has the size 1 along those axes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MeanPower {
+    shape: Vec<usize>,
+    axes: Vec<usize>,
+}
+
+/// Neighbouring dimensions that are all kept, or all summed.
+#[derive(Clone, Copy)]
+struct Run {
+    size: usize,
+    stride: usize,
+}
+
+impl MeanPower {
+    /// For an array of 1 to 10 dimensions and under 2³¹ values. Axis 0 is the slowest.
+    pub fn new(shape: &[usize], axes: &[usize]) -> Self {
+        Self { shape: shape.to_vec(), axes: axes.to_vec() }
+    }
+
+    /// The runs that are kept and those that are summed, each fastest first.
+    fn runs(&self) -> [Vec<Run>; 2] {
+        let (mut runs, mut stride) = ([Vec::<Run>::new(), Vec::new()], 1);
+        for (axis, &size) in self.shape.iter().enumerate().rev().filter(|(_, size)| **size > 1) {
+            let runs = &mut runs[usize::from(self.axes.contains(&axis))];
+            match runs.last_mut() {
+                Some(last) if last.size * last.stride == stride => last.size *= size,
+                _ => runs.push(Run { size, stride }),
+            }
+            stride *= size;
+        }
+        runs
+    }
+}
+
+impl Operator for MeanPower {}
+
+impl Describe for MeanPower {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let rank = self.shape.len();
+        ensure!((1..=RANK_MAX).contains(&rank), "an array has 1 to 10 dimensions, not {rank}");
+        check_size(&self.shape)?;
+        let mut means = self.shape.clone();
+        for (place, &axis) in self.axes.iter().enumerate() {
+            ensure!(axis < rank, "an array of {rank} dimensions has no axis {axis}");
+            ensure!(!self.axes[..place].contains(&axis), "axis {axis} is given twice");
+            means[axis] = 1;
+        }
+        Ok(vec![
+            Operand::complex("values", &self.shape).item_axes(rank),
+            Operand::real("power", &means).item_axes(rank).output(),
+        ])
+    }
+
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        let (values, power) = (buffers[0].cast(), buffers[1].cast());
+        let stage =
+            Stage::new("mean power").cost(4 * values.len(), 8 * values.len() + 4 * power.len());
+        let stage = match planner.target().gpu {
+            Some(gpu) => cuda::add(self.runs(), (values, power), gpu, planner, stage),
+            None => cpu::add(self.runs(), (values, power), stage),
+        };
+        planner.stage(stage);
+    }
+
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        Ok(Self::new(items, &self.axes))
+    }
+}

@@ -1,0 +1,84 @@
+//! Zero-forcing and regularised zero-forcing precoders.
+
+mod cpu;
+#[cfg(test)]
+mod tests;
+
+use num_complex::Complex32;
+
+use crate::error::{Result, ensure};
+use crate::ops::equalize::check_system;
+use crate::ops::{Describe, Operand, Operator};
+use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+
+const BLOCK_THREADS: usize = 128;
+
+/// `Hᴴ (H Hᴴ + regularization · I)⁻¹` for each channel `H`, with each column scaled to norm 1.
+///
+/// The input `channels` is complex `[batch, layers, antennas]`, and the output `precoders` is
+/// complex `[batch, antennas, layers]`. A singular channel gives zeros.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Precode {
+    batch: usize,
+    layers: usize,
+    antennas: usize,
+    regularization: f32,
+}
+
+impl Precode {
+    /// Zero forcing, for up to 2³⁰ channels of up to 16 layers and 64 antennas.
+    pub const fn new(batch: usize, layers: usize, antennas: usize) -> Self {
+        Self { batch, layers, antennas, regularization: 0.0 }
+    }
+
+    /// Adds this to the diagonal before inverting.
+    #[must_use]
+    pub const fn with_regularization(self, regularization: f32) -> Self {
+        Self { regularization, ..self }
+    }
+}
+
+impl Operator for Precode {}
+
+impl Describe for Precode {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let Self { batch, layers, antennas, regularization } = *self;
+        check_system(batch, antennas, layers)?;
+        ensure!(
+            regularization >= 0.0 && regularization.is_finite(),
+            "the regularization cannot be {regularization}: give 0 or more"
+        );
+        ensure!(
+            regularization > 0.0 || antennas >= layers,
+            "zero forcing cannot separate {layers} layers with {antennas} antennas: regularize it"
+        );
+        Ok(vec![
+            Operand::complex("channels", &[batch, layers, antennas]),
+            Operand::complex("precoders", &[batch, antennas, layers]).output(),
+        ])
+    }
+
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        let (channels, precoders) =
+            (buffers[0].cast::<Complex32>(), buffers[1].cast::<Complex32>());
+        let group = self.layers.next_power_of_two();
+        let launch = Launch::new(kernel_source!("precode.cu"), "precode")
+            .define("ANTENNAS", self.antennas)
+            .define("LAYERS", self.layers)
+            .define("GROUP", group)
+            .grid([self.batch.div_ceil(BLOCK_THREADS / group)])
+            .block([BLOCK_THREADS])
+            .reads(channels)
+            .writes(precoders)
+            .value(self.batch as u32)
+            .value(self.regularization);
+        let stage =
+            Stage::new("precode").cost(12 * self.layers * channels.len(), 16 * channels.len());
+        let stage = cpu::add(*self, channels, precoders, planner, stage.cuda(launch));
+        planner.stage(stage);
+    }
+
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        Ok(Self { batch: items[0], ..*self })
+    }
+}

@@ -1,0 +1,220 @@
+//! The ray sum of 3GPP TR 38.901: clause 7.5, step 11.
+
+mod cpu;
+mod paths;
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use bytemuck::{Pod, Zeroable};
+use num_complex::Complex32;
+
+use crate::error::{Result, ensure};
+use crate::ops::{Describe, Operand, Operator, check_size};
+use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+
+const RAYS: usize = 20;
+const CLUSTERS_MAX: usize = 64;
+const ANTENNAS_MAX: usize = 1024;
+const BLOCK_THREADS: usize = 128;
+
+/// How an antenna element's gain depends on direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pattern {
+    /// 0 dBi everywhere.
+    #[default]
+    Isotropic,
+    /// Table 7.3-1: 8 dBi along the array's x axis, 65° wide, and at least −22 dBi.
+    Sector,
+}
+
+/// Sums each cluster's 20 rays, with their field, array, power and Doppler terms, into paths.
+///
+/// Angles are in radians, lengths in wavelengths and times in seconds. A direction is its azimuth
+/// and then its zenith angle; an orientation is its bearing, downtilt and slant.
+///
+/// | operand | shape | holds |
+/// |---|---|---|
+/// | `rays` | real `[links, clusters, 20, 9]` | arrival (2), departure (2), the phases θθ, θφ, φθ and φφ, and the cross-polarisation ratio, linear |
+/// | `powers`, `delays` | real `[links, clusters]` | |
+/// | `links` | real `[links, 16]` | the receiver's and the transmitter's orientation (3 each), the receiver's velocity (3) and the cluster delay spread; then the line of sight: its K-factor, linear and 0 if there is none, arrival (2), departure (2) and phase |
+/// | `receive_array`, `transmit_array` | real `[antennas, 4]` | each element's position in the array's coordinates (3), and its polarisation's slant |
+/// | `times` | real `[times]` | |
+/// | `gains`, out | complex `[links, receive antennas, transmit antennas, paths, times]` | |
+/// | `path_delays`, out | real `[links, paths]` | ascending; the line of sight joins the first path |
+///
+/// The outputs are the inputs of a [`Response`](super::Response) with one transmitter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RaySum {
+    links: usize,
+    clusters: usize,
+    times: usize,
+    receive: (usize, Pattern),
+    transmit: (usize, Pattern),
+    subclusters: bool,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+struct Ray {
+    arrival: [f32; 2],
+    departure: [f32; 2],
+    phases: [f32; 4],
+    xpr: f32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+struct Link {
+    receiver: [f32; 3],
+    transmitter: [f32; 3],
+    velocity: [f32; 3],
+    cluster_delay_spread: f32,
+    k_factor: f32,
+    arrival: [f32; 2],
+    departure: [f32; 2],
+    phase: f32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+struct Element {
+    position: [f32; 3],
+    slant: f32,
+}
+
+#[derive(Clone, Copy)]
+struct Buffers {
+    rays: Buf<Ray>,
+    powers: Buf<f32>,
+    delays: Buf<f32>,
+    links: Buf<Link>,
+    receive: Buf<Element>,
+    transmit: Buf<Element>,
+    times: Buf<f32>,
+    gains: Buf<Complex32>,
+    path_delays: Buf<f32>,
+}
+
+impl RaySum {
+    /// With one isotropic antenna at each end, up to 64 clusters, and the two strongest of them
+    /// each split into three sub-clusters. Each operand has under 2³¹ values.
+    pub const fn new(links: usize, clusters: usize, times: usize) -> Self {
+        let one = (1, Pattern::Isotropic);
+        Self { links, clusters, times, receive: one, transmit: one, subclusters: true }
+    }
+
+    /// Up to 1,024 receive antennas.
+    #[must_use]
+    pub const fn with_receive_array(self, antennas: usize, pattern: Pattern) -> Self {
+        Self { receive: (antennas, pattern), ..self }
+    }
+
+    /// Up to 1,024 transmit antennas.
+    #[must_use]
+    pub const fn with_transmit_array(self, antennas: usize, pattern: Pattern) -> Self {
+        Self { transmit: (antennas, pattern), ..self }
+    }
+
+    /// Makes each cluster one path, as the CDL models do.
+    #[must_use]
+    pub const fn without_subclusters(self) -> Self {
+        Self { subclusters: false, ..self }
+    }
+
+    /// The number of paths in the outputs.
+    pub const fn paths(&self) -> usize {
+        self.clusters.saturating_add(2 * self.split())
+    }
+
+    const fn split(&self) -> usize {
+        match self.clusters {
+            _ if !self.subclusters => 0,
+            ..2 => self.clusters,
+            _ => 2,
+        }
+    }
+
+    fn launch(&self, buffers: Buffers) -> Launch {
+        let sector = |(_, pattern): (usize, Pattern)| usize::from(pattern == Pattern::Sector);
+        let shape = [
+            self.receive.0,
+            self.transmit.0,
+            self.times,
+            sector(self.receive),
+            sector(self.transmit),
+        ];
+        Launch::new(kernel_source!("rays.cu"), "rays")
+            .define("CLUSTERS", self.clusters)
+            .define("SPLIT", self.split())
+            .grid([self.links * self.paths()])
+            .block([BLOCK_THREADS])
+            .reads(buffers.rays)
+            .reads(buffers.powers)
+            .reads(buffers.delays)
+            .reads(buffers.links)
+            .reads(buffers.receive)
+            .reads(buffers.transmit)
+            .reads(buffers.times)
+            .writes(buffers.gains)
+            .writes(buffers.path_delays)
+            .value(shape.map(|size| size as u32))
+    }
+}
+
+impl Operator for RaySum {}
+
+impl Describe for RaySum {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let Self { links, clusters, times, receive: (receive, _), transmit: (transmit, _), .. } =
+            *self;
+        ensure!(
+            clusters <= CLUSTERS_MAX,
+            "{clusters} clusters are too many: the most is {CLUSTERS_MAX}"
+        );
+        let antennas = receive.max(transmit);
+        ensure!(
+            antennas <= ANTENNAS_MAX,
+            "{antennas} antennas are too many: the most is {ANTENNAS_MAX}"
+        );
+        let rays = [links, clusters, RAYS, size_of::<Ray>() / 4];
+        let gains = [links, receive, transmit, self.paths(), times];
+        check_size(&rays).and(check_size(&gains))?;
+        Ok(vec![
+            Operand::real("rays", &rays),
+            Operand::real("powers", &[links, clusters]),
+            Operand::real("delays", &[links, clusters]),
+            Operand::real("links", &[links, size_of::<Link>() / 4]),
+            Operand::real("receive_array", &[receive, 4]).item_axes(0),
+            Operand::real("transmit_array", &[transmit, 4]).item_axes(0),
+            Operand::real("times", &[times]).item_axes(0),
+            Operand::complex("gains", &gains).output(),
+            Operand::real("path_delays", &[links, self.paths()]).output(),
+        ])
+    }
+
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        let bytes = buffers.iter().map(|buffer| buffer.len()).sum();
+        let buffers = Buffers {
+            rays: buffers[0].cast(),
+            powers: buffers[1].cast(),
+            delays: buffers[2].cast(),
+            links: buffers[3].cast(),
+            receive: buffers[4].cast(),
+            transmit: buffers[5].cast(),
+            times: buffers[6].cast(),
+            gains: buffers[7].cast(),
+            path_delays: buffers[8].cast(),
+        };
+        let flops = 8 * buffers.rays.len() * self.receive.0 * self.transmit.0 * (self.times + 2);
+        let stage = Stage::new("ray sum").cost(flops, bytes).cuda(self.launch(buffers));
+        let stage = cpu::add(*self, buffers, planner, stage);
+        planner.stage(stage);
+    }
+
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        Ok(Self { links: items[0], ..*self })
+    }
+}
