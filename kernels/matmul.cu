@@ -1,6 +1,6 @@
 // Batched complex matrix products, with broadcasting by strides.
 //
-// A thread owns WIDTH columns of one right-hand matrix, and takes them through many left-hand rows:
+// A thread owns OWNED columns of one right-hand matrix, and takes them through many left-hand rows:
 // its own matrix's, and those of every matrix that it is broadcast to. The axes' strides count rows
 // of the left operand and of the product.
 #include "axes.cuh"
@@ -12,8 +12,8 @@
 #define COLUMNS 10
 #endif
 // 1, or 2 if COLUMNS is even.
-#ifndef WIDTH
-#define WIDTH 2
+#ifndef OWNED
+#define OWNED 2
 #endif
 #ifndef MATRIX_AXES
 #define MATRIX_AXES 2
@@ -39,11 +39,11 @@ struct __align__(8 * LEN) Pack {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-matmul(const Pack<STEP>* __restrict__ left, const Pack<WIDTH>* __restrict__ right,
-       Pack<WIDTH>* __restrict__ product, const Axis* __restrict__ axes, unsigned matrices,
+matmul(const Pack<STEP>* __restrict__ left, const Pack<OWNED>* __restrict__ right,
+       Pack<OWNED>* __restrict__ product, const Axis* __restrict__ axes, unsigned matrices,
        unsigned rows, unsigned slabs) {
     // Columns vary fastest, then matrices, then slabs of rows.
-    const int packs = COLUMNS / WIDTH;
+    const int packs = COLUMNS / OWNED;
     const size_t thread = (size_t)blockIdx.x * THREADS + threadIdx.x;
     const unsigned column = thread % packs, rest = thread / packs;
     const unsigned matrix = rest % matrices, slab = rest / matrices;
@@ -51,7 +51,7 @@ matmul(const Pack<STEP>* __restrict__ left, const Pack<WIDTH>* __restrict__ righ
     const uint2 base = locate<MATRIX_AXES>(matrix, axes);
     right += (size_t)matrix * INNER * packs + column;
 #if INNER <= HELD_MAX
-    Pack<WIDTH> held[INNER];
+    Pack<OWNED> held[INNER];
     EACH(k, INNER) held[k] = right[k * packs];
 #define RIGHT(k) held[k]
 #else
@@ -61,7 +61,7 @@ matmul(const Pack<STEP>* __restrict__ left, const Pack<WIDTH>* __restrict__ righ
     for (unsigned first = slab * DEPTH; first < rows; first += slabs * DEPTH) {
         uint2 offsets[DEPTH];
         EACH(d, DEPTH) offsets[d] = locate<ROW_AXES>(min(first + d, rows - 1), axes + MATRIX_AXES);
-        Pack<WIDTH> sums[DEPTH] = {};
+        Pack<OWNED> sums[DEPTH] = {};
 #if INNER <= HELD_MAX
 #pragma unroll
 #else
@@ -71,8 +71,8 @@ matmul(const Pack<STEP>* __restrict__ left, const Pack<WIDTH>* __restrict__ righ
             EACH(d, DEPTH) {
                 const Pack<STEP> entries = left[(size_t)(base.x + offsets[d].x) * (INNER / STEP) + k];
                 EACH(s, STEP) {
-                    const Pack<WIDTH> factors = RIGHT(STEP * k + s);
-                    EACH(w, WIDTH) sums[d].at[w] = mul_add(entries.at[s], factors.at[w], sums[d].at[w]);
+                    const Pack<OWNED> factors = RIGHT(STEP * k + s);
+                    EACH(w, OWNED) sums[d].at[w] = mul_add(entries.at[s], factors.at[w], sums[d].at[w]);
                 }
             }
         }

@@ -28,7 +28,7 @@ pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu:
     Launch::new(kernel_source!("matmul.cu"), "matmul")
         .define("INNER", job.inner)
         .define("COLUMNS", job.columns)
-        .define("WIDTH", width)
+        .define("OWNED", width)
         .define("DEPTH", depth)
         .define("MATRIX_AXES", matrix_axes.len())
         .define("ROW_AXES", row_axes.len())

@@ -126,7 +126,7 @@ fn a_sector_has_8_dbi_on_boresight_and_is_3_db_down_at_its_edge() {
 
 #[test]
 fn tiles_agree_and_sizes_are_checked() {
-    assert_tiles_agree(&RaySum::new(43, 3, 2));
+    assert_tiles_agree(&RaySum::new(103, 3, 2));
     let crowded = RaySum::new(1, 1, 1).with_receive_array(2000, Pattern::Sector);
     for job in [RaySum::new(1, 0, 1), RaySum::new(1, 65, 1), RaySum::new(usize::MAX, 2, 1), crowded]
     {
