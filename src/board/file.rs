@@ -66,6 +66,7 @@ pub(crate) struct Gpu {
     pub integrated: bool,
     pub compute_capability: Figure<Capability>,
     pub sms: Figure<usize>,
+    pub clock_mhz: Option<Figure<f64>>,
     /// A discrete card's own memory.
     pub memory: Option<Figure<Size>>,
 }
@@ -123,6 +124,14 @@ impl Profile {
         let sizes = [program, context, context_card, cufft, kernels, card];
         let mut sizes = sizes.into_iter().flatten().chain([total]);
         ensure!(sizes.all(|size| size.bytes() <= BYTES_MAX), "no size may pass 1024 TiB");
+        let clock = self.gpu.as_ref().map_or(&None, |gpu| &gpu.clock_mhz);
+        for (key, speed) in [
+            ("gpu.clock_mhz", clock),
+            ("memory.bandwidth_gb_per_s", &self.memory.bandwidth_gb_per_s),
+        ] {
+            let sane = speed.as_ref().is_none_or(|speed| (0.1..=1e6).contains(&speed.value));
+            ensure!(sane, "`{key}` must be from 0.1 to 1,000,000");
+        }
         if let Some(cpu) = &self.cpu {
             let cores = 1..=16 * THREADS_MAX;
             ensure!(cores.contains(&cpu.cores.value), "`cpu.cores` must be 1 to {}", cores.end());

@@ -13,6 +13,8 @@
 #[cfg(feature = "cli")]
 pub(crate) mod advice;
 mod detect;
+#[cfg(feature = "cli")]
+mod estimate;
 pub(crate) mod figure;
 pub(crate) mod file;
 #[cfg(feature = "cli")]

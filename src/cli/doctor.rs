@@ -175,7 +175,7 @@ fn transform(device: &Device) -> Result<()> {
     const BIN: usize = 5;
     let mut values = [Complex32::ZERO; LEN];
     values[BIN].re = LEN as f32;
-    let mut fft = Fft::new(LEN).bind(device)?;
+    let mut fft = Fft::new(LEN).with_cufft().bind(device)?;
     fft.write(&values)?;
     fft.inverse()?;
     fft.read(&mut values)?;

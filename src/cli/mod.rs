@@ -14,11 +14,13 @@ mod output;
 mod plan;
 mod plan_buffers;
 mod profile;
+mod plan_time;
 mod rx;
 #[cfg(feature = "daemon")]
 mod serve;
 mod shared;
 mod summary;
+mod tune;
 mod tx;
 
 use std::io::Write;
@@ -59,6 +61,8 @@ enum Command {
     Bench(bench::Arguments),
     /// Draw where a receiver's or a model's memory and time go, as one HTML page
     Profile(profile::Arguments),
+    /// Find the batch size, threads and units in flight past which more gains nothing
+    Tune(tune::Arguments),
     /// List the built-in boards; with --board, print that board's file
     Boards,
     /// Report what this machine has and lacks, and test each device
@@ -84,6 +88,7 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
         Command::Infer(arguments) => infer::run(&arguments, &shared),
         Command::Profile(arguments) => profile::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
+        Command::Tune(arguments) => tune::run(&arguments, &shared),
         Command::Boards => boards::run(&shared),
         Command::Doctor => doctor::run(&shared),
         Command::Calibrate(arguments) => calibrate::run(&arguments, &shared),

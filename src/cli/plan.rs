@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::output::{Output, note};
 use super::plan_buffers;
+use super::plan_time::Estimate;
 use super::shared::{Overrides, Shared};
 use crate::error::Result;
 use crate::{Plan, Receiver};
@@ -35,7 +36,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     };
     #[cfg(feature = "nn")]
     if let Some(plan) = arguments.model.plan(path, &|| shared.target(None))? {
-        return print(&plan, arguments, shared);
+        return print(&plan, None, arguments, shared);
     }
     let config = arguments.overrides.load(path, shared)?;
     let target = shared.target(None)?;
@@ -50,17 +51,21 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
             config.antennas()
         ));
     }
-    print(&plan, arguments, shared)
+    print(&plan, Estimate::of(&plan, &config, shared)?, arguments, shared)
 }
 
-fn print(plan: &Plan, arguments: &Arguments, shared: &Shared) -> Result<()> {
+fn print(plan: &Plan, estimate: Option<Estimate>, arguments: &Arguments, shared: &Shared) -> Result<()> {
     if let (Some(html), Some(path)) = (&arguments.html, &arguments.config) {
         super::profile::draw_plan(plan, path, html)?;
     }
     let mut output = Output::new(shared.json);
     // A refusal goes to standard error, as the command's failure.
     let text = if plan.fits() { plan.to_string() } else { plan.sheet().to_string() };
-    output.either(&to_json(plan), &text)?;
+    let (mut json, mut text) = (to_json(plan), text);
+    if let Some(estimate) = estimate {
+        (json["time"], text) = (json!(estimate), format!("{text}\n{estimate}"));
+    }
+    output.either(&json, &text)?;
     output.flush()?;
     plan.check()
 }

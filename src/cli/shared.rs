@@ -44,6 +44,9 @@ pub(super) struct Shared {
     #[arg(long, global = true, value_name = "on|off", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     mapped: Option<bool>,
+    /// Use only this many of the GPU's multiprocessors, to stand in for a smaller one
+    #[arg(long, global = true, value_name = "N", value_parser = count(1024))]
+    sms: Option<usize>,
     /// Lock the host arena in RAM
     #[arg(long, global = true)]
     mlock: bool,
@@ -84,6 +87,7 @@ impl Shared {
     pub(super) fn configure(&self, device: Device) -> Result<Device> {
         let device = device.with_threads(self.threads.unwrap_or(1)).with_locked_memory(self.mlock);
         let device = self.mapped.into_iter().fold(device, Device::with_mapped_memory);
+        let device = self.sms.into_iter().try_fold(device, Device::with_multiprocessors)?;
         Ok(self.board()?.into_iter().fold(device, Device::with_board))
     }
 
@@ -135,6 +139,7 @@ impl Overrides {
         config.input.antennas = self.antennas.or(config.input.antennas);
         config.detector.kind = self.detector.unwrap_or(config.detector.kind);
         config.runtime.in_flight = self.in_flight.unwrap_or(config.runtime.in_flight);
+        config.runtime.threads = config.runtime.threads.filter(|_| shared.threads.is_none());
         config.memory.budget = config.memory.budget.filter(|_| shared.budget.is_none());
         config.setup()?;
         Ok(config)

@@ -12,6 +12,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 pub use self::tables::{DetectorTable, InputTable, MemoryTable, OutputTable, RuntimeTable};
+use crate::device::THREADS_MAX;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ops::equalize::Detector;
 use crate::ops::search::Search;
@@ -97,6 +98,11 @@ impl Config {
         ensure!(
             (1..=LANES_MAX).contains(&in_flight),
             "runtime.in_flight is {in_flight}: use 1 to {LANES_MAX}"
+        );
+        let threads = self.runtime.threads.unwrap_or(1);
+        ensure!(
+            (1..=THREADS_MAX).contains(&threads),
+            "runtime.threads is {threads}: use 1 to {THREADS_MAX}"
         );
         let OutputTable { symbols, llrs, channels } = self.output;
         let input = Input { format: self.input.format.unwrap_or_default(), antennas, sample_rate };

@@ -73,11 +73,13 @@ pub struct OutputTable {
 pub struct RuntimeTable {
     /// Units of work that overlap on a GPU, each with its own buffers: 1 to 16, and 2 unless given.
     pub in_flight: usize,
+    /// Threads on a CPU: 1 to 256. It takes the place of the target's.
+    pub threads: Option<usize>,
 }
 
 impl Default for RuntimeTable {
     fn default() -> Self {
-        Self { in_flight: 2 }
+        Self { in_flight: 2, threads: None }
     }
 }
 

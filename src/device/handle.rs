@@ -27,6 +27,8 @@ pub struct Device {
     /// The host program's `CUcontext` and `CUstream`.
     pub(crate) adopted: Option<(usize, usize)>,
     pub(crate) locks_memory: bool,
+    /// How many the kernels are confined to.
+    pub(crate) multiprocessors: Option<usize>,
     board: Option<Box<Board>>,
     threads: usize,
     mapped: Option<bool>,
@@ -41,6 +43,7 @@ impl Device {
             priority: Priority::Normal,
             adopted: None,
             locks_memory: false,
+            multiprocessors: None,
             board: None,
             threads: 1,
             mapped: None,
@@ -84,6 +87,20 @@ impl Device {
     pub fn with_threads(mut self, threads: usize) -> Self {
         self.threads = threads.clamp(1, THREADS_MAX);
         self
+    }
+
+    /// Confines the kernels to this many of the GPU's multiprocessors, and leaves the card's settings
+    /// alone. Binding then needs CUDA 12.4, and fails for a count that the GPU cannot set apart.
+    pub fn with_multiprocessors(mut self, count: usize) -> Result<Self> {
+        let all = self.gpu.as_ref().map_or(0, |gpu| gpu.multiprocessors);
+        ensure!(all > 0, "the multiprocessors cannot be limited: the device is not a GPU");
+        ensure!(
+            self.adopted.is_none(),
+            "the multiprocessors of an adopted context are the host's to limit"
+        );
+        ensure!((1..=all).contains(&count), "cannot use {count} of {all} multiprocessors");
+        self.multiprocessors = (count < all).then_some(count);
+        Ok(self)
     }
 
     /// Sets the priority of a GPU's streams.
@@ -136,6 +153,9 @@ impl Device {
         let gpu = self.gpu.as_ref().map(GpuProperties::gpu);
         let mut target = gpu.map_or(Target::cpu(self.threads), Target::cuda);
         target.mapped = gpu.is_some() && self.mapped.unwrap_or(target.mapped);
+        if let (Some(gpu), Some(count)) = (&mut target.gpu, self.multiprocessors) {
+            gpu.multiprocessors = count;
+        }
         let machine = Machine::here();
         if let Some(board) = self.board.as_deref().or(Board::detect_on(&machine).as_ref()) {
             board.set_overheads(&mut target.overheads);

@@ -144,6 +144,16 @@ impl Plan {
         self.parts.programs.iter().flatten().map(|stage| stage.cost)
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn first_program(&self) -> impl Iterator<Item = StageCost> {
+        self.parts.programs[0].iter().map(|stage| stage.cost)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_cuda(&self) -> bool {
+        self.parts.is_cuda()
+    }
+
     /// What NVRTC has to compile for this plan.
     pub(crate) fn modules(&self) -> Vec<&Module> {
         let mut modules = Vec::new();

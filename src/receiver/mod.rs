@@ -104,6 +104,11 @@ impl Receiver {
         &self.latency
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn forget_latency(&mut self) {
+        self.latency = Latency::default();
+    }
+
     /// What a `[wifi]` receiver has recognised and not decoded since it was bound.
     pub fn skipped_frames(&self) -> Option<crate::wifi::Skipped> {
         self.engine.skipped_frames()

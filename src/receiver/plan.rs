@@ -19,6 +19,9 @@ pub struct ReceiverPlan {
 impl ReceiverPlan {
     pub(super) fn new(config: &Config, target: &Target) -> Result<Self> {
         let mut target = target.clone();
+        if let Some(threads) = config.runtime.threads.filter(|_| !target.is_cuda()) {
+            target = target.with_threads(threads);
+        }
         if let Some(size) = config.memory.budget {
             target = target.with_budget(Budget::new(size, "as set"));
         }

@@ -13,4 +13,5 @@ mod profile;
 mod serve;
 mod streaming;
 mod support;
+mod tune;
 mod wifi;

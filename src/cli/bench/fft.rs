@@ -17,6 +17,9 @@ pub(super) struct Arguments {
     /// Transforms in one run
     #[arg(long, value_name = "N", default_value_t = 1)]
     batch: usize,
+    /// Use cuFFT, even for a size that has a kernel of our own
+    #[arg(long)]
+    cufft: bool,
 }
 
 impl Job for BoundFft {
@@ -36,7 +39,7 @@ pub(super) fn run(arguments: &Arguments, bench: &Bench) -> Result<()> {
         [rows, columns] => Fft::new_2d(rows, columns),
         _ => return Err(invalid!("--shape takes one size or two; give a batch with --batch")),
     };
-    let fft = fft.with_batch(arguments.batch);
+    let fft = if arguments.cufft { fft.with_cufft() } else { fft }.with_batch(arguments.batch);
     let input = ByteSize((fft.values() as u64).saturating_mul(8));
     let plan = fft.plan(&bench.target.clone().with_item("random input", input, Known::Exact))?;
     plan.check()?;

@@ -17,6 +17,9 @@ pub(super) struct Arguments {
     /// Modulate, in place of demodulating
     #[arg(long)]
     modulate: bool,
+    /// Use cuFFT between two kernels, in place of one fused kernel
+    #[arg(long)]
+    cufft: bool,
 }
 
 pub(super) fn run(arguments: &Arguments, bench: &Bench) -> Result<()> {
@@ -26,5 +29,6 @@ pub(super) fn run(arguments: &Arguments, bench: &Bench) -> Result<()> {
     let edge = (points / 5 * 2) as i32;
     let job = frame(points, &vec![points.saturating_mul(9) / 128; symbols]);
     let job = job.with_bins(edge.saturating_neg()..edge.max(1)).with_batch(antennas);
+    let job = if arguments.cufft { job.with_cufft() } else { job };
     operator::run(&job, antennas.saturating_mul(symbols).saturating_mul(points), bench)
 }

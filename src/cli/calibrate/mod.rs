@@ -100,6 +100,7 @@ fn describe(gpu: &GpuProperties) -> Gpu {
         integrated: gpu.integrated,
         compute_capability: Figure::measured(Capability(gpu.gpu().architecture), &gpu.name),
         sms: Figure::measured(gpu.multiprocessors, &gpu.name),
+        clock_mhz: None,
         memory: (!gpu.integrated).then(|| Figure::measured(Size(gpu.memory_bytes), &gpu.name)),
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn measure(
             Ok(read((0, false)))
         }
         &Workload::Fft { rows, columns, batch } => {
-            let fft = Fft::new_2d(rows, columns).with_batch(batch);
+            let fft = Fft::new_2d(rows, columns).with_cufft().with_batch(batch);
             let facts = facts(&fft.plan(&device.target())?);
             fft.bind(&device).map(|_bound| read(facts))
         }

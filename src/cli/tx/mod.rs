@@ -7,7 +7,7 @@ mod wifi;
 use std::fmt;
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, FromArgMatches};
 use num_complex::Complex32;
 use serde::Serialize;
 
@@ -81,16 +81,26 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         config.wifi.is_some() || arguments.wifi == wifi::Options::default(),
         "--rate, --mcs, --short-gi, --bytes, --ampdu and --gap need a [wifi] config"
     );
-    let written = match config.waveform()? {
-        Waveform::Ofdm(waveform) => ofdm::send(waveform, &config, arguments)?,
-
-        Waveform::Nr(waveform) => nr::send(waveform, &config, arguments)?,
-
-        Waveform::Wifi(waveform) => wifi::send(waveform, &config, arguments)?,
-    };
+    let written = send(&config, arguments)?;
     let mut output = Output::new(shared.json);
     output.print(&written)?;
     output.flush()
+}
+
+fn send(config: &Config, arguments: &Arguments) -> Result<Written> {
+    match config.waveform()? {
+        Waveform::Ofdm(waveform) => ofdm::send(waveform, config, arguments),
+        Waveform::Nr(waveform) => nr::send(waveform, config, arguments),
+        Waveform::Wifi(waveform) => wifi::send(waveform, config, arguments),
+    }
+}
+
+/// Writes a recording of this many frames, slots or bursts, as the command does by default.
+pub(super) fn record(config: &Config, out: &std::path::Path, frames: usize) -> Result<()> {
+    let command = Arguments::augment_args(clap::Command::new("tx"));
+    let matches = command.get_matches_from(["tx", "unread.toml", "--out", "unset"]);
+    let defaults = Arguments::from_arg_matches(&matches).expect("these are its own arguments");
+    send(config, &Arguments { out: out.into(), frames, ..defaults }).map(drop)
 }
 
 /// What a waveform says of its signal.

@@ -6,6 +6,7 @@ use cudarc::driver::sys;
 
 use super::driver::{self, call};
 use crate::device::{GpuProperties, system};
+use super::green::Green;
 use crate::error::Result;
 
 /// Keeps a context alive. Clones share it.
@@ -16,6 +17,8 @@ struct Held {
     handle: usize,
     /// The device whose primary context we retained.
     retained: Option<sys::CUdevice>,
+    /// A green context, and the primary one that must outlive it.
+    _green: Option<(Green, Context)>,
 }
 
 /// While this lives, the context is current on this thread. The host's own comes back after.
@@ -30,7 +33,8 @@ impl Context {
         }
         // SAFETY: the device is valid, and the pointer is to a local.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
-        let context = Self(Arc::new(Held { handle: handle as usize, retained: Some(device) }));
+        let context =
+            Self(Arc::new(Held { handle: handle as usize, retained: Some(device), _green: None }));
         // The default stack limit reserves memory for every resident thread, and no kernel of ours
         // has a stack. A context that the host program already uses is not ours to change.
         if !was_active {
@@ -49,11 +53,19 @@ impl Context {
         Ok(active != 0)
     }
 
+    /// The primary context, or a part of it with only some multiprocessors.
+    pub(crate) fn limited(gpu: &GpuProperties, multiprocessors: Option<usize>) -> Result<Self> {
+        let primary = Self::primary(gpu)?;
+        let Some(count) = multiprocessors else { return Ok(primary) };
+        let (green, handle) = Green::new(gpu.ordinal, count)?;
+        Ok(Self(Arc::new(Held { handle, retained: None, _green: Some((green, primary)) })))
+    }
+
     /// # Safety
     /// `handle` must be a `CUcontext` that outlives the result.
     pub(crate) unsafe fn adopt(handle: usize) -> Result<Self> {
         driver::start()?;
-        Ok(Self(Arc::new(Held { handle, retained: None })))
+        Ok(Self(Arc::new(Held { handle, retained: None, _green: None })))
     }
 
     pub(crate) fn enter(&self) -> Result<Entered> {

@@ -7,6 +7,7 @@ pub(crate) mod cache;
 mod context;
 pub(crate) mod cufft;
 pub(crate) mod driver;
+mod green;
 mod library;
 mod module;
 pub(crate) mod nvrtc;

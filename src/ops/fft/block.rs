@@ -19,7 +19,7 @@ pub(crate) const fn block_fft_threads(len: usize) -> Option<usize> {
 /// Whether our own kernels do the whole transform, which spares cuFFT's memory and its work area.
 pub(super) const fn has_kernels(fft: &Fft) -> bool {
     let along_columns = fft.rows <= COLUMN_LEN_MAX && block_fft_threads(fft.rows).is_some();
-    block_fft_threads(fft.columns).is_some() && (fft.rows == 1 || along_columns)
+    !fft.only_cufft && block_fft_threads(fft.columns).is_some() && (fft.rows == 1 || along_columns)
 }
 
 /// One launch along the rows, and one along the columns if there are two dimensions.

@@ -63,6 +63,7 @@ pub struct Fft {
     columns: usize,
     batch: usize,
     scaling: Scaling,
+    only_cufft: bool,
 }
 
 impl Fft {
@@ -75,7 +76,7 @@ impl Fft {
     pub const fn new_2d(rows: usize, columns: usize) -> Self {
         // A single column is stored like a single row.
         let (rows, columns) = if columns == 1 { (1, rows) } else { (rows, columns) };
-        Self { rows, columns, batch: 1, scaling: Scaling::Inverse }
+        Self { rows, columns, batch: 1, scaling: Scaling::Inverse, only_cufft: false }
     }
 
     /// This many transforms, one after the other: under 2³¹ points in all.
@@ -88,6 +89,13 @@ impl Fft {
     #[must_use]
     pub const fn with_scaling(self, scaling: Scaling) -> Self {
         Self { scaling, ..self }
+    }
+
+    /// Uses cuFFT on a GPU even for a size that has a kernel of our own: 2ᵏ or 3 · 2ᵏ points, from 16
+    /// to 4,096 along a row and to 1,024 along a column.
+    #[must_use]
+    pub const fn with_cufft(self) -> Self {
+        Self { only_cufft: true, ..self }
     }
 
     /// The number of values in the whole batch.

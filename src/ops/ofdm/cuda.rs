@@ -28,7 +28,7 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
         used: job.used() as u32,
         scale: job.scale(),
     };
-    let threads = block_fft_threads(job.fft_len);
+    let threads = block_fft_threads(job.fft_len).filter(|_| !job.only_cufft);
     let launch = |entry, from: Buf<Complex32>, to: Buf<Complex32>| {
         Launch::new(kernel_source!("ofdm_symbols.cu"), entry)
             .define("POINTS", job.fft_len)
@@ -48,7 +48,8 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
         let launch = launch(fused, from, to).grid([job.symbols().div_ceil(together)]);
         return planner.stage(job.bare_stage().cuda(launch.block([threads, together])));
     }
-    let fft = Fft::new(job.fft_len).with_batch(job.symbols()).with_scaling(Scaling::None);
+    let fft =
+        Fft::new(job.fft_len).with_batch(job.symbols()).with_scaling(Scaling::None).with_cufft();
     let rows = planner.transient("OFDM symbols", fft.values());
     let stage = |entry, from, to| {
         let launch = launch(entry, from, to).grid([rows.len().div_ceil(THREADS)]).block([THREADS]);

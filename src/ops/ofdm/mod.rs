@@ -43,6 +43,7 @@ pub struct Ofdm {
     bins: Option<Vec<i32>>,
     batch: usize,
     direction: Direction,
+    only_cufft: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +59,14 @@ impl Ofdm {
     /// bin in the FFT's own order. The FFT has 1 to 65,536 points, and no prefix is longer than it.
     pub fn modulator(fft_len: usize, prefixes: &[usize]) -> Self {
         let direction = Direction::Inverse;
-        Self { fft_len, prefixes: prefixes.to_vec(), bins: None, batch: 1, direction }
+        Self {
+            fft_len,
+            prefixes: prefixes.to_vec(),
+            bins: None,
+            batch: 1,
+            direction,
+            only_cufft: false,
+        }
     }
 
     /// The same frame, from `samples` to `grid`.
@@ -77,6 +85,12 @@ impl Ofdm {
     #[must_use]
     pub fn with_batch(self, batch: usize) -> Self {
         Self { batch, ..self }
+    }
+
+    /// Uses cuFFT on a GPU even for a size that has a fused kernel.
+    #[must_use]
+    pub fn with_cufft(self) -> Self {
+        Self { only_cufft: true, ..self }
     }
 
     fn samples_len(&self) -> usize {

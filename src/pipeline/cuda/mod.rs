@@ -64,7 +64,7 @@ impl CudaExecutor {
         let context = match device.adopted {
             // SAFETY: whoever made the device promised that the context outlives it.
             Some((context, _)) => unsafe { Context::adopt(context) }?,
-            None => Context::primary(gpu)?,
+            None => Context::limited(gpu, device.multiprocessors)?,
         };
         let _entered = context.enter()?;
         if !gpu.integrated {
