@@ -21,4 +21,11 @@ INLINE uint2 locate(unsigned index, const Axis* axes) {
     return offsets;
 }
 
+// Starts bringing a line into the cache, and holds no register while it waits.
+INLINE void prefetch(const void* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 #endif

@@ -28,6 +28,10 @@
 #ifndef DEPTH
 #define DEPTH 2
 #endif
+// How many turns ahead rows are asked for.
+#ifndef AHEAD
+#define AHEAD 2
+#endif
 // The longest column that stays in registers.
 #define HELD_MAX 16
 #define STEP (INNER % 2 ? 1 : 2)
@@ -61,6 +65,14 @@ matmul(const Pack<STEP>* __restrict__ left, const Pack<OWNED>* __restrict__ righ
     for (unsigned first = slab * DEPTH; first < rows; first += slabs * DEPTH) {
         uint2 offsets[DEPTH];
         EACH(d, DEPTH) offsets[d] = locate<ROW_AXES>(min(first + d, rows - 1), axes + MATRIX_AXES);
+#if INNER <= HELD_MAX
+        // A matrix's threads share out the sectors of the rows to come.
+        const unsigned later = first + AHEAD * slabs * DEPTH;
+        EACH(d, DEPTH) if (AHEAD && later + d < rows && 4 * column < INNER) {
+            const unsigned row = base.x + locate<ROW_AXES>(later + d, axes + MATRIX_AXES).x;
+            prefetch(left + (size_t)row * (INNER / STEP) + 4 / STEP * column);
+        }
+#endif
         Pack<OWNED> sums[DEPTH] = {};
 #if INNER <= HELD_MAX
 #pragma unroll

@@ -126,8 +126,7 @@ pub(crate) fn assert_tiles_agree(job: &impl crate::ops::Operator) {
     let given: Vec<Input<'_>> = given.collect();
     for device in [Device::cpu().with_threads(2)].into_iter().chain(gpu()) {
         let mut results = [1, 3, 20].into_iter().map(|part| {
-            let plan =
-                job.plan(&crate::ops::tiled::with_room_to_compile(&device.target())).unwrap();
+            let plan = job.plan(&device.target()).unwrap();
             let bytes = plan.planned_bytes() - plan.arena_bytes() + plan.arena_bytes() / part;
             let mut tiled = job.bind_tiled(&device, Budget::new(ByteSize(bytes), "test")).unwrap();
             assert!(tiled.tiles() as u64 >= part - 1 && (part > 1 || tiled.tiles() == 1));

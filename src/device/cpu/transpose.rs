@@ -68,27 +68,42 @@ pub(crate) fn to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize, columns: &m
             let squares = columns.chunks_exact_mut(lanes * lanes).take(width.div_ceil(lanes));
             for (index, out) in squares.enumerate() {
                 let rows = &rows[index * lanes..];
-                let mut square = [S::f32s::splat(simd, 0.0); Isa::LANES_MAX];
-                if rows.len().checked_sub(lanes).is_some_and(|last| last / (lanes - 1) >= width) {
-                    for (lane, row) in square[..lanes].iter_mut().enumerate() {
-                        // SAFETY: the last lane's vector has just been found to end inside `rows`.
-                        let values =
-                            unsafe { rows.get_unchecked(lane * width..lane * width + lanes) };
-                        *row = S::f32s::from_slice(simd, values);
-                    }
+                let square = if holds_square::<S>(rows, width) {
+                    square_to_lanes(simd, rows, width)
                 } else {
                     copy_rows(rows, width, out, lanes, lanes);
-                    for (lane, row) in square[..lanes].iter_mut().enumerate() {
-                        *row = S::f32s::from_slice(simd, &out[lane * lanes..][..lanes]);
-                    }
-                }
-                let square = transposed::<S>(square);
+                    square_to_lanes(simd, out, lanes)
+                };
                 for (lane, column) in square[..lanes].iter().enumerate() {
                     column.store_slice(&mut out[lane * lanes..][..lanes]);
                 }
             }
         },
     );
+}
+
+/// Whether there is a whole vector at the start of a row for each lane.
+#[inline(always)]
+fn holds_square<S: Simd>(rows: &[f32], width: usize) -> bool {
+    let last = width.saturating_mul(lanes::<S>() - 1);
+    rows.len().checked_sub(lanes::<S>()).is_some_and(|room| last <= room)
+}
+
+/// The first columns, as many as there are lanes, of a row for each lane.
+#[inline(always)]
+pub(crate) fn square_to_lanes<S: Simd>(
+    simd: S,
+    rows: &[f32],
+    width: usize,
+) -> [S::f32s; Isa::LANES_MAX] {
+    assert!(holds_square::<S>(rows, width));
+    let (lanes, mut square) = (lanes::<S>(), [S::f32s::splat(simd, 0.0); Isa::LANES_MAX]);
+    for (lane, row) in square[..lanes].iter_mut().enumerate() {
+        // SAFETY: the last lane's vector has just been found to end inside `rows`.
+        let values = unsafe { rows.get_unchecked(lane * width..lane * width + lanes) };
+        *row = S::f32s::from_slice(simd, values);
+    }
+    transposed::<S>(square)
 }
 
 /// The inverse of [`to_lanes`], for as many rows as `rows` has. It may leave rubbish in less than a

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 
 use super::driver::{self, call};
-use crate::device::{GpuProperties, system};
 use super::green::Green;
+use crate::device::{GpuProperties, system};
 use crate::error::Result;
 
 /// Keeps a context alive. Clones share it.

@@ -7,7 +7,7 @@ use num_complex::Complex32;
 use super::simd::{Gram, PIVOT_MIN, POWER_MAX, add_matched};
 use super::{Buffers, Detector, Equalize, Noise};
 use crate::device::cpu::transpose::{
-    Columns, columns_len, from_lanes, load_some, prefetch, to_lanes,
+    Columns, columns_len, from_lanes, load_some, prefetch, square_to_lanes, to_lanes,
 };
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::pipeline::{Planner, Stage};
@@ -40,6 +40,8 @@ struct Tile<'a> {
     noise: &'a mut [f32],
     /// The channels of the next items, which can be fetched while these are summed.
     ahead: &'a [Complex32],
+    /// The channels as they are stored, if they are transposed only as they are summed.
+    stored: &'a [Complex32],
 }
 
 /// The inputs from some item on, and the outputs of the items to do.
@@ -83,22 +85,41 @@ pub(super) fn add(job: Equalize, buffers: Buffers, planner: &mut Planner, stage:
 fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]) {
     let [channels, received, covariances, symbols, Columns(noise)] =
         part_lens(job).map(|len| Columns(scratch.split_off_mut(..len).expect("it was planned")));
-    let mut tile = Tile { channels, received, covariances, symbols, noise, ahead: &[] };
+    let mut tile =
+        Tile { channels, received, covariances, symbols, noise, ahead: &[], stored: &[] };
     let Equalize { antennas, streams, .. } = *job;
     for first in (0..task.noise.len() / streams).step_by(lanes::<S>()) {
-        for (rows, len, columns) in [
-            (task.channels, antennas * streams, &mut tile.channels),
-            (task.received, antennas, &mut tile.received),
-            (task.covariances, job.covariance_len(), &mut tile.covariances),
-        ] {
-            if rows.is_empty() {
-                columns.0.fill(0.0);
-            } else {
-                to_lanes(simd, cast_slice(&rows[first * len..]), 2 * len, columns.0);
-            }
+        let (entries, channels) =
+            (antennas * streams, &task.channels[first * antennas * streams..]);
+        (tile.stored, tile.ahead) =
+            channels.split_at_checked(lanes::<S>() * entries).unwrap_or_default();
+        let fused = matches!(streams, 1 | 2 | 4)
+            && 2 * streams <= lanes::<S>()
+            && (2 * entries).is_multiple_of(lanes::<S>())
+            && job.noise != Noise::Covariance;
+        if !fused || tile.stored.is_empty() {
+            to_lanes(simd, cast_slice(channels), 2 * entries, tile.channels.0);
+            tile.stored = &[];
         }
-        let next = (first + lanes::<S>()) * antennas * streams;
-        tile.ahead = task.channels.get(next..).unwrap_or_default();
+        if job.sinr_only {
+            tile.received.0.fill(0.0);
+        } else {
+            to_lanes(
+                simd,
+                cast_slice(&task.received[first * antennas..]),
+                2 * antennas,
+                tile.received.0,
+            );
+        }
+        if job.noise == Noise::Covariance {
+            let len = job.covariance_len();
+            to_lanes(
+                simd,
+                cast_slice(&task.covariances[first * len..]),
+                2 * len,
+                tile.covariances.0,
+            );
+        }
         let variance = match job.noise {
             Noise::Shared => S::f32s::splat(simd, task.variances[0]),
             Noise::PerItem => load_some(simd, &task.variances[first..]),
@@ -135,17 +156,17 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
         || {
             let (mut gram, mut matched) = (Gram::<S, N>::zero(simd), [Cx::zero(simd); N]);
             // The usual case has a loop of its own, without branches.
-            if job.streams == N {
+            if N <= 4 && 2 * N <= lanes::<S>() && !tile.stored.is_empty() {
+                sum_stored(simd, job.antennas, tile, &mut gram, &mut matched);
+            } else if job.streams == N {
                 sum_antennas(simd, (job.antennas, N), tile, &mut gram, &mut matched);
             } else if N > 2 {
                 sum_antennas(simd, (job.antennas, job.streams), tile, &mut gram, &mut matched);
             }
             let filter = gram.filter(job.detector, variance);
             let symbols = filter.apply(&matched);
-            for (stream, precision) in filter.precision.iter().enumerate() {
-                precision
-                    .recip()
-                    .store_slice(&mut tile.noise[stream * lanes::<S>()..][..lanes::<S>()]);
+            for (stream, variance) in filter.variance.iter().enumerate() {
+                variance.store_slice(&mut tile.noise[stream * lanes::<S>()..][..lanes::<S>()]);
                 tile.symbols.set(stream, symbols[stream]);
             }
             if job.noise == Noise::Covariance && job.detector != Detector::Mmse {
@@ -173,6 +194,34 @@ fn sum_antennas<S: Simd, const N: usize>(
         let channel = tile.channels.row(simd, antenna, streams);
         gram.add(&channel);
         add_matched(matched, &channel, tile.received.get(simd, antenna));
+    }
+}
+
+/// Transposes a few antennas at a time in registers, so that shuffles and multiplications overlap.
+#[inline(always)]
+fn sum_stored<S: Simd, const N: usize>(
+    simd: S,
+    antennas: usize,
+    tile: &Tile,
+    gram: &mut Gram<S, N>,
+    matched: &mut [Cx<S>; N],
+) {
+    let (rows, together) = (cast_slice(tile.stored), lanes::<S>() / (2 * N));
+    let mut ahead = tile.ahead.chunks_exact(lanes::<S>() * together * N);
+    for square in 0..antennas / together {
+        let columns = square_to_lanes(simd, &rows[square * lanes::<S>()..], 2 * antennas * N);
+        if let Some(ahead) = ahead.next() {
+            prefetch(ahead);
+        }
+        for antenna in 0..together {
+            let mut channel = [Cx::zero(simd); N];
+            for (stream, entry) in channel.iter_mut().enumerate() {
+                let at = 2 * (antenna * N + stream);
+                *entry = Cx::new(columns[at], columns[at + 1]);
+            }
+            gram.add(&channel);
+            add_matched(matched, &channel, tile.received.get(simd, square * together + antenna));
+        }
     }
 }
 

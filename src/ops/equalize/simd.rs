@@ -42,6 +42,8 @@ pub(crate) struct Filter<S: Simd, const N: usize> {
     unbias: [S::f32s; N],
     /// The reciprocal of each stream's noise after detection; 0 if the stream cannot be detected.
     pub(crate) precision: [S::f32s; N],
+    /// That noise itself. Whichever of the two goes unused is never computed.
+    pub(crate) variance: [S::f32s; N],
 }
 
 /// Adds one antenna's share to `Hᴴy`.
@@ -87,6 +89,7 @@ impl<S: Simd, const N: usize> Gram<S, N> {
             pivots: [one; N],
             unbias: [one; N],
             precision: [zero; N],
+            variance: [zero; N],
         };
         let mut sound = noise.simd_ge(0.0);
         if detector != Detector::Mf {
@@ -108,7 +111,8 @@ impl<S: Simd, const N: usize> Gram<S, N> {
                 error * filter.unbias[k]
             };
             usable &= noise_after.simd_lt(POWER_MAX);
-            filter.precision[k] = usable.select(one / noise_after.max(NOISE_MIN), zero);
+            filter.variance[k] = usable.select(noise_after.max(NOISE_MIN), zero + f32::INFINITY);
+            filter.precision[k] = filter.variance[k].recip();
         }
         filter
     }
@@ -192,7 +196,8 @@ impl<S: Simd, const N: usize> Filter<S, N> {
                     symbols[k] = symbols[i].mul_conj_add(self.inverse[i][k], symbols[k]);
                 }
             }
-            symbols[k] = symbols[k].scale(self.unbias[k]).masked(self.precision[k].simd_gt(0.0));
+            symbols[k] =
+                symbols[k].scale(self.unbias[k]).masked(self.variance[k].simd_lt(f32::INFINITY));
         }
         symbols
     }
