@@ -13,8 +13,8 @@ mod infer;
 mod output;
 mod plan;
 mod plan_buffers;
-mod profile;
 mod plan_time;
+mod profile;
 mod rx;
 #[cfg(feature = "daemon")]
 mod serve;

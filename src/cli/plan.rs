@@ -54,7 +54,12 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     print(&plan, Estimate::of(&plan, &config, shared)?, arguments, shared)
 }
 
-fn print(plan: &Plan, estimate: Option<Estimate>, arguments: &Arguments, shared: &Shared) -> Result<()> {
+fn print(
+    plan: &Plan,
+    estimate: Option<Estimate>,
+    arguments: &Arguments,
+    shared: &Shared,
+) -> Result<()> {
     if let (Some(html), Some(path)) = (&arguments.html, &arguments.config) {
         super::profile::draw_plan(plan, path, html)?;
     }
