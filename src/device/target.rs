@@ -42,7 +42,7 @@ impl Overheads {
             Overhead { bytes: count << 20, known: Known::Estimated }
         }
         Self {
-            program: mib(14),
+            program: mib(18),
             context_host: mib(96),
             context_device: mib(160 + multiprocessors as u64),
             cufft: mib(64),

@@ -34,7 +34,23 @@ impl Workload {
     }
 }
 
-const RECEIVERS: [&str; 2] = [include_str!("../../../examples/ofdm.toml"), "[wifi]"];
+const RECEIVERS: [&str; 3] = [include_str!("../../../examples/ofdm.toml"), "[wifi]", WIDE_CELL];
+
+/// 100 MHz and four layers, whose kernels are the largest.
+const WIDE_CELL: &str = "
+input.antennas = 4
+[nr]
+subcarrier_spacing_khz = 30
+prbs = 273
+fft_size = 4096
+[[nr.pusch]]
+rnti = 1
+scrambling_id = 1
+first_prb = 0
+prbs = 273
+mcs = 22
+dmrs = { ports = [0, 1, 2, 3], additional_position = 1 }
+";
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Reading {
