@@ -29,11 +29,13 @@ const MATCH_MIN: f32 = 0.06;
 const BALANCE_MIN: f32 = 0.35;
 /// The correlation between the two periods, which is that of an SNR of −3 dB.
 const COHERENCE_MIN: f32 = 0.33;
+/// A tone or a short training field repeats after 16 samples as well as it does after 64.
+const SHORT_REPEAT_MAX: f32 = 0.8;
 /// Paths this near the strongest, and with this share of its power, count towards the timing.
 const PATH_REACH: usize = 15;
 const PATH_MIN: f32 = 0.1;
-/// The timing is at most this far after the first path, which no FFT window then starts behind.
-const FIRST_PATH_LEAD: usize = 3;
+/// The timing is at most this far after the first path, so that no long-guard window starts behind it.
+const FIRST_PATH_LEAD: usize = 5;
 /// The last periods of the short training field, by which a gain control has settled.
 const DC_PERIODS: usize = 5;
 
@@ -78,7 +80,9 @@ impl Synchronizer {
         let product: Complex32 = periods.iter().map(|periods| periods.product).sum();
         let energy: f32 = periods.iter().map(|periods| periods.energy).sum();
         sync.coherence = (product / energy).norm_sqr().sqrt();
-        if sync.coherence < COHERENCE_MIN {
+        let short: Complex32 = periods.iter().map(|periods| periods.short_product).sum();
+        let repeats_early = (short / energy).norm_sqr().sqrt() > SHORT_REPEAT_MAX * sync.coherence;
+        if sync.coherence < COHERENCE_MIN || repeats_early {
             return None;
         }
         let error = product.arg() / TAU - sync.cfo * BINS as f32;
@@ -126,6 +130,8 @@ struct Periods {
     sums: [Complex32; 2],
     /// Of the second with the first, less their means.
     product: Complex32,
+    /// The same over 16 samples, for a period's length.
+    short_product: Complex32,
     /// Of one period, less its mean.
     energy: f32,
 }
@@ -140,7 +146,9 @@ impl Periods {
         }
         let both = periods.as_flattened();
         let product = inner(isa, &periods[1], &periods[0]);
-        Self { sums, product, energy: 0.5 * inner(isa, both, both).re }
+        let share = BINS as f32 / (2 * BINS - BLOCK) as f32;
+        let short_product = inner(isa, &both[BLOCK..], both) * share;
+        Self { sums, product, short_product, energy: 0.5 * inner(isa, both, both).re }
     }
 }
 

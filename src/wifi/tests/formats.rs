@@ -34,6 +34,7 @@ fn every_mode_decodes_12_samples_apart_on_1_to_4_antennas() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn the_longest_frames_fit() {
     let mut scene = Scene::new(1);
     scene.send(legacy(6.0, 4095), 12);

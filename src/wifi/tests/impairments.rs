@@ -58,6 +58,7 @@ fn frames_are_found_beside_a_steady_tone() {
         let heard = play(&mut receiver, [&with_tone(&clean, 0.3, hertz)[..]]);
         scene.assert_heard(&heard, &format!("tone at {hertz} Hz"));
     }
+    assert_eq!(receiver.skipped_frames(), Some(Skipped::default()));
 }
 
 #[test]
