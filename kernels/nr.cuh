@@ -49,6 +49,7 @@ struct Sequence {
 struct User {
     int first_subcarrier, subcarriers, layers, bits_per_symbol, llr_offset, deferred_offset;
     unsigned flags, symbols, dmrs_symbols, data_beside_dmrs;
+    int dmrs_length, dmrs_pitch;
     float sounded_at;
     int elements_before[SYMBOLS + 1];
     Sequence sequences[DMRS_SYMBOLS];
@@ -118,14 +119,36 @@ typedef float2 TileModes[LAYERS][TERMS][ANTENNAS][MODES];
 typedef float TilePowers[LAYERS][TERMS][MODES];
 typedef float2 Whitener[ANTENNAS][ANTENNAS];
 
-// The tile of this block.
+// Copies words with the whole block, and does not wait. These kernels are short, so their time goes
+// on trips to memory that wait for one another; shared memory turns many trips into one.
+INLINE void stage(void* to, const void* __restrict__ from, int bytes) {
+    const int threads = blockDim.x * blockDim.y;
+#pragma unroll 4
+    for (int word = threadIdx.y * blockDim.x + threadIdx.x; word < bytes / 4; word += threads) {
+        static_cast<int*>(to)[word] = static_cast<const int*>(from)[word];
+    }
+}
+
+INLINE const Segment& staged(const Segment& segment) {
+    __shared__ Segment copy;
+    stage(&copy, &segment, sizeof copy);
+    __syncthreads();
+    return copy;
+}
+
+// The segment of this block's tile; negative if the slot has fewer tiles.
+INLINE int own_segment(const Slot* slot) {
+    const int count = slot->tile_count, index = slot->tile_segments[blockIdx.x];
+    return index | (count - 1 - (int)blockIdx.x) >> 31;
+}
+
+// The tile of this block. Every thread must make it.
 struct Tile {
-    int segment_index;
     const Segment& segment;
     int start, skipped;
 
-    INLINE explicit Tile(const Slot* slot)
-        : segment_index(slot->tile_segments[blockIdx.x]), segment(slot->segments[segment_index]) {
+    INLINE Tile(const Slot* slot, int segment_index)
+        : segment(staged(slot->segments[segment_index])) {
         const int own_start = TILE_SUBCARRIERS * ((int)blockIdx.x - segment.first_tile);
         const int in_segment = min(own_start, segment.subcarriers - segment.window);
         start = segment.first_subcarrier + in_segment;
@@ -143,6 +166,9 @@ INLINE float2 quick_phasor(float turns) {
 INLINE float2 undo_offsets(Offsets offsets, int subcarrier, int symbol) {
     return quick_phasor(offsets.delay * subcarrier - offsets.spin * symbol);
 }
+
+// value / divisor, or 0 where there is nothing to divide by.
+INLINE float ratio(float value, float divisor) { return divisor > 1e-37f ? __fdividef(value, divisor) : 0.0f; }
 
 INLINE float turns_of(float2 value) { return atan2f(value.y, value.x) * (1.0f / TAU); }
 

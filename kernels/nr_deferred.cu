@@ -42,7 +42,7 @@ nr_despread(const Slot* __restrict__ slot, float2* __restrict__ all_symbols, flo
 // A block for each user, and a warp for each symbol.
 extern "C" __global__ void __launch_bounds__(32 * SYMBOLS)
 nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, const float* __restrict__ all_precisions,
-         Offsets* __restrict__ offsets) {
+         Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
     __shared__ float2 moments[SYMBOLS], slopes[2][SYMBOLS];
     __shared__ float energies[SYMBOLS], fits[GUESSES + 1];
     if ((int)blockIdx.x >= slot->user_count) return;
@@ -97,7 +97,7 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
         EACH(s, SYMBOLS) slope += slopes[round][s];
         spin += __fdividef(slope.x, TAU * slope.y);
     }
-    if (threadIdx.x == 0) offsets[blockIdx.x].spin = spin;
+    if (threadIdx.x == 0) reported[blockIdx.x].spin = offsets[blockIdx.x].spin = spin;
 }
 
 // Blocks for each symbol and user.

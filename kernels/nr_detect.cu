@@ -46,6 +46,7 @@ struct Stream {
 struct __align__(16) Shared {
     // The modes at one moment.
     float2 modes[LAYERS][SIGNAL_MODES][ANTENNAS];
+    float synthesis[SIGNAL_MODES][SPAN];
     Whitener whitener;
     Stream streams[LAYERS];
 };
@@ -62,7 +63,6 @@ struct Detection {
     enum { HELD = ANTENNAS * N <= 32 ? ANTENNAS : N > 4 ? 2 : 4, ROUNDS = (ANTENNAS + HELD - 1) / HELD };
 
     const Shared& shared;
-    const Basis& basis;
     const Noise noise;
     const int layers;
     float2 channel[HELD][N];
@@ -76,7 +76,7 @@ struct Detection {
             const int position = MARGIN + own_subcarrier() - shared.streams[layer].offset;
 #pragma unroll 2
             for (int mode = 0; mode < noise.used_modes; mode++) {
-                const float value = basis.synthesis[mode][position];
+                const float value = shared.synthesis[mode][position];
                 EACH(a, HELD) {
                     if (ANTENNAS % HELD != 0 && first_antenna + a >= ANTENNAS) continue;
                     channel[a][layer] += shared.modes[layer][mode][first_antenna + a] * value;
@@ -140,14 +140,14 @@ INLINE void evaluate_modes(Shared& shared, const Segment& segment, const TileMod
 }
 
 template <int N>
-INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, const Basis& basis, Noise noise,
+INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, Noise noise,
                         const TileModes& modes, const GridSymbol* grid, Outputs outputs) {
     const Segment& segment = tile.segment;
     const int subcarrier = own_subcarrier(), prb = subcarrier / 12;
     const bool is_own = subcarrier >= tile.skipped && subcarrier < segment.window;
     const unsigned beside_dmrs = any_user.data_beside_dmrs, own_bit = 1 << subcarrier % 12;
     const unsigned data_symbols = segment.data_symbols, dmrs_symbols = any_user.dmrs_symbols, changes = segment.changes;
-    Detection<N> detection{shared, basis, noise, segment.layer_count};
+    Detection<N> detection{shared, noise, segment.layer_count};
     const int end = min((int)(blockIdx.y + 1) * BLOCK_SYMBOLS, (int)SYMBOLS);
     for (int symbol = blockIdx.y * BLOCK_SYMBOLS, last = -1; symbol < end; symbol++) {
         if (!(data_symbols >> symbol & 1)) continue;
@@ -205,10 +205,12 @@ nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const 
 #endif
 ) {
     __shared__ Shared shared;
-    if ((int)blockIdx.x >= slot->tile_count) return;
-    const Tile tile(slot);
-    const Segment& segment = tile.segment;
     const Noise noise = noises[blockIdx.x];
+    const int segment_index = own_segment(slot);
+    if (segment_index < 0) return;
+    const Tile tile(slot, segment_index);
+    const Segment& segment = tile.segment;
+    stage(shared.synthesis, bases[segment.basis].synthesis, noise.used_modes * SPAN * sizeof(float));
     for (int item = threadIdx.x; item < segment.layer_count * 16; item += THREADS) {
         const Layer& layer = segment.layers[item / 16];
         const User& user = slot->users[layer.user];
@@ -233,7 +235,7 @@ nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const 
 #endif
 #define DETECT_TILE(N)                                                                                     \
     detect_tile<((N) < LAYERS ? (N) : LAYERS)>(shared, tile, slot->users[segment.layers[0].user],          \
-                                               bases[segment.basis], noise, all_modes[blockIdx.x], grid, outputs)
+                                               noise, all_modes[blockIdx.x], grid, outputs)
     if (SEARCHES) DETECT_TILE(LAYERS);
     else if (LAYERS > 1 && segment.layer_count == 1) DETECT_TILE(1);
     else if (LAYERS > 2 && segment.layer_count == 2) DETECT_TILE(2);

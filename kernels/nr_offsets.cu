@@ -7,10 +7,11 @@
 #define WINDOW_LEAD 0.0177f
 #endif
 
-enum { LEAK_TAPS = 8 };
+enum { LEAK_TAPS = 8, BATCH = ANTENNAS % 4 == 0 ? 4 : ANTENNAS % 2 == 0 ? 2 : 1 };
 
 struct Sounding {
     float2 across_pairs, across_prbs, across_occasions[DMRS_SYMBOLS - 1];
+    long long user;
 };
 
 INLINE float2 from_lane_above(float2 value, int lanes) {
@@ -37,51 +38,64 @@ extern "C" __global__ void __launch_bounds__(32 * LAYERS)
 nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps, const GridSymbol* __restrict__ grid,
          TilePilots* __restrict__ all_pilots, Sounding (*__restrict__ soundings)[LAYERS]) {
     __shared__ unsigned words[LAYERS][DMRS_SYMBOLS][4];
-    if ((int)blockIdx.x >= slot->tile_count) return;
-    const Tile tile(slot);
+    __shared__ Sequence sequences[LAYERS][DMRS_SYMBOLS];
+    const int segment_index = own_segment(slot);
+    if (segment_index < 0) return;
+    const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
     const int index = threadIdx.x / 32, pair = threadIdx.x % 32;
-    if (index >= segment.layer_count) return;
+    if (index >= segment.layer_count) {
+        if (pair == 0) soundings[blockIdx.x][index] = Sounding{ZERO, ZERO, {}, -1};
+        return;
+    }
     const Layer layer = segment.layers[index];
     const User& user = slot->users[layer.user];
     const int pairs_per_prb = segment.pitch == 4 ? 3 : 2, pairs = segment.pilots() / 2;
     const int first = (tile.start - user.first_subcarrier) / 6 * pairs_per_prb;
-    if (pair < 4 * segment.dmrs_count && user.sequences[pair / 4].kind == GOLD) {
-        const Sequence& sequence = user.sequences[pair / 4];
-        words[index][pair / 4][pair % 4] = gold_word(sequence.seed, jumps[(sequence.start + first) / 16 + pair % 4]);
+    if (pair < 4 * segment.dmrs_count) {
+        const Sequence sequence = user.sequences[pair / 4];
+        if (pair % 4 == 0) sequences[index][pair / 4] = sequence;
+        const int word = sequence.kind == GOLD ? (sequence.start + first) / 16 + pair % 4 : 0;
+        words[index][pair / 4][pair % 4] = gold_word(sequence.seed, jumps[word]);
     }
     __syncwarp();
 
-    float2 factors[DMRS_SYMBOLS][2];
+    float2 factors[DMRS_SYMBOLS][2] = {};
     const float scale = rsqrtf(segment.groups_without_data);
     EACH(d, DMRS_SYMBOLS) EACH(side, 2) {
         if (d >= segment.dmrs_count || pair >= pairs) continue;
         const float sign = (side ? layer.frequency_sign : 1.0f) * (d % 2 ? layer.time_sign : 1.0f);
-        factors[d][side] = conj(pilot_value(user.sequences[d], first, 2 * pair + side, words[index][d])) * (sign * scale);
+        factors[d][side] = conj(pilot_value(sequences[index][d], first, 2 * pair + side, words[index][d])) * (sign * scale);
         all_pilots[blockIdx.x][index][d][2 * pair + side] = factors[d][side];
     }
 
-    Sounding sums = {};
-    const int subcarrier = tile.start + layer.offset + pair * segment.pitch;
+    Sounding sums = {ZERO, ZERO, {}, layer.user};
+    const int subcarrier = tile.start + layer.offset + min(pair, pairs - 1) * segment.pitch;
     const bool is_double = segment.dmrs_length == 2, opens_prb = pair % pairs_per_prb == 0;
-#pragma unroll 4
-    for (int antenna = 0; antenna < ANTENNAS; antenna++) {
-        float2 values[DMRS_SYMBOLS], earlier = ZERO;
-        EACH(d, DMRS_SYMBOLS) {
-            values[d] = ZERO;
-            if (d >= segment.dmrs_count || pair >= pairs) continue;
-            const float2* received = &grid[segment.dmrs_symbols[d]][antenna][subcarrier];
-            values[d] = mul_add(received[segment.gap], factors[d][1], received[0] * factors[d][0]);
+    for (int first_antenna = 0; first_antenna < ANTENNAS; first_antenna += BATCH) {
+        // Loads with no branch between them travel together. Spare ones meet factors of zero.
+        float2 values[BATCH][DMRS_SYMBOLS];
+        EACH(a, BATCH) EACH(d, DMRS_SYMBOLS) {
+            const int symbol = segment.dmrs_symbols[min(d, segment.dmrs_count - 1)];
+            const float2* received = &grid[symbol][first_antenna + a][subcarrier];
+            values[a][d] = mul_add(received[segment.gap], factors[d][1], received[0] * factors[d][0]);
         }
-        if (is_double) values[0] += values[1], values[1] = values[2] + values[3];
+        EACH(a, BATCH) {
+            if (is_double) values[a][0] += values[a][1], values[a][1] = values[a][2] + values[a][3];
+        }
+        float2 earlier[BATCH] = {};
         EACH(occasion, DMRS_SYMBOLS) {
-            if (occasion * segment.dmrs_length >= segment.dmrs_count) continue;
-            const float2 value = values[occasion], next = from_lane_above(value, 1), third = from_lane_above(value, 2);
-            const float2 prb = opens_prb && pair < pairs ? value + next + (pairs_per_prb == 3 ? third : ZERO) : ZERO;
-            sums.across_pairs = mul_conj_add(next, value, sums.across_pairs);
-            sums.across_prbs = mul_conj_add(from_lane_above(prb, pairs_per_prb), prb, sums.across_prbs);
-            if (occasion > 0) sums.across_occasions[occasion - 1] += mul_conj(prb, earlier);
-            earlier = prb;
+            if (occasion * segment.dmrs_length >= segment.dmrs_count) break;
+            EACH(a, BATCH) {
+                const float2 value = values[a][occasion];
+                const float2 next = from_lane_above(value, 1), third = from_lane_above(value, 2);
+                const float2 run = value + next + (pairs_per_prb == 3 ? third : ZERO);
+                const float2 prb = opens_prb && pair < pairs ? run : ZERO;
+                sums.across_pairs = mul_conj_add(next, value, sums.across_pairs);
+                sums.across_prbs += mul_conj(from_lane_above(prb, pairs_per_prb), prb);
+                if (occasion > 0) sums.across_occasions[occasion - 1] += mul_conj(prb, earlier[a]);
+                earlier[a] = prb;
+            }
         }
     }
     sums.across_pairs = warp_sum(sums.across_pairs);
@@ -92,21 +106,22 @@ nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps, const G
 
 // A warp for each user.
 extern "C" __global__ void __launch_bounds__(32)
-nr_offsets(const Slot* __restrict__ slot, const Sounding (*__restrict__ soundings)[LAYERS], Offsets* __restrict__ offsets) {
-    const int user = blockIdx.x;
+nr_offsets(const Slot* __restrict__ slot, const Sounding* __restrict__ soundings,
+           Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
+    const int user = blockIdx.x, count = slot->tile_count * LAYERS;
+    const int length = slot->users[user].dmrs_length, pitch = slot->users[user].dmrs_pitch;
+    unsigned remaining = slot->users[user].dmrs_symbols;
     if (user >= slot->user_count) return;
     Sounding sums = {};
-    const Segment* own = slot->segments;
-    for (int s = 0; s < slot->segment_count; s++) {
-        const Segment& segment = slot->segments[s];
-        EACH(index, LAYERS) {
-            if (index >= segment.layer_count || segment.layers[index].user != user) continue;
-            own = &segment;
-            for (int tile = threadIdx.x; tile < segment.tiles; tile += 32) {
-                const Sounding& part = soundings[segment.first_tile + tile][index];
-                sums.across_pairs += part.across_pairs;
-                sums.across_prbs += part.across_prbs;
-                EACH(step, DMRS_SYMBOLS - 1) sums.across_occasions[step] += part.across_occasions[step];
+    for (int first = threadIdx.x; first < count; first += 5 * 32) {
+        Sounding parts[5];
+        EACH(part, 5) parts[part] = soundings[min(first + 32 * part, count - 1)];
+        EACH(part, 5) {
+            if (first + 32 * part >= count || parts[part].user != user) continue;
+            sums.across_pairs += parts[part].across_pairs;
+            sums.across_prbs += parts[part].across_prbs;
+            EACH(step, DMRS_SYMBOLS - 1) {
+                sums.across_occasions[step] += parts[part].across_occasions[step];
             }
         }
     }
@@ -114,19 +129,20 @@ nr_offsets(const Slot* __restrict__ slot, const Sounding (*__restrict__ sounding
     const float centre = 0.2f * PREFIX;
     float delay = centre - turns_of(prbs * quick_phasor(12.0f * centre)) * (1.0f / 12.0f);
     if (prbs.x == 0.0f && prbs.y == 0.0f) {
-        delay = fminf(fmaxf(__fdividef(-turns_of(pairs), own->pitch), -0.4f * PREFIX), 0.8f * PREFIX);
+        delay = fminf(fmaxf(__fdividef(-turns_of(pairs), pitch), -0.4f * PREFIX), 0.8f * PREFIX);
     }
     float turns = 0.0f, weight = 1e-30f;
     EACH(step, DMRS_SYMBOLS - 1) {
         const float2 sum = warp_sum(sums.across_occasions[step]);
-        const int later = (step + 1) * own->dmrs_length;
-        if (later >= own->dmrs_count) continue;
-        const float symbols = own->dmrs_symbols[later] - own->dmrs_symbols[later - own->dmrs_length];
+        const int earlier = __ffs(remaining);
+        remaining = remaining >> (earlier - 1 + length) << (earlier - 1 + length);
+        if (remaining == 0) break;
+        const float symbols = __ffs(remaining) - earlier;
         const float strength = fmaxf(fabsf(sum.x), fabsf(sum.y));
         turns += strength * symbols * turns_of(sum);
         weight += strength * symbols * symbols;
     }
-    if (threadIdx.x == 0) offsets[user] = Offsets{delay, __fdividef(turns, weight)};
+    if (threadIdx.x == 0) reported[user] = offsets[user] = Offsets{delay, __fdividef(turns, weight)};
 }
 
 // A block for each antenna and symbol.

@@ -62,26 +62,26 @@ pub(super) fn offsets(front: &FrontEnd) -> Launch {
         .grid([front.layout.users])
         .block([WARP])
         .reads(front.soundings)
+        .writes(front.device_offsets)
         .writes(front.offsets)
 }
 
 pub(super) fn cancel_leakage(front: &FrontEnd) -> Launch {
     offsets_kernel(front, "nr_cancel_leakage")
         .grid([front.antennas, SYMBOLS])
-        .reads(front.offsets)
+        .reads(front.device_offsets)
         .writes(front.grid)
 }
 
 fn channel_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
     launch(front, kernel_source!("nr_channel.cu"), entry)
-        .define("REJECT_INTERFERENCE", u8::from(front.rejects_interference))
         .grid([front.layout.tiles])
         .reads(front.bases)
 }
 
 pub(super) fn analyse(front: &FrontEnd) -> Launch {
     channel_kernel(front, "nr_analyse")
-        .reads(front.offsets)
+        .reads(front.device_offsets)
         .reads(front.grid)
         .writes(front.pilots)
         .writes(front.modes)
@@ -97,7 +97,10 @@ pub(super) fn weigh(front: &FrontEnd) -> Launch {
 }
 
 pub(super) fn noise(front: &FrontEnd) -> Launch {
-    channel_kernel(front, "nr_noise")
+    launch(front, kernel_source!("nr_noise.cu"), "nr_noise")
+        .define("REJECT_INTERFERENCE", u8::from(front.rejects_interference))
+        .grid([front.layout.tiles])
+        .reads(front.bases)
         .reads(front.grid)
         .reads(front.pilots)
         .reads(front.gains)
@@ -120,7 +123,7 @@ pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> 
         .grid([front.layout.tiles, SYMBOLS / block_symbols])
         .block([TILE_SUBCARRIERS])
         .reads(front.bases)
-        .reads(front.offsets)
+        .reads(front.device_offsets)
         .reads(front.grid)
         .reads(front.modes)
         .reads(front.noises)
@@ -154,6 +157,7 @@ pub(super) fn track(front: &FrontEnd) -> Launch {
         .block([WARP * SYMBOLS])
         .reads(front.symbols)
         .reads(front.precisions)
+        .writes(front.device_offsets)
         .writes(front.offsets)
 }
 
@@ -161,7 +165,7 @@ pub(super) fn demap(front: &FrontEnd) -> Launch {
     let widest = front.carrier.subcarriers() * front.layers.min(4);
     deferred_kernel(front, "nr_demap")
         .grid([SYMBOLS, front.layout.users, widest.div_ceil(8 * THREADS)])
-        .reads(front.offsets)
+        .reads(front.device_offsets)
         .reads(front.symbols)
         .reads(front.precisions)
         .writes(front.llrs)

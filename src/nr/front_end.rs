@@ -49,6 +49,8 @@ pub(super) struct FrontEnd {
     pub soundings: Buf<Sounding>,
     /// By user.
     pub offsets: Buf<Offsets>,
+    /// The same, where kernels can read them quickly.
+    pub device_offsets: Buf<Offsets>,
     pub rotations: Buf<Rotation>,
     /// `[tile][layer][term][antenna]`.
     pub modes: Buf<Modes>,
@@ -117,16 +119,13 @@ impl Shared {
         order_bytes: usize,
     ) -> Self {
         let layout = Layout::new(capacity);
-        // One buffer each way is one copy each way.
+        // One buffer is one upload.
         let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
         let samples_start = descriptor_bytes + order_bytes.next_multiple_of(256);
         let input = planner.input::<u8>(
             "samples and grants",
             samples_start + carrier.longest_slot() * setup.input.stride(),
         );
-        let offsets_bytes = layout.users * size_of::<Offsets>();
-        let report = planner
-            .output::<u8>("measurements", offsets_bytes + layout.tiles * size_of::<Quality>());
         // Twelve bits a resource block, and the words that a tile reads past its first.
         let gold_words =
             if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
@@ -134,8 +133,8 @@ impl Shared {
             descriptor: input.slice(0..descriptor_bytes).cast(),
             orders: input.slice(descriptor_bytes..samples_start),
             samples: input.slice(samples_start..input.len()),
-            offsets: report.slice(0..offsets_bytes).cast(),
-            qualities: report.slice(offsets_bytes..report.len()).cast(),
+            offsets: planner.mapped("offsets", layout.users),
+            qualities: planner.mapped("signal and noise", layout.tiles),
             bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
             gold_jumps: planner.table("DMRS jumps", jump_table(gold_words)),
             llrs: match setup.llrs {
@@ -185,6 +184,7 @@ impl FrontEnd {
                 .transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
             pilots: planner.transient("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
             soundings: planner.transient("soundings", tiles * layers),
+            device_offsets: planner.transient("offsets", layout.users),
             rotations: planner.transient("rotations", layout.users),
             modes: planner.transient("channel estimate", tiles * layers * TERMS * antennas),
             powers: planner.transient("mode powers", tiles * layers),

@@ -73,7 +73,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
 
 fn check_search(search: &Search, capacity: &Capacity, target: &Target) -> Result<()> {
     // The survivors and a tile's channel share 48 KiB.
-    const WIDE_SURVIVORS_MAX: usize = 40;
+    const WIDE_SURVIVORS_MAX: usize = 32;
     ensure!(
         !target.is_cuda() || capacity.layers <= 4 || search.survivors <= WIDE_SURVIVORS_MAX,
         "on CUDA, with more than 4 layers, the detector's k must be {WIDE_SURVIVORS_MAX} at most"

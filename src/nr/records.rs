@@ -16,6 +16,8 @@ pub(super) struct Sounding {
     pub across_prbs: Complex32,
     /// From each DMRS occasion to the next.
     pub across_occasions: [Complex32; DMRS_SYMBOLS_MAX - 1],
+    /// Whose they are; -1 for a layer that the tile lacks. Only CUDA uses it.
+    pub user: i64,
 }
 
 /// One layer's Wiener filter in one segment.

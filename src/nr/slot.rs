@@ -51,6 +51,8 @@ pub(super) struct User {
     pub dmrs_symbols: u32,
     /// The subcarriers of a resource block that carry data on a DMRS symbol, as bits.
     pub data_beside_dmrs: u32,
+    pub dmrs_length: u32,
+    pub dmrs_pitch: u32,
     /// The middle of the first DMRS occasion.
     pub sounded_at: f32,
     /// Data elements before each symbol, and in all.
@@ -125,6 +127,8 @@ impl User {
             symbols: allocation.symbols().into(),
             dmrs_symbols: allocation.dmrs_symbols.into(),
             data_beside_dmrs: grant.dmrs.data_subcarriers().into(),
+            dmrs_length: grant.dmrs.length.into(),
+            dmrs_pitch: grant.dmrs.comb().pitch as u32,
             sounded_at: first_dmrs + 0.5 * f32::from(grant.dmrs.length - 1),
             elements_before: std::array::from_fn(|end| {
                 (allocation.elements_per_prb(end) * prbs.len()) as u32
