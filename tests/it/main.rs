@@ -7,6 +7,7 @@ mod cell;
 #[cfg(feature = "cuda")]
 mod fake_driver;
 mod layouts;
+mod nr;
 mod ofdm;
 mod profile;
 #[cfg(feature = "daemon")]
