@@ -162,13 +162,16 @@ INLINE float2 quick_phasor(float turns) {
     return make_float2(__cosf(angle), __sinf(angle));
 }
 
-// What undoes a user's offsets on one element. Subcarriers count from its group's first in the window.
+// What undoes a user's offsets on one element. Subcarriers count from its group's first in the
+// window.
 INLINE float2 undo_offsets(Offsets offsets, int subcarrier, int symbol) {
     return quick_phasor(offsets.delay * subcarrier - offsets.spin * symbol);
 }
 
 // value / divisor, or 0 where there is nothing to divide by.
-INLINE float ratio(float value, float divisor) { return divisor > 1e-37f ? __fdividef(value, divisor) : 0.0f; }
+INLINE float ratio(float value, float divisor) {
+    return divisor > 1e-37f ? __fdividef(value, divisor) : 0.0f;
+}
 
 INLINE float turns_of(float2 value) { return atan2f(value.y, value.x) * (1.0f / TAU); }
 

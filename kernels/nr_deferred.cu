@@ -8,11 +8,13 @@ enum { THREADS = 256, TRACKED_MAX = 512, GUESSES = 64 };
 
 // A block for each symbol and user.
 extern "C" __global__ void __launch_bounds__(THREADS)
-nr_despread(const Slot* __restrict__ slot, float2* __restrict__ all_symbols, float* __restrict__ all_precisions) {
+    nr_despread(const Slot* __restrict__ slot, float2* __restrict__ all_symbols,
+                float* __restrict__ all_precisions) {
     __shared__ float2 data[PADDED(SUBCARRIERS)], parts[THREADS / 32];
     if ((int)blockIdx.y >= slot->user_count) return;
     const User& user = slot->users[blockIdx.y];
-    const int first = user.elements_before[blockIdx.x], size = user.elements_before[blockIdx.x + 1] - first;
+    const int first = user.elements_before[blockIdx.x],
+              size = user.elements_before[blockIdx.x + 1] - first;
     if (!(user.flags & PRECODED) || size == 0) return;
     float2* symbols = all_symbols + user.deferred_offset + first;
     float* precisions = all_precisions + user.deferred_offset + first;
@@ -41,8 +43,9 @@ nr_despread(const Slot* __restrict__ slot, float2* __restrict__ all_symbols, flo
 
 // A block for each user, and a warp for each symbol.
 extern "C" __global__ void __launch_bounds__(32 * SYMBOLS)
-nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, const float* __restrict__ all_precisions,
-         Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
+    nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols,
+             const float* __restrict__ all_precisions, Offsets* __restrict__ offsets,
+             Offsets* __restrict__ reported) {
     __shared__ float2 moments[SYMBOLS], slopes[2][SYMBOLS];
     __shared__ float energies[SYMBOLS], fits[GUESSES + 1];
     if ((int)blockIdx.x >= slot->user_count) return;
@@ -50,7 +53,8 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
     if (!(user.flags & TRACKED)) return;
     const int symbol = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int first = user.deferred_offset + user.elements_before[symbol] * user.layers;
-    const int count = (user.elements_before[symbol + 1] - user.elements_before[symbol]) * user.layers;
+    const int count =
+        (user.elements_before[symbol + 1] - user.elements_before[symbol]) * user.layers;
     // Runs of 32, spread over the symbol.
     const int step = max(count / TRACKED_MAX, 1) * 32;
     const float2* symbols = all_symbols + first;
@@ -60,7 +64,8 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
     float energy = 0.0f;
 #pragma unroll 4
     for (int k = lane; k < count; k += step) {
-        const float2 value = symbols[k] * __fdividef(precisions[k], 1.0f + precisions[k]), square = value * value;
+        const float2 value = symbols[k] * __fdividef(precisions[k], 1.0f + precisions[k]),
+                     square = value * value;
         moment -= square * square;
         energy += norm_sqr(square * square);
     }
@@ -70,7 +75,8 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
     if (threadIdx.x <= GUESSES) {
         const float guess = SPIN_MAX * (threadIdx.x * (2.0f / GUESSES) - 1.0f);
         float fit = 0.0f;
-        EACH(s, SYMBOLS) fit += (moments[s] * quick_phasor(-4.0f * guess * (s - user.sounded_at))).x;
+        EACH(s, SYMBOLS)
+            fit += (moments[s] * quick_phasor(-4.0f * guess * (s - user.sounded_at))).x;
         fits[threadIdx.x] = fmaxf(fit, 0.0f);
     }
     __syncthreads();
@@ -78,7 +84,8 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
     for (int guess = 1; guess <= GUESSES; guess++) best = fits[guess] > fits[best] ? guess : best;
     energy = 0.0f;
     EACH(s, SYMBOLS) energy += energies[s];
-    const bool is_clear = fits[best] * fits[best] - fits[GUESSES / 2] * fits[GUESSES / 2] > 4.0f * energy;
+    const bool is_clear =
+        fits[best] * fits[best] - fits[GUESSES / 2] * fits[GUESSES / 2] > 4.0f * energy;
     float spin = is_clear ? SPIN_MAX * (best * (2.0f / GUESSES) - 1.0f) : 0.0f;
 
     const float time = symbol - user.sounded_at;
@@ -88,7 +95,9 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
 #pragma unroll 4
         for (int k = lane; k < count; k += step) {
             const float2 value = symbols[k] * undo, decided = nearest(user.bits_per_symbol, value);
-            slope += make_float2(mul_conj(value, decided).y * time, norm_sqr(decided) * time * time) * precisions[k];
+            slope +=
+                make_float2(mul_conj(value, decided).y * time, norm_sqr(decided) * time * time) *
+                precisions[k];
         }
         slope = warp_sum(slope);
         if (lane == 0) slopes[round][symbol] = slope;
@@ -102,19 +111,22 @@ nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols, 
 
 // Blocks for each symbol and user.
 extern "C" __global__ void __launch_bounds__(THREADS)
-nr_demap(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets, const float2* __restrict__ symbols,
-         const float* __restrict__ precisions, unsigned char* __restrict__ llrs) {
+    nr_demap(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets,
+             const float2* __restrict__ symbols, const float* __restrict__ precisions,
+             unsigned char* __restrict__ llrs) {
     if ((int)blockIdx.y >= slot->user_count) return;
     const User& user = slot->users[blockIdx.y];
     if (!user.flags) return;
     const int symbol = blockIdx.x, end = user.elements_before[symbol + 1] * user.layers;
     const float spin = user.flags & TRACKED ? offsets[blockIdx.y].spin : 0.0f;
     const float2 undo = quick_phasor(-spin * (symbol - user.sounded_at));
-    const int first = user.elements_before[symbol] * user.layers + blockIdx.z * THREADS + threadIdx.x;
+    const int first =
+        user.elements_before[symbol] * user.layers + blockIdx.z * THREADS + threadIdx.x;
     for (int index = first; index < end; index += gridDim.z * THREADS) {
         const float2 value = symbols[user.deferred_offset + index] * undo;
         const float precision = precisions[user.deferred_offset + index];
-        if (user.bits_per_symbol == 1) store_llrs<1>(llrs + user.llr_offset, index, value, precision);
+        if (user.bits_per_symbol == 1)
+            store_llrs<1>(llrs + user.llr_offset, index, value, precision);
         else store_llrs(user.bits_per_symbol, llrs + user.llr_offset, index, value, precision);
     }
 }

@@ -60,7 +60,12 @@ struct Outputs {
 template <int N>
 struct Detection {
     // The antennas whose channel fits in registers. If that is not all, it is rebuilt each symbol.
-    enum { HELD = ANTENNAS * N <= 32 ? ANTENNAS : N > 4 ? 2 : 4, ROUNDS = (ANTENNAS + HELD - 1) / HELD };
+    enum {
+        HELD = ANTENNAS * N <= 32 ? ANTENNAS
+        : N > 4                   ? 2
+                                  : 4,
+        ROUNDS = (ANTENNAS + HELD - 1) / HELD
+    };
 
     const Shared& shared;
     const Noise noise;
@@ -100,13 +105,17 @@ struct Detection {
             EACH(from_last, ANTENNAS) {
                 const int i = ANTENNAS - 1 - from_last;
                 received[i] = received[i] * shared.whitener[i][i].x;
-                EACH(j, ANTENNAS) if (j < i) received[i] = mul_add(shared.whitener[i][j], received[j], received[i]);
+                EACH(j, ANTENNAS)
+                    if (j < i)
+                        received[i] = mul_add(shared.whitener[i][j], received[j], received[i]);
             }
         }
         EACH(layer, N) matched[layer] = ZERO;
         EACH(round, ROUNDS) {
             if (ROUNDS > 1) build_channel(round * HELD);
-            EACH(a, HELD) if (round * HELD + a < ANTENNAS) add_matched(matched, channel[a], received[round * HELD + a]);
+            EACH(a, HELD)
+                if (round * HELD + a < ANTENNAS)
+                    add_matched(matched, channel[a], received[round * HELD + a]);
         }
     }
 
@@ -118,20 +127,27 @@ struct Detection {
         EACH(i, N) {
             undo[i] = i < layers ? shared.streams[i].undo(symbol) : ZERO;
             matched[i] = matched[i] * undo[i];
-            EACH(j, N) if (j < i) turned.lower[i][j] = mul_conj(gram.lower[i][j] * undo[i], undo[j]);
+            EACH(j, N)
+                if (j < i) turned.lower[i][j] = mul_conj(gram.lower[i][j] * undo[i], undo[j]);
         }
         found.run(turned, matched, noise.variance, layers, bits);
     }
 #endif
 };
 
-// Sums the polynomials in time, midway between two symbols. A layer that is silent then gets no channel.
-INLINE void evaluate_modes(Shared& shared, const Segment& segment, const TileModes& modes, int first, int last) {
+// Sums the polynomials in time, midway between two symbols. A layer that is silent then gets no
+// channel.
+INLINE void evaluate_modes(Shared& shared, const Segment& segment, const TileModes& modes,
+                           int first, int last) {
     __syncthreads();
     float values[TERMS];
-    EACH(term, TERMS) values[term] = 0.5f * (segment.time_synthesis[term][(first + last) / 2] + segment.time_synthesis[term][(first + last + 1) / 2]);
-    for (int item = threadIdx.x; item < segment.layer_count * ANTENNAS * SIGNAL_MODES; item += THREADS) {
-        const int mode = item % SIGNAL_MODES, antenna = item / SIGNAL_MODES % ANTENNAS, layer = item / SIGNAL_MODES / ANTENNAS;
+    EACH(term, TERMS)
+        values[term] = 0.5f * (segment.time_synthesis[term][(first + last) / 2] +
+                               segment.time_synthesis[term][(first + last + 1) / 2]);
+    for (int item = threadIdx.x; item < segment.layer_count * ANTENNAS * SIGNAL_MODES;
+         item += THREADS) {
+        const int mode = item % SIGNAL_MODES, antenna = item / SIGNAL_MODES % ANTENNAS,
+                  layer = item / SIGNAL_MODES / ANTENNAS;
         float2 sum = ZERO;
         EACH(term, TERMS) sum += modes[layer][term][antenna][mode] * values[term];
         shared.modes[layer][mode][antenna] = shared.streams[layer].firsts[first] < 0 ? ZERO : sum;
@@ -146,12 +162,14 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
     const int subcarrier = own_subcarrier(), prb = subcarrier / 12;
     const bool is_own = subcarrier >= tile.skipped && subcarrier < segment.window;
     const unsigned beside_dmrs = any_user.data_beside_dmrs, own_bit = 1 << subcarrier % 12;
-    const unsigned data_symbols = segment.data_symbols, dmrs_symbols = any_user.dmrs_symbols, changes = segment.changes;
+    const unsigned data_symbols = segment.data_symbols, dmrs_symbols = any_user.dmrs_symbols,
+                   changes = segment.changes;
     Detection<N> detection{shared, noise, segment.layer_count};
     const int end = min((int)(blockIdx.y + 1) * BLOCK_SYMBOLS, (int)SYMBOLS);
     for (int symbol = blockIdx.y * BLOCK_SYMBOLS, last = -1; symbol < end; symbol++) {
         if (!(data_symbols >> symbol & 1)) continue;
-        const bool is_dmrs = dmrs_symbols >> symbol & 1, has_data = is_own && (!is_dmrs || beside_dmrs & own_bit);
+        const bool is_dmrs = dmrs_symbols >> symbol & 1,
+                   has_data = is_own && (!is_dmrs || beside_dmrs & own_bit);
         float2 received[ANTENNAS], matched[N], symbols[N];
         EACH(a, ANTENNAS) received[a] = has_data ? grid[symbol][a][tile.start + subcarrier] : ZERO;
         if (symbol > last) {
@@ -174,11 +192,13 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
             if (layer >= detection.layers) continue;
             const Stream& stream = shared.streams[layer];
             if (stream.firsts[symbol] < 0) continue;
-            const int index = stream.firsts[symbol] + ((stream.first_prb + prb) * per_prb + in_prb) * stream.layers;
+            const int index = stream.firsts[symbol] +
+                              ((stream.first_prb + prb) * per_prb + in_prb) * stream.layers;
 #ifdef SEARCH
             if (searches) {
                 float values[8];
-                EACH(bit, 8) values[bit] = bit < stream.bits ? found.llr(layer, bit) * LLR_UNIT : 0.0f;
+                EACH(bit, 8)
+                    values[bit] = bit < stream.bits ? found.llr(layer, bit) * LLR_UNIT : 0.0f;
                 store_values(stream.bits, outputs.llrs + stream.llr_offset, index, values);
                 continue;
             }
@@ -197,44 +217,52 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
 
 // A block for each tile and run of symbols, and a thread for each subcarrier.
 extern "C" __global__ void __launch_bounds__(THREADS)
-nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const Offsets* __restrict__ offsets,
-          const GridSymbol* __restrict__ grid, const TileModes* __restrict__ all_modes, const Noise* __restrict__ noises,
-          const Whitener* __restrict__ whiteners, unsigned char* __restrict__ llrs
+    nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
+              const Offsets* __restrict__ offsets, const GridSymbol* __restrict__ grid,
+              const TileModes* __restrict__ all_modes, const Noise* __restrict__ noises,
+              const Whitener* __restrict__ whiteners, unsigned char* __restrict__ llrs
 #if DEFERS
-          , float2* __restrict__ symbols, float* __restrict__ precisions
+              ,
+              float2* __restrict__ symbols, float* __restrict__ precisions
 #endif
-) {
+    ) {
     __shared__ Shared shared;
     const Noise noise = noises[blockIdx.x];
     const int segment_index = own_segment(slot);
     if (segment_index < 0) return;
     const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
-    stage(shared.synthesis, bases[segment.basis].synthesis, noise.used_modes * SPAN * sizeof(float));
+    stage(shared.synthesis, bases[segment.basis].synthesis,
+          noise.used_modes * SPAN * sizeof(float));
     for (int item = threadIdx.x; item < segment.layer_count * 16; item += THREADS) {
         const Layer& layer = segment.layers[item / 16];
         const User& user = slot->users[layer.user];
         Stream& stream = shared.streams[item / 16];
         const int symbol = item % 16;
         if (symbol < SYMBOLS) {
-            stream.firsts[symbol] = user.symbols >> symbol & 1 ? user.elements_before[symbol] * user.layers + layer.index : -1;
+            stream.firsts[symbol] = user.symbols >> symbol & 1
+                                        ? user.elements_before[symbol] * user.layers + layer.index
+                                        : -1;
         } else if (symbol == SYMBOLS) {
             stream.offsets = offsets[layer.user];
-            stream.offset = layer.offset, stream.layers = user.layers, stream.bits = user.bits_per_symbol;
-            stream.llr_offset = user.llr_offset, stream.deferred_offset = user.flags ? user.deferred_offset : -1;
+            stream.offset = layer.offset, stream.layers = user.layers,
+            stream.bits = user.bits_per_symbol;
+            stream.llr_offset = user.llr_offset,
+            stream.deferred_offset = user.flags ? user.deferred_offset : -1;
             stream.first_prb = (tile.start - user.first_subcarrier) / 12;
         }
     }
     for (int item = threadIdx.x; noise.is_whitened && item < ANTENNAS * ANTENNAS; item += THREADS) {
-        shared.whitener[item / ANTENNAS][item % ANTENNAS] = whiteners[blockIdx.x][item / ANTENNAS][item % ANTENNAS];
+        shared.whitener[item / ANTENNAS][item % ANTENNAS] =
+            whiteners[blockIdx.x][item / ANTENNAS][item % ANTENNAS];
     }
 #if DEFERS
     const Outputs outputs{llrs, symbols, precisions};
 #else
     const Outputs outputs{llrs, nullptr, nullptr};
 #endif
-#define DETECT_TILE(N)                                                                                     \
-    detect_tile<((N) < LAYERS ? (N) : LAYERS)>(shared, tile, slot->users[segment.layers[0].user],          \
+#define DETECT_TILE(N)                                                                            \
+    detect_tile<((N) < LAYERS ? (N) : LAYERS)>(shared, tile, slot->users[segment.layers[0].user], \
                                                noise, all_modes[blockIdx.x], grid, outputs)
     if (SEARCHES) DETECT_TILE(LAYERS);
     else if (LAYERS > 1 && segment.layer_count == 1) DETECT_TILE(1);

@@ -11,13 +11,13 @@
 
 // The radix of the pass over transforms of this length.
 __host__ __device__ constexpr int radix_of(int span) {
-    return span % 16 == 0 ? 16
-         : span % 8 == 0  ? 8
-         : span % 4 == 0  ? 4
-         : span % 2 == 0  ? 2
-         : span % 3 == 0  ? 3
-         : span % 5 == 0  ? 5
-                          : 7;
+    return span % 16 == 0  ? 16
+           : span % 8 == 0 ? 8
+           : span % 4 == 0 ? 4
+           : span % 2 == 0 ? 2
+           : span % 3 == 0 ? 3
+           : span % 5 == 0 ? 5
+                           : 7;
 }
 
 // value exp(-2 pi j step / 16), for a constant step below 8.

@@ -30,7 +30,8 @@ INLINE void store_values(int bits, unsigned char* llrs, int index, const float (
         llrs[index] = low;
     } else {
         unsigned short* halves = reinterpret_cast<unsigned short*>(llrs) + index * (bits / 2);
-        EACH(pair, 3) if (pair < bits / 2) halves[pair] = pairs[pair];
+        EACH(pair, 3)
+            if (pair < bits / 2) halves[pair] = pairs[pair];
     }
 }
 

@@ -1,4 +1,5 @@
-// The noise and interference of each tile. src/nr/cpu/noise.rs is the same algorithm, and explains it.
+// The noise and interference of each tile. src/nr/cpu/noise.rs is the same algorithm, and explains
+// it.
 #include "nr.cuh"
 
 #ifndef REJECT_INTERFERENCE
@@ -19,8 +20,9 @@ struct Estimate {
 };
 
 // Loads one DMRS symbol: the received pilots of every empty CDM group, and what predicts them.
-INLINE void load_symbol(Estimate& estimate, const Tile& tile, int d, const GridSymbol* __restrict__ grid,
-                        const TilePilots& factors, const TileModes& modes) {
+INLINE void load_symbol(Estimate& estimate, const Tile& tile, int d,
+                        const GridSymbol* __restrict__ grid, const TilePilots& factors,
+                        const TileModes& modes) {
     const Segment& segment = tile.segment;
     const int symbol = segment.dmrs_symbols[d], pilots = segment.pilots();
     enum { LOADS = (ANTENNAS * TILE_SUBCARRIERS + THREADS - 1) / THREADS };
@@ -29,19 +31,22 @@ INLINE void load_symbol(Estimate& estimate, const Tile& tile, int d, const GridS
         const int item = min(load * THREADS + (int)threadIdx.x, ANTENNAS * TILE_SUBCARRIERS - 1);
         const int element = min(item % TILE_SUBCARRIERS, pilots * segment.groups_without_data - 1);
         const int group = (element >= pilots) + (element >= 2 * pilots);
-        const int subcarrier = group * (3 - segment.gap) + segment.subcarrier(element - group * pilots);
+        const int subcarrier =
+            group * (3 - segment.gap) + segment.subcarrier(element - group * pilots);
         received[load] = grid[symbol][item / TILE_SUBCARRIERS][tile.start + subcarrier];
     }
     // There are as many pilots as modes of four antennas, so one loop takes both.
     for (int item = threadIdx.x; item < segment.layer_count * TILE_PILOTS; item += THREADS) {
-        const int layer = item / TILE_PILOTS, pilot = item % TILE_PILOTS, mode = pilot % SIGNAL_MODES;
+        const int layer = item / TILE_PILOTS, pilot = item % TILE_PILOTS,
+                  mode = pilot % SIGNAL_MODES;
         const float2 factor = factors[layer][d][pilot];
         EACH(round, (ANTENNAS + 3) / 4) {
             const int antenna = 4 * round + pilot / SIGNAL_MODES;
             if (ANTENNAS % 4 != 0 && antenna >= ANTENNAS) continue;
             float2 sum = ZERO;
             EACH(term, TERMS) {
-                const float weight = estimate.gains[layer].modes[term][mode] * segment.time_synthesis[term][symbol];
+                const float weight =
+                    estimate.gains[layer].modes[term][mode] * segment.time_synthesis[term][symbol];
                 sum += modes[layer][term][antenna][mode] * weight;
             }
             estimate.modes[layer][mode][antenna] = sum;
@@ -62,17 +67,24 @@ INLINE void subtract_layers(Estimate& estimate, const Segment& segment, int used
     for (int item = threadIdx.x; item < ANTENNAS / GROUP * TILE_SUBCARRIERS; item += THREADS) {
         const int element = item % TILE_SUBCARRIERS, antenna = item / TILE_SUBCARRIERS * GROUP;
         if (element >= pilots * segment.groups_without_data) continue;
-        const int group = (element >= pilots) + (element >= 2 * pilots), pilot = element - group * pilots;
+        const int group = (element >= pilots) + (element >= 2 * pilots),
+                  pilot = element - group * pilots;
         unsigned own_layers = 0;
-        EACH(layer, LAYERS) own_layers |= (segment.layers[layer].offset == group * (3 - segment.gap)) << layer;
-        for (own_layers &= (1 << segment.layer_count) - 1; own_layers; own_layers &= own_layers - 1) {
+        EACH(layer, LAYERS)
+            own_layers |= (segment.layers[layer].offset == group * (3 - segment.gap)) << layer;
+        for (own_layers &= (1 << segment.layer_count) - 1; own_layers;
+             own_layers &= own_layers - 1) {
             const int layer = __ffs(own_layers) - 1;
             float2 channel[GROUP] = {};
 #pragma unroll 4
             for (int mode = 0; mode < used_modes; mode++) {
-                EACH(a, GROUP) channel[a] += estimate.modes[layer][mode][antenna + a] * estimate.at_pilots[mode][pilot];
+                EACH(a, GROUP)
+                    channel[a] +=
+                        estimate.modes[layer][mode][antenna + a] * estimate.at_pilots[mode][pilot];
             }
-            EACH(a, GROUP) estimate.residuals[antenna + a][element] += mul_conj(channel[a], estimate.factors[layer][pilot]);
+            EACH(a, GROUP)
+                estimate.residuals[antenna + a][element] +=
+                    mul_conj(channel[a], estimate.factors[layer][pilot]);
         }
     }
 }
@@ -83,7 +95,8 @@ INLINE float2 residual_products(const Estimate& estimate, int count) {
     const int slice = threadIdx.x / ENTRIES;
     float2 sum = ZERO;
     for (int element = slice; slice < SLICES && element < count; element += SLICES) {
-        sum = mul_conj_add(estimate.residuals[row][element], estimate.residuals[column][element], sum);
+        sum = mul_conj_add(estimate.residuals[row][element], estimate.residuals[column][element],
+                           sum);
     }
     return sum;
 }
@@ -105,9 +118,11 @@ INLINE void invert_root(Whitener& covariance, Whitener& whitener) {
 
 // A block for each tile. Leaves its modes weighted and, where the noise is not white, whitened.
 extern "C" __global__ void __launch_bounds__(THREADS)
-nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const GridSymbol* __restrict__ grid,
-         const TilePilots* __restrict__ all_pilots, const Gains (*__restrict__ all_gains)[LAYERS], TileModes* all_modes,
-         Noise* __restrict__ noises, Whitener* __restrict__ whiteners, Quality* __restrict__ qualities) {
+    nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
+             const GridSymbol* __restrict__ grid, const TilePilots* __restrict__ all_pilots,
+             const Gains (*__restrict__ all_gains)[LAYERS], TileModes* all_modes,
+             Noise* __restrict__ noises, Whitener* __restrict__ whiteners,
+             Quality* __restrict__ qualities) {
     __shared__ Estimate estimate;
     __shared__ float2 parts[SLICES][ENTRIES];
     __shared__ Whitener covariance, whitener;
@@ -137,7 +152,8 @@ nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const G
         __syncthreads();
     }
 #pragma unroll 3
-    for (int item = threadIdx.x; item < segment.layer_count * TERMS * ANTENNAS * MODES; item += THREADS) {
+    for (int item = threadIdx.x; item < segment.layer_count * TERMS * ANTENNAS * MODES;
+         item += THREADS) {
         const int mode = item % MODES, row = item / MODES / ANTENNAS;
         float2& value = modes[row / TERMS][row % TERMS][item / MODES % ANTENNAS][mode];
         value = value * gains[row / TERMS].modes[row % TERMS][mode];
@@ -165,21 +181,28 @@ nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const G
     const float measured = ratio(trace, freedom * ANTENNAS), floor = fmaxf(1e-5f * signal, 1e-30f);
     const float variance = fmaxf(measured * (2.0f - ratio(freedom, count)), floor);
     const float doubt = ratio(1.0f + 4.0f / ANTENNAS, freedom * colour);
-    const bool is_whitened = REJECT_INTERFERENCE && ANTENNAS > 1 && measured > floor && doubt > 0.0f && doubt < 1.0f;
-    if (threadIdx.x < segment.layer_count) qualities[blockIdx.x].signals[threadIdx.x] = gains[threadIdx.x].signal;
+    const bool is_whitened =
+        REJECT_INTERFERENCE && ANTENNAS > 1 && measured > floor && doubt > 0.0f && doubt < 1.0f;
+    if (threadIdx.x < segment.layer_count)
+        qualities[blockIdx.x].signals[threadIdx.x] = gains[threadIdx.x].signal;
     if (threadIdx.x == 0) {
         // Whitening may leave the channel's drift far above the noise that remains.
         const float calm = is_whitened ? variance * doubt : variance;
-        const int hold = drift * 49.0f < 0.6f * calm ? 7 : drift * 16.0f < 0.6f * calm ? 4 : drift * 4.0f < 0.6f * calm ? 2 : 1;
+        const int hold = drift * 49.0f < 0.6f * calm   ? 7
+                         : drift * 16.0f < 0.6f * calm ? 4
+                         : drift * 4.0f < 0.6f * calm  ? 2
+                                                       : 1;
         noises[blockIdx.x] = Noise{is_whitened ? 1.0f : variance, is_whitened, hold, used_modes};
         qualities[blockIdx.x].noise = fmaxf(measured, floor);
     }
     if (!is_whitened) return;
 
     __syncthreads();
-    const float shrinkage = fmaxf(doubt * fmaxf(doubt, fminf(ratio(ANTENNAS, freedom), 1.0f)), 1e-5f);
+    const float shrinkage =
+        fmaxf(doubt * fmaxf(doubt, fminf(ratio(ANTENNAS, freedom), 1.0f)), 1e-5f);
     if (row < ANTENNAS) {
-        covariance[row][column] = entry * (to_unit * (1.0f - shrinkage)) + make_float2(row == column ? shrinkage : 0.0f, 0.0f);
+        covariance[row][column] = entry * (to_unit * (1.0f - shrinkage)) +
+                                  make_float2(row == column ? shrinkage : 0.0f, 0.0f);
     }
     invert_root(covariance, whitener);
     if (row < ANTENNAS) {
@@ -191,7 +214,8 @@ nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases, const G
         auto& values = modes[item / MODES / TERMS][item / MODES % TERMS];
         for (int i = ANTENNAS - 1; i >= 0; i--) {
             float2 sum = ZERO;
-            for (int j = 0; j <= i; j++) sum = mul_add(whitener[i][j], values[j][item % MODES], sum);
+            for (int j = 0; j <= i; j++)
+                sum = mul_add(whitener[i][j], values[j][item % MODES], sum);
             values[i][item % MODES] = sum;
         }
     }

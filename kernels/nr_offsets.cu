@@ -20,23 +20,27 @@ INLINE float2 from_lane_above(float2 value, int lanes) {
 }
 
 // A pilot of a user's sequence. words holds its Gold bits from the word of the tile's first pilot.
-INLINE float2 pilot_value(const Sequence& sequence, unsigned first, unsigned pilot, const unsigned* words) {
+INLINE float2 pilot_value(const Sequence& sequence, unsigned first, unsigned pilot,
+                          const unsigned* words) {
     const unsigned index = sequence.start + first + pilot;
     if (sequence.kind == ZADOFF_CHU) {
         const unsigned length = sequence.extra, m = index % length;
-        return quick_phasor(__fdividef(-(float)(m * (m + 1) / 2 % length * sequence.seed % length), length));
+        return quick_phasor(
+            __fdividef(-(float)(m * (m + 1) / 2 % length * sequence.seed % length), length));
     }
     const unsigned listed = index < 16 ? sequence.seed : sequence.extra;
     const unsigned word = sequence.kind == GOLD ? words[index / 16 - (index - pilot) / 16] : listed;
     const unsigned bits = word >> 2 * (index % 16);
-    return make_float2(bits & 1 ? -0.70710678f : 0.70710678f, bits & 2 ? -0.70710678f : 0.70710678f);
+    return make_float2(bits & 1 ? -0.70710678f : 0.70710678f,
+                       bits & 2 ? -0.70710678f : 0.70710678f);
 }
 
 // A block for each tile, and a warp for each layer. Makes the factors that turn received pilots
 // into channel values, and correlates those values across frequency and time.
 extern "C" __global__ void __launch_bounds__(32 * LAYERS)
-nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps, const GridSymbol* __restrict__ grid,
-         TilePilots* __restrict__ all_pilots, Sounding (*__restrict__ soundings)[LAYERS]) {
+    nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps,
+             const GridSymbol* __restrict__ grid, TilePilots* __restrict__ all_pilots,
+             Sounding (*__restrict__ soundings)[LAYERS]) {
     __shared__ unsigned words[LAYERS][DMRS_SYMBOLS][4];
     __shared__ Sequence sequences[LAYERS][DMRS_SYMBOLS];
     const int segment_index = own_segment(slot);
@@ -62,12 +66,16 @@ nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps, const G
 
     float2 factors[DMRS_SYMBOLS][2] = {};
     const float scale = rsqrtf(segment.groups_without_data);
-    EACH(d, DMRS_SYMBOLS) EACH(side, 2) {
-        if (d >= segment.dmrs_count || pair >= pairs) continue;
-        const float sign = (side ? layer.frequency_sign : 1.0f) * (d % 2 ? layer.time_sign : 1.0f);
-        factors[d][side] = conj(pilot_value(sequences[index][d], first, 2 * pair + side, words[index][d])) * (sign * scale);
-        all_pilots[blockIdx.x][index][d][2 * pair + side] = factors[d][side];
-    }
+    EACH(d, DMRS_SYMBOLS)
+        EACH(side, 2) {
+            if (d >= segment.dmrs_count || pair >= pairs) continue;
+            const float sign =
+                (side ? layer.frequency_sign : 1.0f) * (d % 2 ? layer.time_sign : 1.0f);
+            factors[d][side] =
+                conj(pilot_value(sequences[index][d], first, 2 * pair + side, words[index][d])) *
+                (sign * scale);
+            all_pilots[blockIdx.x][index][d][2 * pair + side] = factors[d][side];
+        }
 
     Sounding sums = {ZERO, ZERO, {}, layer.user};
     const int subcarrier = tile.start + layer.offset + min(pair, pairs - 1) * segment.pitch;
@@ -75,11 +83,13 @@ nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps, const G
     for (int first_antenna = 0; first_antenna < ANTENNAS; first_antenna += BATCH) {
         // Loads with no branch between them travel together. Spare ones meet factors of zero.
         float2 values[BATCH][DMRS_SYMBOLS];
-        EACH(a, BATCH) EACH(d, DMRS_SYMBOLS) {
-            const int symbol = segment.dmrs_symbols[min(d, segment.dmrs_count - 1)];
-            const float2* received = &grid[symbol][first_antenna + a][subcarrier];
-            values[a][d] = mul_add(received[segment.gap], factors[d][1], received[0] * factors[d][0]);
-        }
+        EACH(a, BATCH)
+            EACH(d, DMRS_SYMBOLS) {
+                const int symbol = segment.dmrs_symbols[min(d, segment.dmrs_count - 1)];
+                const float2* received = &grid[symbol][first_antenna + a][subcarrier];
+                values[a][d] =
+                    mul_add(received[segment.gap], factors[d][1], received[0] * factors[d][0]);
+            }
         EACH(a, BATCH) {
             if (is_double) values[a][0] += values[a][1], values[a][1] = values[a][2] + values[a][3];
         }
@@ -100,14 +110,15 @@ nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps, const G
     }
     sums.across_pairs = warp_sum(sums.across_pairs);
     sums.across_prbs = warp_sum(sums.across_prbs);
-    EACH(step, DMRS_SYMBOLS - 1) sums.across_occasions[step] = warp_sum(sums.across_occasions[step]);
+    EACH(step, DMRS_SYMBOLS - 1)
+        sums.across_occasions[step] = warp_sum(sums.across_occasions[step]);
     if (pair == 0) soundings[blockIdx.x][index] = sums;
 }
 
 // A warp for each user.
 extern "C" __global__ void __launch_bounds__(32)
-nr_offsets(const Slot* __restrict__ slot, const Sounding* __restrict__ soundings,
-           Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
+    nr_offsets(const Slot* __restrict__ slot, const Sounding* __restrict__ soundings,
+               Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
     const int user = blockIdx.x, count = slot->tile_count * LAYERS;
     const int length = slot->users[user].dmrs_length, pitch = slot->users[user].dmrs_pitch;
     unsigned remaining = slot->users[user].dmrs_symbols;
@@ -142,12 +153,14 @@ nr_offsets(const Slot* __restrict__ slot, const Sounding* __restrict__ soundings
         turns += strength * symbols * turns_of(sum);
         weight += strength * symbols * symbols;
     }
-    if (threadIdx.x == 0) reported[user] = offsets[user] = Offsets{delay, __fdividef(turns, weight)};
+    if (threadIdx.x == 0)
+        reported[user] = offsets[user] = Offsets{delay, __fdividef(turns, weight)};
 }
 
 // A block for each antenna and symbol.
 extern "C" __global__ void __launch_bounds__(256)
-nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets, GridSymbol* __restrict__ grid) {
+    nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets,
+                      GridSymbol* __restrict__ grid) {
     __shared__ float2 padded[SUBCARRIERS + 2 * LEAK_TAPS];
     for (int s = 0; s < slot->segment_count; s++) {
         const Segment& segment = slot->segments[s];
@@ -168,7 +181,8 @@ nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* __restrict__ off
         }
         __syncthreads();
         float2 taps[LEAK_TAPS];
-        EACH(tap, LEAK_TAPS) taps[tap] = quick_phasor(-(tap + 1) * WINDOW_LEAD) * (-offset * (1.0f / (tap + 1)));
+        EACH(tap, LEAK_TAPS)
+            taps[tap] = quick_phasor(-(tap + 1) * WINDOW_LEAD) * (-offset * (1.0f / (tap + 1)));
         for (int k = threadIdx.x; k < count; k += blockDim.x) {
             float2 sum = padded[k + LEAK_TAPS];
             EACH(tap, LEAK_TAPS) {

@@ -62,7 +62,7 @@ fn measure<S: Simd>(
     for antenna in 0..grid.antennas {
         let mut courses = [Pilots::ZERO; TERMS];
         for (d, &symbol) in segment.dmrs_symbols().iter().enumerate() {
-            let received = grid.pilots(tile, layer.offset, symbol, antenna);
+            let received = grid.pilots(simd, tile, layer.offset, symbol, antenna);
             for at in vectors::<S>(TILE_PILOTS) {
                 let value = received.load(simd, at) * factors[d].load(simd, at);
                 for (course, shares) in courses.iter_mut().zip(&segment.time_analysis).take(terms) {

@@ -108,11 +108,25 @@ impl<'a> Grid<'a> {
 
     /// What one antenna received of the CDM group at `offset`.
     #[inline(always)]
-    fn pilots(&self, tile: &Tile<'_>, offset: u32, symbol: u32, antenna: usize) -> Pilots {
+    fn pilots<S: Simd>(
+        &self,
+        simd: S,
+        tile: &Tile<'_>,
+        offset: u32,
+        symbol: u32,
+        antenna: usize,
+    ) -> Pilots {
         let row = self.from(symbol as usize, antenna, tile.start + offset as usize);
         let row = &row[..tile.segment.window as usize];
         let mut pilots = Pilots::ZERO;
-        if tile.segment.pitch == 4 {
+        if tile.segment.pitch == 4 && row.len() == 2 * TILE_PILOTS {
+            for at in vectors::<S>(TILE_PILOTS) {
+                let (low, high) =
+                    (Cx::load(simd, &row[2 * at..]), Cx::load(simd, &row[2 * at + lanes::<S>()..]));
+                pilots
+                    .store(at, Cx::<S>::new(low.re.unzip_low(high.re), low.im.unzip_low(high.im)));
+            }
+        } else if tile.segment.pitch == 4 {
             for (index, pair) in row.chunks_exact(2).take(TILE_PILOTS).enumerate() {
                 pilots.set(index, pair[0]);
             }

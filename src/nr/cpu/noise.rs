@@ -130,7 +130,7 @@ impl Estimate<'_> {
             for group in 0..segment.groups_without_data as usize {
                 let offset = segment.comb().offset(group) as u32;
                 for (antenna, residual) in residuals.iter_mut().enumerate() {
-                    *residual = grid.pilots(&self.tile, offset, symbol, antenna);
+                    *residual = grid.pilots(simd, &self.tile, offset, symbol, antenna);
                 }
                 for (position, layer) in segment.layers().iter().enumerate() {
                     if layer.offset == offset {

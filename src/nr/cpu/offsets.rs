@@ -95,7 +95,7 @@ fn correlate<S: Simd>(
         for (occasion, symbols) in segment.dmrs_symbols().chunks_exact(length).enumerate() {
             let mut values = Pilots::ZERO;
             for (&symbol, factors) in symbols.iter().zip(&factors[occasion * length..]) {
-                let received = grid.pilots(tile, layer.offset, symbol, antenna);
+                let received = grid.pilots(simd, tile, layer.offset, symbol, antenna);
                 for at in vectors::<S>(TILE_PILOTS) {
                     values.store(
                         at,
