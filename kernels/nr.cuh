@@ -94,7 +94,7 @@ struct Basis {
 };
 
 struct Offsets {
-    float delay, spin;
+    float delay, spin, residual_spin;
 };
 
 struct Quality {

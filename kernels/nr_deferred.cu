@@ -106,7 +106,36 @@ extern "C" __global__ void __launch_bounds__(32 * SYMBOLS)
         EACH(s, SYMBOLS) slope += slopes[round][s];
         spin += __fdividef(slope.x, TAU * slope.y);
     }
-    if (threadIdx.x == 0) reported[blockIdx.x].spin = offsets[blockIdx.x].spin = spin;
+    if (threadIdx.x == 0)
+        reported[blockIdx.x].residual_spin = offsets[blockIdx.x].residual_spin = spin;
+}
+
+// One block. Writes the descriptor of the second pass, which is empty unless one is needed.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    nr_retune(const Slot* __restrict__ slot, Offsets* __restrict__ offsets,
+              Offsets* __restrict__ reported, Slot* second) {
+    const bool has_user = (int)threadIdx.x < slot->user_count;
+    bool is_needed = false;
+    if (has_user) {
+        const User& user = slot->users[threadIdx.x];
+        const float harm =
+            fabsf(offsets[threadIdx.x].residual_spin) * (1 << user.bits_per_symbol / 2);
+        is_needed = harm > (user.dmrs_length == 2 ? 0.03f : 0.1f);
+    }
+    if (!__syncthreads_or(is_needed)) {
+        if (threadIdx.x == 0) second->user_count = second->segment_count = second->tile_count = 0;
+        return;
+    }
+    if (has_user) {
+        const Offsets own = offsets[threadIdx.x];
+        reported[threadIdx.x] = offsets[threadIdx.x] =
+            Offsets{own.delay, own.spin + own.residual_spin, 0.0f};
+    }
+    stage(second, slot, sizeof(Slot));
+    __syncthreads();
+    for (int s = threadIdx.x; s < slot->segment_count; s += THREADS) {
+        if (slot->segments[s].terms > 1) second->segments[s].symbols = 0;
+    }
 }
 
 // Blocks for each symbol and user.
@@ -118,7 +147,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const User& user = slot->users[blockIdx.y];
     if (!user.flags) return;
     const int symbol = blockIdx.x, end = user.elements_before[symbol + 1] * user.layers;
-    const float spin = user.flags & TRACKED ? offsets[blockIdx.y].spin : 0.0f;
+    const float spin = offsets[blockIdx.y].residual_spin;
     const float2 undo = quick_phasor(-spin * (symbol - user.sounded_at));
     const int first =
         user.elements_before[symbol] * user.layers + blockIdx.z * THREADS + threadIdx.x;

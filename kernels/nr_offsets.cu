@@ -154,7 +154,7 @@ extern "C" __global__ void __launch_bounds__(32)
         weight += strength * symbols * symbols;
     }
     if (threadIdx.x == 0)
-        reported[user] = offsets[user] = Offsets{delay, __fdividef(turns, weight)};
+        reported[user] = offsets[user] = Offsets{delay, __fdividef(turns, weight), 0.0f};
 }
 
 // A block for each antenna and symbol.

@@ -161,6 +161,13 @@ pub(super) fn track(front: &FrontEnd) -> Launch {
         .writes(front.offsets)
 }
 
+pub(super) fn retune(front: &FrontEnd) -> Launch {
+    deferred_kernel(front, "nr_retune")
+        .writes(front.device_offsets)
+        .writes(front.offsets)
+        .writes(front.second_descriptor)
+}
+
 pub(super) fn demap(front: &FrontEnd) -> Launch {
     let widest = front.carrier.subcarriers() * front.layers.min(4);
     deferred_kernel(front, "nr_demap")

@@ -39,6 +39,8 @@ pub(super) struct FrontEnd {
     pub descriptor: Buf<u32>,
     /// What kernels read in its place, if anything.
     pub descriptor_copy: Option<Buf<u32>>,
+    /// For a second pass over a slot, once its data has shown a large frequency offset.
+    pub second_descriptor: Buf<u32>,
     pub bases: Buf<Basis>,
     pub gold_jumps: Buf<[u32; 2]>,
     /// `[symbol][antenna][subcarrier]`. Symbols that no grant takes hold rubbish.
@@ -175,6 +177,7 @@ impl FrontEnd {
             descriptor,
             descriptor_copy: copies_descriptor
                 .then(|| planner.transient("grants", descriptor.len())),
+            second_descriptor: planner.transient("grants", descriptor.len()),
             offsets,
             qualities,
             bases,
@@ -214,12 +217,28 @@ impl FrontEnd {
 
     /// Adds the stages to the latest program. Without `defers`, no user's symbols may be deferred.
     pub(super) fn add_stages(&self, planner: &mut Planner, transforms: &Transforms, defers: bool) {
-        let front = *self;
         let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.multiprocessors);
         let mut stages = vec![self.demodulation(transforms)];
         stages.extend(self.estimation());
+        stages.push(self.detection(defers, multiprocessors));
+        if defers {
+            stages.extend(self.despreading(transforms));
+            stages.extend([self.tracking(), self.retuning()]);
+            let second =
+                Self { descriptor: self.second_descriptor, descriptor_copy: None, ..*self };
+            let [sound, _, leakage, channel, weights, noise] = second.estimation();
+            stages.extend([sound, leakage, channel, weights, noise]);
+            stages.push(second.detection(defers, multiprocessors));
+            stages.extend(second.despreading(transforms));
+            stages.extend([second.tracking(), self.demapping()]);
+        }
+        stages.into_iter().for_each(|stage| planner.stage(stage));
+    }
+
+    fn detection(&self, defers: bool, multiprocessors: usize) -> Stage {
+        let front = *self;
         let (elements, links) = (SYMBOLS * self.carrier.subcarriers(), self.antennas * self.layers);
-        let mut detect = self
+        let detect = self
             .stage("detect and demap")
             .cost(
                 elements * (8 * links + 8 * self.layers.pow(2) + 60 * self.layers),
@@ -235,15 +254,7 @@ impl FrontEnd {
             .writes(self.llrs)
             .cuda(cuda::detect(self, defers, multiprocessors))
             .cpu(move |scope| cpu::detect::detect(&front, defers, scope));
-        if defers {
-            detect = detect.writes(self.symbols).writes(self.precisions);
-        }
-        stages.push(detect);
-        if defers {
-            stages.extend(self.despreading(transforms));
-            stages.extend(self.deferred_demapping());
-        }
-        stages.into_iter().for_each(|stage| planner.stage(stage));
+        if defers { detect.writes(self.symbols).writes(self.precisions) } else { detect }
     }
 
     fn stage(&self, name: &'static str) -> Stage {
@@ -346,21 +357,29 @@ impl FrontEnd {
         })
     }
 
-    fn deferred_demapping(&self) -> [Stage; 2] {
-        let symbols = self.symbols.len();
-        [
-            self.stage_with("track phase", cpu::deferred::track)
-                .reads(self.symbols)
-                .reads(self.precisions)
-                .writes(self.offsets)
-                .cuda(cuda::track(self)),
-            self.stage_with("demap", cpu::deferred::demap)
-                .cost(60 * symbols, 12 * symbols + self.llrs.len())
-                .reads(self.offsets)
-                .reads(self.symbols)
-                .reads(self.precisions)
-                .writes(self.llrs)
-                .cuda(cuda::demap(self)),
-        ]
+    fn tracking(&self) -> Stage {
+        self.stage_with("track phase", cpu::deferred::track)
+            .reads(self.symbols)
+            .reads(self.precisions)
+            .writes(self.offsets)
+            .cuda(cuda::track(self))
+    }
+
+    fn retuning(&self) -> Stage {
+        self.stage_with("retune", cpu::deferred::retune)
+            .writes(self.offsets)
+            .writes(self.rotations)
+            .writes(self.second_descriptor)
+            .cuda(cuda::retune(self))
+    }
+
+    fn demapping(&self) -> Stage {
+        self.stage_with("demap", cpu::deferred::demap)
+            .cost(60 * self.symbols.len(), 12 * self.symbols.len() + self.llrs.len())
+            .reads(self.offsets)
+            .reads(self.symbols)
+            .reads(self.precisions)
+            .writes(self.llrs)
+            .cuda(cuda::demap(self))
     }
 }

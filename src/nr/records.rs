@@ -56,6 +56,8 @@ pub(super) struct Offsets {
     pub delay: f32,
     /// Turns from one symbol to the next.
     pub spin: f32,
+    /// What the data shows on top of that, and demapping takes out.
+    pub residual_spin: f32,
 }
 
 /// Powers at one antenna in one tile.

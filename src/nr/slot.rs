@@ -88,7 +88,7 @@ pub(super) struct Segment {
     pub pitch: u32,
     pub gap: u32,
     pub groups_without_data: u32,
-    /// The symbols that any of its users takes, as bits.
+    /// The symbols on which leakage is to be cancelled, as bits: all that its users take.
     pub symbols: u32,
     /// Those that carry data.
     pub data_symbols: u32,
@@ -305,6 +305,11 @@ impl Layout {
             segments: &bytemuck::cast_slice(segments)[..header.segments as usize],
             tiles: &tiles[..header.tiles as usize],
         }
+    }
+
+    pub(super) fn segments_mut<'a>(&self, descriptor: &'a mut [u32]) -> &'a mut [Segment] {
+        let segments = &mut descriptor[words::<Header>(1) + words::<User>(self.users)..];
+        bytemuck::cast_slice_mut(&mut segments[..words::<Segment>(self.segments)])
     }
 
     /// Describes `slot`, whose `grants` have been admitted together.

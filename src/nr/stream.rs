@@ -171,7 +171,8 @@ impl SlotStream {
             payload: decoded.payload,
             snr_db: 10.0 * (signal / noise).max(1e-5).log10(),
             timing_offset_us: offsets.delay * (1e6 / carrier.spacing_hz()) as f32,
-            cfo_hz: offsets.spin / (1.0 + PREFIX) * carrier.spacing_hz() as f32,
+            cfo_hz: (offsets.spin + offsets.residual_spin) / (1.0 + PREFIX)
+                * carrier.spacing_hz() as f32,
             iterations: decoded.iterations,
             code_blocks: decoded.code_blocks,
             code_blocks_ok: decoded.code_blocks_ok,

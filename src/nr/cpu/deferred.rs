@@ -85,7 +85,7 @@ pub(in crate::nr) fn track(front: &FrontEnd, scope: &Scope<'_>) {
     let users = slot.users.iter().zip(scope.write(front.offsets));
     scope.for_each(users.filter(|(user, _)| user.flags & User::TRACKED != 0), |(user, offsets)| {
         let data = Data { user, symbols, precisions };
-        offsets.spin = with_simd!(isa, simd => {
+        offsets.residual_spin = with_simd!(isa, simd => {
             let mut spin = data.search(simd);
             for _ in 0..2 {
                 spin += data.refine(simd, spin);
@@ -93,6 +93,33 @@ pub(in crate::nr) fn track(front: &FrontEnd, scope: &Scope<'_>) {
             spin
         });
     });
+}
+
+/// Writes the descriptor of a second pass. That is empty unless a tracked offset is large enough to
+/// have spoilt the first, by leakage or by mixing the ports of a double DMRS symbol.
+pub(in crate::nr) fn retune(front: &FrontEnd, scope: &Scope<'_>) {
+    let (descriptor, second) = (scope.read(front.descriptor), scope.write(front.second_descriptor));
+    let (slot, offsets) = (front.layout.read(descriptor), scope.write(front.offsets));
+    let is_needed = slot.users.iter().zip(&*offsets).any(|(user, offsets)| {
+        let harm = offsets.residual_spin.abs() * (1 << (user.bits_per_symbol / 2)) as f32;
+        harm > if user.dmrs_length == 2 { 0.03 } else { 0.1 }
+    });
+    if !is_needed {
+        return second.fill(0);
+    }
+    second.copy_from_slice(descriptor);
+    // The others have had their leakage cancelled.
+    let sounded_twice =
+        front.layout.segments_mut(second).iter_mut().filter(|segment| segment.terms > 1);
+    sounded_twice.for_each(|segment| segment.symbols = 0);
+    for (user, (offsets, rotation)) in
+        offsets.iter_mut().zip(scope.write(front.rotations)).enumerate()
+    {
+        if let Some((segment, _)) = slot.layers_of(user).next() {
+            offsets.spin += std::mem::take(&mut offsets.residual_spin);
+            rotation.fill(*offsets, segment);
+        }
+    }
 }
 
 /// One user's detected symbols, among everybody's.
@@ -187,7 +214,7 @@ pub(in crate::nr) fn demap(front: &FrontEnd, scope: &Scope<'_>) {
     let (symbols, precisions) = (scope.read(front.symbols), scope.read(front.precisions));
     let llrs = Scattered::new(scope.write(front.llrs));
     scope.for_each(rows(&slot, User::PRECODED | User::TRACKED), |(index, user, symbol)| {
-        let spin = if user.flags & User::TRACKED == 0 { 0.0 } else { offsets[index].spin };
+ let spin = offsets[index].residual_spin;
         let undo = phasor(-spin * (symbol as f32 - user.sounded_at));
         let (bits, own, row) = (user.bits_per_symbol as usize, user.symbols_on(symbol), deferred_range(user, symbol));
         // SAFETY: each row comes once, and rows do not overlap.

@@ -7,7 +7,7 @@ use num_complex::Complex32;
 use super::llr::{self, Packed, Scattered};
 use super::noise::{HOLD_MAX, evaluate};
 use super::offsets::Rotation;
-use super::{Grid, Modes, Planar, load, scale_add, vectors};
+use super::{Grid, Modes, Planar, load, prefetch, scale_add, vectors};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::nr::allocation::ones;
 use crate::nr::basis::{Basis, MARGIN, SPAN};
@@ -21,6 +21,9 @@ use crate::ops::equalize::simd::{Gram, add_matched};
 use crate::ops::ldpc::LLR_SCALE;
 use crate::ops::search::Search;
 use crate::pipeline::Scope;
+
+/// Subcarriers between a load and its prefetch.
+const AHEAD: usize = 32;
 
 /// One thread's results for a run of symbols that share a filter.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -175,7 +178,11 @@ impl Detection<'_> {
     ) -> [Cx<S>; N] {
         let mut matched = [Cx::zero(simd); N];
         for (antenna, row) in channel.iter().enumerate() {
-            let mut value = Cx::load(simd, self.grid.from(symbol, antenna, self.tile.start + at));
+            let values = self.grid.from(symbol, antenna, self.tile.start + at);
+            // A tile reads more rows at once than the processor follows by itself.
+            prefetch(values.as_ptr().wrapping_add(AHEAD));
+            prefetch(values.as_ptr().wrapping_add(AHEAD + 8));
+            let mut value = Cx::load(simd, values);
             if self.noise.is_whitened != 0 {
                 received[antenna] = value;
                 value = Cx::zero(simd);
@@ -317,6 +324,9 @@ impl Detection<'_> {
                 let llrs = outputs
                     .llrs
                     .part(user.llr_offset as usize + first * bits, count * stride * bits);
+                // The next tile's lines, which its layers share out.
+                let next = llrs.as_ptr_range().end.wrapping_add(layer * count * bits);
+                (0..count * bits).step_by(64).for_each(|byte| prefetch(next.wrapping_add(byte)));
                 return llr::spread(&packed[..count], bits, stride, &mut llrs[layer * bits..]);
             }
             let symbols = outputs.symbols.part(deferred, count * stride).chunks_exact_mut(stride);

@@ -155,7 +155,7 @@ pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
                     .for_each(|(sum, part)| *sum += part);
             }
         }
-        *offsets = Offsets { delay: delay(&sums, own), spin: spin(&sums, own) };
+        *offsets = Offsets { delay: delay(&sums, own), spin: spin(&sums, own), residual_spin: 0.0 };
         rotation.fill(*offsets, own);
     }
 }
@@ -182,7 +182,7 @@ fn spin(sums: &Sounding, segment: &Segment) -> f32 {
 }
 
 impl Rotation {
-    fn fill(&mut self, offsets: Offsets, segment: &Segment) {
+    pub(super) fn fill(&mut self, offsets: Offsets, segment: &Segment) {
         let (step, mut value) = (phasor(offsets.delay), phasor(-offsets.delay * MARGIN as f32));
         for index in 0..SPAN {
             self.subcarriers.set(index, value);

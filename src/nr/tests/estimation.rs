@@ -57,6 +57,13 @@ fn one_dmrs_symbol_is_enough_for_a_frequency_offset() {
 }
 
 #[test]
+fn a_second_pass_repairs_what_an_offset_does_to_one_dmrs_occasion() {
+    let mut users = [grant(1, 0..12, (2, 27), &[1, 4, 5]), grant(2, 14..24, (2, 24), &[0])];
+    (users[0].dmrs.additional_position, users[0].dmrs.length) = (0, 2);
+    check_offsets(Link::new(carrier(24, &users), 6, 24.0, 12), &extremes());
+}
+
+#[test]
 fn the_snr_is_measured_at_any_level() {
     for (snr_db, level) in [(-5.0, 1.0), (10.0, 1e-7), (30.0, 3e4)] {
         let mut link = Link::new(carrier(24, &[grant(1, 0..24, (3, 3), &[0])]), 2, snr_db, 4);
