@@ -148,7 +148,7 @@ impl Shared {
 }
 
 impl FrontEnd {
-    /// Make one for each program, since a transient that two programs use is never overlaid.
+    /// The transients of one program.
     pub(super) fn new(
         planner: &mut Planner,
         (config, setup): (&Config, &Setup),
