@@ -4,7 +4,8 @@
 
 Every measurement has a process of its own, so that its memory is its own. Times are medians of runs
 that are each waited for, with the data already on the device. A peer that is not installed is left
-out, with a note.
+out, with a note. The floor is the job's arithmetic or memory traffic at this device's ceilings; a job
+that stays in a cache can beat it.
 """
 
 import argparse
@@ -91,36 +92,48 @@ class Job:
     command: str
     shape: Shape
     peers: list[Peer]
+    target: str = ""
     flags: tuple[str, ...] = ()
 
 
 TORCH_SOLVE = [Peer("PyTorch solve", "torch", mmse)]
+NUMPY_SOLVE = [Peer("NumPy solve", "numpy", mmse)]
 JOBS = {
     "cuda": {
-        "fft": Job("fft", (1024, 1024), [Peer("PyTorch", "torch", fft), Peer("CuPy", "cupy", fft)]),
-        "mmse-small": Job("mmse", (1000, 16, 4), TORCH_SOLVE),
-        "mmse-large": Job("mmse", (1 << 20, 16, 4), TORCH_SOLVE),
-        "mmse-square": Job("mmse", (1 << 20, 4, 4), TORCH_SOLVE),
+        "fft": Job(
+            "fft",
+            (1024, 1024),
+            [Peer("PyTorch", "torch", fft), Peer("CuPy", "cupy", fft)],
+            "no slower than PyTorch; 400 MiB",
+        ),
+        "mmse-small": Job("mmse", (1000, 16, 4), TORCH_SOLVE, "15 µs"),
+        "mmse-large": Job("mmse", (1 << 20, 16, 4), TORCH_SOLVE, "1.5 times the floor"),
         "mmse-wide": Job("mmse", (1 << 16, 64, 16), TORCH_SOLVE),
         "matmul": Job(
             "matmul",
             (210, 21, 14, 128, 1, 12),
             [Peer("PyTorch matmul", "torch", matmul), Peer("PyTorch einsum", "torch", einsum)],
+            "1.3 times the floor",
             ("--by", "21x14x128x12x10"),
         ),
         "response": Job(
-            "response", (210, 1, 21, 12, 24, 14, 128), [Peer("Sionna", "torch", response)]
+            "response",
+            (210, 1, 21, 12, 24, 14, 128),
+            [Peer("Sionna", "torch", response)],
+            "5 times Sionna",
         ),
+        "ofdm": Job("ofdm", (4, 14, 4096), [], "faster than with --cufft"),
+        "ofdm-cufft": Job("ofdm", (4, 14, 4096), [], flags=("--cufft",)),
     },
     "cpu": {
         "fft": Job("fft", (1024, 1024), [Peer("NumPy", "numpy", fft)]),
-        "mmse-small": Job("mmse", (1000, 16, 4), [Peer("NumPy solve", "numpy", mmse)]),
-        "mmse-wide": Job("mmse", (1000, 64, 16), [Peer("NumPy solve", "numpy", mmse)]),
+        "mmse-small": Job("mmse", (1000, 16, 4), NUMPY_SOLVE, "20 times NumPy"),
+        "mmse-wide": Job("mmse", (1000, 64, 16), NUMPY_SOLVE),
         "matmul": Job(
             "matmul",
             (10, 2, 14, 128, 1, 12),
             [Peer("NumPy matmul", "numpy", matmul)],
-            ("--by", "2x14x128x12x10"),
+            flags=("--by", "2x14x128x12x10"),
         ),
     },
 }
@@ -167,7 +180,7 @@ def last_line(command: list[str]) -> Any:
     return None
 
 
-def compare(binary: str, device: str, name: str) -> bool:
+def compare(binary: str, device: str, name: str, ceilings: dict[str, float]) -> bool:
     """Prints one job's rows, and says whether arenaphy ran."""
     job = JOBS[device][name]
     shape = "x".join(map(str, job.shape))
@@ -176,12 +189,16 @@ def compare(binary: str, device: str, name: str) -> bool:
     if summary is None:
         return False
     ours = summary["latency_us"]["p50"]
+    floor_us = 1e-3 * max(
+        summary["flops"] / ceilings["gflop_per_s"], summary["bytes"] / ceilings["gb_per_s"]
+    )
 
-    def row(who: str, micros: float, held: int) -> None:
+    def row(who: str, micros: float, held: int, aims: str = " | ") -> None:
         figures = f"{micros:,.1f} | {micros / ours:.1f} | {held / MIB:,.0f}"
-        print(f"| {job.command} {shape} | {who} | {figures} |", flush=True)
+        print(f"| {' '.join(arguments)} | {who} | {figures} | {aims} |", flush=True)
 
-    row(f"arenaphy ({summary['processor']})", ours, summary["memory"]["peak_bytes"])
+    held = summary["memory"]["peak_bytes"]
+    row(f"arenaphy ({summary['processor']})", ours, held, f"{floor_us:,.1f} | {job.target}")
     for index, peer in enumerate(job.peers):
         again = [sys.executable, __file__, binary, name, "--device", device]
         if figures := last_line([*again, "--peer", str(index)]):
@@ -205,8 +222,12 @@ def main() -> int:
         job = jobs[arguments.jobs[0]]
         print(json.dumps(measure_peer(job.peers[arguments.peer], job.shape)))
         return 0
-    print("| job | who | µs | times arenaphy's | MiB, host + card |\n|---|---|---|---|---|")
-    ran = [compare(arguments.binary, arguments.device, name) for name in arguments.jobs or jobs]
+    binary, device = arguments.binary, arguments.device
+    ceilings = last_line([binary, "bench", "ceilings", "--device", device, "--json"])
+    if ceilings is None:
+        return 1
+    print("| job | who | µs | ratio | MiB, host + card | floor, µs | target |\n" + "|---" * 7 + "|")
+    ran = [compare(binary, device, name, ceilings) for name in arguments.jobs or jobs]
     return 0 if all(ran) else 1
 
 

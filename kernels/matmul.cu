@@ -21,19 +21,13 @@
 #ifndef ROW_AXES
 #define ROW_AXES 2
 #endif
-#ifndef THREADS
-#define THREADS 128
-#endif
-// Rows that are fetched together, to keep enough reads in flight.
+// Rows that are multiplied together.
 #ifndef DEPTH
-#define DEPTH 2
-#endif
-// How many turns ahead rows are asked for.
-#ifndef AHEAD
-#define AHEAD 2
+#define DEPTH 1
 #endif
 // The longest column that stays in registers.
 #define HELD_MAX 16
+#define THREADS 128
 #define STEP (INNER % 2 ? 1 : 2)
 
 // Neighbours that move with one instruction.
@@ -66,9 +60,9 @@ matmul(const Pack<STEP>* __restrict__ left, const Pack<OWNED>* __restrict__ righ
         uint2 offsets[DEPTH];
         EACH(d, DEPTH) offsets[d] = locate<ROW_AXES>(min(first + d, rows - 1), axes + MATRIX_AXES);
 #if INNER <= HELD_MAX
-        // A matrix's threads share out the sectors of the rows to come.
-        const unsigned later = first + AHEAD * slabs * DEPTH;
-        EACH(d, DEPTH) if (AHEAD && later + d < rows && 4 * column < INNER) {
+        // A matrix's threads share out the sectors of the next turn's rows.
+        const unsigned later = first + slabs * DEPTH;
+        EACH(d, DEPTH) if (later + d < rows && 4 * column < INNER) {
             const unsigned row = base.x + locate<ROW_AXES>(later + d, axes + MATRIX_AXES).x;
             prefetch(left + (size_t)row * (INNER / STEP) + 4 / STEP * column);
         }

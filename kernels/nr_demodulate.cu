@@ -1,4 +1,5 @@
 // Stored samples to the resource grid: conversion, prefix removal, FFT and carrier phase in one.
+#include "block_fft.cuh"
 #include "convert.cuh"
 #include "nr_fft.cuh"
 
@@ -10,6 +11,10 @@
 #endif
 #ifndef WINDOW_ADVANCE
 #define WINDOW_ADVANCE 72
+#endif
+// Whether BlockFft has this size; the block then has its number of threads.
+#ifndef IN_REGISTERS
+#define IN_REGISTERS 1
 #endif
 
 // An FFT too long for shared memory is shared by two blocks, which take the even and the odd bins.
@@ -36,6 +41,31 @@ INLINE float2 phase_of(const Slot* slot, int symbol) {
     return make_float2(slot->phases[symbol][0], slot->phases[symbol][1]);
 }
 
+// Puts a bin in its subcarrier, if it is one.
+INLINE void store_bin(float2* row, int bin, float2 value) {
+    const int k = bin + SUBCARRIERS / 2 - (bin < FFT_SIZE / 2 ? 0 : FFT_SIZE);
+    if (k >= 0 && k < SUBCARRIERS) row[k] = value;
+}
+
+#if IN_REGISTERS
+
+// A block for each antenna and symbol.
+extern "C" __global__ void __launch_bounds__(256)
+nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
+    typedef BlockFft<FFT_SIZE> Fft;
+    __shared__ float2 room[Fft::room_len];
+    const int symbol = blockIdx.y;
+    const LoadWindow window{raw, slot->bodies[symbol]};
+    const float2 factor = phase_of(slot, symbol) * rsqrtf(FFT_SIZE);
+    if (!(slot->symbols >> symbol & 1)) return;
+    float2 values[Fft::held];
+    EACH(i, Fft::held) values[i] = window.sample(threadIdx.x + i * Fft::threads);
+    Fft::forward(values, threadIdx.x, room);
+    EACH(i, Fft::held) store_bin(grid[symbol][blockIdx.x], threadIdx.x + i * Fft::threads, values[i] * factor);
+}
+
+#else
+
 // A block for each antenna, symbol and part.
 extern "C" __global__ void __launch_bounds__(256)
 nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
@@ -49,6 +79,29 @@ nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridS
         const unsigned bin = k - SUBCARRIERS / 2 + (k < SUBCARRIERS / 2 ? FFT_SIZE : 0);
         const unsigned place = FixedFft<PART_SIZE>::place(bin / PARTS);
         grid[symbol][blockIdx.x][k] = data[PADDED(place)] * factor;
+    }
+}
+
+#endif
+
+// Before and after cuFFT, where that is chosen: a block for each antenna and symbol.
+extern "C" __global__ void __launch_bounds__(256)
+nr_load_windows(const Slot* __restrict__ slot, const void* __restrict__ raw, float2 (*windows)[ANTENNAS][FFT_SIZE]) {
+    const LoadWindow window{raw, slot->bodies[blockIdx.y]};
+    const bool wanted = slot->symbols >> blockIdx.y & 1;
+#pragma unroll 8
+    for (int at = threadIdx.x; at < FFT_SIZE; at += 256) {
+        windows[blockIdx.y][blockIdx.x][at] = wanted ? window.sample(at) : ZERO;
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+nr_store_bins(const Slot* __restrict__ slot, const float2 (*__restrict__ spectra)[ANTENNAS][FFT_SIZE],
+              GridSymbol* __restrict__ grid) {
+    const float2 factor = phase_of(slot, blockIdx.y) * rsqrtf(FFT_SIZE);
+#pragma unroll 8
+    for (int bin = threadIdx.x; bin < FFT_SIZE; bin += 256) {
+        store_bin(grid[blockIdx.y][blockIdx.x], bin, spectra[blockIdx.y][blockIdx.x][bin] * factor);
     }
 }
 

@@ -29,6 +29,9 @@ pub struct Config {
     /// Whether to reject interference where the noise is not spatially white (MMSE-IRC).
     #[serde(default = "yes")]
     pub interference_rejection: bool,
+    /// Whether a GPU demodulates with cuFFT, in place of our own fused kernel.
+    #[serde(default)]
+    pub cufft: bool,
     /// The most LDPC iterations for a code block.
     pub ldpc_iterations: Option<usize>,
     /// What grants may ask for.
@@ -91,6 +94,7 @@ impl Config {
             carrier_hz: None,
             domain: Domain::Time,
             interference_rejection: true,
+            cufft: false,
             ldpc_iterations: None,
             limits: Limits::default(),
             pusch: Vec::new(),

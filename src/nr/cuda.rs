@@ -3,9 +3,11 @@
 use super::front_end::FrontEnd;
 use super::slot::{TILE_PRBS, TILE_SUBCARRIERS};
 use super::{Domain, SYMBOLS};
+use crate::Complex32;
 use crate::device::kernel::Source;
+use crate::ops::fft::block_fft_threads;
 use crate::ops::ldpc::LLR_SCALE;
-use crate::pipeline::{Launch, kernel_source};
+use crate::pipeline::{Command, Launch, Planner, kernel_source};
 
 const THREADS: usize = 256;
 const WARP: usize = 32;
@@ -22,24 +24,38 @@ fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
         .reads(front.descriptor_copy.unwrap_or(front.descriptor))
 }
 
-pub(super) fn demodulate(front: &FrontEnd) -> Launch {
-    let carrier = &front.carrier;
-    let (entry, blocks) = match carrier.domain {
-        Domain::Time => {
-            ("nr_demodulate", [front.antennas, SYMBOLS, carrier.fft_size.div_ceil(4096)])
-        }
-        Domain::Frequency => (
-            "nr_unpack_grid",
-            [(front.antennas * carrier.subcarriers()).div_ceil(THREADS), SYMBOLS, 1],
-        ),
+/// Stored samples to the grid: one kernel, or cuFFT between two.
+pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command> {
+    let (carrier, size) = (&front.carrier, front.carrier.fft_size);
+    // A shorter transform would leave most of a warp idle.
+    let threads = block_fft_threads(size).filter(|&threads| threads >= WARP);
+    let kernel = |entry| {
+        launch(front, kernel_source!("nr_demodulate.cu"), entry)
+            .define("FORMAT", front.format as u32)
+            .define("FFT_SIZE", size)
+            .define("WINDOW_ADVANCE", carrier.window_advance())
+            .define("IN_REGISTERS", u8::from(threads.is_some()))
+            .grid([front.antennas, SYMBOLS])
     };
-    launch(front, kernel_source!("nr_demodulate.cu"), entry)
-        .define("FORMAT", front.format as u32)
-        .define("FFT_SIZE", carrier.fft_size)
-        .define("WINDOW_ADVANCE", carrier.window_advance())
-        .grid(blocks)
-        .reads(front.samples)
-        .writes(front.grid)
+    let whole = match (carrier.domain, threads) {
+        (Domain::Frequency, _) => {
+            let blocks = (front.antennas * carrier.subcarriers()).div_ceil(THREADS);
+            kernel("nr_unpack_grid").grid([blocks, SYMBOLS])
+        }
+        _ if front.uses_cufft => {
+            let [windows, work] = ["FFT windows", "cuFFT work area"]
+                .map(|name| planner.transient::<Complex32>(name, SYMBOLS * front.antennas * size));
+            let (data, work) = (windows.span(), work.span());
+            return vec![
+                kernel("nr_load_windows").reads(front.samples).writes(windows).into(),
+                Command::Fft { rows: 1, columns: size, data, work, inverse: false },
+                kernel("nr_store_bins").reads(windows).writes(front.grid).into(),
+            ];
+        }
+        (_, Some(threads)) => kernel("nr_demodulate").block([threads]),
+        (_, None) => kernel("nr_demodulate").grid([front.antennas, SYMBOLS, size.div_ceil(4096)]),
+    };
+    vec![whole.reads(front.samples).writes(front.grid).into()]
 }
 
 fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {

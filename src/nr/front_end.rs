@@ -34,6 +34,7 @@ pub(super) struct FrontEnd {
     pub detector: Detector,
     pub search: Option<Search>,
     pub rejects_interference: bool,
+    pub uses_cufft: bool,
 
     pub samples: Buf<u8>,
     pub descriptor: Buf<u32>,
@@ -172,6 +173,7 @@ impl FrontEnd {
             format: setup.input.format,
             detector: setup.detector,
             search: setup.search.filter(|_| layers > 1),
+            uses_cufft: config.cufft,
             rejects_interference: config.interference_rejection,
             samples,
             descriptor,
@@ -218,7 +220,7 @@ impl FrontEnd {
     /// Adds the stages to the latest program. Without `defers`, no user's symbols may be deferred.
     pub(super) fn add_stages(&self, planner: &mut Planner, transforms: &Transforms, defers: bool) {
         let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.multiprocessors);
-        let mut stages = vec![self.demodulation(transforms)];
+        let mut stages = vec![self.demodulation(planner, transforms)];
         stages.extend(self.estimation());
         stages.push(self.detection(defers, multiprocessors));
         if defers {
@@ -266,7 +268,7 @@ impl FrontEnd {
         self.stage(name).cpu(move |scope| routine(&front, scope))
     }
 
-    fn demodulation(&self, transforms: &Transforms) -> Stage {
+    fn demodulation(&self, planner: &mut Planner, transforms: &Transforms) -> Stage {
         let (front, size) = (*self, self.carrier.fft_size);
         let bytes = self.samples.len() + 8 * self.grid.len();
         let stage = match transforms.forward.clone() {
@@ -283,8 +285,9 @@ impl FrontEnd {
                 ),
         };
         let copy = self.descriptor_copy.map(|copy| Command::copy(self.descriptor, copy));
-        let stage = copy.into_iter().fold(stage, Stage::cuda);
-        stage.reads(self.samples).writes(self.grid).cuda(cuda::demodulate(self))
+        let stage =
+            copy.into_iter().chain(cuda::demodulate(self, planner)).fold(stage, Stage::cuda);
+        stage.reads(self.samples).writes(self.grid)
     }
 
     /// Costs are those of a full carrier with two DMRS symbols of type 1.

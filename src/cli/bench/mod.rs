@@ -1,5 +1,6 @@
 //! `arenaphy bench`: one file a job.
 
+mod ceilings;
 mod channel;
 mod demap;
 mod equalize;
@@ -47,6 +48,8 @@ enum Job {
     Ofdm(ofdm::Arguments),
     #[command(flatten)]
     Channel(channel::Job),
+    /// The device's peak arithmetic and memory bandwidth
+    Ceilings,
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
@@ -60,6 +63,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         Job::Ldpc(arguments) => ldpc::run(arguments, &bench),
         Job::Matmul(arguments) => matmul::run(arguments, &bench),
         Job::Channel(job) => channel::run(job, &bench),
+        Job::Ceilings => ceilings::run(&bench, shared.json),
         Job::Ofdm(arguments) => ofdm::run(arguments, &bench),
     }
 }

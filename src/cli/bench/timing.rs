@@ -66,8 +66,14 @@ impl Bench {
             summary.extra.insert("back_to_back_us".into(), rounded(each.as_secs_f64() * 1e6));
         }
         let rate = |count: u64| rounded(count as f64 / each.as_secs_f64() / 1e9);
-        summary.extra.insert("gflop_per_s".into(), rate(plan.stages().map(|it| it.flops).sum()));
-        summary.extra.insert("gb_per_s".into(), rate(plan.stages().map(|it| it.bytes).sum()));
+        let flops: u64 = plan.stages().map(|stage| stage.flops).sum();
+        let bytes: u64 = plan.stages().map(|stage| stage.bytes).sum();
+        summary.extra.extend([
+            ("flops".into(), flops.into()),
+            ("bytes".into(), bytes.into()),
+            ("gflop_per_s".into(), rate(flops)),
+            ("gb_per_s".into(), rate(bytes)),
+        ]);
         Ok(summary)
     }
 

@@ -196,9 +196,10 @@ fn noise_zeros_and_rails_pass_no_crc() {
 }
 
 #[test]
-fn the_largest_ffts_work() {
-    for size in [6144, 8192] {
+fn each_kind_of_fft_works() {
+    for (size, cufft) in [(4096, false), (4096, true), (6144, false), (8192, false)] {
         let config = nr::Config {
+            cufft,
             fft_size: Some(size),
             ..carrier(273, &[grant(1, 130..142, (1, 27), &[0])])
         };

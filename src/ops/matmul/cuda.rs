@@ -5,10 +5,10 @@ use crate::device::Gpu;
 use crate::pipeline::{Launch, Planner, kernel_source};
 
 const THREADS: usize = 128;
-/// Rows that a thread fetches together.
-const DEPTH: usize = 2;
+/// The longest column that stays in registers. A longer one is read once for several rows.
+const HELD_MAX: usize = 16;
 /// Enough for several waves, so that the last and partial one matters little.
-const THREADS_A_MULTIPROCESSOR: usize = 8192;
+const THREADS_A_MULTIPROCESSOR: usize = 4096;
 
 pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu: Gpu) -> Launch {
     // Axes either pick a right-hand matrix, or pick one of the rows that it multiplies.
@@ -21,7 +21,7 @@ pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu:
     let width = if job.columns.is_multiple_of(2) { 2 } else { 1 };
     let matrices = buffers.right.len() / (job.inner * job.columns);
     let (rows, columns) = (product_rows / matrices, matrices * job.columns / width);
-    let depth = rows.min(DEPTH);
+    let depth = if job.inner <= HELD_MAX { 1 } else { rows.min(4) };
     let slabs = (gpu.multiprocessors * THREADS_A_MULTIPROCESSOR)
         .div_ceil(columns)
         .clamp(1, rows.div_ceil(depth));
