@@ -33,7 +33,12 @@ struct Rig {
 
 impl Rig {
     fn new(device: &Device, limits: &Limits) -> Self {
-        let mut planner = Planner::new(&device.target(), 1);
+        // Planned for a Nano's one multiprocessor, each block of threads takes several jobs.
+        let mut target = device.target();
+        if let (Some(gpu), 0) = (&mut target.gpu, limits.harq_processes) {
+            gpu.multiprocessors = 1;
+        }
+        let mut planner = Planner::new(&target, 1);
         let llrs = planner.kept("LLRs", limits.coded_bits);
         let orders = planner.input("orders", limits.order_bytes());
         let transport = Transport::plan(&mut planner, limits, orders, llrs).unwrap();

@@ -53,5 +53,5 @@ pub(crate) fn spill_bytes(code: Code, rows: Rows) -> usize {
 /// The most blocks that the planner's GPU runs at once.
 pub(crate) fn resident_blocks(planner: &Planner) -> usize {
     let multiprocessors = planner.target().gpu.as_ref().map_or(1, |gpu| gpu.multiprocessors);
-    (multiprocessors as usize).max(1) * BLOCKS_ON_A_MULTIPROCESSOR
+    multiprocessors.max(1) * BLOCKS_ON_A_MULTIPROCESSOR
 }
