@@ -1,5 +1,4 @@
 //! Recordings in and results out.
-#![allow(dead_code, unused_imports)]
 
 mod dataset;
 mod encoding;

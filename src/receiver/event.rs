@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
+use crate::hex::Hex;
 use crate::{nr, ofdm, wifi};
 
 /// One result, on loan from the receiver's arena. Prints as one line for people.
@@ -49,8 +50,17 @@ impl<'a> Event<'a> {
 
     /// Writes the line that `rx --json` prints, with its newline. Does not allocate.
     pub fn write_json(&self, mut out: impl io::Write) -> io::Result<()> {
-        serde_json::to_writer(&mut out, self)?;
-        out.write_all(b"\n")
+        let Self::Block(mut block) = *self else {
+            serde_json::to_writer(&mut out, self)?;
+            return out.write_all(b"\n");
+        };
+        // Searching a large block's hex for characters to escape takes longer than decoding it.
+        let (payload, mut line) = (std::mem::take(&mut block.payload), io::Cursor::new([0; 1024]));
+        serde_json::to_writer(&mut line, &Self::Block(block))?;
+        let line = str::from_utf8(&line.get_ref()[..line.position() as usize])
+            .map_err(io::Error::other)?;
+        let (head, tail) = line.split_once(r#""payload":""#).expect("a block has a payload");
+        writeln!(out, r#"{head}"payload":"{}{tail}"#, Hex(payload))
     }
 }
 

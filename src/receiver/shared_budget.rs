@@ -84,11 +84,13 @@ impl SharedBudget {
     }
 }
 
-/// A receiver's own buffers are known exactly or bounded; the other lines are the process's.
+/// The line as the process holds it, unless every receiver has its own.
 fn common(item: &Item, device: &Device) -> Option<Common> {
-    let gpu = device.gpu().filter(|_| item.name.starts_with("CUDA context")).map(|gpu| gpu.ordinal);
-    let shared = matches!(item.known, Known::Estimated | Known::Measured);
-    shared.then(|| Common { name: item.name.clone(), gpu, bytes: item.bytes })
+    let kind = ["CUDA context", "program", "cuFFT"]
+        .iter()
+        .position(|kind| item.name.starts_with(kind))?;
+    let gpu = device.gpu().filter(|_| kind == 0).map(|gpu| gpu.ordinal);
+    Some(Common { name: item.name.clone(), gpu, bytes: item.bytes })
 }
 
 /// One receiver's part of a budget.

@@ -221,7 +221,8 @@ fn receivers_on_several_threads_share_a_budget_and_a_device() {
         let budget = SharedBudget::new(ByteSize(ample.used_bytes()));
         drop(pair);
         let pair = [(); 2].map(|()| budget.receiver(&config, &device).unwrap());
-        assert!(matches!(budget.receiver(&config, &device), Err(Error::DoesNotFit(_))));
+        let third = budget.receiver(&config, &device).map(|it| it.sheet().to_string());
+        assert!(matches!(third, Err(Error::DoesNotFit(_))), "{third:?}");
         std::thread::scope(|scope| {
             for mut receiver in pair {
                 let cell = &cell;
