@@ -12,9 +12,11 @@ pub mod config;
 mod daemon;
 pub mod device;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod hex;
 #[cfg(feature = "io")]
-pub mod io;
+mod io;
 pub mod memory;
 #[cfg(feature = "nn")]
 pub mod nn;

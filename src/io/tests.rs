@@ -6,6 +6,7 @@ use num_complex::Complex32;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
+use crate::fuzz::{for_each_case, mutate, mutate_text};
 use crate::sample::{Input, SampleFormat};
 use crate::testing::{corpus, read_npy};
 
@@ -196,7 +197,6 @@ fn wav_files_are_read_as_recorders_leave_them() {
 #[test]
 fn damaged_files_yield_whole_samples_or_an_error() {
     let folder = tempdir().unwrap();
-    let mut rng = fastrand::Rng::with_seed(1);
     let mut archive = tar::Builder::new(vec![]);
     for (name, bytes) in [
         ("a.sigmf-meta", &br#"{"global":{"core:datatype":"ci8"}}"#[..]),
@@ -208,20 +208,28 @@ fn damaged_files_yield_whole_samples_or_an_error() {
     }
     let archive = archive.into_inner().unwrap();
     assert_eq!(values::<u8>(&file(&folder, "a", &archive[..1536 + 101])), [7; 100]);
-    for whole in [npy("<c8", "False", "(2, 9)", &[1; 144]), wav(3, 2, 32, 80, &[1; 80]), archive] {
-        let mut opened = 0;
-        for _ in 0..150 {
-            let mut bytes = whole[..rng.usize(1..=whole.len())].to_vec();
-            let at = rng.usize(..bytes.len());
-            bytes[at] = rng.u8(..);
-            let path = file(&folder, "a", bytes);
-            if Recording::open(&path, Hints::default()).is_ok() {
-                read(&path, Hints::default());
-                opened += 1;
-            }
+    let metadata = br#"{"global":{"core:datatype":"ci16_be","core:num_channels":2,"core:sample_rate":5,
+        "core:offset":1,"core:trailing_bytes":2},"annotations":[{"core:sample_count":4}],"captures":[
+        {"core:sample_start":1,"core:header_bytes":3},{"core:sample_start":4,"core:header_bytes":1}]}"#;
+    file(&folder, "a.sigmf-data", [1; 100]);
+    let originals = [
+        ("a", npy("<c8", "False", "(2, 9)", &[1; 144])),
+        ("a", npy(">i2", "False", "(9, 2, 2)", &[1; 72])),
+        ("a", wav(3, 2, 32, 80, &[1; 80])),
+        ("a", archive[..1600].to_vec()),
+        ("a.sigmf-meta", metadata.to_vec()),
+    ];
+    let mut opened = 0;
+    for_each_case(400, |rng| {
+        let (name, original) = rng.choice(&originals).unwrap();
+        let mutation = if rng.bool() { mutate } else { mutate_text };
+        let path = file(&folder, name, mutation(rng, original));
+        if Recording::open(&path, Hints::default()).is_ok() {
+            read(&path, Hints::default());
+            opened += 1;
         }
-        assert!(opened > 0);
-    }
+    });
+    assert!(opened > 0);
 }
 
 #[test]

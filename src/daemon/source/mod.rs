@@ -6,6 +6,8 @@ mod sequence;
 mod soapy;
 mod soapy_api;
 mod tags;
+#[cfg(test)]
+mod tests;
 mod udp;
 mod zmq;
 mod zmtp;

@@ -143,6 +143,30 @@ fn other_formats_are_counted_and_do_not_hide_the_next_frame() {
 }
 
 #[test]
+fn any_header_that_passes_its_checks_leaves_the_receiver_working() {
+    let mut receiver = Receiver::new(&config(2), &Device::cpu()).unwrap();
+    crate::fuzz::for_each_case(10, |rng| {
+        let mut scene = Scene::new(rng.u64(..));
+        for _ in 0..4 {
+            let bits = rng.u64(..1 << 17) & if rng.bool() { !0x1_f010 } else { !0x1f } | 0b1000;
+            let bits = if rng.bool() { bits & !0x1f | 0b1011 } else { bits };
+            let mut waveform = Waveform::training(1);
+            waveform.header_field(bits | u64::from(bits.count_ones() % 2) << 17, 0, &[false]);
+            // Half of them keep to a width, a code and a length that are decoded.
+            let ht_signal = rng.u64(..) & if rng.bool() { !0x70ff_00f0 } else { !0 };
+            waveform.header_field(with_crc(ht_signal), 1, &[rng.u8(..4) > 0; 2]);
+            scene.put(scene.len(), 1.0, &waveform.streams);
+            scene.pause(rng.usize(..3000));
+        }
+        super::play(&mut receiver, [&scene.through(awgn(2, 25.0))[..]]);
+        let mut scene = Scene::new(0);
+        scene.send(legacy(24.0, 14), 50);
+        let heard = super::play(&mut receiver, [&scene.through(awgn(2, 25.0))[..]]);
+        scene.assert_heard(&heard, "after random headers");
+    });
+}
+
+#[test]
 fn the_reported_snr_offset_and_channel_are_the_true_ones() {
     let mut scene = Scene::new(5);
     (0..20).for_each(|index| scene.send([legacy(12.0, 50), ht(1, 50)][index % 2], 200));

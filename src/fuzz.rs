@@ -1,0 +1,165 @@
+//! Seeded mutation tests of everything that parses outside bytes: none may panic, whatever it is
+//! given. `ARENAPHY_FUZZ=N` runs N times as many cases.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fastrand::Rng;
+
+use crate::board::Board;
+use crate::nr::ScheduledGrant;
+use crate::{Config, Device, Receiver, Target};
+
+const CELL: &str = include_str!("../tests/clients/cell.toml");
+const EDGE_VALUES: &str = "0 1 -1 2 3 7 13 14 64 255 256 275 4096 65535 65536 4294967295 4294967296 \
+    9223372036854775807 -9223372036854775808 0.5 1e-300 1e18 1e300 nan inf [] \"\" true";
+
+/// Runs `check` on `cases` seeded generators, and lists every seed on which it panics.
+pub(crate) fn for_each_case(cases: u64, mut check: impl FnMut(&mut Rng)) {
+    let scale = std::env::var("ARENAPHY_FUZZ").map_or(1, |scale| scale.parse().unwrap());
+    // There the tests may run under emulation.
+    let cases = (cases * scale).div_ceil(if cfg!(target_arch = "aarch64") { 10 } else { 1 });
+    let panics =
+        |&seed: &u64| catch_unwind(AssertUnwindSafe(|| check(&mut Rng::with_seed(seed)))).is_err();
+    let failed: Vec<u64> = (0..cases).filter(panics).take(50).collect();
+    assert!(failed.is_empty(), "these seeds panicked: {failed:?}");
+}
+
+/// `original` with a few bytes changed, dropped, repeated or cut off.
+pub(crate) fn mutate(rng: &mut Rng, original: &[u8]) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    for _ in 0..rng.u8(1..4) {
+        let Some(at) = rng.choice(0..bytes.len()) else { break };
+        let span = at..bytes.len().min(at + rng.usize(1..9));
+        match rng.u8(..12) {
+            0 => bytes.truncate(at),
+            1 => drop(bytes.drain(span)),
+            2 => drop(bytes.splice(at..at, bytes[span].repeat(rng.usize(1..40)))),
+            3 => bytes[span].fill(0xff),
+            4..=6 => bytes[at] = rng.u8(..),
+            7..=9 => bytes[at] ^= 1 << rng.u8(..8),
+            _ => bytes[at] = rng.u8(..4),
+        }
+    }
+    bytes
+}
+
+/// Mostly `original` with some of its numbers at an edge, which still parses and so gets further.
+pub(crate) fn mutate_text(rng: &mut Rng, original: &[u8]) -> Vec<u8> {
+    if rng.u8(..5) == 0 {
+        return mutate(rng, original);
+    }
+    let is_numeric = |byte: &u8| byte.is_ascii_digit() || *byte == b'.';
+    let mut words: Vec<&[u8]> = original.chunk_by(|a, b| is_numeric(a) == is_numeric(b)).collect();
+    let numbers: Vec<usize> = (1..words.len())
+        .filter(|&at| {
+            words[at][0].is_ascii_digit() && b" :[(,".contains(words[at - 1].last().unwrap())
+        })
+        .collect();
+    let edges: Vec<&str> = EDGE_VALUES.split(' ').collect();
+    for _ in 0..rng.u8(1..4) {
+        if let Some(&at) = rng.choice(&numbers) {
+            words[at] = rng.choice(&edges).unwrap().as_bytes();
+        }
+    }
+    words.concat()
+}
+
+#[test]
+fn configs() {
+    let shared = "[input]\nantennas = 2\nsample_rate = 25000000\noffset_hz = 1000\n[runtime]\nin_flight = 2\n\
+        [detector]\nkind = \"kbest\"\nk = 8\n[memory]\nbudget = 90000000\n";
+    let serve = "[serve]\nbuffer = 4000000\nmetrics = 1\n[[serve.sink]]\nbuffer = 2000000\n[serve.source.udp]\n\
+        payload_bytes = 1000\nreorder = 4\nsocket_buffer = 100000\n";
+    let limits = "[nr.limits]\nprbs = 6\nusers = 2\nlayers = 2\nmcs = 20\nharq_processes = 2\n";
+    let originals = [
+        CELL.into(),
+        format!("{CELL}{limits}{serve}")
+            .replace("[nr]\n", "[nr]\nfirst_slot = 1\nfirst_crb = 2\ncarrier_hz = 3\n"),
+        include_str!("../examples/ofdm.toml").into(),
+        format!("{shared}[wifi]\nmax_frame_bytes = 2000\n{serve}"),
+    ];
+    let mut bound = 0;
+    for_each_case(200, |rng| {
+        let original: &String = rng.choice(&originals).unwrap();
+        let text = mutate_text(rng, original.as_bytes());
+        let Ok(config) = String::from_utf8_lossy(&text).parse::<Config>() else { return };
+        #[cfg(feature = "daemon")]
+        if let Ok(blueprint) = crate::daemon::Blueprint::new(config.clone(), "fuzz".as_ref()) {
+            let _ = blueprint.plan(&Target::cpu(1));
+        }
+        let Ok(plan) = Receiver::plan(&config, &Target::cpu(1)) else { return };
+        if plan.planned_bytes() < 40 << 20
+            && let Ok(mut receiver) = plan.bind(&Device::cpu())
+        {
+            let noise: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(40_000).collect();
+            receiver.feed(&noise, |_| Ok(())).unwrap();
+            bound += 1;
+        }
+    });
+    assert!(bound > 0);
+}
+
+#[test]
+fn boards() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, config) = (folder.path().join("board.toml"), CELL.parse().unwrap());
+    for_each_case(50, |rng| {
+        std::fs::write(&path, mutate_text(rng, include_bytes!("../boards/orin-nano-4gb.toml")))
+            .unwrap();
+        if let Ok(target) = Board::load(&path).and_then(|board| board.target(Default::default())) {
+            let _ = Receiver::plan(&config, &target).map(|plan| plan.to_string());
+        }
+    });
+}
+
+#[test]
+fn grants() {
+    let mut config: Config = CELL.parse().unwrap();
+    let nr = config.nr.as_mut().unwrap();
+    let mut line = serde_json::to_value(nr.pusch.remove(0)).unwrap();
+    (line["slot"], line["harq_process"], nr.limits.harq_processes) = (0.into(), 1.into(), Some(2));
+    let mut receiver = Receiver::new(&config, &Device::cpu()).unwrap();
+    let mut blocks = 0;
+    for_each_case(500, |rng| {
+        let Ok(line) = ScheduledGrant::from_json(&mutate_text(rng, line.to_string().as_bytes()))
+        else {
+            return;
+        };
+        if receiver.schedule(line.slot, &line.grant).is_ok() {
+            let noise: Vec<i16> = std::iter::repeat_with(|| rng.i16(..)).take(4 * 1920).collect();
+            receiver.push(&noise).unwrap();
+            receiver.finish().unwrap();
+            while receiver.wait().unwrap().is_some() {
+                blocks += 1;
+            }
+        }
+    });
+    assert!(blocks > 0);
+}
+
+#[cfg(feature = "nn")]
+#[test]
+fn models() {
+    use crate::nn::{Model, Options};
+
+    let Some(folder) = crate::testing::corpus("models") else { return };
+    let names = ["aerial_llrnet", "sionna_rk_demapper", "aerial_mcs_selector", "attention_1024"];
+    let originals = names.map(|name| std::fs::read(folder.join(name).join("model.onnx")).unwrap());
+    for_each_case(300, |rng| {
+        // The nodes come first in a file and the shapes last, with the weights between them.
+        let original = rng.choice(&originals).unwrap();
+        let bytes = match original.split_at(if rng.bool() {
+            original.len().min(3000)
+        } else {
+            original.len() - 200
+        }) {
+            (nodes, rest) if nodes.len() <= 3000 => [&mutate(rng, nodes), rest].concat(),
+            (rest, shapes) => [rest, &mutate(rng, shapes)].concat(),
+        };
+        let plan =
+            Model::from_bytes(bytes).and_then(|model| model.plan(&Options::new(), &Target::cpu(1)));
+        if let Some(plan) = plan.ok().filter(|plan| plan.arena_bytes() < 1 << 20) {
+            let _ = plan.bind(&Device::cpu());
+        }
+    });
+}
