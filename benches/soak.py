@@ -15,25 +15,38 @@ from pathlib import Path
 from typing import Any
 
 CELL = Path(__file__).resolve().parent.parent / "tests/clients/cell.toml"
+# One antenna and one resource block, so that ten million slots take minutes.
+CONFIG = (
+    CELL.read_text()
+    .replace("antennas = 2", "antennas = 1")
+    .replace("prbs = 4", "prbs = 1")
+)
 SLOTS_IN_RECORDING = 20
 SLOTS_PER_SECOND = 1000
 GROWTH_MAX_KIB = 256
 
 
 def resident_kib(pid: int) -> int:
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    fields = dict(
+        line.split(":", 1)
+        for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
     return int(fields.get("RssAnon", "0").split()[0])
 
 
-def serve(command: list[str], folder: Path, overload: str, speed: float, units: float) -> tuple[Any, list[int]]:
+def serve(
+    command: list[str], folder: Path, overload: str, speed: float, units: float
+) -> tuple[Any, list[int]]:
     """Gives the summary, and the resident memory five times a second while streaming."""
     (folder / "serve.toml").write_text(
-        f'{CELL.read_text()}\n[serve]\noverload = "{overload}"\n'
+        f'{CONFIG}\n[serve]\noverload = "{overload}"\n'
         f'[serve.source.replay]\npath = "cell.sigmf-meta"\nspeed = {speed}\n'
         f"repeat = {max(1, round(units / SLOTS_IN_RECORDING))}\n"
         '[[serve.sink]]\npath = "/dev/null"\n'
     )
-    daemon = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    daemon = subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     resident = []
     while daemon.poll() is None:
         resident.append(resident_kib(daemon.pid))
@@ -62,23 +75,49 @@ def main() -> None:
     command = [binary, "serve", "serve.toml", "--json", *arguments.flags]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        send = [binary, "tx", str(CELL), "--out", "cell.sigmf-meta", "--slots", str(SLOTS_IN_RECORDING)]
+        (folder / "cell.toml").write_text(CONFIG)
+        send = [
+            binary,
+            "tx",
+            "cell.toml",
+            "--out",
+            "cell.sigmf-meta",
+            "--slots",
+            str(SLOTS_IN_RECORDING),
+        ]
         subprocess.run(send, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         soak, resident = serve(command, folder, "wait", float("inf"), arguments.units)
         assert soak["counters"]["crc_passed"] >= arguments.units, soak
         assert len(resident) >= 2, "too short to judge memory: raise --units"
-        print(f"soak: {soak['units']} slots in {soak['seconds']:.1f} s on {soak['processor']}")
-        print(f"  resident heap and arena: {resident[0]} KiB early on, at most {max(resident)} KiB after")
+        print(
+            f"soak: {soak['units']} slots in {soak['seconds']:.1f} s on {soak['processor']}"
+        )
+        print(
+            f"  resident heap and arena: {resident[0]} KiB early on, at most {max(resident)} KiB after"
+        )
         print(f"  {json.dumps(soak['memory'])}")
         assert max(resident) - resident[0] <= GROWTH_MAX_KIB, "memory grew"
 
-        capacity = rate(serve(command, folder, "wait", float("inf"), rate(soak) * arguments.seconds)[0])
+        capacity = rate(
+            serve(
+                command, folder, "wait", float("inf"), rate(soak) * arguments.seconds
+            )[0]
+        )
         offered = 2 * capacity
-        loaded, _ = serve(command, folder, "drop", offered / SLOTS_PER_SECOND, offered * arguments.seconds)
+        loaded, _ = serve(
+            command,
+            folder,
+            "drop",
+            offered / SLOTS_PER_SECOND,
+            offered * arguments.seconds,
+        )
         total = loaded["counters"]["crc_passed"] + loaded["counters"]["units_dropped"]
         print(f"capacity: {capacity:.0f} slots/s")
-        print(f"  offered {total / loaded['seconds']:.0f} slots/s, it delivered {rate(loaded):.0f}", end="")
+        print(
+            f"  offered {total / loaded['seconds']:.0f} slots/s, it delivered {rate(loaded):.0f}",
+            end="",
+        )
         print(f" ({100 * rate(loaded) / capacity:.0f} % of capacity)")
 
 

@@ -42,9 +42,16 @@ def run(*command: str | Path) -> str:
 
 
 def digest(lines: str) -> Blocks:
-    blocks = [line for line in map(json.loads, lines.splitlines()) if line["type"] == "block"]
-    hashes = (hashlib.sha256(bytes.fromhex(block["payload"])).hexdigest() for block in blocks)
-    return [(block["slot"], block["rnti"], sha) for block, sha in zip(blocks, hashes, strict=True)]
+    blocks = [
+        line for line in map(json.loads, lines.splitlines()) if line["type"] == "block"
+    ]
+    hashes = (
+        hashlib.sha256(bytes.fromhex(block["payload"])).hexdigest() for block in blocks
+    )
+    return [
+        (block["slot"], block["rnti"], sha)
+        for block, sha in zip(blocks, hashes, strict=True)
+    ]
 
 
 def corpus_case(name: str) -> Case:
@@ -75,11 +82,18 @@ def wait_for(condition: Callable[[], object]) -> None:
 
 class Daemon:
     def __init__(self, case: Case, source: str) -> None:
-        Path("serve.toml").write_text(f"{case.config}\n[serve]\nmetrics = 0\n{source}\n")
-        environment = os.environ | {"RUST_LOG": "info", "SOAPY_SDR_PLUGIN_PATH": SOAPY_MODULE}
+        Path("serve.toml").write_text(
+            f"{case.config}\n[serve]\nmetrics = 0\n{source}\n"
+        )
+        environment = os.environ | {
+            "RUST_LOG": "info",
+            "SOAPY_SDR_PLUGIN_PATH": SOAPY_MODULE,
+        }
         with open("out", "w") as out, open("log", "w") as log:
             command = [ARENAPHY, "serve", "serve.toml", "--json"]
-            self.process = subprocess.Popen(command, stdout=out, stderr=log, env=environment)
+            self.process = subprocess.Popen(
+                command, stdout=out, stderr=log, env=environment
+            )
         wait_for(lambda: "info: ready" in Path("log").read_text())
 
     def __enter__(self) -> Self:
@@ -94,8 +108,14 @@ class Daemon:
 
     def metric(self, name: str) -> float:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        page = direct.open(f"http://127.0.0.1:{self.port('http')}/metrics").read().decode()
-        samples = (it for family in text_string_to_metric_families(page) for it in family.samples)
+        page = (
+            direct.open(f"http://127.0.0.1:{self.port('http')}/metrics").read().decode()
+        )
+        samples = (
+            it
+            for family in text_string_to_metric_families(page)
+            for it in family.samples
+        )
         return next(it.value for it in samples if it.name == f"arenaphy_{name}")
 
     def expect(self, blocks: Blocks) -> Any:
@@ -105,7 +125,10 @@ class Daemon:
         self.process.terminate()
         assert self.process.wait(60) == 0, Path("log").read_text()
         lines = Path("out").read_text()
-        assert digest(lines) == blocks, (Path("log").read_text(), lines.splitlines()[-1])
+        assert digest(lines) == blocks, (
+            Path("log").read_text(),
+            lines.splitlines()[-1],
+        )
         summary = json.loads(lines.splitlines()[-1])
         memory = summary["memory"]
         assert memory["allocations_after_ready"] == 0, summary
@@ -118,8 +141,17 @@ def flowgraph(case: Case, kind: str, port: str) -> "subprocess.Popen[str]":
     # The UDP sink holds back a last datagram that is not full, so a little silence follows.
     Path("padded").write_bytes(case.data.read_bytes() + bytes(2048 * case.antennas))
     item_bytes = str(SAMPLE_BYTES * case.antennas)
-    command = [sys.executable, str(HERE / "flowgraph.py"), "padded", item_bytes, kind, port]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    command = [
+        sys.executable,
+        str(HERE / "flowgraph.py"),
+        "padded",
+        item_bytes,
+        kind,
+        port,
+    ]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
 
 
 def tell(graph: "subprocess.Popen[str]") -> None:
@@ -132,7 +164,10 @@ def check_gnuradio_udp(case: Case) -> None:
     for number, header in enumerate(["none", "sequence"]):
         source = f'[serve.source.udp]\nlisten = 0\nheader = "{header}"'
         source += f"\npayload_bytes = {1456 + 8 * number}"
-        with Daemon(case, source) as daemon, flowgraph(case, f"udp{number}", daemon.port("udp")) as graph:
+        with (
+            Daemon(case, source) as daemon,
+            flowgraph(case, f"udp{number}", daemon.port("udp")) as graph,
+        ):
             tell(graph)
             daemon.expect(case.blocks)
 
@@ -141,8 +176,13 @@ def check_gnuradio_zmq(case: Case) -> None:
     for kind in ["push", "push-tags", "pub", "pub-tags"]:
         with flowgraph(case, kind, "0") as graph:
             assert graph.stdout
-            endpoint = next(line for line in graph.stdout if line.startswith("tcp://")).strip()
-            ours, tags = "pull" if "push" in kind else "sub", str("tags" in kind).lower()
+            endpoint = next(
+                line for line in graph.stdout if line.startswith("tcp://")
+            ).strip()
+            ours, tags = (
+                "pull" if "push" in kind else "sub",
+                str("tags" in kind).lower(),
+            )
             source = f'[serve.source.zmq]\nconnect = "{endpoint}"\nsocket = "{ours}"\ntags = {tags}'
             with Daemon(case, source + '\nkey = "iq"') as daemon:
                 wait_for(lambda: daemon.metric("source_open"))
@@ -153,8 +193,12 @@ def check_gnuradio_zmq(case: Case) -> None:
 def check_srsran_zmq(case: Case) -> None:
     """One REP socket an antenna, each with replies of its own size; the first radio then restarts."""
     samples = memoryview(case.data.read_bytes()).cast("I")
-    planes = [samples[antenna :: case.antennas].tobytes() for antenna in range(case.antennas)]
-    endpoints = [f"ipc://{Path.cwd()}/antenna{antenna}" for antenna in range(case.antennas)]
+    planes = [
+        samples[antenna :: case.antennas].tobytes() for antenna in range(case.antennas)
+    ]
+    endpoints = [
+        f"ipc://{Path.cwd()}/antenna{antenna}" for antenna in range(case.antennas)
+    ]
     source = f'[serve.source.zmq]\nconnect = {json.dumps(endpoints)}\nsocket = "req"'
     with Daemon(case, source) as daemon:
         for start in (1, 2):
@@ -190,7 +234,9 @@ def check_soapy(case: Case) -> None:
         daemon.expect(case.blocks)
     with Daemon(case, source(",overflow_at=100,overflow_samples=333")) as daemon:
         counters = daemon.expect([block for block in case.blocks if block[0] > 0])
-        assert (counters["radio_overflows"], counters["samples_lost"]) == (1, 333), counters
+        assert (counters["radio_overflows"], counters["samples_lost"]) == (1, 333), (
+            counters
+        )
     with Daemon(case, source(",fail_once_at=500")) as daemon:
         assert daemon.expect(case.blocks)["source_retries"] == 1
 
@@ -198,19 +244,29 @@ def check_soapy(case: Case) -> None:
 def check_wireshark(case: Case) -> None:
     sinks = '[[serve.sink]]\n[[serve.sink]]\nformat = "pcap"\npath = "serve.pcap"'
     Path("serve.pcap").unlink(missing_ok=True)
-    Path("serve.toml").write_text(f'{case.config}\n[serve.source.replay]\npath = "{case.data}"\n{sinks}')
-    blocks = [json.loads(line) for line in run(ARENAPHY, "serve", "serve.toml").splitlines()[:-1]]
+    Path("serve.toml").write_text(
+        f'{case.config}\n[serve.source.replay]\npath = "{case.data}"\n{sinks}'
+    )
+    blocks = [
+        json.loads(line)
+        for line in run(ARENAPHY, "serve", "serve.toml").splitlines()[:-1]
+    ]
     run(ARENAPHY, "rx", "serve.toml", case.data, "--pcap", "rx.pcap")
     assert len(blocks) == len(case.blocks)
     for capture in ["serve.pcap", "rx.pcap"]:
         # The payloads are random bits, so Wireshark is asked for the PDU's bytes, not their meaning.
         options = ["--enable-heuristic", "mac_nr_udp", "-T", "jsonraw", "-r", capture]
-        layers = [packet["_source"]["layers"] for packet in json.loads(run("tshark", *options))]
+        layers = [
+            packet["_source"]["layers"]
+            for packet in json.loads(run("tshark", *options))
+        ]
         for layer, block in zip(layers, blocks, strict=True):
             assert layer["mac-nr_raw"][0] == block["payload"]
         fields = ["-T", "fields", "-e", "mac-nr.rnti", "-e", "mac-nr.direction"]
         rows = run("tshark", *options[:2], *fields, "-r", capture).splitlines()
-        assert [[int(it, 0) for it in row.split()] for row in rows] == [[it["rnti"], 0] for it in blocks]
+        assert [[int(it, 0) for it in row.split()] for row in rows] == [
+            [it["rnti"], 0] for it in blocks
+        ]
 
 
 def check_example(case: Case) -> None:
@@ -222,7 +278,9 @@ def check_example(case: Case) -> None:
     try:
         wait_for(lambda: re.search(r"listening on .*\n", Path("log").read_text()))
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
-            sender.connect(("127.0.0.1", int(Path("log").read_text().rsplit(":", 1)[1])))
+            sender.connect(
+                ("127.0.0.1", int(Path("log").read_text().rsplit(":", 1)[1]))
+            )
             # The first datagram is left out, which costs the first slot.
             for at in range(8192, len(data), 8192):
                 sender.send((at // stride).to_bytes(8, "little") + data[at : at + 8192])
@@ -231,7 +289,9 @@ def check_example(case: Case) -> None:
         assert example.wait(60) == 0
     finally:
         example.kill()
-    assert digest(Path("out").read_text()) == [block for block in case.blocks if block[0] > 0]
+    assert digest(Path("out").read_text()) == [
+        block for block in case.blocks if block[0] > 0
+    ]
 
 
 def main() -> None:
@@ -247,7 +307,9 @@ def main() -> None:
             check_wireshark(corpus_case("headline_100mhz"))
             print("ok blocks over 64 KiB")
         else:
-            print("skipped the corpus and blocks over 64 KiB: ARENAPHY_CORPUS is not set")
+            print(
+                "skipped the corpus and blocks over 64 KiB: ARENAPHY_CORPUS is not set"
+            )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,9 @@ def make_sink(kind: str, item_bytes: int, port: int) -> gr.basic_block:
     if kind.startswith("udp"):
         header = int(kind[3])
         payload_bytes = SAMPLE_BYTES_A_DATAGRAM + 8 * header
-        return network.udp_sink(item_bytes, 1, "127.0.0.1", port, header, payload_bytes, True)
+        return network.udp_sink(
+            item_bytes, 1, "127.0.0.1", port, header, payload_bytes, True
+        )
     address, tags = f"tcp://127.0.0.1:{port or '*'}", kind.endswith("tags")
     if kind.startswith("push"):
         return zeromq.push_sink(item_bytes, 1, address, 100, tags, -1)
@@ -28,11 +30,23 @@ def make_sink(kind: str, item_bytes: int, port: int) -> gr.basic_block:
 
 
 def main() -> None:
-    path, item_bytes, kind, port = sys.argv[1], int(sys.argv[2]), sys.argv[3], int(sys.argv[4])
-    value = pmt.to_pmt({"time": (1, 0.5), "name": "x", "gain": 1 + 2j, "on": True, "list": [1, 2]})
+    path, item_bytes, kind, port = (
+        sys.argv[1],
+        int(sys.argv[2]),
+        sys.argv[3],
+        int(sys.argv[4]),
+    )
+    value = pmt.to_pmt(
+        {"time": (1, 0.5), "name": "x", "gain": 1 + 2j, "on": True, "list": [1, 2]}
+    )
     value = pmt.dict_add(value, pmt.intern("taps"), pmt.init_c32vector(2, [1j, 2]))
-    tags = [gr.tag_utils.python_to_tag((at, pmt.intern("rx"), value, pmt.PMT_F)) for at in (0, 5000)]
-    source = blocks.vector_source_b(list(Path(path).read_bytes()), False, item_bytes, tags)
+    tags = [
+        gr.tag_utils.python_to_tag((at, pmt.intern("rx"), value, pmt.PMT_F))
+        for at in (0, 5000)
+    ]
+    source = blocks.vector_source_b(
+        list(Path(path).read_bytes()), False, item_bytes, tags
+    )
     throttle = blocks.throttle(item_bytes, BYTES_PER_SECOND / item_bytes)
     graph = gr.top_block()
     sink = make_sink(kind, item_bytes, port)
