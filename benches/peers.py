@@ -112,7 +112,10 @@ JOBS = {
         "matmul": Job(
             "matmul",
             (210, 21, 14, 128, 1, 12),
-            [Peer("PyTorch matmul", "torch", matmul), Peer("PyTorch einsum", "torch", einsum)],
+            [
+                Peer("PyTorch matmul", "torch", matmul),
+                Peer("PyTorch einsum", "torch", einsum),
+            ],
             "1.3 times the floor",
             ("--by", "21x14x128x12x10"),
         ),
@@ -169,9 +172,17 @@ def measure_peer(peer: Peer, shape: Shape) -> tuple[float, int]:
 
 def last_line(command: list[str]) -> Any:
     """The JSON that a command prints last, or None, with a note, if it fails."""
-    one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    one_thread = {
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+    }
     done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | one_thread, check=False
+        command,
+        capture_output=True,
+        text=True,
+        env=os.environ | one_thread,
+        check=False,
     )
     if done.returncode == 0:
         return json.loads(done.stdout.splitlines()[-1])
@@ -190,7 +201,8 @@ def compare(binary: str, device: str, name: str, ceilings: dict[str, float]) -> 
         return False
     ours = summary["latency_us"]["p50"]
     floor_us = 1e-3 * max(
-        summary["flops"] / ceilings["gflop_per_s"], summary["bytes"] / ceilings["gb_per_s"]
+        summary["flops"] / ceilings["gflop_per_s"],
+        summary["bytes"] / ceilings["gb_per_s"],
     )
 
     def row(who: str, micros: float, held: int, aims: str = " | ") -> None:
@@ -198,7 +210,12 @@ def compare(binary: str, device: str, name: str, ceilings: dict[str, float]) -> 
         print(f"| {' '.join(arguments)} | {who} | {figures} | {aims} |", flush=True)
 
     held = summary["memory"]["peak_bytes"]
-    row(f"arenaphy ({summary['processor']})", ours, held, f"{floor_us:,.1f} | {job.target}")
+    row(
+        f"arenaphy ({summary['processor']})",
+        ours,
+        held,
+        f"{floor_us:,.1f} | {job.target}",
+    )
     for index, peer in enumerate(job.peers):
         again = [sys.executable, __file__, binary, name, "--device", device]
         if figures := last_line([*again, "--peer", str(index)]):
@@ -209,15 +226,21 @@ def compare(binary: str, device: str, name: str, ceilings: dict[str, float]) -> 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("binary", help="the arenaphy binary")
-    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS['cuda'])}; all by default")
+    parser.add_argument(
+        "jobs", nargs="*", help=f"any of {', '.join(JOBS['cuda'])}; all by default"
+    )
     parser.add_argument("--device", choices=JOBS, default="cuda")
     parser.add_argument("--peer", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
     jobs = JOBS[arguments.device]
     if unknown := [name for name in arguments.jobs if name not in jobs]:
-        parser.error(f"no job {unknown[0]} on {arguments.device}; there are: {', '.join(jobs)}")
+        parser.error(
+            f"no job {unknown[0]} on {arguments.device}; there are: {', '.join(jobs)}"
+        )
     if not os.access(arguments.binary, os.X_OK):
-        parser.error(f"cannot run {arguments.binary}: build it with `cargo build --release`")
+        parser.error(
+            f"cannot run {arguments.binary}: build it with `cargo build --release`"
+        )
     if arguments.peer is not None:
         job = jobs[arguments.jobs[0]]
         print(json.dumps(measure_peer(job.peers[arguments.peer], job.shape)))
@@ -226,7 +249,11 @@ def main() -> int:
     ceilings = last_line([binary, "bench", "ceilings", "--device", device, "--json"])
     if ceilings is None:
         return 1
-    print("| job | who | µs | ratio | MiB, host + card | floor, µs | target |\n" + "|---" * 7 + "|")
+    print(
+        "| job | who | µs | ratio | MiB, host + card | floor, µs | target |\n"
+        + "|---" * 7
+        + "|"
+    )
     ran = [compare(binary, device, name, ceilings) for name in arguments.jobs or jobs]
     return 0 if all(ran) else 1
 
