@@ -7,9 +7,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 need_apt g++ libsoapysdr-dev tshark python3-{zmq,numpy,prometheus-client}
-# Installing `gnuradio` brings Qt and every radio's driver. Its Python modules need five libraries.
+# Installing `gnuradio` brings Qt and every radio's driver. Its Python modules need six libraries.
 mapfile -t libraries < <(apt-cache depends gnuradio |
-  grep -oE 'libgnuradio-(runtime|pmt|blocks|network|zeromq)[0-9.a-z]+' | sort -u)
+  grep -oE 'libgnuradio-(runtime|pmt|pdu|blocks|network|zeromq)[0-9.a-z]+' | sort -u)
 need_apt "${libraries[@]}"
 (cd "$work" && apt-get download -qq gnuradio 2>/dev/null && dpkg-deb -x gnuradio_*.deb .)
 
