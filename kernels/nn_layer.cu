@@ -7,7 +7,7 @@
 #ifndef TILE_PIXELS
 #define TILE_PIXELS 64
 #define TILE_COLUMNS 128
-#define STEP 64
+#define STEP 32
 // Taps times CHANNELS; and that rounded up to 32, as the packed weights have it.
 #define DEPTH 64
 #define PACKED_DEPTH 64

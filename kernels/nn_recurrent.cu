@@ -16,13 +16,13 @@
 
 INLINE float dot(const float* state, const float* __restrict__ column) {
     float sum = 0.0f;
-#pragma unroll 16
+#pragma unroll 8
     for (int k = 0; k < HIDDEN; k++) sum = fmaf(state[k], column[k * GATES * HIDDEN], sum);
     return sum;
 }
 
 // The operands are described at `Recurrent` in src/nn/graph/op.rs.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 nn_recurrent(float* __restrict__ output, const float* __restrict__ gates,
              const float* __restrict__ weights, const float* __restrict__ extras,
              const float* __restrict__ initial, const float* __restrict__ lengths, int steps,

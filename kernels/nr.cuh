@@ -34,7 +34,7 @@ enum {
     MARGIN = 8,
     SPAN = 128,
 };
-enum { PRECODED = 1, TRACKED = 2 };
+enum { PRECODED = 1, TRACKED = 2, NEURAL = 4 };
 enum { GOLD, LISTED, ZADOFF_CHU };
 
 #define PREFIX (144.0f / 2048.0f)

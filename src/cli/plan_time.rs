@@ -42,6 +42,8 @@ impl Estimate {
             Waveform::Ofdm(_) => {
                 ("burst, with the search of one chunk", plan.stages().collect(), None)
             }
+            #[cfg(feature = "nn")]
+            Waveform::Classifier(_) => ("window", plan.stages().collect(), None),
             Waveform::Wifi(_) => {
                 ("full batch of frames, without the CPU's search", plan.stages().collect(), None)
             }

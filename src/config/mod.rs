@@ -34,6 +34,9 @@ pub struct Config {
     pub nr: Option<nr::Config>,
     /// Wi-Fi.
     pub wifi: Option<wifi::Config>,
+    /// A model over windows of samples.
+    #[cfg(feature = "nn")]
+    pub classifier: Option<crate::nn::Classifier>,
     /// The samples.
     pub input: InputTable,
     /// The budget.
@@ -53,13 +56,28 @@ pub(crate) enum Waveform<'a> {
     Ofdm(&'a ofdm::Config),
     Nr(&'a nr::Config),
     Wifi(&'a wifi::Config),
+    #[cfg(feature = "nn")]
+    Classifier(&'a crate::nn::Classifier),
 }
 
 impl Config {
     /// Reads a TOML file of at most 1 MiB.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::parse(&typed_file::read(path)?, &path.display().to_string())
+        let config = Self::parse(&typed_file::read(path)?, &path.display().to_string());
+        #[cfg(feature = "nn")]
+        let config = config.map(|config| config.with_models_in(path.parent().unwrap_or(path)));
+        config
+    }
+
+    /// Has the relative paths of models start at `folder`.
+    #[cfg(feature = "nn")]
+    fn with_models_in(mut self, folder: &Path) -> Self {
+        let in_nr = self.nr.iter_mut().flat_map(|nr| &mut nr.model).map(|model| &mut model.path);
+        for path in in_nr.chain(self.classifier.iter_mut().map(|classifier| &mut classifier.path)) {
+            *path = folder.join(&path);
+        }
+        self
     }
 
     fn parse(text: &str, origin: &str) -> Result<Self> {
@@ -69,6 +87,12 @@ impl Config {
     }
 
     pub(crate) fn waveform(&self) -> Result<Waveform<'_>> {
+        #[cfg(feature = "nn")]
+        if let Some(classifier) = &self.classifier {
+            let is_alone = self.ofdm.is_none() && self.nr.is_none() && self.wifi.is_none();
+            ensure!(is_alone, "[classifier] takes the place of a waveform: keep one of the two");
+            return Ok(Waveform::Classifier(classifier));
+        }
         match (&self.ofdm, &self.nr, &self.wifi) {
             (Some(ofdm), None, None) => Ok(Waveform::Ofdm(ofdm)),
             (None, Some(nr), None) => Ok(Waveform::Nr(nr)),
@@ -136,5 +160,12 @@ impl From<nr::Config> for Config {
 impl From<wifi::Config> for Config {
     fn from(wifi: wifi::Config) -> Self {
         Self { wifi: Some(wifi), ..Self::default() }
+    }
+}
+
+#[cfg(feature = "nn")]
+impl From<crate::nn::Classifier> for Config {
+    fn from(classifier: crate::nn::Classifier) -> Self {
+        Self { classifier: Some(classifier), ..Self::default() }
     }
 }

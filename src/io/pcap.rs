@@ -25,7 +25,7 @@ impl Link {
         match config.waveform()? {
             Waveform::Nr(_) => Ok(Self::ExportedPdu),
             Waveform::Wifi(_) => Ok(Self::Radiotap),
-            Waveform::Ofdm(_) => Err(invalid!("pcap needs [nr] or [wifi]: [ofdm] has no packets")),
+            _ => Err(invalid!("pcap needs [nr] or [wifi]: only they have packets")),
         }
     }
 
@@ -46,6 +46,8 @@ pub(crate) fn record_header(time: Duration, bytes: usize) -> [u8; 16] {
 pub(crate) fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> {
     match event {
         Event::Burst(_) => None,
+        #[cfg(feature = "nn")]
+        Event::Window(_) => None,
         Event::Frame(frame) => Some(frame.radiotap()),
         // MAC-NR framing cannot mark a bad CRC, so such a block would be dissected as if it were good.
         Event::Block(block) => block.crc_ok.then(|| mac_nr_header(block)),
@@ -91,7 +93,7 @@ impl PcapWriter {
         let seconds = match event {
             Event::Block(block) => block.seconds,
             Event::Frame(frame) => frame.sample as f64 / self.sample_rate,
-            Event::Burst(_) => 0.0,
+            _ => 0.0,
         };
         let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
         self.file.write(&record_header(time, header.len() + event.payload().len()))?;

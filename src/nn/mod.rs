@@ -16,6 +16,7 @@
 //! ```
 
 mod check;
+pub(crate) mod classifier;
 mod cpu;
 mod cuda;
 mod element;
@@ -26,8 +27,11 @@ mod model;
 mod onnx;
 mod options;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 pub use check::LayerReport;
+pub use classifier::{Classifier, Window};
 pub use element::Element;
 pub use lower::operators;
 pub use model::{BoundModel, Model, ModelPlan};
@@ -35,6 +39,7 @@ pub use onnx::Tensor;
 #[cfg(feature = "cli")]
 pub(crate) use onnx::{Blob, element_count, parse_tensor};
 pub use options::{Options, Port, Precision};
+pub(crate) use schedule::{Network, Ports};
 
 /// Whether a path that may be a config or a model is a model.
 pub(crate) fn is_model(path: &std::path::Path) -> bool {

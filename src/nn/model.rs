@@ -10,7 +10,7 @@ use super::schedule::{Network, Ports};
 use super::{Options, Port, Precision};
 use crate::error::{Result, invalid};
 use crate::memory::Known;
-use crate::pipeline::{Buf, Pipeline, Planner, Program};
+use crate::pipeline::{Pipeline, Planner, Program};
 use crate::{Device, Plan, Target};
 
 /// An ONNX model's graph. Its weights stay in their file until a plan is bound.
@@ -147,7 +147,7 @@ pub struct BoundModel {
 impl BoundModel {
     /// Where to put an input, in row-major order. It starts as zeros, and lasts from run to run.
     pub fn input(&mut self, name: &str) -> Result<&mut [f32]> {
-        Ok(self.pipeline.write(0, find(&self.network.inputs, "input", name)?.1))
+        Ok(self.pipeline.write(0, self.network.input(name)?))
     }
 
     /// Runs the model once. A value that overflows its precision, or an index that is out of range,
@@ -159,22 +159,11 @@ impl BoundModel {
 
     /// An output of the latest run, in row-major order.
     pub fn output(&self, name: &str) -> Result<&[f32]> {
-        Ok(self.pipeline.read(0, find(&self.network.outputs, "output", name)?.1))
+        Ok(self.pipeline.read(0, self.network.output(name)?))
     }
 
     /// Every output of the latest run.
     pub fn outputs(&self) -> impl Iterator<Item = (&Port, &[f32])> {
         self.network.outputs.iter().map(|(port, buf)| (port, self.pipeline.read(0, *buf)))
     }
-}
-
-pub(crate) fn find<'a>(
-    ports: &'a [(Port, Buf<f32>)],
-    kind: &str,
-    name: &str,
-) -> Result<&'a (Port, Buf<f32>)> {
-    ports.iter().find(|(port, _)| port.name == name).ok_or_else(|| {
-        let names: Vec<&String> = ports.iter().map(|(port, _)| &port.name).collect();
-        invalid!("the model has no {kind} {name:?}: it has {names:?}")
-    })
 }

@@ -18,6 +18,9 @@ pub(super) struct Allocation {
     /// The DMRS symbols of the slot, as bits.
     pub dmrs_symbols: u16,
     pub block_bits: usize,
+    /// Whether a model gives its LLRs, and whether that is from its equalised symbols.
+    pub is_neural: bool,
+    pub has_neural_demapper: bool,
 }
 
 /// The positions of the ones in `mask`, from the lowest up.
@@ -62,7 +65,14 @@ impl Allocation {
         check_precoding(grant)?;
         let mcs = Mcs::new(grant.mcs_table, grant.mcs, grant.transform_precoding, grant.pi2_bpsk)?;
         let dmrs_symbols = dmrs::symbol_mask(grant)?;
-        let mut allocation = Self { grant: *grant, mcs, dmrs_symbols, block_bits: 0 };
+        let mut allocation = Self {
+            grant: *grant,
+            mcs,
+            dmrs_symbols,
+            block_bits: 0,
+            is_neural: false,
+            has_neural_demapper: false,
+        };
         allocation.block_bits = allocation.size_block()?;
         allocation.block().check().map_err(|rule| GrantError(Reason::Rule(rule)))?;
         Ok(allocation)
@@ -156,7 +166,7 @@ impl Allocation {
     /// Whether its symbols need more work between detection and demapping: despreading, or a
     /// frequency offset that one DMRS occasion cannot show.
     pub(super) fn is_deferred(&self) -> bool {
-        self.grant.transform_precoding || self.occasions() == 1
+        self.grant.transform_precoding || self.occasions() == 1 || self.has_neural_demapper
     }
 
     /// The sequence of each DMRS symbol, in order.

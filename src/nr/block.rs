@@ -43,6 +43,9 @@ pub struct Block<'a> {
     pub code_blocks: usize,
     /// How many of them were decoded.
     pub code_blocks_ok: usize,
+    /// Whether a model gave its LLRs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub neural: bool,
     /// The bits that the grant carries.
     pub coded_bits: usize,
     #[serde(skip)]
@@ -71,7 +74,8 @@ impl fmt::Display for Block<'_> {
         write!(
             f,
             "slot {slot}, RNTI {rnti}: CRC {verdict}, {bits} bits, SNR {snr_db:.1} dB, \
-             timing {timing_offset_us:+.2} µs, offset {cfo_hz:+.0} Hz, {iterations} iteration(s)"
+             timing {timing_offset_us:+.2} µs, offset {cfo_hz:+.0} Hz, {iterations} iteration(s){}",
+            if self.neural { ", neural" } else { "" }
         )
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Capacity {
     pub transform_precoding: bool,
     /// The largest block that a standing grant states for itself.
     stated_bits: usize,
+    #[cfg(feature = "nn")]
+    pub model: Option<super::neural::Rules>,
 }
 
 impl Capacity {
@@ -68,6 +70,8 @@ impl Capacity {
             harq_processes: HARQ_PROCESSES_MAX,
             transform_precoding: true,
             stated_bits: 0,
+            #[cfg(feature = "nn")]
+            model: None,
         }
     }
 
@@ -84,6 +88,8 @@ impl Capacity {
             harq_processes: grants.iter().filter(|one| one.grant.harq_process.is_some()).count(),
             transform_precoding: grants.iter().any(|one| one.grant.transform_precoding),
             stated_bits: grants.iter().filter_map(|one| one.grant.tb_bits).sum::<u32>() as usize,
+            #[cfg(feature = "nn")]
+            model: None,
         }
     }
 
@@ -162,6 +168,8 @@ impl Capacity {
         let allocation = Allocation::new(grant)?;
         GrantError::range("first_prb + prbs", allocation.prbs().end, 1..=self.carrier_prbs)?;
         others.clone().try_for_each(|other| allocation.check_beside(other))?;
+        #[cfg(feature = "nn")]
+        self.model.map_or(Ok(()), |rules| rules.admit(&allocation, others.clone()))?;
         // The closure shortens the others' lifetime to the newcomer's.
         #[allow(clippy::map_identity)]
         let all = others.map(|other| other).chain([&allocation]);
@@ -187,7 +195,7 @@ impl Capacity {
     }
 }
 
-fn refusal(index: usize, grant: &Grant) -> impl FnOnce(GrantError) -> crate::Error {
+pub(super) fn refusal(index: usize, grant: &Grant) -> impl FnOnce(GrantError) -> crate::Error {
     move |error| invalid!("[[nr.pusch]] number {} (RNTI {}): {error}", index + 1, grant.rnti)
 }
 

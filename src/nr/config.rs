@@ -37,6 +37,9 @@ pub struct Config {
     /// What grants may ask for.
     #[serde(default)]
     pub limits: Limits,
+    /// A neural network in place of a part of the receiver.
+    #[cfg(feature = "nn")]
+    pub model: Option<super::ModelTable>,
     /// The grants of every slot for which none is scheduled.
     #[serde(default)]
     pub pusch: Vec<Grant>,
@@ -97,7 +100,19 @@ impl Config {
             cufft: false,
             ldpc_iterations: None,
             limits: Limits::default(),
+            #[cfg(feature = "nn")]
+            model: None,
             pusch: Vec::new(),
+        }
+    }
+
+    /// All but the standing grants and the model. Does not allocate.
+    pub(super) fn fixed_part(&self) -> Self {
+        Self {
+            #[cfg(feature = "nn")]
+            model: None,
+            pusch: Vec::new(),
+            ..*self
         }
     }
 }

@@ -12,8 +12,8 @@ use crate::pipeline::{Command, Launch, Planner, kernel_source};
 const THREADS: usize = 256;
 const WARP: usize = 32;
 
-/// Every kernel is specialised on the limits, and takes the slot's descriptor first.
-fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
+/// Every kernel is specialised on the limits.
+pub(super) fn specialised(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
     Launch::new(source, entry)
         .define("ANTENNAS", front.antennas)
         .define("LAYERS", front.layers)
@@ -21,7 +21,11 @@ fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
         .define("TILES", front.layout.tiles)
         .define("SUBCARRIERS", front.carrier.subcarriers())
         .block([THREADS])
-        .reads(front.descriptor_copy.unwrap_or(front.descriptor))
+}
+
+/// Most take the slot's descriptor first.
+pub(super) fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
+    specialised(front, source, entry).reads(front.descriptor_copy.unwrap_or(front.descriptor))
 }
 
 /// Stored samples to the grid: one kernel, or cuFFT between two.

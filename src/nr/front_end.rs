@@ -259,7 +259,14 @@ impl FrontEnd {
         if defers { detect.writes(self.symbols).writes(self.precisions) } else { detect }
     }
 
-    fn stage(&self, name: &'static str) -> Stage {
+    /// Only the stages that make the grid and measure each user, for a model that does the rest.
+    #[cfg(feature = "nn")]
+    pub(super) fn add_measuring_stages(&self, planner: &mut Planner, transforms: &Transforms) {
+        planner.stage(self.demodulation(transforms));
+        self.estimation().into_iter().for_each(|stage| planner.stage(stage));
+    }
+
+    pub(super) fn stage(&self, name: &'static str) -> Stage {
         Stage::new(name).reads(self.descriptor)
     }
 

@@ -34,6 +34,8 @@ mod grant;
 mod grant_error;
 mod low_papr;
 mod mcs;
+#[cfg(feature = "nn")]
+mod neural;
 mod plan;
 mod records;
 mod schedule;
@@ -48,6 +50,8 @@ pub use block::Block;
 pub use config::{Config, Domain, Limits};
 pub use grant::{Dmrs, Grant, Hopping, Mapping, Ports};
 pub use grant_error::GrantError;
+#[cfg(feature = "nn")]
+pub use neural::{ModelTable, Otherwise};
 pub(crate) use plan::{Layout, fewest_antennas, plan};
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;

@@ -4,6 +4,8 @@ use super::allocation::Allocation;
 use super::capacity::Capacity;
 use super::carrier::Carrier;
 use super::front_end::{FrontEnd, Shared, Transforms};
+#[cfg(feature = "nn")]
+use super::neural::Neural;
 use super::schedule::Schedule;
 use super::transport::{self, Transport};
 use super::{ANTENNAS_MAX, Config, LAYERS_MAX, SlotStream};
@@ -16,7 +18,7 @@ use crate::{Plan, Target};
 
 /// A planned receiver's handles, waiting for their pipeline.
 pub(crate) struct Layout {
-    /// What it was planned from, less the standing grants.
+    /// What it was planned from, less the standing grants and the model.
     pub(super) config: Config,
     pub(super) front: FrontEnd,
     pub(super) transport: Transport,
@@ -24,6 +26,8 @@ pub(crate) struct Layout {
     /// For a slot in which every user's LLRs come straight from detection.
     direct: Program,
     deferred: Program,
+    #[cfg(feature = "nn")]
+    pub(super) neural: Option<Neural>,
     pub(super) keeps_llrs: bool,
 }
 
@@ -57,10 +61,20 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         transport.add_stages(&mut planner);
         (front, program)
     });
+    #[cfg(feature = "nn")]
+    let mut capacity = capacity;
+    #[cfg(feature = "nn")]
+    let neural = config.model.as_ref().map(|table| {
+        let front = FrontEnd::new(&mut planner, (config, setup), carrier, &capacity, shared);
+        Neural::plan(&mut planner, table, (&front, &transforms), &mut capacity, &standing)
+            .inspect(|_| transport.add_stages(&mut planner))
+    });
     let grants = (Schedule::SLOTS_AHEAD + 1 + planner.lanes()) * capacity.users;
     planner.account("grants", grants * size_of::<(u64, Allocation)>(), Known::Bounded);
     let layout = Layout {
-        config: Config { pusch: Vec::new(), ..config.clone() },
+        config: config.fixed_part(),
+        #[cfg(feature = "nn")]
+        neural: neural.transpose()?,
         front,
         transport,
         schedule: Schedule::new(capacity, &standing),
@@ -97,6 +111,12 @@ impl Layout {
     }
 
     pub(super) fn program(&self, grants: &[Allocation]) -> Program {
+        #[cfg(feature = "nn")]
+        if let Some(neural) =
+            self.neural.as_ref().filter(|_| grants.iter().any(|grant| grant.is_neural))
+        {
+            return neural.program;
+        }
         if grants.iter().any(Allocation::is_deferred) { self.deferred } else { self.direct }
     }
 

@@ -113,6 +113,8 @@ impl User {
     pub(super) const PRECODED: u32 = 1;
     /// Its frequency offset is found from its data.
     pub(super) const TRACKED: u32 = 2;
+    /// A model demaps its symbols.
+    pub(super) const NEURAL: u32 = 4;
 
     fn new(allocation: &Allocation, carrier: &Carrier, slot: u64) -> Self {
         let (grant, prbs) = (&allocation.grant, allocation.prbs());
@@ -123,7 +125,8 @@ impl User {
             layers: allocation.layers() as u32,
             bits_per_symbol: allocation.mcs.bits_per_symbol as u32,
             flags: Self::PRECODED * u32::from(grant.transform_precoding)
-                + Self::TRACKED * u32::from(allocation.occasions() == 1),
+                + Self::TRACKED * u32::from(allocation.occasions() == 1)
+                + Self::NEURAL * u32::from(allocation.has_neural_demapper),
             symbols: allocation.symbols().into(),
             dmrs_symbols: allocation.dmrs_symbols.into(),
             data_beside_dmrs: grant.dmrs.data_subcarriers().into(),

@@ -63,7 +63,11 @@ impl SlotStream {
     /// Takes new standing grants from the next slot on. It says false, and changes nothing, if they
     /// pass the limits or anything else differs.
     pub(crate) fn reconfigure(&mut self, new: &Config) -> bool {
-        Config { pusch: Vec::new(), ..*new } == self.layout.config
+        #[cfg(feature = "nn")]
+        if new.model.as_ref() != self.layout.neural.as_ref().map(|neural| &neural.table) {
+            return false;
+        }
+        new.fixed_part() == self.layout.config
             && self.layout.schedule.set_standing(&new.pusch).is_ok()
     }
 
@@ -98,12 +102,16 @@ impl SlotStream {
     /// Starts decoding the slot that has just been filled, unless it has no grant.
     fn submit(&mut self) -> Result<()> {
         let lane = self.lanes.free().expect("its samples went into a free lane");
-        let Layout { front, transport, schedule, .. } = &mut self.layout;
+        let Layout { ref front, ref mut transport, ref mut schedule, .. } = self.layout;
         let (unit, pipeline) = (&mut self.units[lane], &mut self.lanes.pipeline);
         unit.slot = self.slot;
         schedule.take(self.slot, &mut unit.grants);
         if unit.grants.is_empty() {
             return Ok(());
+        }
+        #[cfg(feature = "nn")]
+        if let Some(neural) = &self.layout.neural {
+            neural.begin((pipeline, lane), (&front.carrier, self.slot), &mut unit.grants);
         }
         front.layout.write(
             pipeline.write(lane, front.descriptor),
@@ -176,6 +184,7 @@ impl SlotStream {
             iterations: decoded.iterations,
             code_blocks: decoded.code_blocks,
             code_blocks_ok: decoded.code_blocks_ok,
+            neural: allocation.is_neural,
             coded_bits: allocation.coded_bits(),
             scrambled_llrs: match self.layout.keeps_llrs {
                 true => &pipeline.read(lane, front.llrs)[llrs][..allocation.coded_bits()],
@@ -237,6 +246,10 @@ impl Stream for SlotStream {
         self.layout.transport.finish(&self.lanes.pipeline, lane);
         self.lanes.complete();
         self.current = Some((lane, 0));
+        #[cfg(feature = "nn")]
+        if let Some(neural) = &self.layout.neural {
+            neural.check(&mut self.lanes.pipeline, lane)?;
+        }
         Ok(true)
     }
 

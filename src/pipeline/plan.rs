@@ -49,11 +49,12 @@ impl Plan {
         let overheads = &target.overheads;
         let mut sheet = Sheet::default();
         for region in Region::ALL {
-            sheet.add(
-                &format!("arena: {}", region.name()),
-                self.region_bytes(region),
-                Known::Exact,
-            );
+            let buffers = self.parts.buffers.iter();
+            let weights = buffers.filter(|it| it.name == Planner::WEIGHTS && it.region == region);
+            let weights: u64 = weights.map(|buffer| buffer.bytes).sum();
+            let others = self.region_bytes(region) - weights;
+            sheet.add(&format!("arena: {}", region.name()), others, Known::Exact);
+            sheet.add(&format!("arena: {}, weights", region.name()), weights, Known::Exact);
         }
         for item in self.parts.outside.items().iter().chain(target.extras.items()) {
             sheet.add(&item.name, item.bytes, item.known);

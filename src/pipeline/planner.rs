@@ -62,6 +62,9 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
+    /// Buffers of this name have their own line on the sheet.
+    pub(crate) const WEIGHTS: &str = "weights";
+
     /// A CPU runs one unit at a time, so it gets one lane whatever `lanes` says.
     pub(crate) fn new(target: &Target, lanes: usize) -> Self {
         Self {

@@ -5,6 +5,8 @@ use super::front_end::{FrontEnd, Tuning};
 use crate::config::{Config, Waveform};
 use crate::error::Result;
 use crate::memory::{ByteSize, Known};
+#[cfg(feature = "nn")]
+use crate::nn::classifier;
 use crate::pipeline::{Pipeline, Stream};
 use crate::{Plan, Target, nr, ofdm, wifi};
 
@@ -13,6 +15,8 @@ pub(super) enum Layout {
     Ofdm(Box<ofdm::Layout>),
     Nr(Box<nr::Layout>),
     Wifi(Box<wifi::Layout>),
+    #[cfg(feature = "nn")]
+    Classifier(Box<classifier::Layout>),
     Resampled(Tuning, Box<Layout>),
 }
 
@@ -20,6 +24,8 @@ pub(super) enum Engine {
     Ofdm(Box<ofdm::BurstStream>),
     Nr(Box<nr::SlotStream>),
     Wifi(Box<wifi::FrameStream>),
+    #[cfg(feature = "nn")]
+    Classifier(Box<classifier::WindowStream>),
     Resampled(Box<FrontEnd>),
 }
 
@@ -41,6 +47,10 @@ impl Layout {
                 nr::plan(nr, &setup, target).map(|(plan, it)| (plan, Self::Nr(it.into())))
             }
 
+            #[cfg(feature = "nn")]
+            Waveform::Classifier(table) => classifier::plan(table, &setup, target)
+                .map(|(plan, it)| (plan, Self::Classifier(it.into()))),
+
             Waveform::Wifi(wifi) => {
                 wifi::plan(wifi, &setup, target).map(|(plan, it)| (plan, Self::Wifi(it.into())))
             }
@@ -52,6 +62,8 @@ impl Layout {
             Self::Ofdm(layout) => Engine::Ofdm(layout.start(pipeline).into()),
             Self::Nr(layout) => Engine::Nr(layout.start(pipeline).into()),
             Self::Wifi(layout) => Engine::Wifi(layout.start(pipeline).into()),
+            #[cfg(feature = "nn")]
+            Self::Classifier(layout) => Engine::Classifier(layout.start(pipeline).into()),
             Self::Resampled(tuning, inner) => {
                 Engine::Resampled(FrontEnd::new(tuning, inner.start(pipeline)).into())
             }
@@ -71,6 +83,8 @@ impl Engine {
     pub(super) fn reconfigure(&mut self, new: Waveform<'_>, planned: Waveform<'_>) -> bool {
         match (self.behind_front_end(), new, planned) {
             (_, Waveform::Ofdm(new), Waveform::Ofdm(planned)) => new == planned,
+            #[cfg(feature = "nn")]
+            (_, Waveform::Classifier(new), Waveform::Classifier(planned)) => new == planned,
             (Self::Nr(stream), Waveform::Nr(new), _) => stream.reconfigure(new),
             (Self::Wifi(stream), Waveform::Wifi(new), _) => stream.reconfigure(new),
             _ => false,
@@ -82,6 +96,8 @@ impl Engine {
             Self::Ofdm(stream) => &**stream,
             Self::Nr(stream) => &**stream,
             Self::Wifi(stream) => &**stream,
+            #[cfg(feature = "nn")]
+            Self::Classifier(stream) => &**stream,
             Self::Resampled(stream) => &**stream,
         }
     }
@@ -91,6 +107,8 @@ impl Engine {
             Self::Ofdm(stream) => &mut **stream,
             Self::Nr(stream) => &mut **stream,
             Self::Wifi(stream) => &mut **stream,
+            #[cfg(feature = "nn")]
+            Self::Classifier(stream) => &mut **stream,
             Self::Resampled(stream) => &mut **stream,
         }
     }
@@ -100,6 +118,8 @@ impl Engine {
             Self::Ofdm(stream) => Event::Burst(stream.current()),
             Self::Nr(stream) => Event::Block(stream.current()),
             Self::Wifi(stream) => Event::Frame(stream.current()),
+            #[cfg(feature = "nn")]
+            Self::Classifier(stream) => Event::Window(stream.current()),
             Self::Resampled(stream) => stream.current(),
         }
     }

@@ -18,15 +18,20 @@ pub enum Event<'a> {
     Block(nr::Block<'a>),
     /// From a `[wifi]` receiver.
     Frame(wifi::Frame<'a>),
+    /// From a `[classifier]`.
+    #[cfg(feature = "nn")]
+    Window(crate::nn::Window<'a>),
 }
 
 impl<'a> Event<'a> {
-    /// The bits, packed most significant first.
+    /// The bits, packed most significant first. A window's are its scores, as `f32`.
     pub fn payload(&self) -> &'a [u8] {
         match self {
             Self::Burst(burst) => burst.payload,
             Self::Block(block) => block.payload,
             Self::Frame(frame) => frame.payload,
+            #[cfg(feature = "nn")]
+            Self::Window(window) => bytemuck::cast_slice(window.scores),
         }
     }
 
@@ -36,6 +41,8 @@ impl<'a> Event<'a> {
             Self::Burst(_) => None,
             Self::Block(block) => Some(block.crc_ok),
             Self::Frame(frame) => Some(frame.fcs_ok),
+            #[cfg(feature = "nn")]
+            Self::Window(_) => None,
         }
     }
 
@@ -45,6 +52,8 @@ impl<'a> Event<'a> {
             Self::Burst(burst) => Some(&mut burst.sample),
             Self::Block(_) => None,
             Self::Frame(frame) => Some(&mut frame.sample),
+            #[cfg(feature = "nn")]
+            Self::Window(window) => Some(&mut window.sample),
         }
     }
 
@@ -70,6 +79,8 @@ impl fmt::Display for Event<'_> {
             Self::Burst(burst) => burst.fmt(f),
             Self::Block(block) => block.fmt(f),
             Self::Frame(frame) => frame.fmt(f),
+            #[cfg(feature = "nn")]
+            Self::Window(window) => window.fmt(f),
         }
     }
 }

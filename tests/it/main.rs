@@ -7,6 +7,8 @@ mod cell;
 #[cfg(feature = "cuda")]
 mod fake_driver;
 mod layouts;
+#[cfg(feature = "nn")]
+mod nn;
 mod nr;
 mod ofdm;
 mod profile;

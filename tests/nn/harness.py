@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-BINARY = os.environ.get("ARENAPHY", "arenaphy")
+BINARY = os.environ.get("ARENAPHY_BINARY", "arenaphy")
 
 
 class RefusedError(Exception):

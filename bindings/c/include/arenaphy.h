@@ -39,6 +39,10 @@ typedef enum ArenaphyKind {
    * A Wi-Fi MPDU, with its FCS.
    */
   ARENAPHY_KIND_FRAME = 3,
+  /**
+   * A window of a `[classifier]`. Its payload is its scores, as `float`.
+   */
+  ARENAPHY_KIND_WINDOW = 4,
 } ArenaphyKind;
 
 /**

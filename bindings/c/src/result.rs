@@ -12,6 +12,8 @@ pub enum ArenaphyKind {
     Block = 2,
     /// A Wi-Fi MPDU, with its FCS.
     Frame = 3,
+    /// A window of a `[classifier]`. Its payload is its scores, as `float`.
+    Window = 4,
 }
 
 /// One result. The library owns it, and may add fields at its end.
@@ -43,6 +45,8 @@ impl ArenaphyResult {
             }
             Event::Block(it) => (ArenaphyKind::Block, it.rnti, it.slot, it.snr_db, it.cfo_hz),
             Event::Frame(it) => (ArenaphyKind::Frame, 0, it.sample, it.snr_db, it.cfo_hz),
+            #[cfg(feature = "nn")]
+            Event::Window(it) => (ArenaphyKind::Window, 0, it.sample, f32::NAN, f32::NAN),
             _ => unreachable!("a kind of result that the C interface lacks"),
         };
         let (payload, payload_bytes) = (event.payload().as_ptr(), event.payload().len());

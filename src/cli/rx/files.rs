@@ -40,6 +40,9 @@ impl Paths {
 
             Waveform::Nr(_) => ("[nr]", ["--out", "--llr", "--pcap"].as_slice()),
 
+            #[cfg(feature = "nn")]
+            Waveform::Classifier(_) => ("[classifier]", ["--out"].as_slice()),
+
             Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels", "--pcap"].as_slice()),
         };
         let flags = [
@@ -98,6 +101,9 @@ impl Files {
 
             Waveform::Nr(_) => files.llrs = npy(&paths.llr, &[])?,
 
+            #[cfg(feature = "nn")]
+            Waveform::Classifier(_) => {}
+
             Waveform::Wifi(_) => {
                 files.channels = npy(&paths.channels, &[config.antennas(), 2, 64])?
             }
@@ -129,6 +135,8 @@ impl Files {
                 append(&mut self.channels, burst.channel)
             }
             Event::Block(block) => block.llrs().try_for_each(|llr| append(&mut self.llrs, &[llr])),
+            #[cfg(feature = "nn")]
+            Event::Window(_) => Ok(()),
             Event::Frame(frame) => append(&mut self.channels, frame.channel),
         }
     }

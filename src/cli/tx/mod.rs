@@ -91,6 +91,10 @@ fn send(config: &Config, arguments: &Arguments) -> Result<Written> {
     match config.waveform()? {
         Waveform::Ofdm(waveform) => ofdm::send(waveform, config, arguments),
         Waveform::Nr(waveform) => nr::send(waveform, config, arguments),
+        #[cfg(feature = "nn")]
+        Waveform::Classifier(_) => Err(crate::error::invalid!(
+            "[classifier] has nothing to send: give a waveform's config"
+        )),
         Waveform::Wifi(waveform) => wifi::send(waveform, config, arguments),
     }
 }

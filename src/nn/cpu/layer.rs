@@ -60,7 +60,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
         between(0),
         between(1),
         most(&|step| step.block * step.panel_stride()),
-        most(&|step| step.layer.channels().max(step.depth_step() * PANEL)),
+        most(&|step| padded(step.layer.channels()).max(step.depth_step() * PANEL)),
         most(&|step| step.block * step.layer.columns + SLACK),
         most(&|step| step.layer.tail.terms.len() * BLOCK),
     ];

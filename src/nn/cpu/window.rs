@@ -29,30 +29,34 @@ impl Input<'_> {
             + column as isize * per_column
     }
 
-    /// The channels under one tap of an output pixel. Gives whether that is inside the image.
-    #[inline]
-    fn read(
-        &self,
-        isa: Isa,
-        window: &Window,
-        place: [usize; 3],
-        tap: [usize; 2],
-        into: &mut [f32],
-    ) -> bool {
-        let under = window.under(0, place[1], tap[0]).zip(window.under(1, place[2], tap[1]));
-        let Some((row, column)) = under else { return false };
-        self.array.read(isa, self.at([place[0], row, column]), self.source.strides[4], into);
-        true
-    }
-
     /// Copies each pixel's window, with `channels` between taps, to its row of the panel.
     pub(super) fn unfold(&self, isa: Isa, window: &Window, channels: usize, panel: Panel<'_>) {
-        for (pixel, row) in panel.pixels.zip(panel.values.chunks_mut(panel.stride)) {
-            let place = window.place(pixel);
-            for (tap, part) in taps(window).zip(row.chunks_mut(channels)) {
-                let into = &mut part[self.column..][..self.source.channels];
-                if !self.read(isa, window, place, tap, into) {
-                    into.fill(0.0);
+        let (own, [.., per_column, per_channel]) = (self.source.channels, self.source.strides);
+        let taps = window.kernel[1];
+        // Then a row of the window is one run, in the input and in the panel.
+        let is_dense = own == channels
+            && (per_column, per_channel) == (own as isize, 1)
+            && (window.dilation[1], window.spread[1]) == (1, 1);
+        for (pixel, unfolded) in panel.pixels.zip(panel.values.chunks_mut(panel.stride)) {
+            let [image, y, x] = window.place(pixel);
+            let run =
+                window.under(1, x, 0).filter(|first| is_dense && first + taps <= window.input[1]);
+            for (down, line) in
+                unfolded.chunks_mut(taps * channels).take(window.kernel[0]).enumerate()
+            {
+                let row = window.under(0, y, down);
+                if let Some((row, column)) = row.zip(run) {
+                    self.array.read(isa, self.at([image, row, column]), 1, line);
+                    continue;
+                }
+                for (across, part) in line.chunks_mut(channels).enumerate() {
+                    let into = &mut part[self.column..][..own];
+                    match row.zip(window.under(1, x, across)) {
+                        Some((row, column)) => {
+                            self.array.read(isa, self.at([image, row, column]), per_channel, into)
+                        }
+                        None => into.fill(0.0),
+                    }
                 }
             }
         }
@@ -74,19 +78,52 @@ impl Input<'_> {
         if let Some(values) = self.array.floats().filter(|_| is_usual) {
             return with_simd!(isa, simd => self.slide(simd, values, window, filter, panel));
         }
-        let own = self.column..self.column + self.source.channels;
-        let (spare, [low, high]) = (&mut spare[..own.len()], filter.clamp);
-        let weights = |tap: usize| &filter.weights[tap * panel.stride..][own.clone()];
+        with_simd!(isa, simd => self.convolve_any(simd, isa, window, (filter, panel), spare));
+    }
+
+    #[inline(always)]
+    fn convolve_any<S: Simd>(
+        &self,
+        simd: S,
+        isa: Isa,
+        window: &Window,
+        (filter, panel): (Filter<'_>, Panel<'_>),
+        spare: &mut [f32],
+    ) {
+        let (own, per_channel) = (self.source.channels, self.source.strides[4]);
+        let span = own.next_multiple_of(lanes::<S>());
+        let in_place = self.array.floats().filter(|_| per_channel == 1);
+        let weights = |tap: usize| &filter.weights[tap * panel.stride + self.column..][..span];
         for (pixel, row) in panel.pixels.zip(panel.values.chunks_mut(panel.stride)) {
-            let (place, sums) = (window.place(pixel), &mut row[own.clone()]);
+            let ([image, y, x], sums) = (window.place(pixel), &mut row[self.column..][..span]);
             sums.copy_from_slice(weights(window.taps()));
-            for (index, tap) in taps(window).enumerate() {
-                if self.read(isa, window, place, tap, spare) {
-                    let terms = spare.iter().zip(weights(index));
-                    sums.iter_mut().zip(terms).for_each(|(sum, (x, weight))| *sum += x * weight);
+            for down in 0..window.kernel[0] {
+                let Some(row) = window.under(0, y, down) else { continue };
+                for across in 0..window.kernel[1] {
+                    let Some(column) = window.under(1, x, across) else { continue };
+                    let at = self.at([image, row, column]);
+                    if in_place.is_none() {
+                        self.array.read(isa, at, per_channel, &mut spare[..own]);
+                    }
+                    let values = in_place.map_or(&*spare, |values| &values[at as usize..]);
+                    let (values, weights) =
+                        (&values[..span], weights(down * window.kernel[1] + across));
+                    for at in (0..span / lanes::<S>()).map(|vector| vector * lanes::<S>()) {
+                        // SAFETY: all three were sliced to `span`.
+                        unsafe {
+                            let (value, weight) = (
+                                load(simd, values.as_ptr().add(at)),
+                                load(simd, weights.as_ptr().add(at)),
+                            );
+                            let sum = sums.as_mut_ptr().add(at);
+                            store::<S>(value.mul_add(weight, load(simd, sum)), sum);
+                        }
+                    }
                 }
             }
-            sums.iter_mut().for_each(|sum| *sum = sum.clamp(low, high));
+            for sum in sums.chunks_exact_mut(lanes::<S>()) {
+                clamped(simd, S::f32s::from_slice(simd, sum), filter.clamp).store_slice(sum);
+            }
         }
     }
 
@@ -175,9 +212,4 @@ pub(super) struct Panel<'a> {
 pub(super) struct Filter<'a> {
     pub weights: &'a [f32],
     pub clamp: [f32; 2],
-}
-
-fn taps(window: &Window) -> impl Iterator<Item = [usize; 2]> {
-    let [rows, columns] = window.kernel;
-    (0..rows).flat_map(move |row| (0..columns).map(move |column| [row, column]))
 }

@@ -27,10 +27,7 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     }),
     ("Clip", clip),
     ("Cos", |c| unary(c, Cos)),
-    ("Div", |c| {
-        let quotient = chain(c, Div)?;
-        Ok(if quotient.element.is_float() { quotient } else { whole_quotient(c)? })
-    }),
+    ("Div", |c| if c.input(0)?.element.is_float() { chain(c, Div) } else { whole_quotient(c) }),
     ("Elu", |c| Ok(exponential_below_zero(&c.input(0)?, c.float("alpha", 1.0)))),
     ("Equal", |c| chain(c, Equal)),
     ("Erf", |c| unary(c, Erf)),

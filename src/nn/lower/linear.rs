@@ -9,8 +9,6 @@ use crate::nn::graph::{
 
 /// A wider head than this does not fit a GPU's shared memory.
 const HEAD_WIDTH_MAX: usize = 256;
-/// Fewer channels than this are cheaper to read in place, however they lie, than to transpose.
-const SCATTERED_CHANNELS_MAX: usize = 7;
 
 pub(super) const RULES: &[(&str, Rule)] =
     &[("Gemm", gemm), ("MatMul", |c| matmul(&c.input(0)?, &c.input(1)?))];
@@ -98,9 +96,15 @@ pub(super) fn source(x: &Value<'_>, first: usize) -> Source {
     let channels = x.shape[4];
     let (view, strides) = match x.expr().as_literal() {
         Some(value) => (x.scalar(value).copied(), vec![0; 5]),
-        None => x.strided(&|strides| strides[4] == 1 || channels <= SCATTERED_CHANNELS_MAX),
+        None => x.strided(&|strides| strides[4] == 1 || channels == 1),
     };
-    let strides = strides.try_into().expect("it has five axes");
+    let strides = [
+        strides[0],
+        strides[1],
+        strides[2],
+        strides[3],
+        if channels == 1 { 1 } else { strides[4] },
+    ];
     Source { buffer: view.buffer, offset: view.offset, strides, channels, first }
 }
 

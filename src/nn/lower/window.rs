@@ -162,16 +162,23 @@ fn layer<'g>(
         spread: pair(|course| course.spread),
     };
     let is_constant = w.is_constant();
-    let is_depthwise = is_constant && channels > 1 && [channels, outputs] == [w.shape[0]; 2];
-    let w = if is_depthwise { w.permute(&[3, 1, 2, 0]) } else { w.clone() };
+    let is_depthwise = is_constant && channels > 1 && w.shape[2] == 1 && w.shape[3] <= SOURCES_MAX;
+    // With several filters for each channel, the input is read once for each.
+    let copies = if is_depthwise { w.shape[3] } else { 1 };
+    let w = match is_depthwise {
+        true => w.permute(&[2, 1, 3, 0]).reshape(&[1, window.taps(), 1, outputs]),
+        false => w.clone(),
+    };
     let (groups, columns) = (w.shape[0], w.shape[3]);
     let parts = match x.unstored_parts() {
-        Some((1, parts)) if is_constant && groups == 1 && parts.len() <= SOURCES_MAX => parts,
+        Some((1, parts)) if is_constant && groups == 1 && copies * parts.len() <= SOURCES_MAX => {
+            parts
+        }
         _ => std::slice::from_ref(x),
     };
     let mut sources = Vec::new();
     let mut first = 0;
-    for part in parts {
+    for part in parts.iter().cycle().take(copies * parts.len()) {
         let shape = [images, groups, part.shape[1] / groups, window.input[0], window.input[1]];
         sources.push(source(&part.reshape(&shape).permute(&[1, 0, 3, 4, 2]), first));
         first += shape[2];
@@ -181,14 +188,14 @@ fn layer<'g>(
     let tail = Expr::of(Term::Product);
     let work =
         Work::Layer(Box::new(Layer { groups, window, sources, columns, depthwise, dense, tail }));
-    let shape = [groups, images, window.output[0], window.output[1], columns];
+    let shape = [groups, images, window.output[0], window.output[1], copies, columns / copies];
     ensure!(crate::nn::onnx::element_count(&shape).is_some(), "its output is too large");
-    let mut result = call.builder.compute(work, &shape, x.element, &[]);
-    if let Some(bias) = call.optional(2) {
-        result = result + &bias.reshape(&[groups, 1, 1, 1, columns]);
-    }
-    let shape = [&[images, outputs], &window.output[..courses.len()]].concat();
-    Ok(result.permute(&[1, 0, 4, 2, 3]).reshape(&shape))
+    let result = call.builder.compute(work, &shape, x.element, &[]).permute(&[1, 0, 5, 4, 2, 3]);
+    let result = result.reshape(&[&[images, outputs], &window.output[..courses.len()]].concat());
+    Ok(match call.optional(2) {
+        Some(bias) => result + &bias.reshape(&[outputs]).along(1, x.rank()),
+        None => result,
+    })
 }
 
 /// A reduction over overlapping views of the padded input.

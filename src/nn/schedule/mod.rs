@@ -9,7 +9,7 @@ pub(super) use self::storage::{Placed, SLACK, Scheduler};
 pub(super) use self::weights::Packing;
 use super::graph::{Graph, View};
 use super::{Options, Port, Precision, cpu, cuda};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::memory::Known;
 use crate::pipeline::{Buf, Pipeline, Planner};
 
@@ -90,6 +90,14 @@ impl Network {
         })
     }
 
+    pub(crate) fn input(&self, name: &str) -> Result<Buf<f32>> {
+        find(&self.inputs, "input", name)
+    }
+
+    pub(crate) fn output(&self, name: &str) -> Result<Buf<f32>> {
+        find(&self.outputs, "output", name)
+    }
+
     /// Adds the model to the latest program.
     pub(crate) fn add_stages(&mut self, planner: &mut Planner) {
         let (graph, assignment) = *self.pending.take().expect("stages are added once");
@@ -136,7 +144,16 @@ impl Network {
     }
 }
 
+fn find(ports: &[(Port, Buf<f32>)], kind: &str, name: &str) -> Result<Buf<f32>> {
+    ports.iter().find(|(port, _)| port.name == name).map(|found| found.1).ok_or_else(|| {
+        let names: Vec<&String> = ports.iter().map(|(port, _)| &port.name).collect();
+        invalid!("the model has no {kind} {name:?}: it has {names:?}")
+    })
+}
+
 fn overflow_advice(what: &str, precision: Precision) -> String {
     let other = if precision == Precision::F16 { "bf16" } else { "f32" };
-    format!("{what} overflows {precision}: keep that node in f32 (--keep-f32), or use {other}")
+    format!(
+        "{what} overflows {precision}: keep that node in f32 (--keep-f32, or keep_f32), or use {other}"
+    )
 }

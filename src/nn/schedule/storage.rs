@@ -159,6 +159,6 @@ impl<'a> Scheduler<'a> {
         fill: impl FnOnce(&mut [u8]) -> Result<()> + Send + 'static,
     ) -> Buf<u8> {
         self.weight_bytes += bytes;
-        self.planner.loaded("weights", bytes, Box::new(fill))
+        self.planner.loaded(Planner::WEIGHTS, bytes, Box::new(fill))
     }
 }

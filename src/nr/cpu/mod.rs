@@ -153,7 +153,7 @@ impl<'a> Grid<'a> {
 }
 
 impl FrontEnd {
-    fn slot<'a>(&self, scope: &Scope<'a>) -> Slot<'a> {
+    pub(super) fn slot<'a>(&self, scope: &Scope<'a>) -> Slot<'a> {
         self.layout.read(scope.read(self.descriptor))
     }
 }

@@ -1,6 +1,6 @@
 """Times arenaphy beside ONNX Runtime on one core, and on the GPU if there is one.
 
-peers.py FOLDER...
+timing.py FOLDER...
 
 Each FOLDER has input_NAME.npy files, and it or its parent has model.onnx. Times are medians, from
 the fastest of three rounds in which the two take turns.

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# The onnx package's tests of every operator that arenaphy claims.
+set -euo pipefail
+export ARENAPHY_BINARY=${ARENAPHY_BINARY:-target/debug/arenaphy} PYTHONDONTWRITEBYTECODE=1
+
+# shellcheck source=packaging/tools.sh
+. packaging/tools.sh
+need onnx
+"$ARENAPHY_TOOLS/onnx/bin/python" tests/nn/conformance.py --device cpu

@@ -1,0 +1,81 @@
+//! A model that runs over windows of raw samples, as a signal classifier does.
+
+mod plan;
+mod stream;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::plan::{Layout, plan};
+pub(crate) use self::stream::WindowStream;
+use super::Precision;
+
+/// The `[classifier]` table of a config.
+///
+/// The model has one input. One of its axes is the window, and the others together are I and Q of
+/// each antenna: `[1, 2, N]`, `[1, N, 2]`, `[1, antennas, 2, N]` and the like.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Classifier {
+    /// The ONNX file. In a config file, a relative path starts at that file's folder.
+    pub path: PathBuf,
+    /// Samples in a window, if the model leaves that open.
+    pub window: Option<usize>,
+    /// Samples from the start of one window to that of the next; by default, the window.
+    pub hop: Option<usize>,
+    /// Whether each window is scaled to a mean power of 1.
+    #[serde(default)]
+    pub normalize: bool,
+    /// A name for each score, or none.
+    #[serde(default)]
+    pub labels: Vec<String>,
+    /// How weights and activations are stored.
+    #[serde(default)]
+    pub precision: Precision,
+    /// Nodes that stay in f32.
+    #[serde(default)]
+    pub keep_f32: Vec<String>,
+}
+
+impl Classifier {
+    /// The model at `path`, with every default.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            window: None,
+            hop: None,
+            normalize: false,
+            labels: Vec::new(),
+            precision: Precision::F32,
+            keep_f32: Vec::new(),
+        }
+    }
+}
+
+/// What a classifier makes of one window.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Window<'a> {
+    /// Its first sample.
+    pub sample: u64,
+    /// The place of the highest score.
+    pub class: usize,
+    /// That class's name, if the config has labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<&'a str>,
+    /// The model's first output.
+    pub scores: &'a [f32],
+}
+
+impl fmt::Display for Window<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "window at sample {}: class {}", self.sample, self.class)?;
+        if let Some(label) = self.label {
+            write!(f, " ({})", label.escape_debug())?;
+        }
+        write!(f, ", score {:.3}", self.scores[self.class])
+    }
+}

@@ -1,0 +1,222 @@
+use super::writer::Sketch;
+use crate::Target;
+use crate::nn::{Options, Precision};
+use crate::testing::devices;
+
+#[track_caller]
+fn assert_gives(sketch: &Sketch, want: &[f64], precision: Precision) {
+    let largest = want.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
+    let tolerance = largest * [1e-5, 4e-3, 3e-2][precision as usize];
+    for device in devices() {
+        let got = sketch.run(&Options::new().precision(precision), &device).unwrap();
+        assert_eq!(got.len(), want.len());
+        for (index, (&got, want)) in got.iter().zip(want).enumerate() {
+            let kind = (device.kind(), device.simd(), precision);
+            assert!(
+                (f64::from(got) - want).abs() <= tolerance,
+                "{kind:?}, {index}: {got}, not {want}"
+            );
+        }
+    }
+}
+
+fn precision_for(seed: u64) -> Precision {
+    [Precision::F32, Precision::F16, Precision::F32, Precision::Bf16][seed as usize % 4]
+}
+
+struct Image {
+    shape: [usize; 4],
+    values: Vec<f64>,
+}
+
+#[derive(Clone, Copy)]
+struct Convolution {
+    outputs: usize,
+    groups: usize,
+    kernel: [usize; 2],
+    stride: usize,
+    dilation: usize,
+    pad: usize,
+}
+
+impl Convolution {
+    const POINTWISE: Self =
+        Self { outputs: 0, groups: 1, kernel: [1; 2], stride: 1, dilation: 1, pad: 0 };
+
+    /// Adds it from `from` to `to`, with a bias, and computes what it gives.
+    fn apply(
+        self,
+        sketch: &mut Sketch,
+        [from, to]: [&str; 2],
+        x: &Image,
+        is_constant: bool,
+    ) -> Image {
+        let Self { outputs, groups, kernel: [down, across], stride, dilation, pad } = self;
+        let ([images, channels, height, width], taps) = (x.shape, down * across);
+        let own = channels / groups;
+        let weights = sketch.operand(&format!("{to}w"), &[outputs, own, down, across], is_constant);
+        let bias = sketch.operand(&format!("{to}b"), &[outputs], true);
+        let attributes: [(&str, &[usize]); 4] = [
+            ("group", &[groups]),
+            ("strides", &[stride; 2]),
+            ("dilations", &[dilation; 2]),
+            ("pads", &[pad; 4]),
+        ];
+        sketch.node(&format!("{to} Conv {from} {to}w {to}b"), &attributes);
+        let size =
+            |input: usize, taps: usize| (input + 2 * pad - (taps - 1) * dilation - 1) / stride + 1;
+        let (rows, columns) = (size(height, down), size(width, across));
+        let value = |at: usize| {
+            let (image, output) =
+                (at / (rows * columns) / outputs, at / (rows * columns) % outputs);
+            let term = |index: usize| {
+                let channel = output / (outputs / groups) * own + index / taps;
+                let row = (at / columns % rows * stride + index % taps / across * dilation)
+                    .checked_sub(pad)?;
+                let column =
+                    (at % columns * stride + index % across * dilation).checked_sub(pad)?;
+                let place = ((image * channels + channel) * height + row) * width + column;
+                (row < height && column < width)
+                    .then(|| x.values[place] * weights[output * own * taps + index])
+            };
+            bias[output] + (0..own * taps).filter_map(term).sum::<f64>()
+        };
+        let shape = [images, outputs, rows, columns];
+        Image { shape, values: (0..shape.iter().product()).map(value).collect() }
+    }
+}
+
+#[test]
+fn random_convolutions_match_plain_loops() {
+    for seed in 0..12 {
+        let mut sketch = Sketch::new(seed);
+        let rng = &mut sketch.rng;
+        let (groups, own, outputs) = match seed % 3 {
+            0 => (1, rng.usize(1..20), rng.usize(1..80)),
+            1 => (rng.usize(2..4), rng.usize(1..9), rng.usize(1..9)),
+            _ => (rng.usize(2..30), 1, rng.usize(1..4)),
+        };
+        let shape = [rng.usize(1..3), groups * own, rng.usize(5..10), rng.usize(5..9)];
+        let (kernel, stride) = ([rng.usize(1..4), rng.usize(1..4)], rng.usize(1..3));
+        let (dilation, pad) = (rng.usize(1..3), rng.usize(0..3));
+        let convolution =
+            Convolution { outputs: groups * outputs, groups, kernel, stride, dilation, pad };
+        let x = Image { shape, values: sketch.operand("x", &shape, false) };
+        let y = convolution.apply(&mut sketch, ["x", "y"], &x, seed % 5 != 4);
+        assert_gives(&sketch, &y.values, precision_for(seed));
+    }
+}
+
+#[test]
+fn a_residual_block_of_separable_convolutions_is_one_stage_in_bands() {
+    let mut sketch = Sketch::new(1);
+    let shape = [1, 8, 260, 5];
+    let (x, extra) =
+        (sketch.operand("x", &shape, false), sketch.operand("e", &[1, 3, 260, 5], false));
+    sketch.node("j Concat x e", &[("axis", &[1])]);
+    let mut image = Image { shape: [1, 11, 260, 5], values: [x.clone(), extra].concat() };
+    for (names, outputs) in [(["j", "a", "b", "c"], 104), (["c", "d", "f", "g"], 8)] {
+        let groups = image.shape[1];
+        let depthwise = Convolution {
+            outputs: groups,
+            groups,
+            kernel: [3; 2],
+            pad: 1,
+            ..Convolution::POINTWISE
+        };
+        image = depthwise.apply(&mut sketch, [names[0], names[1]], &image, true);
+        image = Convolution { outputs, ..Convolution::POINTWISE }.apply(
+            &mut sketch,
+            [names[1], names[2]],
+            &image,
+            true,
+        );
+        sketch.node(&format!("{} Relu {}", names[3], names[2]), &[]);
+        image.values.iter_mut().for_each(|value| *value = value.max(0.0));
+    }
+    sketch.node("y Add g x", &[]);
+    let want: Vec<f64> = image.values.iter().zip(x).map(|(a, b)| a + b).collect();
+    assert_gives(&sketch, &want, Precision::F32);
+    assert_gives(&sketch, &want, Precision::F16);
+    let plan = sketch.model().plan(&Options::new(), &Target::cpu(1)).unwrap();
+    assert_eq!(plan.stages().filter(|stage| stage.name == "layers").count(), 1);
+}
+
+/// `[groups][rows][depth]` by `[groups][depth][columns]`.
+fn product(a: &[f64], b: &[f64], [rows, depth, columns]: [usize; 3]) -> Vec<f64> {
+    let value = |at: usize| {
+        let (row, group) = (at / columns, at / columns / rows);
+        (0..depth)
+            .map(|k| a[row * depth + k] * b[(group * depth + k) * columns + at % columns])
+            .sum()
+    };
+    (0..a.len() / depth * columns).map(value).collect()
+}
+
+#[test]
+fn products_of_every_tail_match_plain_loops() {
+    for (seed, [groups, rows, depth, columns]) in
+        (0..).zip([[1, 1, 1, 1], [1, 13, 300, 32], [3, 7, 5, 70], [2, 20, 33, 10], [1, 100, 2, 17]])
+    {
+        let mut sketch = Sketch::new(seed);
+        let a = sketch.operand("a", &[groups, rows, depth], false);
+        let b = sketch.operand("b", &[groups, depth, columns], seed != 2);
+        sketch.node("p MatMul a b", &[]);
+        sketch.node("y Tanh p", &[]);
+        let want: Vec<f64> =
+            product(&a, &b, [rows, depth, columns]).into_iter().map(f64::tanh).collect();
+        assert_gives(&sketch, &want, if depth < 9 { precision_for(seed) } else { Precision::F32 });
+    }
+}
+
+fn attention(sketch: &mut Sketch, [heads, queries, keys, depth]: [usize; 4]) -> [Vec<f64>; 4] {
+    let shapes =
+        [[heads, queries, depth], [heads, depth, keys], [heads, keys, depth + 1], [heads, 1, keys]];
+    for line in ["s MatMul q k", "t Mul s half", "u Add t m", "p Softmax u", "y MatMul p v"] {
+        sketch.node(line, &[]);
+    }
+    sketch.weights_of("half", &[], &[0.5]);
+    std::array::from_fn(|at| sketch.operand(["q", "k", "v", "m"][at], &shapes[at], false))
+}
+
+#[test]
+fn attention_matches_the_whole_softmax() {
+    let (mut sketch, [heads, queries, keys, depth]) = (Sketch::new(3), [2, 70, 83, 6]);
+    let [q, k, v, mask] = attention(&mut sketch, [heads, queries, keys, depth]);
+    let mut shares = product(&q, &k, [queries, depth, keys]);
+    for (index, row) in shares.chunks_mut(keys).enumerate() {
+        row.iter_mut()
+            .zip(&mask[index / queries * keys..])
+            .for_each(|(s, m)| *s = (0.5 * *s + m).exp());
+        let total: f64 = row.iter().sum();
+        row.iter_mut().for_each(|share| *share /= total);
+    }
+    assert_gives(&sketch, &product(&shares, &v, [queries, keys, depth + 1]), Precision::F32);
+}
+
+#[test]
+fn attention_takes_memory_in_proportion_to_the_sequence() {
+    let arena = |len: usize| {
+        let mut sketch = Sketch::new(0);
+        attention(&mut sketch, [1, len, len, 4]);
+        sketch.model().plan(&Options::new(), &Target::cpu(1)).unwrap().arena_bytes()
+    };
+    assert!(arena(8192) < 4 * arena(2048) && arena(8192) < 2 << 20);
+}
+
+#[test]
+fn reductions_match_along_any_axes() {
+    let shape = [3, 1100, 9];
+    for axes in [&[0, 1, 2][..], &[1], &[0, 2], &[2]] {
+        let mut sketch = Sketch::new(5);
+        let x = sketch.operand("x", &shape, false);
+        sketch.node("y ReduceSumSquare x", &[("axes", axes)]);
+        let kept = [0, 1, 2].map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] });
+        let mut want = vec![0.0; kept.iter().product()];
+        for (at, value) in x.iter().enumerate() {
+            want[(at / 9900 % kept[0] * kept[1] + at / 9 % kept[1]) * kept[2] + at % kept[2]] +=
+                value * value;
+        }
+        assert_gives(&sketch, &want, Precision::F32);
+    }
+}
