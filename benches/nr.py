@@ -58,7 +58,9 @@ def peer_times(peer: Path | None) -> dict[int, float]:
     """The median of a slot, by its layers."""
     if peer is None:
         return {}
-    table = output_of(peer, "-P", PEER_PROFILE, "-T", 1, "-m", "latency", "-R", 10, "-B", 5)
+    table = output_of(
+        peer.resolve(), "-P", PEER_PROFILE, "-T", 1, "-m", "latency", "-R", 10, "-B", 5
+    )
     latencies = table[table.index("Average latency") :]
     rows = re.findall(r"n_layers=(\d)[^|]*\|\s*([\d.]+)", latencies)
     return {int(layers): float(median) for layers, median in reversed(rows)}
@@ -71,7 +73,7 @@ def main() -> None:
     parser.add_argument("--cuda", type=int, metavar="SLOTS", help="also time this many on the GPU")
     parser.add_argument("--peer", type=Path)
     arguments = parser.parse_args()
-    binary, recording = arguments.binary, arguments.case / "rx.sigmf-meta"
+    binary, recording = arguments.binary.resolve(), arguments.case / "rx.sigmf-meta"
     print("| job | p50, µs | p99.9, µs | arena, MiB | peer's p50, µs | times as fast |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -4,7 +4,7 @@
 enum { THREADS = 256, TEAMS = THREADS / MODES, ROUNDS = TILE_PILOTS / MODES };
 
 // A block for each tile, and a team of 16 threads for each layer and antenna in turn.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_analyse(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
                const Offsets* __restrict__ offsets, const GridSymbol* __restrict__ grid,
                TilePilots* __restrict__ all_pilots, TileModes* all_modes,
@@ -79,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 enum { WEIGH_SLICES = 4, WEIGH_LAYERS = (LAYERS + 1) / 2 * 2 };
 
 // A block for each segment, and 16 threads for each layer and slice of the tiles.
-extern "C" __global__ void __launch_bounds__(WEIGH_SLICES * WEIGH_LAYERS * MODES)
+extern "C" __global__ void __launch_bounds__(WEIGH_SLICES * WEIGH_LAYERS * MODES, 1)
     nr_weigh(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
              const TilePowers* __restrict__ powers, Gains (*__restrict__ all_gains)[LAYERS]) {
     __shared__ float totals[WEIGH_SLICES][WEIGH_LAYERS][TERMS][MODES];

@@ -7,7 +7,7 @@ enum { THREADS = 256, TRACKED_MAX = 512, GUESSES = 64 };
 #define SPIN_MAX 0.03f
 
 // A block for each symbol and user.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_despread(const Slot* __restrict__ slot, float2* __restrict__ all_symbols,
                 float* __restrict__ all_precisions) {
     __shared__ float2 data[PADDED(SUBCARRIERS)], parts[THREADS / 32];
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 }
 
 // A block for each user, and a warp for each symbol.
-extern "C" __global__ void __launch_bounds__(32 * SYMBOLS)
+extern "C" __global__ void __launch_bounds__(32 * SYMBOLS, 1)
     nr_track(const Slot* __restrict__ slot, const float2* __restrict__ all_symbols,
              const float* __restrict__ all_precisions, Offsets* __restrict__ offsets,
              Offsets* __restrict__ reported) {
@@ -111,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(32 * SYMBOLS)
 }
 
 // One block. Writes the descriptor of the second pass, which is empty unless one is needed.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_retune(const Slot* __restrict__ slot, Offsets* __restrict__ offsets,
               Offsets* __restrict__ reported, Slot* second) {
     const bool has_user = (int)threadIdx.x < slot->user_count;
@@ -139,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 }
 
 // Blocks for each symbol and user.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_demap(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets,
              const float2* __restrict__ symbols, const float* __restrict__ precisions,
              unsigned char* __restrict__ llrs) {

@@ -216,7 +216,7 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
 }
 
 // A block for each tile and run of symbols, and a thread for each subcarrier.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
               const Offsets* __restrict__ offsets, const GridSymbol* __restrict__ grid,
               const TileModes* __restrict__ all_modes, const Noise* __restrict__ noises,

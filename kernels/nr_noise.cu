@@ -117,7 +117,7 @@ INLINE void invert_root(Whitener& covariance, Whitener& whitener) {
 }
 
 // A block for each tile. Leaves its modes weighted and, where the noise is not white, whitened.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
              const GridSymbol* __restrict__ grid, const TilePilots* __restrict__ all_pilots,
              const Gains (*__restrict__ all_gains)[LAYERS], TileModes* all_modes,

@@ -37,7 +37,7 @@ INLINE float2 pilot_value(const Sequence& sequence, unsigned first, unsigned pil
 
 // A block for each tile, and a warp for each layer. Makes the factors that turn received pilots
 // into channel values, and correlates those values across frequency and time.
-extern "C" __global__ void __launch_bounds__(32 * LAYERS)
+extern "C" __global__ void __launch_bounds__(32 * LAYERS, 1)
     nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps,
              const GridSymbol* __restrict__ grid, TilePilots* __restrict__ all_pilots,
              Sounding (*__restrict__ soundings)[LAYERS]) {
@@ -116,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(32 * LAYERS)
 }
 
 // A warp for each user.
-extern "C" __global__ void __launch_bounds__(32)
+extern "C" __global__ void __launch_bounds__(32, 1)
     nr_offsets(const Slot* __restrict__ slot, const Sounding* __restrict__ soundings,
                Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
     const int user = blockIdx.x, count = slot->tile_count * LAYERS;
@@ -158,7 +158,7 @@ extern "C" __global__ void __launch_bounds__(32)
 }
 
 // A block for each antenna and symbol.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 1)
     nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets,
                       GridSymbol* __restrict__ grid) {
     __shared__ float2 padded[SUBCARRIERS + 2 * LEAK_TAPS];
