@@ -150,6 +150,7 @@ nn_layer(OUTPUT* __restrict__ output, unsigned first, unsigned end, int input_or
 
     unsigned found = 0;
     Sums sums = {};
+#pragma unroll 1
     for (int done = 0; done < DEPTH; done += STEP) {
         float values[own_pixels][8] = {};
         const int tap = (done + own_k) / CHANNELS, channel = (done + own_k) % CHANNELS;
@@ -172,7 +173,8 @@ nn_layer(OUTPUT* __restrict__ output, unsigned first, unsigned end, int input_or
             shared.factors.weights[row][threadIdx.x % TILE_COLUMNS] = WEIGHT;
         }
         __syncthreads();
-        EACH(part, STEP / 8) if (DEPTH % STEP == 0 || done + 8 * part < DEPTH) sums.add(shared, 8 * part);
+#pragma unroll 1
+        for (int k = 0; k < STEP && done + k < DEPTH; k += 8) sums.add(shared, k);
 #endif
         __syncthreads();
     }

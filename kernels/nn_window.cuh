@@ -87,7 +87,8 @@ INLINE void gather(const T* source, const Pixels<N>& at, int channel, int tap, c
     typedef Pack<float, 8> Row;
     const Row bias = *reinterpret_cast<const Row*>(filter + Shape::taps * CHANNELS);
     EACH(n, N) EACH(c, 8) values[n][c] = bias.at[c];
-#pragma unroll Shape::taps <= 9 ? 9 : 1
+    // Nine taps of floats at once would spill.
+#pragma unroll Shape::taps <= 9 ? (sizeof(T) == 4 ? 3 : 9) : 1
     for (int t = 0; t < Shape::taps; t++) {
         const Row weights = *reinterpret_cast<const Row*>(filter + t * CHANNELS);
         EACH(n, N) {
