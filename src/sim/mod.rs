@@ -1,5 +1,8 @@
-//! Simulated radio channels, for test recordings.
+//! Simulated channels, and error rates over them.
 
-mod air;
+mod channel;
+mod random;
 
-pub(crate) use air::{Air, Channel, gaussian};
+#[cfg(any(test, feature = "cli"))]
+pub(crate) use channel::{Air, Ends};
+pub use channel::{BoundChannels, Channel, Channels, Model, Profile};
