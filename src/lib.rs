@@ -28,8 +28,8 @@ mod pipeline;
 mod profile;
 mod receiver;
 mod sample;
-#[cfg(any(test, feature = "cli"))]
-mod sim;
+#[cfg(feature = "io")]
+pub mod sim;
 #[cfg(test)]
 mod testing;
 mod typed_file;

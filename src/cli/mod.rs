@@ -4,6 +4,7 @@ mod allocator;
 mod bench;
 mod boards;
 mod calibrate;
+mod channel;
 #[cfg(feature = "cuda")]
 mod compile;
 mod doctor;

@@ -35,6 +35,7 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("half2.cuh"),
     kernel_source!("ldpc.cuh"),
     kernel_source!("ldpc_row.cuh"),
+    kernel_source!("philox.cuh"),
     kernel_source!("search.cuh"),
     kernel_source!("search_ep.cuh"),
     kernel_source!("search_tree.cuh"),

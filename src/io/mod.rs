@@ -15,7 +15,7 @@ mod wav;
 pub(crate) use dataset::{DECODER_BYTES, Decoder};
 #[cfg(all(feature = "cli", feature = "nn"))]
 pub(crate) use npy::read_header as npy_header;
-pub(crate) use npy::{Element, NpyWriter};
+pub(crate) use npy::{Element, NpyWriter, read_array_header};
 pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
 pub(crate) use pcap::{Link, PcapWriter, packet_header, record_header};
 pub(crate) use reader::{READER_BYTES, Reader};

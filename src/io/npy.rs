@@ -57,6 +57,14 @@ pub(super) fn open(handle: Handle, magic: &[u8], hints: Hints) -> Result<Dataset
     })
 }
 
+/// The header of an array that is no recording, and where its values start.
+pub(crate) fn read_array_header(mut file: impl Read) -> Result<(NpyHeader, u64)> {
+    let mut magic = [0; 12];
+    let is_npy = file.read_exact(&mut magic).is_ok() && magic.starts_with(b"\x93NUMPY");
+    ensure!(is_npy, "this is no NPY file: write it with numpy.save");
+    read_header(file, &magic)
+}
+
 /// The header, and where the data starts. `rest` follows `magic`, the first 12 bytes.
 pub(crate) fn read_header(rest: impl Read, magic: &[u8]) -> Result<(NpyHeader, u64)> {
     let len = match *magic {

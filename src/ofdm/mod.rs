@@ -11,11 +11,11 @@ mod search;
 mod stream;
 #[cfg(test)]
 mod tests;
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "io"))]
 mod transmitter;
 
 pub use burst::Burst;
 pub use config::{Config, Training};
 pub(crate) use stream::{BurstStream, Layout, plan};
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "io"))]
 pub(crate) use transmitter::Transmitter;

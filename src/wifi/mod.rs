@@ -30,14 +30,14 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod track;
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "io"))]
 mod traffic;
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "io"))]
 mod transmit;
 
 pub use config::Config;
 pub use frame::{Format, Frame, Skipped};
 pub(crate) use plan::{Layout, plan};
 pub(crate) use stream::FrameStream;
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "io"))]
 pub(crate) use {mode::Mode, traffic::Traffic};

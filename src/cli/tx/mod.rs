@@ -11,17 +11,20 @@ use clap::{Args, FromArgMatches};
 use num_complex::Complex32;
 use serde::Serialize;
 
+use super::channel::ChannelOptions;
 use super::output::Output;
 use super::shared::{Shared, count};
 use crate::config::Waveform;
 use crate::error::{Result, ensure};
 use crate::io::{OutputFile, SigmfWriter, same_file};
 use crate::sample::Input;
-use crate::sim::{Air, Channel};
-use crate::{Config, SampleFormat};
+use crate::sim::{Air, Ends};
+use crate::{Config, Device, SampleFormat};
 
 /// The recording's level below full scale, which leaves room for OFDM's peaks and for fading.
 const RMS: f32 = 0.1;
+/// The samples that go through the channel at a time.
+const BLOCK: usize = 8192;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -40,9 +43,6 @@ pub(super) struct Arguments {
     /// Receive antennas [default: the config's, or one for each stream]
     #[arg(long, value_name = "N", value_parser = count(64))]
     antennas: Option<usize>,
-    /// awgn, rayleigh or multipath
-    #[arg(long, default_value = "awgn")]
-    channel: Channel,
     /// The carrier's offset
     #[arg(long, value_name = "HZ", default_value_t = 0.0, allow_negative_numbers = true)]
     cfo: f64,
@@ -59,6 +59,8 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "FILE.jsonl")]
     grants: Option<PathBuf>,
     #[command(flatten)]
+    channel: ChannelOptions,
+    #[command(flatten)]
     wifi: wifi::Options,
 }
 
@@ -70,7 +72,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     ensure!(arguments.snr >= -100.0, "--snr is {}: use -100 dB or more", arguments.snr);
     ensure!(arguments.grants.is_none() || config.nr.is_some(), "--grants needs an [nr] config");
     let mut paths = vec![arguments.config.clone()];
-    paths.extend(arguments.grants.clone());
+    paths.extend(arguments.grants.clone().into_iter().chain(arguments.channel.file()));
     let recording = ["sigmf-meta", "sigmf-data"].map(|kind| arguments.out.with_extension(kind));
     for path in recording.into_iter().chain(arguments.payloads.clone()) {
         let clash = paths.iter().any(|other| same_file(&path, other));
@@ -137,7 +139,8 @@ impl Recorder {
         stored_rate: f64,
     ) -> Result<Self> {
         let Signal { transmitters, sample_rate, occupancy } = *signal;
-        let Arguments { channel, seed, snr, cfo, .. } = *arguments;
+        let Arguments { seed, snr, cfo, .. } = *arguments;
+        let model = arguments.channel.model();
         let antennas = config.input.antennas.unwrap_or(transmitters);
         ensure!(antennas <= 64, "input.antennas is {antennas}: use at most 64");
         ensure!(cfo.abs() <= sample_rate / 2.0, "--cfo is {cfo}: use at most half the sample rate");
@@ -147,10 +150,10 @@ impl Recorder {
         let format = config.input.format.unwrap_or_default();
         let input = Input { format, antennas, sample_rate: Some(stored_rate) };
         let description =
-            format!("Made by arenaphy tx: {channel:?} channel, SNR {snr} dB, seed {seed}");
+            format!("Made by arenaphy tx: {} channel, SNR {snr} dB, seed {seed}", model.channel);
+        let ends = Ends { antennas, transmitters, sample_rate };
         Ok(Self {
-            // The payloads use the seed itself.
-            air: Air::new(channel, transmitters, antennas, !seed)
+            air: Air::bind(&model, ends, BLOCK, seed, &Device::cpu())?
                 .with_snr_db(snr_db)
                 .with_frequency_offset((cfo + offset) / sample_rate),
             gain: RMS / (transmitters as f32 + 10_f32.powf(-snr_db / 10.0)).sqrt(),
@@ -162,16 +165,21 @@ impl Recorder {
 
     /// Sends `[transmitter][sample]`.
     fn send(&mut self, samples: &[Complex32]) -> Result<()> {
-        self.send_through(samples, |received| received)
+        let received = self.air.pass(samples, true)?;
+        self.store(received)
     }
 
-    /// The same, storing what `radio` makes of `[sample][antenna]`.
+    /// The same for a whole slot, storing what `radio` makes of `[sample][antenna]`.
     fn send_through(
         &mut self,
         samples: &[Complex32],
         radio: impl FnOnce(Vec<Complex32>) -> Vec<Complex32>,
     ) -> Result<()> {
-        let mut received = radio(self.air.carry(samples));
+        let received = radio(self.air.pass(samples, false)?);
+        self.store(received)
+    }
+
+    fn store(&mut self, mut received: Vec<Complex32>) -> Result<()> {
         received.iter_mut().for_each(|sample| *sample *= self.gain);
         self.written.samples += (received.len() / self.written.antennas) as u64;
         self.recording.append(&received)
@@ -181,7 +189,8 @@ impl Recorder {
         self.payloads.as_mut().map_or(Ok(()), |file| file.write(payload))
     }
 
-    fn finish(self) -> Result<Written> {
+    fn finish(mut self) -> Result<Written> {
+        self.send_through(&[], |received| received)?;
         self.recording.finish()?;
         self.payloads.map(OutputFile::finish).transpose()?;
         Ok(self.written)

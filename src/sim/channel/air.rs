@@ -40,12 +40,23 @@ impl Parts {
 }
 
 impl Air {
-    pub(in crate::sim) fn plan(model: &Model, ends: Ends, block: usize, target: &Target) -> Result<Plan> {
+    pub(in crate::sim) fn plan(
+        model: &Model,
+        ends: Ends,
+        block: usize,
+        target: &Target,
+    ) -> Result<Plan> {
         Ok(Parts::plan(model, ends, block, target)?.0)
     }
 
     /// Without noise, at the seed's first draw. The device takes `block` samples at a time.
-    pub(crate) fn bind(model: &Model, ends: Ends, block: usize, seed: u64, device: &Device) -> Result<Self> {
+    pub(crate) fn bind(
+        model: &Model,
+        ends: Ends,
+        block: usize,
+        seed: u64,
+        device: &Device,
+    ) -> Result<Self> {
         let (plan, parts) = Parts::plan(model, ends, block, &device.target())?;
         let order = Order { draw: Draw { seed, index: 0 }, ..Order::default() };
         let queues = vec![Vec::new(); ends.transmitters];
@@ -86,7 +97,8 @@ impl Air {
             for (row, queue) in pipeline.write(0, parts.sent).chunks_mut(stride).zip(&*queues) {
                 row[..available].copy_from_slice(&queue[first..first + available]);
             }
-            [order.count, order.before, order.available] = [count, next - first, available].map(|n| n as u32);
+            [order.count, order.before, order.available] =
+                [count, next - first, available].map(|n| n as u32);
             propagation.fading.prepare(pipeline, 0, *order)?;
             pipeline.run(0, Program::FIRST)?;
             received.extend_from_slice(&pipeline.read(0, parts.received)[..count * antennas]);
@@ -98,7 +110,8 @@ impl Air {
         order.before = (next - spent) as u32;
         if self.turns_per_sample != 0.0 {
             for (row, sample) in received.chunks_exact_mut(antennas).zip(start..) {
-                let turn = Complex32::cis((TAU * (sample as f64 * self.turns_per_sample).fract()) as f32);
+                let turn =
+                    Complex32::cis((TAU * (sample as f64 * self.turns_per_sample).fract()) as f32);
                 row.iter_mut().for_each(|value| *value *= turn);
             }
         }
@@ -109,7 +122,12 @@ impl Air {
 #[cfg(test)]
 impl Air {
     /// On the CPU, at 20 MHz.
-    pub(crate) fn new(channel: super::Channel, transmitters: usize, antennas: usize, seed: u64) -> Self {
+    pub(crate) fn new(
+        channel: super::Channel,
+        transmitters: usize,
+        antennas: usize,
+        seed: u64,
+    ) -> Self {
         let ends = Ends { antennas, transmitters, sample_rate: 20e6 };
         Self::bind(&channel.into(), ends, 4096, seed, &Device::cpu()).unwrap()
     }

@@ -152,7 +152,8 @@ impl Fading {
             launch.grid([threads.div_ceil(THREADS)]).block([THREADS]).reads(order)
         };
         let [amplitudes_len, frequencies_len, gains_len] =
-            [amplitudes.len(), frequencies.len(), gains.len()].map(|len| len / shape.draws as usize);
+            [amplitudes.len(), frequencies.len(), gains.len()]
+                .map(|len| len / shape.draws as usize);
         let task_draws = TASK_LEN.div_ceil(amplitudes_len);
         let source: Option<(_, fn(Rays<'_>))> = match self.channel {
             Channel::Replay(_) => None,
@@ -162,11 +163,13 @@ impl Fading {
         };
         if let Some((entry, draw_rays)) = source {
             let launch = launch(entry, frequencies.len()).reads(paths);
-            let launch = launch.writes(amplitudes).writes(frequencies).value(shape).reads(self.offsets);
+            let launch =
+                launch.writes(amplitudes).writes(frequencies).value(shape).reads(self.offsets);
             let stage = Stage::new("draw rays").cost(100 * amplitudes.len(), 8 * amplitudes.len());
             let stage = stage.reads(order).reads(paths).writes(amplitudes).writes(frequencies);
             planner.stage(stage.cuda(launch).cpu(move |scope| {
-                let (isa, first, paths) = (scope.isa(), scope.read(order)[0].draw, scope.read(paths));
+                let (isa, first, paths) =
+                    (scope.isa(), scope.read(order)[0].draw, scope.read(paths));
                 let tasks = (scope.write(amplitudes).chunks_mut(task_draws * amplitudes_len))
                     .zip(scope.write(frequencies).chunks_mut(task_draws * frequencies_len));
                 scope.for_each(tasks.enumerate(), |(task, (amplitudes, frequencies))| {
@@ -174,7 +177,14 @@ impl Fading {
                         .zip(frequencies.chunks_mut(frequencies_len));
                     for (index, (amplitudes, frequencies)) in draws.enumerate() {
                         let draw = first.later(task * task_draws + index);
-                        draw_rays(Rays { isa, draw, shape: &shape, paths, amplitudes, frequencies });
+                        draw_rays(Rays {
+                            isa,
+                            draw,
+                            shape: &shape,
+                            paths,
+                            amplitudes,
+                            frequencies,
+                        });
                     }
                 });
             }));
@@ -190,7 +200,9 @@ impl Fading {
                 .zip(scope.read(frequencies).chunks(frequencies_len));
             let tasks = scope.write(gains).chunks_mut(task_draws * gains_len).enumerate();
             scope.for_each(tasks, |(task, gains)| {
-                for (gains, own) in gains.chunks_mut(gains_len).zip(rays.clone().skip(task * task_draws)) {
+                for (gains, own) in
+                    gains.chunks_mut(gains_len).zip(rays.clone().skip(task * task_draws))
+                {
                     rays::sum(&shape, start, own, gains);
                 }
             });
@@ -201,25 +213,31 @@ impl Fading {
 /// Each path's delay in samples, and the rest of it. The powers add up to 1.
 fn paths(model: &Model, sample_rate: f64, replayed_taps: usize) -> (Vec<f64>, Vec<Path>) {
     let spread = model.delay_spread.unwrap_or(DELAY_SPREAD_DEFAULT) * sample_rate;
-    let path = |delay: f64, db: f32| (delay, Path { amplitude: 10_f32.powf(db / 20.0), ..Path::default() });
+    let path = |delay: f64, db: f32| {
+        (delay, Path { amplitude: 10_f32.powf(db / 20.0), ..Path::default() })
+    };
     let even = |taps: usize| (0..taps).map(|tap| path(tap as f64, -4.0 * tap as f32)).collect();
     let (delays, mut paths): (Vec<f64>, Vec<Path>) = match model.channel {
         Channel::Multipath => even(5),
-        Channel::Tdl(profile) => {
-            TDL[profile as usize].iter().map(|&[delay, db]| path(f64::from(delay) * spread, db)).collect()
-        }
+        Channel::Tdl(profile) => TDL[profile as usize]
+            .iter()
+            .map(|&[delay, db]| path(f64::from(delay) * spread, db))
+            .collect(),
         Channel::Cdl(profile) => {
             let clusters = &CDL[profile as usize];
             let cluster = |&[delay, db, ref angles @ ..]: &[f32; 6]| {
                 let (delay, path) = path(f64::from(delay) * spread, db);
-                let [angles, spreads] = [angles, &clusters.spreads].map(|all| all.map(|it| it / 360.0));
+                let [angles, spreads] =
+                    [angles, &clusters.spreads].map(|all| all.map(|it| it / 360.0));
                 (delay, Path { angles, spreads, ..path })
             };
             clusters.rows.iter().map(cluster).collect()
         }
         _ => even(replayed_taps),
     };
-    if let Channel::Tdl(Profile::D | Profile::E) | Channel::Cdl(Profile::D | Profile::E) = model.channel {
+    if let Channel::Tdl(Profile::D | Profile::E) | Channel::Cdl(Profile::D | Profile::E) =
+        model.channel
+    {
         (paths[0].is_direct, paths[0].spreads) = (1, [0.0; 4]);
     }
     let total = paths.iter().map(|path| path.amplitude.powi(2)).sum::<f32>().sqrt();

@@ -97,9 +97,15 @@ impl Model {
             (0.0..=1e9).contains(doppler_hz),
             "the Doppler shift is {doppler_hz}: give 0 or more hertz"
         );
-        ensure!(fades || *doppler_hz == 0.0, "{channel} does not fade, so it takes no Doppler shift");
+        ensure!(
+            fades || *doppler_hz == 0.0,
+            "{channel} does not fade, so it takes no Doppler shift"
+        );
         for correlation in [self.rx_correlation, self.tx_correlation] {
-            ensure!((0.0..=1.0).contains(&correlation), "a correlation is {correlation}: use 0 to 1");
+            ensure!(
+                (0.0..=1.0).contains(&correlation),
+                "a correlation is {correlation}: use 0 to 1"
+            );
             ensure!(
                 correlation == 0.0 || (fades && !is_clustered),
                 "{channel} takes no correlation: use rayleigh, multipath or a tdl channel"

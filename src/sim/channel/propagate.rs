@@ -96,7 +96,8 @@ impl Propagation {
             ahead: (taps - 1) / 2,
             delays: planner.table("path delays", delays),
             gains: planner.transient("path gains", fading.gains_len()),
-            scratch: planner.transient("antenna sums", planner.threads() * ends.antennas * 2 * TILE),
+            scratch: planner
+                .transient("antenna sums", planner.threads() * ends.antennas * 2 * TILE),
             fading,
         })
     }
@@ -129,11 +130,14 @@ impl Propagation {
         let stage = stage.reads(order).reads(sent).reads(delays).reads(gains).cuda(launch);
         planner.stage(stage.writes(received).writes(scratch).cpu(move |scope| {
             let (isa, order, delays) = (scope.isa(), scope.read(order)[0], scope.read(delays));
-            let run = Run { geometry, order, delays, sent: scope.read(sent), gains: scope.read(gains) };
+            let run =
+                Run { geometry, order, delays, sent: scope.read(sent), gains: scope.read(gains) };
             let received = &mut scope.write(received)[..order.count as usize * antennas];
             let states = scope.write(scratch).chunks_exact_mut(antennas * 2 * TILE);
             let tiles = (0..).step_by(TILE).zip(received.chunks_mut(TILE * antennas));
-            scope.for_each_with(states, tiles, |sums, (first, tile)| run.tile(isa, first, sums, tile));
+            scope.for_each_with(states, tiles, |sums, (first, tile)| {
+                run.tile(isa, first, sums, tile)
+            });
         }));
     }
 }
@@ -141,7 +145,8 @@ impl Propagation {
 impl Delay {
     fn new(delay: f64, taps: usize) -> Self {
         // The modified Bessel function I₀.
-        let bessel = |x: f64| (1..20).rev().fold(1.0, |sum, k| 1.0 + sum * (x / 2.0 / f64::from(k)).powi(2));
+        let bessel =
+            |x: f64| (1..20).rev().fold(1.0, |sum, k| 1.0 + sum * (x / 2.0 / f64::from(k)).powi(2));
         let weights = std::array::from_fn(|tap| {
             let offset = tap as f64 - (taps / 2) as f64 + delay.fract();
             let edge = (1.0 - (offset / (TAPS / 2) as f64).powi(2)).max(0.0).sqrt();
@@ -176,12 +181,16 @@ impl Run<'_> {
 
     #[inline(always)]
     fn sum_paths<S: Simd>(&self, simd: S, first: usize, sums: &mut [[[f32; TILE]; 2]]) {
-        let Geometry { ends: Ends { transmitters, .. }, sampling: Sampling { times, step, .. }, taps } =
-            self.geometry;
+        let Geometry {
+            ends: Ends { transmitters, .. },
+            sampling: Sampling { times, step, .. },
+            taps,
+        } = self.geometry;
         let onward: [f32; TILE] = std::array::from_fn(|n| (first % step + n) as f32 / step as f32);
         let (mut edge, mut delayed) = ([Complex32::ZERO; TILE + TAPS], [Complex32::ZERO; TILE]);
         sums.fill([[0.0; TILE]; 2]);
-        for (transmitter, row) in self.sent.chunks_exact(self.sent.len() / transmitters).enumerate() {
+        for (transmitter, row) in self.sent.chunks_exact(self.sent.len() / transmitters).enumerate()
+        {
             let row = &row[..self.order.available as usize];
             for (path, delay) in self.delays.iter().enumerate() {
                 let oldest = (self.order.before as usize + first).wrapping_sub(delay.lag as usize);
@@ -203,7 +212,10 @@ impl Run<'_> {
                     for vector in 0..TILE / lanes::<S>() {
                         let n = vector * lanes::<S>();
                         let share = S::f32s::from_slice(simd, &onward[n..n + lanes::<S>()]);
-                        let gain = Cx::new(slope.re.mul_add(share, from.re), slope.im.mul_add(share, from.im));
+                        let gain = Cx::new(
+                            slope.re.mul_add(share, from.re),
+                            slope.im.mul_add(share, from.im),
+                        );
                         let sum = Cx::load_planar(simd, &re[n..], &im[n..]);
                         let sum = gain.mul_add(Cx::load(simd, &delayed[n..]), sum);
                         sum.store_planar(&mut re[n..], &mut im[n..]);

@@ -131,7 +131,8 @@ pub(super) fn clustered(Rays { draw, shape, paths, amplitudes, frequencies, .. }
                 (horizontal, leakage) = (-vertical, 0.0);
                 scale = if ray == 0 { path.amplitude } else { 0.0 };
             }
-            let arriving = [(vertical, to_horizontal * leakage), (to_vertical * leakage, horizontal)];
+            let arriving =
+                [(vertical, to_horizontal * leakage), (to_vertical * leakage, horizontal)];
             let links = amplitudes[place..].iter_mut().step_by(frequencies.len());
             for (link, amplitude) in (0..).zip(links) {
                 let (a, t) = (link / shape.transmitters, link % shape.transmitters);
@@ -170,7 +171,8 @@ pub(super) fn sum(
             let turn = |frequency: f32| phasor((sample * f64::from(frequency)).fract() as f32);
             let phasors: [_; RAYS] = <[f32; RAYS]>::map(*frequencies, turn);
             for row in (path..amplitudes.len()).step_by(paths) {
-                gains[row * times + time] = amplitudes[row].iter().zip(&phasors).map(|(a, b)| a * b).sum();
+                gains[row * times + time] =
+                    amplitudes[row].iter().zip(&phasors).map(|(a, b)| a * b).sum();
             }
         }
     }

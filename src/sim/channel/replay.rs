@@ -47,8 +47,8 @@ impl Replay {
             "the array is in Fortran order: save numpy.ascontiguousarray of it"
         );
         let (draws, rx, tx, taps) = match *header.shape() {
-            [draws @ 1.., rx, tx] => (draws, rx, tx, 1),
-            [draws @ 1.., rx, tx, taps @ 1..=TAPS_MAX] => (draws, rx, tx, taps),
+            [draws @ 1..=u64::MAX, rx, tx] => (draws, rx, tx, 1),
+            [draws @ 1..=u64::MAX, rx, tx, taps @ 1..=TAPS_MAX] => (draws, rx, tx, taps),
             ref shape => {
                 return Err(invalid!(
                     "the shape is {shape:?}: save [draws, rx, tx], or [draws, rx, tx, taps] with \

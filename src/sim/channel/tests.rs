@@ -57,7 +57,8 @@ fn every_profile_has_unit_power_and_the_delay_spread_asked_for() {
     let models = PROFILES.map(|it| [Channel::Tdl(it).into(), Channel::Cdl(it).into(), crossed(it)]);
     for model in models.into_iter().flatten() {
         let model = Model { delay_spread: Some(300e-9), ..model };
-        let (gains, delays) = draw(&Channels::new(model.clone(), 2, 2).with_batch(500), 0, &Device::cpu());
+        let (gains, delays) =
+            draw(&Channels::new(model.clone(), 2, 2).with_batch(500), 0, &Device::cpu());
         let moment = |order: i32| -> f64 {
             let power = |path| correlation(&gains, delays.len(), path, path).re;
             delays.iter().enumerate().map(|(path, delay)| power(path) * delay.powi(order)).sum()
@@ -74,7 +75,10 @@ fn the_tapped_delay_lines_are_those_of_the_corpus() {
         let Some(path) = corpus(&format!("ops/tdl_taps/tdl_{letter}.csv")) else { return };
         let text = std::fs::read_to_string(path).unwrap();
         let fields = text.lines().skip(1).flat_map(|line| line.split(',').take(2));
-        assert_eq!(Vec::from_iter(fields.map(|field| field.parse::<f32>().unwrap())), rows.concat());
+        assert_eq!(
+            Vec::from_iter(fields.map(|field| field.parse::<f32>().unwrap())),
+            rows.concat()
+        );
     }
 }
 
@@ -94,14 +98,19 @@ fn fading_follows_clarke_and_the_line_of_sight_turns_at_seven_tenths() {
 #[test]
 fn clusters_have_the_correlations_that_their_angles_give() {
     let clusters = &profiles::CDL[Profile::C as usize];
-    let channels = Channels::new(moving(Channel::Cdl(Profile::C), 100.0), 2, 2).with_times(2, 250.0);
+    let channels =
+        Channels::new(moving(Channel::Cdl(Profile::C), 100.0), 2, 2).with_times(2, 250.0);
     let (gains, _) = draw(&channels.with_batch(1500), 0, &Device::cpu());
     let link_len = 2 * clusters.rows.len();
     for (path, row) in clusters.rows.iter().enumerate() {
         // The mean over every azimuth and zenith of one end's rays.
         let mean = |end: usize, of: &dyn Fn(f64, f64) -> Complex64| {
-            let sines = |k: usize| rays::offsets().map(|it| f64::from(row[2 + k] + clusters.spreads[k] * it).to_radians().sin());
-            sines(end).iter().flat_map(|&a| sines(end + 2).map(|z| of(a, z))).sum::<Complex64>() / 400.0
+            let sines = |k: usize| {
+                rays::offsets()
+                    .map(|it| f64::from(row[2 + k] + clusters.spreads[k] * it).to_radians().sin())
+            };
+            sines(end).iter().flat_map(|&a| sines(end + 2).map(|z| of(a, z))).sum::<Complex64>()
+                / 400.0
         };
         let steering = |azimuth: f64, zenith: f64| Complex64::cis(PI * azimuth * zenith);
         let measured = |offset| correlation(&gains, 4 * link_len, 2 * path + offset, 2 * path);
@@ -120,7 +129,8 @@ fn correlation_falls_by_its_factor_from_antenna_to_antenna() {
     let model = Model { rx_correlation: 0.9, tx_correlation: 0.5, ..Channel::Rayleigh.into() };
     let (gains, _) = draw(&Channels::new(model, 3, 3).with_batch(20_000), 0, &Device::cpu());
     for (a, b) in (0..81_usize).map(|pair| (pair / 9, pair % 9)) {
-        let want = 0.9_f64.powi((a / 3).abs_diff(b / 3) as i32) * 0.5_f64.powi((a % 3).abs_diff(b % 3) as i32);
+        let want = 0.9_f64.powi((a / 3).abs_diff(b / 3) as i32)
+            * 0.5_f64.powi((a % 3).abs_diff(b % 3) as i32);
         assert!((correlation(&gains, 9, a, b) - want).norm() < 0.03, "{a}, {b}");
     }
 }
@@ -137,7 +147,8 @@ fn tones_come_out_as_the_path_gains_and_delays_say_however_they_are_cut() {
             let (sample, rows) = (at / 9, 2 * delays.len());
             let ray = |row: usize| {
                 let late = sample as f64 - delays[row % delays.len()] * sample_rate;
-                gains[(at % 9 * rows + row) * samples + sample] * Complex64::cis(TAU * tones[row / delays.len()] * late)
+                gains[(at % 9 * rows + row) * samples + sample]
+                    * Complex64::cis(TAU * tones[row / delays.len()] * late)
             };
             (0..rows).map(ray).sum()
         };
@@ -147,7 +158,10 @@ fn tones_come_out_as_the_path_gains_and_delays_say_however_they_are_cut() {
             let mut air = Air::bind(&model, ends, 300, 5, &device).unwrap();
             let mut got = Vec::new();
             for cut in [0..3, 3..700, 700..701, 701..samples] {
-                let tone = |tone: f64| cut.clone().map(move |n| Complex32::cis((TAU * (tone * n as f64).fract()) as f32));
+                let tone = |tone: f64| {
+                    cut.clone()
+                        .map(move |n| Complex32::cis((TAU * (tone * n as f64).fract()) as f32))
+                };
                 let sent = Vec::from_iter(tones.into_iter().flat_map(tone));
                 got.extend(air.pass(&sent, cut.end < samples).unwrap());
             }
@@ -160,9 +174,13 @@ fn tones_come_out_as_the_path_gains_and_delays_say_however_they_are_cut() {
 
 #[test]
 fn noise_has_its_level_and_is_the_same_on_every_device() {
-    let (ends, silence) = (Ends { antennas: 3, transmitters: 1, sample_rate: 1e6 }, [Complex32::ZERO; 5001]);
+    let (ends, silence) =
+        (Ends { antennas: 3, transmitters: 1, sample_rate: 1e6 }, [Complex32::ZERO; 5001]);
     let noise = |block, device: &Device| {
-        Air::bind(&Model::default(), ends, block, 1, device).unwrap().with_snr_db(20.0).carry(&silence)
+        Air::bind(&Model::default(), ends, block, 1, device)
+            .unwrap()
+            .with_snr_db(20.0)
+            .carry(&silence)
     };
     let want = noise(8192, &Device::cpu());
     assert!((correlation(&want, 1, 0, 0).re / 0.01 - 1.0).abs() < 0.03);
@@ -175,12 +193,14 @@ fn noise_has_its_level_and_is_the_same_on_every_device() {
 #[test]
 fn a_file_is_replayed_in_turn_and_a_wrong_one_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, mut stored) = (folder.path().join("h.npy"), gaussians(&mut fastrand::Rng::with_seed(1), 5 * 12));
+    let (path, mut stored) =
+        (folder.path().join("h.npy"), gaussians(&mut fastrand::Rng::with_seed(1), 5 * 12));
     stored[2 * 12].re = f32::NAN;
     let mut writer = NpyWriter::create(&path, &[3, 2, 2]).unwrap();
     writer.append(&stored).unwrap();
     writer.finish().unwrap();
-    let channels = |antennas| Channels::new(Channel::Replay(path.clone()).into(), antennas, 1).with_batch(3);
+    let channels =
+        |antennas| Channels::new(Channel::Replay(path.clone()).into(), antennas, 1).with_batch(3);
     let want = [48..50, 52..54, 0..2, 4..6, 12..14, 16..18].map(|range| &stored[range]).concat();
     for device in devices() {
         assert_eq!(draw(&channels(2), 9, &device).0, want);
