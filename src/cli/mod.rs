@@ -20,6 +20,7 @@ mod rx;
 #[cfg(feature = "daemon")]
 mod serve;
 mod shared;
+mod sim;
 mod summary;
 mod tune;
 mod tx;
@@ -58,6 +59,8 @@ enum Command {
     Infer(infer::Arguments),
     /// Write a test recording for a config
     Tx(tx::Arguments),
+    /// Find error rates over simulated channels, in constant memory
+    Sim(sim::Arguments),
     /// Time one operator, on random data that stays on the device
     Bench(bench::Arguments),
     /// Draw where a receiver's or a model's memory and time go, as one HTML page
@@ -88,6 +91,7 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
         #[cfg(feature = "nn")]
         Command::Infer(arguments) => infer::run(&arguments, &shared),
         Command::Profile(arguments) => profile::run(&arguments, &shared),
+        Command::Sim(arguments) => sim::run(&arguments, &shared),
         Command::Tx(arguments) => tx::run(&arguments, &shared),
         Command::Tune(arguments) => tune::run(&arguments, &shared),
         Command::Boards => boards::run(&shared),

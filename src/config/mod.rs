@@ -15,7 +15,6 @@ pub use self::tables::{DetectorTable, InputTable, MemoryTable, OutputTable, Runt
 use crate::device::THREADS_MAX;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ops::equalize::Detector;
-use crate::ops::search::Search;
 use crate::pipeline::{LANES_MAX, Setup};
 use crate::sample::Input;
 use crate::{nr, ofdm, typed_file, wifi};
@@ -130,8 +129,7 @@ impl Config {
         );
         let OutputTable { symbols, llrs, channels } = self.output;
         let input = Input { format: self.input.format.unwrap_or_default(), antennas, sample_rate };
-        let DetectorTable { kind, k, iterations, damping, exact } = self.detector;
-        let search = Search::of(kind, k, (iterations, damping), exact)?;
+        let (kind, search) = (self.detector.kind, self.detector.search()?);
         let detector = if kind.is_linear() { kind } else { Detector::Mmse };
         Ok(Setup { input, detector, search, in_flight, symbols, llrs, channels })
     }

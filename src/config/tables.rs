@@ -8,6 +8,7 @@ use serde::de::{self, Deserializer, Visitor};
 use crate::SampleFormat;
 use crate::memory::ByteSize;
 use crate::ops::equalize::Detector;
+use crate::ops::search::Search;
 
 /// `[input]`. A recording that describes itself supplies these, and must agree with them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -51,6 +52,13 @@ pub struct DetectorTable {
     pub damping: Option<f32>,
     /// Whether the LLRs of `ml` are exact, and not max-log.
     pub exact: bool,
+}
+
+impl DetectorTable {
+    /// `None` for a linear detector.
+    pub(crate) fn search(&self) -> crate::Result<Option<Search>> {
+        Search::of(self.kind, self.k, (self.iterations, self.damping), self.exact)
+    }
 }
 
 /// `[output]`: what results carry besides their bits.

@@ -120,6 +120,7 @@ impl Shared {
         carrier: &Carrier,
         capacity: &Capacity,
         order_bytes: usize,
+        samples: Option<Buf<u8>>,
     ) -> Self {
         let layout = Layout::new(capacity);
         // One buffer is one upload.
@@ -127,7 +128,7 @@ impl Shared {
         let samples_start = descriptor_bytes + order_bytes.next_multiple_of(256);
         let input = planner.input::<u8>(
             "samples and grants",
-            samples_start + carrier.longest_slot() * setup.input.stride(),
+            samples_start + samples.map_or(carrier.longest_slot() * setup.input.stride(), |_| 0),
         );
         // Twelve bits a resource block, and the words that a tile reads past its first.
         let gold_words =
@@ -135,7 +136,7 @@ impl Shared {
         Self {
             descriptor: input.slice(0..descriptor_bytes).cast(),
             orders: input.slice(descriptor_bytes..samples_start),
-            samples: input.slice(samples_start..input.len()),
+            samples: samples.unwrap_or(input.slice(samples_start..input.len())),
             offsets: planner.mapped("offsets", layout.users),
             qualities: planner.mapped("signal and noise", layout.tiles),
             bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),

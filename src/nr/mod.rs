@@ -28,6 +28,8 @@ mod carrier;
 mod config;
 mod cpu;
 mod cuda;
+#[cfg(feature = "io")]
+mod cuda_transmitter;
 mod dmrs;
 mod front_end;
 mod grant;
@@ -56,6 +58,8 @@ pub(crate) use plan::{Layout, fewest_antennas, plan};
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;
 pub(crate) use transmitter::Transmitter;
+#[cfg(feature = "io")]
+pub(crate) use {cuda_transmitter::CudaTransmitter, plan::plan_after};
 
 /// OFDM symbols in a slot.
 const SYMBOLS: usize = 14;

@@ -13,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::memory::Known;
 use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
-use crate::pipeline::{Pipeline, Planner, Program, Setup};
+use crate::pipeline::{Buf, Pipeline, Planner, Program, Setup};
 use crate::{Plan, Target};
 
 /// A planned receiver's handles, waiting for their pipeline.
@@ -32,6 +32,16 @@ pub(crate) struct Layout {
 }
 
 pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+    plan_after(Planner::new(target, setup.in_flight), config, setup, None)
+}
+
+/// With `samples`, the planner's own stages write them, and only the standing grants can be sent.
+pub(crate) fn plan_after(
+    mut planner: Planner,
+    config: &Config,
+    setup: &Setup,
+    samples: Option<Buf<u8>>,
+) -> Result<(Plan, Layout)> {
     let antennas = setup.input.antennas;
     ensure!(
         antennas <= ANTENNAS_MAX,
@@ -39,9 +49,8 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     );
     let carrier = Carrier::new(config, setup.input.sample_rate)?;
     let (capacity, standing) = Capacity::new(config, &carrier, antennas)?;
-    let mut planner = Planner::new(target, setup.in_flight);
     if let Some(search) = &setup.search {
-        check_search(search, &capacity, target)?;
+        check_search(search, &capacity, planner.target())?;
     }
     let limits = transport::Limits {
         blocks: capacity.users,
@@ -51,16 +60,22 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         harq_processes: capacity.harq_processes,
         iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
     };
-    let shared = Shared::new(&mut planner, setup, &carrier, &capacity, limits.order_bytes());
+    let shared = Shared::new(&mut planner, setup, &carrier, &capacity, limits.order_bytes(), samples);
     let transforms = Transforms::new(&mut planner, &carrier, &capacity);
     let transport = Transport::plan(&mut planner, &limits, shared.orders, shared.llrs)?;
-    let [(front, direct), (_, deferred)] = [false, true].map(|defers| {
-        let program = planner.next_program();
-        let front = FrontEnd::new(&mut planner, (config, setup), carrier, &capacity, shared);
-        front.add_stages(&mut planner, &transforms, defers);
-        transport.add_stages(&mut planner);
-        (front, program)
-    });
+    let add_stages = |planner: &mut Planner, defers| {
+        let front = FrontEnd::new(planner, (config, setup), carrier, &capacity, shared);
+        front.add_stages(planner, &transforms, defers);
+        transport.add_stages(planner);
+        front
+    };
+    let defers = samples.is_some() && standing.iter().any(Allocation::is_deferred);
+    let front = add_stages(&mut planner, defers);
+    let (direct, mut deferred) = (Program::FIRST, Program::FIRST);
+    if samples.is_none() {
+        deferred = planner.next_program();
+        add_stages(&mut planner, true);
+    }
     #[cfg(feature = "nn")]
     let mut capacity = capacity;
     #[cfg(feature = "nn")]

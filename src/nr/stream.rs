@@ -95,6 +95,12 @@ impl SlotStream {
         }
     }
 
+    /// The lane that the next slot goes in, unless all are taken.
+    pub(crate) fn free_lane(&mut self) -> Option<usize> {
+        self.retire_if_read();
+        self.lanes.free()
+    }
+
     fn stride(&self) -> usize {
         self.layout.front.antennas * self.layout.front.format.bytes()
     }
@@ -197,8 +203,7 @@ impl SlotStream {
 
 impl Stream for SlotStream {
     fn room(&mut self) -> Result<&mut [u8]> {
-        self.retire_if_read();
-        let Some(lane) = self.lanes.free() else { return Ok(&mut []) };
+        let Some(lane) = self.free_lane() else { return Ok(&mut []) };
         let (start, (_, bytes)) = (self.filled * self.stride(), self.position());
         Ok(&mut self.lanes.pipeline.write(lane, self.layout.front.samples)[start..start + bytes])
     }

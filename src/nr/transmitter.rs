@@ -15,7 +15,7 @@ use crate::ops::demap::Modulation;
 /// Makes the slots of one carrier, for all its users at once.
 pub(crate) struct Transmitter {
     /// Always in the time domain.
-    carrier: Carrier,
+    pub(super) carrier: Carrier,
     capacity: Capacity,
     /// The latest payload of each (RNTI, HARQ process).
     pending: HashMap<(u16, u8), Vec<u8>>,
@@ -62,28 +62,21 @@ impl Transmitter {
         grants: &[Grant],
         rng: &mut fastrand::Rng,
     ) -> Result<Sent> {
-        let (mut admitted, mut payloads) = (Vec::<(Allocation, Vec<u8>)>::new(), Vec::new());
+        let (mut admitted, mut payloads) = (Vec::<Allocation>::new(), Vec::new());
         for grant in grants {
-            let allocation = self.capacity.admit(grant, admitted.iter().map(|(other, _)| other));
+            let allocation = self.capacity.admit(grant, admitted.iter());
             payloads.push(allocation.map(|allocation| {
                 let payload = self.payload(&allocation, rng);
-                admitted.push((allocation, payload.clone()));
+                admitted.push(allocation);
                 payload
             }));
         }
         let layer_len = SYMBOLS * self.carrier.subcarriers();
         let mut grid = vec![Complex32::ZERO; self.antennas() * layer_len];
-        // Taken from the lowest resource block up, every layer finds a free antenna.
-        admitted.sort_by_key(|(allocation, _)| allocation.prbs().start);
-        let mut taken: Vec<(&Allocation, usize)> = Vec::new();
-        for (allocation, payload) in &admitted {
-            for layer in self.layers(slot, allocation, payload)?.chunks_exact(layer_len) {
-                let is_free = |antenna: &usize| {
-                    !taken.iter().any(|(other, on)| on == antenna && other.overlaps(allocation))
-                };
-                let antenna =
-                    (0..self.antennas()).find(is_free).expect("admission counts the layers");
-                taken.push((allocation, antenna));
+        let users = admitted.iter().zip(payloads.iter().flatten());
+        for ((allocation, payload), antennas) in users.zip(self.assign_antennas(&admitted)) {
+            let layers = self.layers(slot, allocation, payload)?;
+            for (layer, antenna) in layers.chunks_exact(layer_len).zip(antennas) {
                 grid[antenna * layer_len..]
                     .iter_mut()
                     .zip(layer)
@@ -93,9 +86,31 @@ impl Transmitter {
         Ok(Sent { grid, payloads })
     }
 
+    /// For each user, the antenna of each layer.
+    pub(super) fn assign_antennas(&self, users: &[Allocation]) -> Vec<Vec<usize>> {
+        // Taken from the lowest resource block up, every layer finds a free antenna.
+        let mut order = Vec::from_iter(0..users.len());
+        order.sort_by_key(|&user| users[user].prbs().start);
+        let mut taken = vec![Vec::new(); users.len()];
+        for user in order {
+            let is_free = |antenna: &usize| {
+                !taken
+                    .iter()
+                    .zip(users)
+                    .any(|(on, other)| on.contains(antenna) && other.overlaps(&users[user]))
+            };
+            taken[user] = (0..self.antennas()).filter(is_free).take(users[user].layers()).collect();
+        }
+        taken
+    }
+
+    pub(crate) fn slot_samples(&self, slot: u64) -> usize {
+        self.carrier.slot_samples(slot)
+    }
+
     fn payload(&mut self, allocation: &Allocation, rng: &mut fastrand::Rng) -> Vec<u8> {
         let (grant, bytes) = (&allocation.grant, allocation.block_bits / 8);
-        let mut random = || (0..bytes).map(|_| rng.u8(..)).collect();
+        let mut random = || random_payload(allocation.block_bits, rng);
         let Some(process) = grant.harq_process else { return random() };
         let payload = self.pending.entry((grant.rnti, process)).or_default();
         if grant.new_data || payload.len() != bytes {
@@ -117,14 +132,8 @@ impl Transmitter {
             (layer * SYMBOLS + symbol) * subcarriers + 12 * prbs.start + k
         };
         let mut grid = vec![Complex32::ZERO; layers * SYMBOLS * subcarriers];
-        let elements = (0..SYMBOLS).flat_map(|symbol| {
-            let in_prb = move |prb: usize| {
-                ones(allocation.data_subcarriers(symbol)).map(move |k| (symbol, 12 * prb + k))
-            };
-            (0..prbs.len()).flat_map(in_prb)
-        });
-        for ((symbol, k), values) in
-            elements.zip(self.data_symbols(allocation, payload)?.chunks_exact(layers))
+        for ((symbol, k), values) in data_elements(allocation)
+            .zip(self.data_symbols(allocation, payload)?.chunks_exact(layers))
         {
             (0..layers).for_each(|layer| grid[place(layer, symbol, k)] = values[layer]);
         }
@@ -208,4 +217,22 @@ impl Transmitter {
         }
         grid
     }
+}
+
+pub(super) fn random_payload(bits: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
+    // With room for the CRC.
+    let mut payload = vec![0; bits / 8 + 3];
+    payload.truncate(bits / 8);
+    rng.fill(&mut payload);
+    payload
+}
+
+/// The symbol and the subcarrier, counted from the user's first, of each data element in turn.
+pub(super) fn data_elements(allocation: &Allocation) -> impl Iterator<Item = (usize, usize)> {
+    (0..SYMBOLS).flat_map(move |symbol| {
+        let in_prb = move |prb: usize| {
+            ones(allocation.data_subcarriers(symbol)).map(move |k| (symbol, 12 * prb + k))
+        };
+        (0..allocation.prbs().len()).flat_map(in_prb)
+    })
 }

@@ -111,7 +111,7 @@ impl Config {
         self.training.prefix + self.training.repeats * self.fft_size
     }
 
-    pub(super) fn burst_samples(&self) -> usize {
+    pub(crate) fn burst_samples(&self) -> usize {
         self.streams * self.training_samples() + self.symbols * (self.cyclic_prefix + self.fft_size)
     }
 
@@ -120,7 +120,7 @@ impl Config {
         self.cyclic_prefix.min(self.training.prefix) / 4
     }
 
-    pub(super) fn burst_bits(&self) -> usize {
+    pub(crate) fn burst_bits(&self) -> usize {
         self.streams * self.symbols * self.data_bins.len() * self.modulation.bits()
     }
 

@@ -1,8 +1,23 @@
-//! Simulated channels, and error rates over them.
+//! Link studies in constant memory: simulated channels, and error rates over them.
 
 mod channel;
+mod checkpoint;
+mod counts;
+mod link;
+mod plot;
 mod random;
+mod report;
+mod run;
+mod schedule;
+mod simulation;
+#[cfg(test)]
+mod tests;
 
 #[cfg(any(test, feature = "cli"))]
 pub(crate) use channel::{Air, Ends};
 pub use channel::{BoundChannels, Channel, Channels, Model, Profile};
+pub use counts::{Counts, Rate, Tally};
+pub use link::{Frames, Link, Uncoded};
+pub use report::{Point, Report};
+pub use run::BoundSimulation;
+pub use simulation::{Shard, Simulation};

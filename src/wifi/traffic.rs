@@ -7,7 +7,7 @@ use super::mpdu::{self, FCS_BYTES};
 use super::signal::{Header, LEGACY_BYTES_MAX};
 use super::subcarriers::BINS;
 use super::transmit::Waveform;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 
 /// A data frame outside any network, between locally administered addresses.
 const MAC_HEADER: [u8; 22] =
@@ -31,6 +31,30 @@ pub(crate) struct Transmission {
     pub mpdus: Vec<Vec<u8>>,
     /// For each stream; their powers add up to 1.
     pub streams: Vec<Vec<Complex32>>,
+}
+
+impl Mode {
+    /// The mode that a user asks for by its legacy rate or its MCS, if by either.
+    pub(crate) fn chosen(
+        rate_mbps: Option<f32>,
+        mcs: Option<u8>,
+        sample_rate: f64,
+    ) -> Result<Option<Self>> {
+        let rate_of = |mode: &Self| mode.rate_mbps(sample_rate, false);
+        let legacy = || Self::all().filter(|mode| mode.mcs().is_none());
+        match (rate_mbps, mcs) {
+            (None, None) => return Ok(None),
+            (Some(rate), None) => legacy().find(|mode| rate_of(mode) == rate).ok_or_else(|| {
+                let rates: Vec<_> = legacy().map(|mode| rate_of(&mode).to_string()).collect();
+                invalid!("--rate is {rate}: use one of {}, or --mcs", rates.join(", "))
+            }),
+            (None, Some(mcs)) => {
+                Self::ht(mcs).ok_or_else(|| invalid!("--mcs is {mcs}: use 0 to 15"))
+            }
+            _ => Err(invalid!("give a rate or an MCS, not both")),
+        }
+        .map(Some)
+    }
 }
 
 impl Traffic {

@@ -15,6 +15,7 @@ mod profile;
 #[cfg(feature = "daemon")]
 mod serve;
 mod streaming;
+mod sim;
 mod support;
 mod tune;
 mod wifi;

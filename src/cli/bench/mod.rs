@@ -38,6 +38,12 @@ enum Job {
     Zf(equalize::Arguments),
     /// The matched filter
     Mf(equalize::Arguments),
+    /// Maximum-likelihood detection
+    Ml(equalize::SearchArguments),
+    /// K-best detection
+    Kbest(equalize::SearchArguments),
+    /// Expectation propagation, 10 iterations
+    Ep(equalize::SearchArguments),
     /// Symbols to LLRs
     Demap(demap::Arguments),
     /// LDPC decoding
@@ -59,6 +65,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         Job::Mmse(arguments) => equalize::run(Detector::Mmse, arguments, &bench),
         Job::Zf(arguments) => equalize::run(Detector::Zf, arguments, &bench),
         Job::Mf(arguments) => equalize::run(Detector::Mf, arguments, &bench),
+        Job::Ml(arguments) => equalize::search(Detector::Ml, arguments, &bench),
+        Job::Kbest(arguments) => equalize::search(Detector::Kbest, arguments, &bench),
+        Job::Ep(arguments) => equalize::search(Detector::Ep, arguments, &bench),
         Job::Demap(arguments) => demap::run(arguments, &bench),
         Job::Ldpc(arguments) => ldpc::run(arguments, &bench),
         Job::Matmul(arguments) => matmul::run(arguments, &bench),

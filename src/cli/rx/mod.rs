@@ -1,7 +1,7 @@
 //! `arenaphy rx`.
 
 mod files;
-mod interrupt;
+pub(super) mod interrupt;
 mod slots;
 mod source;
 

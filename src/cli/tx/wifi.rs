@@ -5,7 +5,7 @@ use num_complex::Complex32;
 
 use super::{Arguments, Recorder, Signal, Written};
 use crate::cli::shared::count;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
 use crate::ops::resample::{BoundResample, Resample};
 use crate::wifi::{self, Mode, Traffic};
 use crate::{Config, Device};
@@ -42,20 +42,9 @@ pub(super) struct Options {
 
 impl Options {
     fn traffic(&self, waveform: &wifi::Config, antennas: Option<usize>) -> Result<Vec<Traffic>> {
-        let legacy_rate = |mode: &Mode| mode.rate_mbps(waveform.sample_rate(), false);
-        let legacy = || Mode::all().filter(|mode| mode.mcs().is_none());
-        let modes = match (self.rate, self.mcs) {
-            (Some(rate), _) => {
-                vec![legacy().find(|mode| legacy_rate(mode) == rate).ok_or_else(|| {
-                    let rates: Vec<_> =
-                        legacy().map(|mode| legacy_rate(&mode).to_string()).collect();
-                    invalid!("--rate is {rate}: use one of {}, or --mcs", rates.join(", "))
-                })?]
-            }
-            (_, Some(mcs)) => {
-                vec![Mode::ht(mcs).ok_or_else(|| invalid!("--mcs is {mcs}: use 0 to 15"))?]
-            }
-            _ => Mode::all().filter(|mode| mode.streams() <= antennas.unwrap_or(1)).collect(),
+        let modes = match Mode::chosen(self.rate, self.mcs, waveform.sample_rate())? {
+            Some(mode) => vec![mode],
+            None => Mode::all().filter(|mode| mode.streams() <= antennas.unwrap_or(1)).collect(),
         };
         let kind = |mode: Mode| {
             let mut traffic = Traffic::new(mode, self.bytes.unwrap_or(DEFAULT_BYTES));

@@ -16,7 +16,7 @@ mod tests;
 use std::ops::Range;
 
 pub(crate) use block::Block;
-pub(crate) use encode::encode;
+pub(crate) use encode::{append_sources, code_blocks, encode, segment};
 pub(crate) use harq::Harq;
 pub(crate) use limits::Limits;
 

@@ -42,6 +42,12 @@ impl Encoder {
         let mut planner = Planner::new(target, 1);
         let messages = planner.input::<u8>("messages", batch * code.message_bits());
         let codewords = planner.output("codewords", batch * code.codeword_bits());
+        self.add_stage(&mut planner, messages, codewords);
+        Ok((planner.finish()?, messages, codewords))
+    }
+
+    pub(crate) fn add_stage(&self, planner: &mut Planner, messages: Buf<u8>, codewords: Buf<u8>) {
+        let Self { code, batch } = *self;
         let edges: usize = (0..code.graph().rows()).map(|row| code.edges(row).count()).sum();
         let stage = Stage::new("ldpc encode")
             .cost(batch * edges * code.lifting(), messages.len() + codewords.len());
@@ -51,7 +57,7 @@ impl Encoder {
                 .block([code.lifting()])
                 .reads(messages)
                 .writes(codewords)
-                .reads(cuda::graph_tables(&mut planner))
+                .reads(cuda::graph_tables(planner))
                 .value(code.to_word())
                 .value(first_parity_shift(code) as u32);
             stage.cuda(launch)
@@ -66,7 +72,6 @@ impl Encoder {
             })
         };
         planner.stage(stage);
-        Ok((planner.finish()?, messages, codewords))
     }
 }
 

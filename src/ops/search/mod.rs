@@ -4,6 +4,7 @@
 //! whose input is not finite, gives zeros.
 //!
 //! ```
+//! use arenaphy::ops::Operator;
 //! use arenaphy::ops::demap::Modulation;
 //! use arenaphy::ops::search::{Detect, Search};
 //! use arenaphy::{Complex32, Device};
@@ -11,12 +12,12 @@
 //! // One antenna hears two streams, the second at half the amplitude.
 //! let job = Detect::new(Search::ml(false), 1, 1, 2, Modulation::Qpsk);
 //! let mut detector = job.bind(&Device::cpu())?;
-//! detector.write_channels(&[Complex32::new(1.0, 0.0), Complex32::new(0.5, 0.0)])?;
-//! detector.write_received(&[Modulation::Qpsk.point(0b01) + Modulation::Qpsk.point(0b10) / 2.0])?;
-//! detector.write_variances(&[0.01])?;
+//! detector.write("channels", &[Complex32::new(1.0, 0.0), Complex32::new(0.5, 0.0)])?;
+//! detector.write("received", &[Modulation::Qpsk.point(0b01) + Modulation::Qpsk.point(0b10) / 2.0])?;
+//! detector.write("noise", &[0.01_f32])?;
 //! detector.run()?;
-//! let mut llrs = [0.0; 4];
-//! detector.read(&mut llrs)?;
+//! let mut llrs = [0.0_f32; 4];
+//! detector.read("llrs", &mut llrs)?;
 //! assert_eq!(llrs.map(|llr| u8::from(llr < 0.0)), [0, 1, 1, 0]);
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
@@ -37,15 +38,17 @@ use num_complex::Complex32;
 pub use self::settings::Search;
 use super::demap::Modulation;
 use super::equalize::Noise;
+use super::{Describe, Operand, Operator};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
-use crate::{Device, Plan, Target};
-use bytemuck::Pod;
+use crate::pipeline::{Buf, Planner, Stage};
 
 const ANTENNAS_MAX: usize = 64;
 const BATCH_MAX: usize = 1 << 30;
 
 /// The detection of a batch of items, each with its own channel.
+///
+/// The inputs are those of [`Equalize`](super::equalize::Equalize): `channels`, `received` and
+/// `noise`. The output is `llrs`, real, `[batch, streams, bits]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Detect {
     search: Search,
@@ -83,49 +86,6 @@ impl Detect {
         Self { noise, ..self }
     }
 
-    /// What it will need on `target`.
-    pub fn plan(&self, target: &Target) -> Result<Plan> {
-        Ok(self.describe(target)?.0)
-    }
-
-    /// Reserves all that it will ever need.
-    pub fn bind(&self, device: &Device) -> Result<BoundDetect> {
-        let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundDetect { pipeline: plan.bind(device)?, buffers, noise: self.noise })
-    }
-
-    fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
-        let Self { search, batch, antennas, streams, modulation, .. } = *self;
-        ensure!(
-            (1..=BATCH_MAX).contains(&batch)
-                && (1..=ANTENNAS_MAX).contains(&antennas)
-                && streams > 0,
-            "cannot detect {batch} items × {antennas} antennas × {streams} streams: each must be at \
-             least 1, with at most 2^30 items and {ANTENNAS_MAX} antennas"
-        );
-        search.check(streams, modulation)?;
-        let mut planner = Planner::new(target, 1);
-        let buffers = Buffers {
-            channels: planner.kept("channels", batch * antennas * streams),
-            received: planner.kept("received samples", batch * antennas),
-            noise: planner.kept("noise", (batch * self.noise_step()).max(1)),
-            llrs: planner.kept("LLRs", batch * streams * modulation.bits()),
-        };
-        self.add_stage(&mut planner, buffers);
-        Ok((planner.finish()?, buffers))
-    }
-
-    fn add_stage(&self, planner: &mut Planner, buffers: Buffers) {
-        let Buffers { channels, received, noise, llrs } = buffers;
-        let bytes = 8 * (channels.len() + received.len()) + 4 * (noise.len() + llrs.len());
-        // Only the Gram matrix is counted: the search's work depends on the data.
-        let flops = 4 * channels.len() * (self.streams + 2);
-        let stage = Stage::new(self.search.kind.name()).cost(flops, bytes);
-        let add = if planner.is_cuda() { cuda::add } else { cpu::add };
-        let stage = add(*self, buffers, planner, stage);
-        planner.stage(stage);
-    }
-
     /// The floats of noise that each item has of its own.
     fn noise_step(&self) -> usize {
         match self.noise {
@@ -136,75 +96,45 @@ impl Detect {
     }
 }
 
-/// A [`Detect`] with its memory. Inputs start as zeros, and stay on the device between runs.
-pub struct BoundDetect {
-    pipeline: Pipeline,
-    buffers: Buffers,
-    noise: Noise,
-}
+impl Operator for Detect {}
 
-impl BoundDetect {
-    /// Sets `H`: `[batch][antennas][streams]`.
-    pub fn write_channels(&mut self, channels: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "channel entries", self.buffers.channels, channels)
+impl Describe for Detect {
+    fn describe(&self) -> Result<Vec<Operand>> {
+        let Self { search, batch, antennas, streams, modulation, .. } = *self;
+        ensure!(
+            (1..=BATCH_MAX).contains(&batch)
+                && (1..=ANTENNAS_MAX).contains(&antennas)
+                && streams > 0,
+            "cannot detect {batch} items × {antennas} antennas × {streams} streams: each must be at \
+             least 1, with at most 2^30 items and {ANTENNAS_MAX} antennas"
+        );
+        search.check(streams, modulation)?;
+        Ok(vec![
+            Operand::complex("channels", &[batch, antennas, streams]),
+            Operand::complex("received", &[batch, antennas]),
+            match self.noise {
+                Noise::Shared => Operand::real("noise", &[1]),
+                Noise::PerItem => Operand::real("noise", &[batch]),
+                Noise::Covariance => Operand::complex("noise", &[batch, antennas, antennas]),
+            },
+            Operand::real("llrs", &[batch, streams, modulation.bits()]).output(),
+        ])
     }
 
-    /// Sets `y`: `[batch][antennas]`.
-    pub fn write_received(&mut self, samples: &[Complex32]) -> Result<()> {
-        write_all(&mut self.pipeline, "samples", self.buffers.received, samples)
+    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+        let bytes = buffers.iter().map(|buffer| buffer.len()).sum();
+        let (channels, received) = (buffers[0].cast(), buffers[1].cast());
+        let buffers =
+            Buffers { channels, received, noise: buffers[2].cast(), llrs: buffers[3].cast() };
+        // Only the Gram matrix is counted: the search's work depends on the data.
+        let flops = 4 * channels.len() * (self.streams + 2);
+        let stage = Stage::new(self.search.kind.name()).cost(flops, bytes);
+        let add = if planner.is_cuda() { cuda::add } else { cpu::add };
+        let stage = add(*self, buffers, planner, stage);
+        planner.stage(stage);
     }
 
-    /// Sets white noise: one variance, or `[batch]` with [`Noise::PerItem`].
-    pub fn write_variances(&mut self, variances: &[f32]) -> Result<()> {
-        ensure!(self.noise != Noise::Covariance, "covariances were planned, not variances");
-        write_all(&mut self.pipeline, "noise variances", self.buffers.noise, variances)
+    fn tile(&self, items: &[usize]) -> Result<Self> {
+        Ok(Self { batch: items[0], ..*self })
     }
-
-    /// Sets `E[n nᴴ]` for [`Noise::Covariance`]: `[batch][antennas][antennas]`.
-    pub fn write_covariances(&mut self, covariances: &[Complex32]) -> Result<()> {
-        ensure!(self.noise == Noise::Covariance, "variances were planned, not covariances");
-        write_all(&mut self.pipeline, "covariance entries", self.buffers.noise.cast(), covariances)
-    }
-
-    /// Starts the detection. A GPU returns at once.
-    pub fn run(&mut self) -> Result<()> {
-        self.pipeline.submit(0, Program::FIRST)
-    }
-
-    /// Waits for the runs that were started.
-    pub fn wait(&mut self) -> Result<()> {
-        self.pipeline.wait(0)
-    }
-
-    /// Waits, and gets the LLRs: `[batch][streams][bits]`.
-    pub fn read(&mut self, llrs: &mut [f32]) -> Result<()> {
-        read_all(&mut self.pipeline, "LLRs", self.buffers.llrs, llrs)
-    }
-}
-
-/// Sets the whole of a bound operator's buffer; `what` names its values in an error.
-fn write_all<T: Pod>(pipeline: &mut Pipeline, what: &str, buf: Buf<T>, values: &[T]) -> Result<()> {
-    ensure!(
-        values.len() == buf.len(),
-        "got {} {what}, but {} were planned",
-        values.len(),
-        buf.len()
-    );
-    pipeline.upload(0, buf, values)
-}
-
-/// Waits for a bound operator, and gets the whole of one of its buffers.
-fn read_all<T: Pod>(
-    pipeline: &mut Pipeline,
-    what: &str,
-    buf: Buf<T>,
-    room: &mut [T],
-) -> Result<()> {
-    ensure!(
-        room.len() == buf.len(),
-        "got room for {} {what}, but there are {}",
-        room.len(),
-        buf.len()
-    );
-    pipeline.download(0, buf, room)
 }

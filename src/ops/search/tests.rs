@@ -1,6 +1,7 @@
 use super::*;
 use crate::ops::equalize::reference::{Matrix, adjoint, matrix, product};
 use crate::testing::{OperatorCase, devices, gaussians, widen};
+use crate::{Device, Target};
 
 struct Problem {
     job: Detect,
@@ -37,17 +38,12 @@ impl Problem {
     }
 
     fn solve(&self, device: &Device, covariances: &[Complex32]) -> Vec<f32> {
-        let mut bound = self.job.bind(device).unwrap();
-        bound.write_channels(&self.channels).unwrap();
-        bound.write_received(&self.received).unwrap();
-        bound
-            .write_variances(&self.variances)
-            .or_else(|_| bound.write_covariances(covariances))
-            .unwrap();
-        bound.run().unwrap();
-        let mut llrs = vec![0.0; bound.buffers.llrs.len()];
-        bound.read(&mut llrs).unwrap();
-        llrs
+        let bound = self.job.bind(device).unwrap().with("channels", &self.channels);
+        let bound = match self.job.noise {
+            Noise::Covariance => bound.with("noise", covariances),
+            _ => bound.with("noise", &self.variances),
+        };
+        bound.with("received", &self.received).ran().get("llrs")
     }
 
     fn reference(&self) -> Vec<f64> {

@@ -1,0 +1,195 @@
+//! Transmitters and receivers, with a channel between them.
+
+mod hosted;
+mod resident;
+mod uncoded;
+
+pub use self::uncoded::Uncoded;
+use super::random::Draw;
+use super::{Counts, Model};
+use crate::config::{InputTable, Waveform};
+use crate::error::{Result, ensure};
+use crate::memory::{ByteSize, Sheet};
+use crate::{Config, Device, Plan, Target, nr};
+
+/// What is simulated.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Link {
+    /// A config's receiver, and its waveform's transmitter. Only `[wifi]` takes [`Frames`].
+    Receiver(Box<Config>, Frames),
+    /// A detector alone.
+    Uncoded(Uncoded),
+}
+
+/// The Wi-Fi frames to send.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Frames {
+    /// A legacy rate. With neither this nor an MCS, the lowest.
+    pub rate_mbps: Option<f32>,
+    /// An HT MCS, 0 to 15.
+    pub mcs: Option<u8>,
+    /// The length of each, with its FCS: 500 unless given.
+    pub bytes: Option<usize>,
+}
+
+impl From<Config> for Link {
+    fn from(config: Config) -> Self {
+        Self::Receiver(config.into(), Frames::default())
+    }
+}
+
+/// One step of a simulation.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Trial {
+    /// The first unit's.
+    pub draw: Draw,
+    pub units: usize,
+    /// Against one stream, in the band that it fills.
+    pub noise_amplitude: f32,
+}
+
+/// A link that is bound to a device.
+pub(super) trait Worker: Send {
+    /// How many trials may be started and not finished.
+    fn depth(&self) -> usize {
+        1
+    }
+
+    fn start(&mut self, trial: Trial) -> Result<()>;
+
+    /// The counts of the oldest trial.
+    fn finish(&mut self) -> Result<Counts>;
+}
+
+type Bind = Box<dyn FnOnce(&Device) -> Result<Box<dyn Worker>>>;
+
+/// A worker before anything is reserved.
+pub(super) struct Blueprint {
+    pub sheet: Sheet,
+    pub verdict: Result<()>,
+    /// Of all its pipelines.
+    pub arena_bytes: u64,
+    pub heap_bytes: u64,
+    pub bind: Bind,
+}
+
+impl Blueprint {
+    /// For a worker with one pipeline.
+    fn new(
+        plan: Plan,
+        heap_bytes: usize,
+        start: impl FnOnce(crate::pipeline::Pipeline) -> Box<dyn Worker> + 'static,
+    ) -> Self {
+        Self {
+            sheet: plan.sheet().clone(),
+            verdict: plan.check(),
+            arena_bytes: plan.arena_bytes(),
+            heap_bytes: heap_bytes as u64,
+            bind: Box::new(move |device| Ok(start(plan.bind(device)?))),
+        }
+    }
+}
+
+impl Link {
+    pub(super) fn budget(&self) -> Option<ByteSize> {
+        if let Self::Receiver(config, _) = self { config.memory.budget } else { None }
+    }
+
+    /// The units of one trial, and the default limit on those of a point.
+    pub(super) fn batch_and_units(&self) -> (u64, u64) {
+        match self {
+            Self::Receiver(..) => (1, 10_000),
+            Self::Uncoded(_) => (uncoded::BATCH as u64, 10_000_000),
+        }
+    }
+
+    /// Without what cannot change the counts.
+    pub(super) fn simplified(&self) -> Self {
+        let Self::Receiver(config, frames) = self else { return self.clone() };
+        Self::Receiver(Config { runtime: Default::default(), ..simplified(config) }.into(), *frames)
+    }
+
+    pub(super) fn blueprint(&self, model: &Model, target: &Target) -> Result<Blueprint> {
+        let (config, frames) = match self {
+            Self::Uncoded(link) => return uncoded::blueprint(link, model, target),
+            Self::Receiver(config, frames) => (simplified(config), frames),
+        };
+        ensure!(
+            config.wifi.is_some() || *frames == Frames::default(),
+            "a rate, an MCS and a frame length need a [wifi] config"
+        );
+        if let Waveform::Nr(nr::Config { pusch, .. }) = config.waveform()? {
+            ensure!(!pusch.is_empty(), "there is nothing to send: add an [[nr.pusch]] grant");
+            if target.is_cuda() && pusch.iter().all(|grant| !grant.transform_precoding) {
+                return resident::blueprint(&config, model, target);
+            }
+        }
+        hosted::blueprint(config, frames, model, target)
+    }
+}
+
+/// The receiver takes the waveform itself as cf32, at the waveform's own rate and centre, and every
+/// 5G block is a first transmission.
+fn simplified(config: &Config) -> Config {
+    let sample_rate = config.input.resample_hz.or(config.input.sample_rate);
+    let mut config = Config {
+        input: InputTable { antennas: config.input.antennas, sample_rate, ..Default::default() },
+        memory: Default::default(),
+        output: Default::default(),
+        serve: Default::default(),
+        ..config.clone()
+    };
+    if let Some(wifi) = &config.wifi {
+        config.input.sample_rate = Some(wifi.sample_rate());
+    }
+    if let Some(nr) = &mut config.nr {
+        if std::mem::take(&mut nr.domain) != nr::Domain::Time {
+            config.input.sample_rate = None;
+        }
+        nr.limits.harq_processes = None;
+        for grant in &mut nr.pusch {
+            (grant.harq_process, grant.new_data) = (None, true);
+        }
+    }
+    config
+}
+
+/// Compares what came out of a receiver with one unit's payloads.
+struct Judge<'a> {
+    sent: &'a [Vec<u8>],
+    /// For each payload, whether it was delivered and its bit errors, if it was found at all.
+    found: heapless::Vec<Option<(bool, u64)>, 64>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(sent: &'a [Vec<u8>]) -> Self {
+        Self { sent, found: sent.iter().map(|_| None).collect() }
+    }
+
+    /// Of several results for one payload, the best counts.
+    fn consider(&mut self, index: usize, payload: &[u8], checksum_ok: bool) {
+        let Some(sent) = self.sent.get(index).filter(|sent| sent.len() == payload.len()) else {
+            return;
+        };
+        let differing =
+            || sent.iter().zip(payload).map(|(a, b)| u64::from((a ^ b).count_ones())).sum();
+        let errors = if sent == payload { 0 } else { differing() };
+        if self.found[index].is_none_or(|(delivered, fewest)| !delivered && errors <= fewest) {
+            self.found[index] = Some((checksum_ok && errors == 0, errors));
+        }
+    }
+
+    /// The last `padding` bits of the payloads were not sent.
+    fn counts(&self, padding: u64) -> Counts {
+        let (mut blocks, mut bits) = ([0; 2], [0; 2]);
+        for (sent, found) in self.sent.iter().zip(&self.found) {
+            let len = 8 * sent.len() as u64 - padding;
+            let (delivered, errors) = found.unwrap_or((false, len / 2));
+            blocks = [blocks[0] + 1, blocks[1] + u64::from(!delivered)];
+            bits = [bits[0] + len, bits[1] + errors];
+        }
+        Counts::unit(blocks, bits)
+    }
+}

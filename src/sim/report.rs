@@ -1,0 +1,99 @@
+//! A simulation's results, and their table.
+
+use std::fmt::{self, Write};
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::Value;
+
+use super::Counts;
+
+/// The counts at one signal-to-noise ratio. Serialises to the columns of [`Report::to_csv`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Point {
+    /// The ratio.
+    pub snr_db: f32,
+    /// What was counted.
+    pub counts: Counts,
+    /// The share of its work that is done: exactly 1 when it is complete.
+    pub progress: f64,
+}
+
+/// Every point of a simulation.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// In the order that they were given.
+    pub points: Vec<Point>,
+}
+
+impl Point {
+    /// Whether it has reached its error target or its limit.
+    pub fn is_complete(&self) -> bool {
+        self.progress == 1.0
+    }
+
+    fn columns(&self) -> [(&'static str, Value); 15] {
+        let Counts { units, blocks, bits } = self.counts;
+        let (bler, ber) = (self.counts.block_rate(), self.counts.bit_rate());
+        [
+            ("snr_db", ((f64::from(self.snr_db) * 1e4).round() / 1e4).into()),
+            ("units", units.into()),
+            ("blocks", blocks.sent.into()),
+            ("block_errors", blocks.errors.into()),
+            ("bler", bler.estimate.into()),
+            ("bler_low", bler.low.into()),
+            ("bler_high", bler.high.into()),
+            ("bits", bits.sent.into()),
+            ("bit_errors", bits.errors.into()),
+            ("ber", ber.estimate.into()),
+            ("ber_low", ber.low.into()),
+            ("ber_high", ber.high.into()),
+            ("block_error_squares", blocks.squares.into()),
+            ("bit_error_squares", bits.squares.into()),
+            ("complete", self.is_complete().into()),
+        ]
+    }
+}
+
+impl Serialize for Point {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("type", "point")?;
+        self.columns().iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        map.end()
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Counts { blocks, .. } = self.counts;
+        write!(
+            f,
+            "{:7.2} dB {:>9} of {:>10} blocks wrong",
+            self.snr_db, blocks.errors, blocks.sent
+        )?;
+        for (name, rate) in [("BLER", self.counts.block_rate()), ("BER", self.counts.bit_rate())] {
+            write!(f, "  {name} {:.2e} ({:.1e} to {:.1e})", rate.estimate, rate.low, rate.high)?;
+        }
+        f.write_str(if self.is_complete() { "" } else { "  incomplete" })
+    }
+}
+
+impl Report {
+    /// Whether every point is.
+    pub fn is_complete(&self) -> bool {
+        self.points.iter().all(Point::is_complete)
+    }
+
+    /// A header, and a row for each point. It holds only numbers, `true` and `false`.
+    pub fn to_csv(&self) -> String {
+        let blank = Point { snr_db: 0.0, counts: Counts::default(), progress: 0.0 };
+        let mut text = blank.columns().map(|(name, _)| name).join(",") + "\n";
+        for point in &self.points {
+            let _ =
+                writeln!(text, "{}", point.columns().map(|(_, value)| value.to_string()).join(","));
+        }
+        text
+    }
+}
