@@ -7,6 +7,7 @@ mod output;
 mod pcap;
 mod reader;
 mod recording;
+mod samples;
 mod sigmf;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
 pub(crate) use pcap::{Link, PcapWriter, packet_header, record_header};
 pub(crate) use reader::{READER_BYTES, Reader};
 pub(crate) use recording::{Hints, Recording};
+pub use samples::Samples;
 pub(crate) use sigmf::SigmfWriter;
 
 /// The most antennas that a recording may have.

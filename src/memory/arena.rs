@@ -86,6 +86,8 @@ pub(crate) struct Place {
     pub region: Region,
     /// Whether each lane has its own copy.
     pub per_lane: bool,
+    /// Whether it is outside the arena. Its offset is then its address.
+    pub is_lent: bool,
     pub offset: u64,
     pub bytes: u64,
 }
@@ -125,6 +127,9 @@ impl Addresses {
     /// Panics if `span` passes its buffer's end, or if this processor cannot reach the region.
     pub(crate) fn of(&self, place: &Place, lane: usize, span: Span) -> u64 {
         assert!((span.start + span.bytes) as u64 <= place.bytes, "the handle is another plan's");
+        if place.is_lent {
+            return place.offset + span.start as u64;
+        }
         let part = if place.per_lane { lane + 1 } else { 0 };
         let Some(base) = self.0[place.region as usize].get(part) else {
             panic!("{} memory of lane {lane} is out of reach", place.region.name());

@@ -8,6 +8,7 @@ pub mod demap;
 pub mod equalize;
 pub mod fft;
 pub mod ldpc;
+mod lent;
 pub mod matmul;
 pub mod ofdm;
 mod operator;
@@ -18,6 +19,7 @@ pub mod search;
 mod tiled;
 pub mod viterbi;
 
+pub use self::lent::Lent;
 pub(crate) use self::operator::Describe;
 pub use self::operator::{Bound, Element, Operand, Operator, Value};
 pub use self::tiled::{Input, Output, Tiled};

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use num_complex::Complex32;
 
+use super::Lent;
 use super::tiled::{self, Tiled};
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{Budget, Ledger};
@@ -141,6 +142,15 @@ pub trait Operator: Describe {
     /// Reserves all that it will ever need.
     fn bind(&self, device: &Device) -> Result<Bound> {
         Bound::new(self, &device.target(), device)
+    }
+
+    /// Reserves only its scratch, to work on operands that the caller holds on the device.
+    fn bind_lent(&self, device: &Device) -> Result<Lent> {
+        let stages = |planner: &mut Planner, buffers: &[Buf<u8>]| {
+            self.stages(planner, buffers);
+            Ok(())
+        };
+        Ok(Lent::new(self.describe()?, device, stages)?.0)
     }
 
     /// The plan of the largest tile that fits the target's budget, or else of the smallest.

@@ -134,8 +134,12 @@ impl Pipeline {
 
     /// Runs everything, so that whatever loads lazily has loaded, and leaves buffers as promised.
     fn warm_up(&mut self, constants: Vec<(Span, Fill)>, _device: &Device) -> Result<()> {
-        let mut lasting: Vec<bool> =
-            self.map.buffers.iter().map(|buffer| buffer.life != Life::Transient).collect();
+        let mut lasting: Vec<bool> = self
+            .map
+            .buffers
+            .iter()
+            .map(|buffer| matches!(buffer.life, Life::Kept | Life::Shared))
+            .collect();
         for (span, fill) in constants.into_iter().filter(|(span, _)| span.bytes > 0) {
             lasting[span.buffer] = false;
             if self.map.region(span) == Region::Host {
@@ -146,6 +150,9 @@ impl Pipeline {
                 fill(staging)?;
                 self.upload(0, Buf::<u8>::new(span), staging)?;
             }
+        }
+        if self.map.places.iter().any(|place| place.is_lent) {
+            return Ok(());
         }
         self.run_everything()?;
         #[cfg(feature = "cuda")]
@@ -204,6 +211,27 @@ impl Pipeline {
                 cuda.submit(lane, program, &self.outlines[program.0].costs)
             }),
         }
+    }
+
+    /// Starts the program with each lent buffer at its address. A GPU queues it on `_stream`.
+    ///
+    /// # Safety
+    /// Every lent buffer must be given. They and the stream are the run's until it is done.
+    pub(crate) unsafe fn submit_lent(
+        &mut self,
+        loans: impl Iterator<Item = (Buf<u8>, usize)>,
+        _stream: usize,
+    ) -> Result<()> {
+        for (buf, address) in loans {
+            self.map.places[buf.span().buffer].offset = address as u64;
+        }
+        #[cfg(feature = "cuda")]
+        if let Executor::Cuda(cuda) = &mut self.executor {
+            self.running[0] = true;
+            // SAFETY: the caller's promise, and the lane is marked as running.
+            return unsafe { cuda.submit_lent(&self.map.places, _stream) };
+        }
+        self.submit(0, Program::FIRST)
     }
 
     pub(crate) fn wait(&mut self, lane: usize) -> Result<()> {

@@ -85,6 +85,7 @@ impl Placement {
         let place = |buffer: &Buffer| Place {
             region: buffer.region,
             per_lane: buffer.life != Life::Shared,
+            is_lent: buffer.life == Life::Lent,
             offset: 0,
             bytes: buffer.bytes,
         };
@@ -94,6 +95,7 @@ impl Placement {
             for per_lane in [false, true] {
                 let mut part: Vec<(usize, &mut Place)> = places.iter_mut().enumerate().collect();
                 part.retain(|(_, place)| place.region == region && place.per_lane == per_lane);
+                part.retain(|(_, place)| !place.is_lent);
                 let requests: Vec<Request> =
                     part.iter().map(|&(index, _)| request(buffers, programs, index)).collect();
                 let capacity = lane_capacity.filter(|limit| per_lane && limit.0 == region);

@@ -31,6 +31,8 @@ pub(super) enum Life {
     Kept,
     /// For good, once for all lanes.
     Shared,
+    /// The caller's, for one run.
+    Lent,
 }
 
 /// The pinned buffer that a device buffer is copied from or to.
@@ -108,6 +110,12 @@ impl Planner {
     /// take turns in the order of their submission.
     pub(crate) fn shared<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
         self.add(name, len, self.working_region(), Life::Shared)
+    }
+
+    /// Outside the arena: each run is told where. Such a pipeline has one lane and one program, and
+    /// runs only by [`submit_lent`](super::Pipeline::submit_lent).
+    pub(crate) fn lent<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
+        self.add(name, len, self.working_region(), Life::Lent)
     }
 
     /// Filled at bind, from zeros, and only read after that.

@@ -28,6 +28,11 @@ pub struct Report {
 }
 
 impl Point {
+    /// From counts that were added up elsewhere, such as those of shards.
+    pub fn new(snr_db: f32, counts: Counts, is_complete: bool) -> Self {
+        Self { snr_db, counts, progress: f64::from(is_complete) }
+    }
+
     /// Whether it has reached its error target or its limit.
     pub fn is_complete(&self) -> bool {
         self.progress == 1.0
@@ -80,6 +85,12 @@ impl fmt::Display for Point {
     }
 }
 
+impl From<Vec<Point>> for Report {
+    fn from(points: Vec<Point>) -> Self {
+        Self { points }
+    }
+}
+
 impl Report {
     /// Whether every point is.
     pub fn is_complete(&self) -> bool {
@@ -88,7 +99,7 @@ impl Report {
 
     /// A header, and a row for each point. It holds only numbers, `true` and `false`.
     pub fn to_csv(&self) -> String {
-        let blank = Point { snr_db: 0.0, counts: Counts::default(), progress: 0.0 };
+        let blank = Point::new(0.0, Counts::default(), false);
         let mut text = blank.columns().map(|(name, _)| name).join(",") + "\n";
         for point in &self.points {
             let _ =

@@ -127,6 +127,19 @@ impl Fft {
         Ok(BoundFft { pipeline: plan.bind(device)?, data, programs })
     }
 
+    /// One direction, in place in `values`, which the caller holds on the device.
+    pub fn bind_lent(&self, device: &Device, inverse: bool) -> Result<super::Lent> {
+        self.plan(&device.target())?;
+        let values =
+            super::Operand::complex("values", &[self.batch, self.rows, self.columns]).output();
+        let direction = if inverse { Direction::Inverse } else { Direction::Forward };
+        let stages = |planner: &mut Planner, buffers: &[Buf<u8>]| {
+            self.add_to(planner, buffers[0].cast(), direction);
+            Ok(())
+        };
+        Ok(super::Lent::new(vec![values], device, stages)?.0)
+    }
+
     fn describe(&self, target: &Target) -> Result<(Plan, Buf<Complex32>, [Program; 2])> {
         ensure!(
             (1..=POINTS_MAX).contains(&self.points())

@@ -7,7 +7,7 @@ use crate::memory::{ByteSize, Region};
 use crate::pipeline::placement::Placement;
 
 pub(super) struct GpuArena {
-    places: Vec<Place>,
+    pub places: Vec<Place>,
     /// As kernels see them.
     addresses: Addresses,
     /// With their sizes.

@@ -16,7 +16,7 @@ use super::{Command, Plan, Program, StageCost, trace};
 use crate::device::cuda::{Context, Event, Graph, Image, Stream};
 use crate::device::{Device, GpuProperties};
 use crate::error::Result;
-use crate::memory::arena::{Addresses, Span};
+use crate::memory::arena::{Addresses, Place, Span};
 
 /// Part of a program, launched with one call.
 struct Segment {
@@ -49,6 +49,8 @@ pub(super) struct CudaExecutor {
     arena: GpuArena,
     /// The lane that last took a turn.
     latest_turn: Option<usize>,
+    /// The program, if it has lent buffers. Their addresses change, so it has no graph.
+    unrecorded: Vec<Command>,
     context: Context,
 }
 
@@ -77,6 +79,7 @@ impl CudaExecutor {
             commands,
             arena,
             latest_turn: None,
+            unrecorded: Vec::new(),
             context: context.clone(),
         };
         for lane in 0..plan.parts.lanes {
@@ -90,6 +93,10 @@ impl CudaExecutor {
                 turn_over: Event::new(&context, false)?,
                 marks: Marks::default(),
             });
+        }
+        if plan.placement.places.iter().any(|place| place.is_lent) {
+            let stages = plan.parts.programs.iter().flatten();
+            executor.unrecorded.extend(stages.flat_map(|stage| stage.cuda.iter().cloned()));
         }
         executor.clear()?;
         Ok(executor)
@@ -204,6 +211,26 @@ impl CudaExecutor {
             }
         }
         Ok(())
+    }
+
+    /// Queues the program on the caller's stream, after the run before. Lane 0 then waits for it.
+    ///
+    /// # Safety
+    /// As for `submit`; and the lent buffers and the stream must outlive the work.
+    pub(super) unsafe fn submit_lent(&mut self, places: &[Place], stream: usize) -> Result<()> {
+        let _entered = self.context.enter()?;
+        self.arena.places.copy_from_slice(places);
+        let steps = self.unrecorded.iter().map(|it| self.commands.prepare(it, &self.arena, 0));
+        let mut steps = steps.collect::<Result<Vec<_>>>()?;
+        let Lane { stream: ours, turn_over, .. } = &self.lanes[0];
+        // SAFETY: the caller's promise.
+        unsafe {
+            let theirs = Stream::adopt(&self.context, stream);
+            theirs.follow(turn_over)?;
+            self.commands.enqueue(&mut steps, &theirs)?;
+            theirs.record(turn_over)?;
+        }
+        ours.follow(turn_over)
     }
 
     pub(super) fn wait(&self, lane: usize) -> Result<()> {

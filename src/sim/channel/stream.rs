@@ -4,6 +4,7 @@ use num_complex::Complex32;
 
 use super::{Ends, Fading, Model, Order, Sampling};
 use crate::error::{Result, ensure};
+use crate::ops::{Lent, Operand};
 use crate::pipeline::{Buf, Pipeline, Planner, Program};
 use crate::sim::random::Draw;
 use crate::{Device, Plan, Target};
@@ -54,39 +55,81 @@ impl Channels {
 
     /// What it will need on `target`.
     pub fn plan(&self, target: &Target) -> Result<Plan> {
-        Ok(self.describe(target, Planner::kept)?.0)
+        Ok(self.describe(target)?.0)
     }
 
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundChannels> {
-        self.bind_with(device, Planner::kept)
-    }
-
-    pub(crate) fn bind_with(&self, device: &Device, place: Place) -> Result<BoundChannels> {
-        let (plan, fading, gains) = self.describe(&device.target(), place)?;
-        let Self { ends: Ends { antennas, transmitters, sample_rate }, sampling, .. } = *self;
-        let delays = Vec::from_iter(fading.delays.iter().map(|delay| delay / sample_rate));
-        let shape = [sampling.draws, antennas, transmitters, delays.len(), sampling.times];
+        let (plan, fading, gains) = self.describe(&device.target())?;
+        let (shape, delays) = self.layout(&fading);
         Ok(BoundChannels { pipeline: plan.bind(device)?, fading, gains, delays, shape })
     }
 
-    fn describe(&self, target: &Target, place: Place) -> Result<(Plan, Fading, Buf<Complex32>)> {
+    /// Reserves only its scratch, to draw into the caller's memory on the device.
+    pub fn bind_lent(&self, device: &Device) -> Result<LentChannels> {
+        let (shape, delays) = self.layout(&self.describe(&device.target())?.1);
+        let gains = Operand::complex("gains", &shape).output();
+        let (lent, fading) = Lent::new(vec![gains], device, |planner, buffers| {
+            let fading = Fading::plan(planner, &self.model, self.ends, self.sampling)?;
+            fading.add_stages(planner, buffers[0].cast());
+            Ok(fading)
+        })?;
+        Ok(LentChannels { lent, fading, delays, shape })
+    }
+
+    fn describe(&self, target: &Target) -> Result<(Plan, Fading, Buf<Complex32>)> {
         let mut planner = Planner::new(target, 1);
         let fading = Fading::plan(&mut planner, &self.model, self.ends, self.sampling)?;
-        let gains = place(&mut planner, "path gains", fading.gains_len());
+        let gains = planner.kept("path gains", fading.gains_len());
         fading.add_stages(&mut planner, gains);
         Ok((planner.finish()?, fading, gains))
     }
+
+    fn layout(&self, fading: &Fading) -> ([usize; 5], Vec<f64>) {
+        let Self { ends: Ends { antennas, transmitters, sample_rate }, sampling, .. } = *self;
+        let delays = Vec::from_iter(fading.delays.iter().map(|delay| delay / sample_rate));
+        ([sampling.draws, antennas, transmitters, delays.len(), sampling.times], delays)
+    }
 }
 
-/// How the result's buffer is planned.
-type Place = fn(&mut Planner, &'static str, usize) -> Buf<Complex32>;
+fn prepare(fading: &mut Fading, pipeline: &mut Pipeline, seed: u64, first: u64) -> Result<()> {
+    pipeline.wait(0)?;
+    fading.prepare(pipeline, 0, Order { draw: Draw { seed, index: first }, ..Order::default() })
+}
+
+/// [`Channels`] that are drawn into the caller's memory.
+pub struct LentChannels {
+    lent: Lent,
+    fading: Fading,
+    /// As [`BoundChannels::delays`].
+    pub delays: Vec<f64>,
+    /// As [`BoundChannels::shape`].
+    pub shape: [usize; 5],
+}
+
+impl LentChannels {
+    /// Starts the batch that begins at draw `first`, with its gains at the address `gains`.
+    ///
+    /// # Safety
+    /// As for [`Lent::run`].
+    pub unsafe fn draw(
+        &mut self,
+        seed: u64,
+        first: u64,
+        gains: usize,
+        stream: usize,
+    ) -> Result<()> {
+        prepare(&mut self.fading, &mut self.lent.pipeline, seed, first)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.lent.run(&[gains], stream) }
+    }
+}
 
 /// [`Channels`] with their memory.
 pub struct BoundChannels {
-    pub(crate) pipeline: Pipeline,
+    pipeline: Pipeline,
     fading: Fading,
-    pub(crate) gains: Buf<Complex32>,
+    gains: Buf<Complex32>,
     delays: Vec<f64>,
     shape: [usize; 5],
 }
@@ -104,9 +147,7 @@ impl BoundChannels {
 
     /// Starts the batch that begins at draw `first`. A GPU returns at once.
     pub fn draw(&mut self, seed: u64, first: u64) -> Result<()> {
-        self.pipeline.wait(0)?;
-        let order = Order { draw: Draw { seed, index: first }, ..Order::default() };
-        self.fading.prepare(&mut self.pipeline, 0, order)?;
+        prepare(&mut self.fading, &mut self.pipeline, seed, first)?;
         self.pipeline.submit(0, Program::FIRST)
     }
 
