@@ -429,7 +429,7 @@ fn open_books(plan: &Plan) -> Box<Ledger> {
         .parts
         .buffers
         .iter()
-        .filter(|buffer| buffer.life != Life::Transient && buffer.bytes > 0)
+        .filter(|buffer| matches!(buffer.life, Life::Kept | Life::Shared) && buffer.bytes > 0)
     {
         let copies = if buffer.life == Life::Kept { plan.parts.lanes as u64 } else { 1 };
         ledger.acquire(Entry {

@@ -14,8 +14,8 @@ mod ofdm;
 mod profile;
 #[cfg(feature = "daemon")]
 mod serve;
-mod streaming;
 mod sim;
+mod streaming;
 mod support;
 mod tune;
 mod wifi;

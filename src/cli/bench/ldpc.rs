@@ -9,7 +9,6 @@ use crate::memory::{ByteSize, Known};
 use crate::ops::ldpc::{
     BaseGraph, BoundDecoder, Code, Decoder, LLR_SCALE, Outcome, PUNCTURED_COLUMNS, encode_in_place,
 };
-use crate::sim::gaussian;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -100,7 +99,8 @@ fn transmit(code: Code, sent: usize, batch: usize, snr_db: Option<f32>) -> (Vec<
         messages.extend(message.chunks(8).map(byte));
         encode_in_place(code, &mut codeword);
         llrs.extend(codeword[PUNCTURED_COLUMNS * code.lifting()..][..sent].iter().map(|&bit| {
-            let noise = (8.0 * snr).sqrt() * gaussian(&mut rng).re;
+            let radius = (-8.0 * snr * (1.0 - rng.f32()).ln()).sqrt();
+            let noise = radius * (std::f32::consts::TAU * rng.f32()).cos();
             (LLR_SCALE * (mean * (1.0 - 2.0 * f32::from(bit)) + noise)).round() as i8
         }));
     }
