@@ -116,93 +116,91 @@ INLINE void put(int entry, float cost, unsigned long long path) const {
     if (N > 4) at(entry + 2) = __uint_as_float((unsigned)(path >> 32));
 }
 
-// Puts a candidate in place of the worst of a heap, and gives the cost of the new worst.
-INLINE float replace_worst(int heap, float cost, Path path) const {
-    int hole = 0;
-    for (int child = 1; child < SEARCH_SURVIVORS; child = 2 * hole + 1) {
-        const float left = at(heap + ENTRY * child);
-        const float right = child + 1 < SEARCH_SURVIVORS ? at(heap + ENTRY * (child + 1)) : -1.0f;
-        const float larger = fmaxf(left, right);
-        if (larger <= cost) break;
-        child += right > left;
-        put(heap + ENTRY * hole, larger, path_at(heap + ENTRY * child));
-        hole = child;
-    }
-    put(heap + ENTRY * hole, cost, path);
-    return at(heap);
-}
+// Where a centre lies among an axis's levels.
+struct Position {
+    float exact;
+    int last, halves;
 
-// One axis's levels, from the nearest to a position outwards.
-struct Zigzag {
-    float position;
-    int last, low, high, level;
-
-    INLINE Zigzag(float centre, int levels) : last(levels - 1) {
-        position = 0.5f * (last - centre);
-        low = high = level = fminf(fmaxf(rintf(position), 0.0f), last);
+    INLINE Position(float centre, int levels) : last(levels - 1) {
+        exact = 0.5f * (last - centre);
+        halves = fminf(fmaxf(last - centre, 0.0f), 2.0f * last);
     }
 
-    INLINE float distance() const { return (position - level) * (position - level); }
+    INLINE int nearest() const { return (halves + 1) / 2; }
 
-    // False past the last level.
-    INLINE bool next() {
-        const bool down = high == last || (low > 0 && low + high > 2.0f * position);
-        level = down ? --low : ++high;
-        return level >= 0;
+    INLINE float distance(int level) const { return (exact - level) * (exact - level); }
+
+    // The next farther level, which is out of range after the last.
+    INLINE int after(int level) const {
+        const bool above = 2 * level > halves;
+        const int opposite = halves - level + !above;
+        return opposite >= 0 && opposite <= last ? opposite : above ? level + 1 : level - 1;
     }
 };
 
+// Each entry of one list heads a rising sequence, made by moving it along one axis of place k.
+// Writes the best of all the sequences to the other list, in order.
+template <int AXIS>
+INLINE void merge(const Tree& tree, int k, int from, int to) const {
+    const bool branches = present >> tree.stream(k) & 1;
+#pragma unroll 1
+    for (int rank = 0; rank < SEARCH_SURVIVORS; rank++) {
+        float cost = at(from);
+        int best = from;
+#pragma unroll 15
+        for (int entry = from + ENTRY; entry < from + ENTRY * SEARCH_SURVIVORS; entry += ENTRY) {
+            const float other = at(entry);
+            best = other < cost ? entry : best;
+            cost = fminf(other, cost);
+        }
+        const Path path = path_at(best);
+        put(to + ENTRY * rank, cost, path);
+        const float2 middle = centre(tree, path, k);
+        const Position position(AXIS ? middle.y : middle.x, levels[AXIS]);
+        const int level = level_of(path, k, AXIS), next = position.after(level);
+        const float rise = 4.0f * tree.pivots[k] * (position.distance(next) - position.distance(level));
+        const bool exists = branches && next >= 0 && next <= position.last;
+        put(best, exists ? cost + rise : SEARCH_FAR, path ^ (Path)((level ^ next) & 15) << (8 * k + 4 * AXIS));
+    }
+}
+
+// The best children lie in the best rows, if a row is judged by its best child. So two merges keep
+// the same paths as expanding every child would, and a warp's threads never diverge.
 INLINE void descend(const Tree& tree) const {
-    // The two lists take turns, so that the last is the one that the LLRs do not overlay.
-    int list = streams % 2 ? 0 : LIST, parents = 1;
-    put(list, 0.0f, 0);
+    for (int rank = 0; rank < SEARCH_SURVIVORS; rank++) put(LIST + ENTRY * rank, rank ? SEARCH_FAR : 0.0f, 0);
     EACH(from_top, N) {
         const int k = N - 1 - from_top;
         if (k >= streams) continue;
-        const int heap = LIST - list;
-        for (int entry = 0; entry < SEARCH_SURVIVORS; entry++) at(heap + ENTRY * entry) = SEARCH_FAR;
-        const bool branches = present >> tree.stream(k) & 1;
-        const float weight = 4.0f * tree.pivots[k];
-        float worst = SEARCH_FAR;
-        // One loop over parents and children keeps a warp's threads together. A heap's leaves,
-        // which come first, tend to be its best.
-        float base = SEARCH_FAR;
-        Path path = 0;
-        Zigzag re(0.0f, 1), first_im = re, im = re;
-        for (float cost = SEARCH_FAR;;) {
-            if (!(cost < worst)) {
-                if (--parents < 0) break;
-                base = at(list + ENTRY * parents);
-                path = path_at(list + ENTRY * parents);
-                const float2 middle = centre(tree, path, k);
-                re = Zigzag(middle.x, branches ? levels[0] : 1);
-                im = first_im = Zigzag(middle.y, branches ? levels[1] : 1);
-                cost = fmaf(weight, re.distance() + im.distance(), base);
-            }
-            if (cost < worst) {
-                worst = replace_worst(heap, cost, path | (Path)(re.level | im.level << 4) << 8 * k);
-                cost = im.next() ? fmaf(weight, re.distance() + im.distance(), base) : SEARCH_FAR;
-                if (!(cost < worst) && re.next()) {
-                    im = first_im;
-                    cost = fmaf(weight, re.distance() + im.distance(), base);
-                }
-            }
+#pragma unroll 2
+        for (int entry = LIST; entry < LIST + ENTRY * SEARCH_SURVIVORS; entry += ENTRY) {
+            const Path path = path_at(entry);
+            const float2 middle = centre(tree, path, k);
+            const Position re(middle.x, levels[0]), im(middle.y, levels[1]);
+            const float distance = re.distance(re.nearest()) + im.distance(im.nearest());
+            put(entry, fmaf(4.0f * tree.pivots[k], distance, at(entry)),
+                path | (Path)(re.nearest() | im.nearest() << 4) << 8 * k);
         }
-        list = heap;
-        parents = SEARCH_SURVIVORS;
+        merge<0>(tree, k, LIST, 0);
+        merge<1>(tree, k, 0, LIST);
     }
-    for (int place = 0; place < streams; place++) EACH(axis, 2) {
-        for (int bit = 0; bit < axis_bits(axis); bit++) {
-            float zero = SEARCH_FAR, one = SEARCH_FAR;
-#pragma unroll 4
-            for (int entry = LIST; entry < LIST + ENTRY * SEARCH_SURVIVORS; entry += ENTRY) {
-                const float cost = at(entry);
-                const bool set = label_bit(axis, level_of(path_at(entry), place, axis), bit);
-                one = fminf(one, set ? cost : SEARCH_FAR);
-                zero = fminf(zero, set ? SEARCH_FAR : cost);
-            }
-            const float clipped = fminf(fmaxf(one - zero, -SEARCH_CLIP), SEARCH_CLIP);
-            at(8 * tree.stream(place) + 2 * bit + axis) = clipped;
+    const float least = at(LIST);
+    const Path winner = path_at(LIST);
+    for (int place = 0; place < streams; place++) {
+        // For each bit of the two Gray codes, the best path that disagrees with the winner.
+        float rivals[8];
+        EACH(shift, 8) rivals[shift] = SEARCH_FAR;
+#pragma unroll 5
+        for (int entry = LIST + ENTRY; entry < LIST + ENTRY * SEARCH_SURVIVORS; entry += ENTRY) {
+            const float cost = at(entry);
+            const unsigned change = (path_at(entry) ^ winner) >> 8 * place;
+            const unsigned differing = change ^ (change >> 1 & 0x77);
+            EACH(shift, 8) if (differing >> shift & 1) rivals[shift] = fminf(rivals[shift], cost);
+        }
+        EACH(axis, 2) EACH(shift, 4) if (shift < axis_bits(axis)) {
+            const int bit = axis_bits(axis) - 1 - shift;
+            const float size = fminf(rivals[4 * axis + shift] - least, SEARCH_CLIP);
+            const bool is_one = label_bit(axis, level_of(winner, place, axis), bit);
+            at(8 * tree.stream(place) + 2 * bit + axis) = is_one ? -size : size;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `arenaphy sim`, and `tx` through the same channels.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -61,22 +62,27 @@ fn a_run_a_hundred_times_as_long_has_the_same_peak() {
 #[test]
 fn an_interrupted_run_resumes_to_the_same_table() {
     let (folder, line) =
-        (configs(), "sim --uncoded qpsk --channel rayleigh --snr 0:20:10 --errors 0 --device cpu");
+        (configs(), "sim --uncoded qpsk --channel rayleigh --snr 0,10,90 --device cpu");
     let path = |name: &str| folder.path().join(name);
-    // Enough work for a second, however fast this machine is.
+    // The last point takes a second, however fast this machine is.
     let pace =
-        run(folder.path(), &format!("{line} --units 1e5")).lines("summary")[0]["units_per_second"]
+        run(folder.path(), &format!("{line} --units 1e5 --errors 0")).lines("summary")[0]["units_per_second"]
             .as_f64();
-    let line = format!("{line} --units {:.0}", pace.unwrap() / 3.0);
+    let line = format!("{line} --units {:.0}", pace.unwrap());
     run(folder.path(), &format!("{line} --out whole.csv --threads 2")).lines("summary");
 
     let line = format!("{line} --out part.csv");
-    let mut child = command()
-        .current_dir(&folder)
-        .args(line.split(' '))
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut sim = command();
+    // A shell's background job passes on that it ignores the signal.
+    // SAFETY: `signal` may be called between fork and exec.
+    unsafe {
+        sim.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+    let mut child =
+        sim.current_dir(&folder).args(line.split(' ')).stdout(Stdio::piped()).spawn().unwrap();
     let mut first_point = [0];
     std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut first_point).unwrap();
     // SAFETY: the process is our child, and has not been waited for.
