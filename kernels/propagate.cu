@@ -23,7 +23,7 @@ struct alignas(16) Delay {
 
 // sent is [TRANSMITTERS, stride], gains [ANTENNAS, TRANSMITTERS, paths, knots] and received
 // [sample, ANTENNAS].
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
 propagate(const Order* __restrict__ order, const float2* __restrict__ sent,
           const Delay* __restrict__ delays, const float2* __restrict__ gains,
           float2* __restrict__ received, int stride, int paths, int knots, int step) {

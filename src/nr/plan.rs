@@ -60,7 +60,8 @@ pub(crate) fn plan_after(
         harq_processes: capacity.harq_processes,
         iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
     };
-    let shared = Shared::new(&mut planner, setup, &carrier, &capacity, limits.order_bytes(), samples);
+    let shared =
+        Shared::new(&mut planner, setup, &carrier, &capacity, limits.order_bytes(), samples);
     let transforms = Transforms::new(&mut planner, &carrier, &capacity);
     let transport = Transport::plan(&mut planner, &limits, shared.orders, shared.llrs)?;
     let add_stages = |planner: &mut Planner, defers| {
