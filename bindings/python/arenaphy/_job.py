@@ -1,0 +1,102 @@
+"""Running a native operator on checked arrays."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypedDict
+
+import numpy as np
+
+from . import _native
+from ._arrays import Array, Space
+from ._settings import Size, encode, place
+
+Shape = tuple[int, ...]
+_NO_LIMIT = 1 << 46
+
+
+class Options(TypedDict, total=False):
+    """What every operator takes."""
+
+    out: Array
+    """Where the result goes; a tuple if there are several."""
+    device: str
+    """Where host arrays are worked on: "cpu" unless given. GPU tensors stay on their own GPU."""
+    threads: int
+    budget: Size
+    """Streams host arrays through tiles, so that arenaphy holds no more than this."""
+
+
+class Job:
+    def __init__(self, settings: str) -> None:
+        self.handle, about = _native.operator(settings)
+        arrays, self.delays = json.loads(about)
+        self.inputs = [array for array in arrays if not array["output"]]
+        self.outputs = [array for array in arrays if array["output"]]
+
+    def run(
+        self,
+        space: Space,
+        inputs: Sequence[Array],
+        out: Array,
+        shapes: Sequence[Shape] | None = None,
+        draw: tuple[int, int] = (0, 0),
+    ) -> list[Array]:
+        """`shapes` are the outputs', where their batch has several dimensions."""
+        shapes = shapes or [tuple(about["shape"]) for about in self.outputs]
+        if out is None:
+            results = [space.empty(shape, it["dtype"]) for shape, it in zip(shapes, self.outputs)]
+        else:
+            results = list(out) if isinstance(out, (tuple, list)) else [out]
+        if len(results) != len(shapes):
+            raise ValueError(f"`out` needs {len(shapes)} array(s), not {len(results)}")
+        views = [space.read(it["name"], x, it["dtype"]) for it, x in zip(self.inputs, inputs)]
+        for about, result, shape in zip(self.outputs, results, shapes):
+            views.append(space.write("out", result, about["dtype"]))
+            if views[-1].shape != shape:
+                raise ValueError(f"`out` has the shape {views[-1].shape}, not {shape}")
+        spans: list[tuple[int, int]] = []
+        for index, about in enumerate(self.inputs + self.outputs):
+            view, name, count = views[index], about["name"], math.prod(about["shape"])
+            if math.prod(view.shape) != count:
+                raise ValueError(f"`{name}` has the shape {view.shape}, not {about['shape']}")
+            start, end = view.address, view.address + count * np.dtype(view.dtype).itemsize
+            if about["output"] and any(start < last and first < end for first, last in spans):
+                raise ValueError("`out` overlaps another array: give it memory of its own")
+            spans.append((start, end))
+        _native.run(self.handle, ([view.address for view in views], space.stream, draw))
+        return results
+
+
+cached = lru_cache(maxsize=16)(Job)
+
+
+def settings(job: dict[str, Any], space: Space, options: Options, can_tile: bool = True) -> str:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    own = "cpu" if space.gpu is None else f"cuda:{space.gpu}"
+    device, budget = options.get("device", own), options.get("budget")
+    is_elsewhere = device not in (own, own.partition(":")[0])
+    tiled = is_elsewhere or budget is not None
+    if tiled and (space.gpu is not None or not can_tile):
+        raise ValueError(
+            f"these arrays are used in place on {own}: leave out `device` and `budget`"
+        )
+    if tiled and budget is None:
+        budget = _NO_LIMIT
+    where = place(device if tiled else own, options.get("threads", 1), budget)
+    return encode({"job": job, "place": where, "tiled": tiled})
+
+
+def call(
+    job: dict[str, Any],
+    inputs: Sequence[Array],
+    options: Options,
+    shapes: Sequence[Shape] | None = None,
+) -> list[Array]:
+    out = options.get("out")
+    space = Space([*inputs, *(out if isinstance(out, (tuple, list)) else [out])])
+    return cached(settings(job, space, options)).run(space, inputs, out, shapes)

@@ -1,0 +1,109 @@
+//! The settings that several calls share.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use arenaphy::memory::{Budget, ByteSize};
+use arenaphy::sim::{Channel, Model};
+use arenaphy::{Config, Device, Error, Result};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::Arguments;
+
+/// The first argument.
+pub fn read<T: DeserializeOwned>(arguments: Arguments<'_, '_>) -> PyResult<T> {
+    let text: String = arguments.get_item(0)?.extract()?;
+    let value: serde_json::Result<serde_json::Value> = serde_json::from_str(&text);
+    value.and_then(serde_json::from_value).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+pub fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
+    text.parse().map_err(|error: T::Err| Error::Invalid(error.to_string()))
+}
+
+/// Where work runs.
+#[derive(Deserialize)]
+pub struct Place {
+    pub device: String,
+    pub threads: usize,
+    budget: Option<String>,
+}
+
+impl Place {
+    pub fn open(&self) -> Result<Device> {
+        Ok(Device::open(self.device.parse()?)?.with_threads(self.threads))
+    }
+
+    pub fn size(&self) -> Result<Option<ByteSize>> {
+        self.budget.as_deref().map(parse).transpose()
+    }
+
+    pub fn budget(&self) -> Result<Option<Budget>> {
+        Ok(self.size()?.map(|size| Budget::new(size, "as set")))
+    }
+}
+
+/// A config, and what takes the place of its keys.
+#[derive(Deserialize)]
+pub struct Description {
+    path: Option<PathBuf>,
+    text: Option<String>,
+    format: Option<String>,
+    sample_rate: Option<f64>,
+    antennas: Option<usize>,
+    detector: Option<String>,
+    #[serde(default)]
+    keep: Vec<String>,
+}
+
+impl Description {
+    pub fn load(&self, budget: Option<ByteSize>) -> Result<Config> {
+        let mut config = match &self.path {
+            Some(path) => Config::load(path)?,
+            None => self.text.as_deref().unwrap_or_default().parse()?,
+        };
+        config.input.format =
+            self.format.as_deref().map(parse).transpose()?.or(config.input.format);
+        config.input.sample_rate = self.sample_rate.or(config.input.sample_rate);
+        config.input.antennas = self.antennas.or(config.input.antennas);
+        config.detector.kind = self.detector.as_deref().map_or(Ok(config.detector.kind), parse)?;
+        config.memory.budget = budget.or(config.memory.budget);
+        for name in &self.keep {
+            *match name.as_str() {
+                "symbols" => &mut config.output.symbols,
+                "llrs" => &mut config.output.llrs,
+                "channel" => &mut config.output.channels,
+                _ => {
+                    return Err(Error::Invalid(format!(
+                        "cannot keep `{name}`: use symbols, llrs or channel"
+                    )));
+                }
+            } = true;
+        }
+        Ok(config)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Fading {
+    name: String,
+    delay_spread: Option<f64>,
+    doppler: f64,
+    rx_correlation: f32,
+    tx_correlation: f32,
+    cross_polarized: bool,
+}
+
+impl Fading {
+    pub fn model(&self) -> Result<Model> {
+        let mut model = Model::from(self.name.parse::<Channel>()?);
+        (model.delay_spread, model.doppler_hz) = (self.delay_spread, self.doppler);
+        (model.rx_correlation, model.tx_correlation) = (self.rx_correlation, self.tx_correlation);
+        model.cross_polarized = self.cross_polarized;
+        Ok(model)
+    }
+}

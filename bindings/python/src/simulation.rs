@@ -1,0 +1,96 @@
+//! Running simulations, and setting out their results.
+
+use std::path::PathBuf;
+
+use arenaphy::config::DetectorTable;
+use arenaphy::sim::{Counts, Frames, Link, Point, Report, Simulation, Uncoded};
+use arenaphy::{Device, Result};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::settings::{self, Description, Fading, Place, parse};
+use crate::{Answer, Arguments, released};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Subject {
+    Receiver { config: Description, rate: Option<f32>, mcs: Option<u8>, bytes: Option<usize> },
+    Uncoded { modulation: String, antennas: usize, streams: usize, detector: DetectorTable },
+}
+
+#[derive(Deserialize)]
+struct Settings {
+    link: Subject,
+    channel: Fading,
+    snr_db: Vec<f32>,
+    seed: u64,
+    errors: u64,
+    units: Option<u64>,
+    shard: String,
+    checkpoint: Option<PathBuf>,
+    places: Vec<Place>,
+}
+
+impl Settings {
+    fn build(self) -> Result<(Simulation, Vec<Device>)> {
+        let link = match self.link {
+            Subject::Receiver { config, rate, mcs, bytes } => {
+                let mut frames = Frames::default();
+                (frames.rate_mbps, frames.mcs, frames.bytes) = (rate, mcs, bytes);
+                Link::Receiver(config.load(None)?.into(), frames)
+            }
+            Subject::Uncoded { modulation, antennas, streams, detector } => {
+                let mut link = Uncoded::new(parse(&modulation)?, antennas, streams);
+                link.detector = detector;
+                Link::Uncoded(link)
+            }
+        };
+        let (mut simulation, mut devices) = (Simulation::new(link, self.snr_db), Vec::new());
+        (simulation.model, simulation.shard) = (self.channel.model()?, self.shard.parse()?);
+        (simulation.seed, simulation.errors, simulation.units) =
+            (self.seed, self.errors, self.units);
+        simulation.checkpoint = self.checkpoint;
+        for place in &self.places {
+            simulation.budget = place.size()?;
+            // One more than the limit is enough to be refused.
+            devices
+                .extend(std::iter::repeat_n(place.open()?.with_threads(1), place.threads.min(257)));
+        }
+        Ok((simulation, devices))
+    }
+}
+
+/// Calls the second argument with the share that is done, and gives each point's raw counts. An
+/// exception, Ctrl-C among them, stops the run.
+pub fn simulate(arguments: Arguments<'_, '_>) -> Answer {
+    let (settings, progress): (Settings, _) =
+        (settings::read(arguments)?, arguments.get_item(1)?.unbind());
+    let mut raised = None;
+    let report = released(arguments.py(), || {
+        let (simulation, devices) = settings.build()?;
+        simulation.bind(&devices)?.run(|Report { points, .. }| {
+            let done = points.iter().map(|point| point.progress).sum::<f64>() / points.len() as f64;
+            if raised.is_none() {
+                raised = Python::attach(|py| {
+                    py.check_signals().and_then(|()| progress.call1(py, (done,))).err()
+                });
+            }
+            raised.is_none()
+        })
+    })?;
+    let points =
+        Vec::from_iter(report.points.iter().map(|it| (it.snr_db, it.counts, it.is_complete())));
+    raised.map_or_else(|| json!(points).to_string().into_py_any(arguments.py()), Err)
+}
+
+/// From raw counts and a title to the rows as JSON, the CSV and the SVG.
+pub fn tabulate(arguments: Arguments<'_, '_>) -> Answer {
+    let (points, title): (Vec<(f32, Counts, bool)>, String) = settings::read(arguments)?;
+    let points =
+        points.into_iter().map(|(snr_db, counts, complete)| Point::new(snr_db, counts, complete));
+    let report = Report::from(Vec::from_iter(points));
+    (json!(report.points).to_string(), report.to_csv(), report.to_svg(&title))
+        .into_py_any(arguments.py())
+}

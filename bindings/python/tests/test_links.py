@@ -1,0 +1,103 @@
+"""Receivers and simulations."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import arenaphy
+
+CARRIER = "[nr]\nsubcarrier_spacing_khz = 30\nprbs = 11\n"
+SLOTS = CARRIER + "[[nr.pusch]]\nrnti = 1\nscrambling_id = 1\nprbs = 11\nmcs = 12\n"
+QPSK = arenaphy.Uncoded("qpsk")
+
+
+def test_the_corpus_recordings_are_decoded(corpus: Path) -> None:
+    folder = corpus / "pusch/mu_2users"
+    expected = map(json.loads, (folder / "expected.jsonl").read_text().splitlines())
+    blocks = arenaphy.rx(folder / "receiver.toml", folder / "rx.sigmf-meta")
+    found = [(it.slot, it.rnti, hashlib.sha256(it.payload).hexdigest()) for it in blocks]
+    assert found == [(it["slot"], it["rnti"], it["payload_sha256"]) for it in expected]
+
+
+def test_samples_cut_anywhere_give_what_was_sent(cli: Callable[..., str], tmp_path: Path) -> None:
+    config, recording, sent = (tmp_path / name for name in ("r.toml", "r.sigmf-meta", "sent"))
+    config.write_text(SLOTS)
+    cli("tx", config, "--out", recording, "--payloads", sent, "--antennas", 2, "--slots", 3)
+    assert b"".join(block.payload for block in arenaphy.rx(config, recording)) == sent.read_bytes()
+
+    samples = np.fromfile(tmp_path / "r.sigmf-data", np.complex64).reshape(-1, 2)
+    receiver = arenaphy.Receiver(CARRIER, antennas=2, keep=["llrs"])
+    receiver.schedule(1, rnti=1, scrambling_id=1, prbs=11, mcs=12)
+    found = [it for part in np.array_split(samples, 7) for it in receiver.feed(part)]
+    (block,) = found + receiver.finish()
+    assert block.crc_ok and block.slot == 1 and block.llrs.size > block.bits
+    with pytest.raises(ValueError, match=r"not \(samples, 2\)"):
+        receiver.feed(samples.T)
+    with pytest.raises(TypeError, match="cf32"):
+        receiver.feed(np.zeros(4, np.int16))
+
+
+def test_a_plan_adds_up_and_a_small_budget_is_refused() -> None:
+    plan = arenaphy.plan(SLOTS, board="orin-nano-4gb", antennas=4)
+    assert plan.fits and sum(size for _, size, _ in plan.items) == plan.planned_bytes
+    assert not arenaphy.plan("[wifi]", budget="1 MiB").fits
+    with pytest.raises(MemoryError):
+        arenaphy.Receiver("[wifi]", budget="1 MiB")
+    with pytest.raises(ValueError, match="prbs"):
+        arenaphy.plan(CARRIER.replace("prbs", "prb"))
+
+
+def test_sim_counts_what_the_command_line_does(cli: Callable[..., str]) -> None:
+    report = arenaphy.sim(QPSK, [0, 5], channel="rayleigh", units=1e5, seed=3, device="cpu")
+    words = (
+        "sim --uncoded qpsk --snr 0,5 --channel rayleigh --units 1e5 --seed 3 --device cpu --json"
+    )
+    assert report.points == [json.loads(line) for line in cli(*words.split()).splitlines()[:2]]
+    assert report["ber"][0] == pytest.approx((1 - math.sqrt(1 / 3)) / 2, rel=0.02)
+
+
+def test_an_exception_stops_a_run_which_has_released_the_gil(tmp_path: Path) -> None:
+    def stop(done: float) -> None:
+        if done > 0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        arenaphy.sim(QPSK, 0, errors=0, units=1e14, progress=stop, checkpoint=tmp_path / "state")
+    assert (tmp_path / "state").exists()
+
+    # With no switching, this thread runs meanwhile only if the other lets go of the GIL itself.
+    h, order, interval = np.ones((20_000, 4, 4), np.complex64), [], sys.getswitchinterval()
+    y = h[..., 0].copy()
+    arenaphy.ops.detect(y, h, 1.0, "qam64")
+
+    def detect() -> None:
+        arenaphy.ops.detect(y, h, 1.0, "qam64")
+        order.append("detected")
+
+    sys.setswitchinterval(100)
+    thread = threading.Thread(target=detect)
+    thread.start()
+    order.append("meanwhile")
+    thread.join()
+    sys.setswitchinterval(interval)
+    assert order == ["meanwhile", "detected"]
+
+
+def test_shards_on_a_dask_cluster_add_up_to_one_run(monkeypatch: pytest.MonkeyPatch) -> None:
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    import sweep_with_dask as example
+
+    with example.local_cluster() as cluster, distributed.Client(cluster) as client:
+        report = example.sweep(client)
+    assert report == example.simulate(1, 1)
+    assert report["block_errors"][0] == 24 and report["complete"].all()

@@ -1,0 +1,185 @@
+"""The operators against NumPy, in every library that this machine has."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import arenaphy
+from arenaphy import ops
+
+RNG = np.random.default_rng(1)
+
+
+def gaussian(*shape: int) -> Any:
+    return (RNG.normal(size=shape) + 1j * RNG.normal(size=shape)).astype(np.complex64)
+
+
+class Foreign:
+    """A tensor that offers nothing but DLPack."""
+
+    def __init__(self, array: Any) -> None:
+        self.shape = array.shape
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def on_gpu(name: str) -> Any:
+    if os.environ.get("ARENAPHY_REQUIRE_CUDA") == "1":
+        return __import__(name)
+    library = pytest.importorskip(name)
+    if not library.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return library
+
+
+@pytest.fixture(params=["numpy", "torch", "cupy"])
+def put(request: pytest.FixtureRequest) -> Callable[[Any], Any]:
+    if request.param == "numpy":
+        return np.asarray
+    library = on_gpu(request.param)
+    return library.asarray if request.param == "cupy" else lambda it: library.tensor(it).cuda()
+
+
+def check(got: Any, want: Any) -> None:
+    assert tuple(got.shape) == want.shape
+    np.testing.assert_allclose(np.array(got.tolist()), want, atol=2e-3, rtol=2e-3)
+
+
+def adjoint(matrix: Any) -> Any:
+    return matrix.conj().swapaxes(-1, -2)
+
+
+def test_channel_algebra(put: Callable[[Any], Any]) -> None:
+    h, g = gaussian(3, 1, 5, 2, 4), gaussian(2, 5, 4, 3)
+    check(ops.matmul(put(h), put(g)), h @ g)
+    check(ops.receive_covariance(put(h), 0.5), h @ adjoint(h) + 0.5 * np.eye(2))
+    check(ops.sample_covariance(put(h)), h @ adjoint(h) / 4)
+    check(ops.mean_power(put(h), [0, -1]), np.mean(abs(h) ** 2, (0, -1), keepdims=True))
+    precoders = adjoint(h) @ np.linalg.inv(h @ adjoint(h) + 0.1 * np.eye(2))
+    check(ops.precode(put(h), 0.1), precoders / np.linalg.norm(precoders, axis=-2, keepdims=True))
+    a, tau, f = (
+        gaussian(2, 1, 2, 3, 2, 5, 4),
+        RNG.random((2, 1, 3, 5), np.float32),
+        np.arange(6) / 7,
+    )
+    want = np.einsum("bratxpn,brtpf->bratxnf", a, np.exp(-2j * np.pi * tau[..., None] * f))
+    check(ops.cir_to_ofdm_channel(f, put(a), put(tau)), want)
+
+
+def test_detection(put: Callable[[Any], Any]) -> None:
+    h, bits = gaussian(2, 50, 6, 3), RNG.integers(2, size=(2, 50, 3, 2))
+    x = ((1 - 2 * bits) @ [1, 1j] / np.sqrt(2)).astype(np.complex64)
+    y, errors = (h @ x[..., None])[..., 0], np.linalg.inv(adjoint(h) @ h).diagonal(0, -1, -2).real
+    symbols, variances = ops.equalize(put(y), put(h), 0.1, "zf")
+    check(symbols, x)
+    check(variances, 0.1 * errors)
+    check(ops.sinr(put(h), np.full((2, 50), 0.1), "zf"), 10 / errors)
+    check(ops.demap(symbols, 0.5, "qpsk"), 4.0 - 8 * bits)
+    coloured = np.broadcast_to(0.05 * (np.eye(6) + 0.5), (2, 50, 6, 6))
+    for detector in ("ml", "kbest", "ep"):
+        for noise in (0.1, coloured):
+            check((ops.detect(put(y), put(h), noise, "qpsk", detector) < 0) * 1, bits)
+
+
+def test_transforms(put: Callable[[Any], Any]) -> None:
+    x = gaussian(2, 3, 20)
+    check(ops.fft(put(x)), np.fft.fft(x))
+    data = put(x.copy())
+    assert ops.fft(data, axes=2, inverse=True, out=data) is data
+    check(data, np.fft.ifft2(x))
+    layout = (32, [4, 2, 2], range(-10, 10))
+    samples = ops.ofdm_modulate(put(x), *layout)
+    check(samples[:, 4], x[:, 0].sum(-1) / np.sqrt(32))
+    check(ops.ofdm_demodulate(samples, *layout), x)
+
+
+def test_the_ray_sum_of_equal_rays(put: Callable[[Any], Any]) -> None:
+    rays = np.tile(
+        np.array([0, np.pi / 2, 0, np.pi / 2, 0, 0, 0, 0, 10], np.float32), (1, 2, 20, 1)
+    )
+    rest = ([[0.8, 0.2]], [[0, 1e-6]], np.zeros((1, 16)), np.zeros((1, 4)), np.zeros((1, 4)), [0])
+    gains, delays = ops.ray_sum(put(rays), *rest, subclusters=False)
+    check(gains, np.reshape([4, 2], (1, 1, 1, 2, 1)))
+    check(delays * 1e6, np.array([[0, 1]]))
+
+
+def test_channel_draws_do_not_depend_on_the_batch_or_the_device(put: Callable[[Any], Any]) -> None:
+    channel = arenaphy.Channel("cdl-b", doppler=50)
+    whole, part = (
+        arenaphy.Channels(channel, 2, 3, batch=n, times=4, sample_rate=1e3) for n in (5, 2)
+    )
+    assert part.delays.max() == pytest.approx(478.34e-9)
+    check(part.draw(3, out=put(np.empty(part.shape, np.complex64))), whole.draw()[3:])
+
+
+def test_ldpc_corrects_noise() -> None:
+    bits = RNG.integers(2, size=(3, 200))
+    sent = 1.0 - 2.0 * ops.ldpc_encode(bits, 2, 20)[:, 40:640]
+    decoded, converged = ops.ldpc_decode(4 * (sent + 0.7 * RNG.normal(size=sent.shape)), 2, 20)
+    assert converged.all() and (decoded == bits).all()
+
+
+def test_dlpack_tensors_are_used_in_place() -> None:
+    h, g, out = gaussian(9, 2, 4), gaussian(4, 3), np.zeros((9, 2, 3), np.complex64)
+    ops.matmul(Foreign(h), Foreign(g), out=Foreign(out))
+    check(out, h @ g)
+    with pytest.raises(ValueError, match="not contiguous"):
+        ops.matmul(Foreign(h[::2]), g)
+    with pytest.raises(TypeError, match="complex128"):
+        ops.matmul(Foreign(h.astype(complex)), g)
+
+
+def test_a_budget_below_the_operands_gives_the_same_result() -> None:
+    h, g = gaussian(200_000, 2, 8), gaussian(8, 3)
+    assert (ops.matmul(h, g, budget="20 MiB") == ops.matmul(h, g)).all()
+    with pytest.raises(MemoryError):
+        ops.matmul(h, g, budget="1 MiB")
+
+
+def test_wrong_arguments_raise_ordinary_exceptions() -> None:
+    h, y = gaussian(5, 4, 4), gaussian(5, 4)
+    wrong: list[tuple[type[Exception], str, Callable[[], object]]] = [
+        (ValueError, "`y` has the shape", lambda: ops.equalize(y[:3], h, 0.1)),
+        (ValueError, "`noise` has the shape", lambda: ops.equalize(y, h, [1, 2])),
+        (ValueError, "use kbest or ep", lambda: ops.detect(y, h, 0.1, "qam64", "ml")),
+        (ValueError, "overlaps", lambda: ops.matmul(h, h, out=h)),
+        (ValueError, "`out` has the shape", lambda: ops.matmul(h, h, out=y)),
+        (ValueError, "at least 1", lambda: ops.equalize(y[:0], h[:0], 0.1)),
+        (TypeError, "can be written", lambda: ops.matmul(h, h, out=np.broadcast_to(h, h.shape))),
+        (TypeError, "must be real", lambda: ops.sinr(h, 1j)),
+    ]
+    for kind, message, attempt in wrong:
+        with pytest.raises(kind, match=message):
+            attempt()
+
+
+def test_work_is_queued_on_the_current_stream_without_a_copy() -> None:
+    torch = on_gpu("torch")
+    h, g = (
+        torch.zeros(1 << 20, 2, 4, dtype=torch.complex64, device="cuda"),
+        torch.tensor(gaussian(4, 3)).cuda(),
+    )
+    out, stream = ops.matmul(h, g), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(1 << 30)
+        h.fill_(1)
+        ops.matmul(h, g, out=out)
+        assert not stream.query()
+        assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+        assert torch.allclose(out, g.sum(0).expand_as(out), atol=1e-4)
+
+
+def test_a_model_gives_what_onnx_runtime_gave(corpus: Path) -> None:
+    folder = corpus / "models/aerial_llrnet"
+    given, want = np.load(folder / "input_input.npy"), np.load(folder / "output_dense_1.npy")
+    model = arenaphy.Model(folder / "model.onnx", shapes={"input": given.shape}, device="cpu")
+    check(model({"input": given})["dense_1"], want)
+    with pytest.raises(ValueError, match="the model's inputs"):
+        model({"input": given[1:]})
