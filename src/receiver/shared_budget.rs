@@ -86,9 +86,8 @@ impl SharedBudget {
 
 /// The line as the process holds it, unless every receiver has its own.
 fn common(item: &Item, device: &Device) -> Option<Common> {
-    let kind = ["CUDA context", "program", "cuFFT"]
-        .iter()
-        .position(|kind| item.name.starts_with(kind))?;
+    let kind =
+        ["CUDA context", "program", "cuFFT"].iter().position(|kind| item.name.starts_with(kind))?;
     let gpu = device.gpu().filter(|_| kind == 0).map(|gpu| gpu.ordinal);
     Some(Common { name: item.name.clone(), gpu, bytes: item.bytes })
 }

@@ -120,9 +120,9 @@ impl Link {
             config.wifi.is_some() || *frames == Frames::default(),
             "a rate, an MCS and a frame length need a [wifi] config"
         );
-        if let Waveform::Nr(nr::Config { pusch, .. }) = config.waveform()? {
+        if let Waveform::Nr(waveform @ nr::Config { pusch, .. }) = config.waveform()? {
             ensure!(!pusch.is_empty(), "there is nothing to send: add an [[nr.pusch]] grant");
-            if target.is_cuda() && pusch.iter().all(|grant| !grant.transform_precoding) {
+            if target.is_cuda() && resident::takes(waveform) {
                 return resident::blueprint(&config, model, target);
             }
         }

@@ -24,6 +24,15 @@ struct Resident {
     sent: VecDeque<Vec<Vec<u8>>>,
 }
 
+/// Transform precoding and a neural receiver are left to the host's transmitter.
+pub(super) fn takes(waveform: &nr::Config) -> bool {
+    #[cfg(feature = "nn")]
+    if waveform.model.is_some() {
+        return false;
+    }
+    waveform.pusch.iter().all(|grant| !grant.transform_precoding)
+}
+
 pub(super) fn blueprint(config: &Config, model: &Model, target: &Target) -> Result<Blueprint> {
     let (setup, waveform) = (config.setup()?, config.nr.as_ref().expect("the link is 5G"));
     let (antennas, sample_rate) = (setup.input.antennas, setup.input.sample_rate);
