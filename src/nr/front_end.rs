@@ -263,7 +263,8 @@ impl FrontEnd {
     /// Only the stages that make the grid and measure each user, for a model that does the rest.
     #[cfg(feature = "nn")]
     pub(super) fn add_measuring_stages(&self, planner: &mut Planner, transforms: &Transforms) {
-        planner.stage(self.demodulation(transforms));
+        let demodulation = self.demodulation(planner, transforms);
+        planner.stage(demodulation);
         self.estimation().into_iter().for_each(|stage| planner.stage(stage));
     }
 
