@@ -79,7 +79,7 @@ impl fmt::Display for Point {
             self.snr_db, blocks.errors, blocks.sent
         )?;
         for (name, rate) in [("BLER", self.counts.block_rate()), ("BER", self.counts.bit_rate())] {
-            write!(f, "  {name} {:.2e} ({:.1e} to {:.1e})", rate.estimate, rate.low, rate.high)?;
+            write!(f, "  {name} {:.2e} ({:.2e} to {:.2e})", rate.estimate, rate.low, rate.high)?;
         }
         f.write_str(if self.is_complete() { "" } else { "  incomplete" })
     }

@@ -49,6 +49,12 @@ pub(super) fn blueprint(
         Waveform::Ofdm(waveform) => bursts(waveform.clone(), config.input.sample_rate)?,
         Waveform::Nr(waveform) => slots(waveform, &config)?,
         Waveform::Wifi(waveform) => wifi_frames(waveform, frames, config.input.antennas)?,
+        #[cfg(feature = "nn")]
+        Waveform::Classifier(_) => {
+            return Err(invalid!(
+                "a classifier has no transmitter: simulate an [ofdm], [nr] or [wifi] config"
+            ));
+        }
     };
     let Sender { transmitters, sample_rate, samples, .. } = sender;
     let antennas = *config.input.antennas.get_or_insert(transmitters);
