@@ -13,9 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
-# A name, the sample rate, and what `tx` sends. Frames are a short interframe space apart.
+# A name, the sample rate, and what `tx` sends. Frames are a short interframe space apart,
+# and at 30 dB unless stated. At 21 dB every frame has wrong bits, so the Viterbi decoder must search.
 CHANNELS = [
     ("saturated, 54 Mb/s, 1500 bytes", 20e6, "--rate 54 --bytes 1500 --frames 100"),
+    ("the same at 21 dB", 20e6, "--rate 54 --bytes 1500 --frames 100 --snr 21"),
     ("saturated, 54 Mb/s, 100 bytes", 20e6, "--rate 54 --bytes 100 --frames 500"),
     ("saturated, 6 Mb/s, 1500 bytes", 20e6, "--rate 6 --bytes 1500 --frames 12"),
     ("saturated, MCS 15, A-MPDU of 16", 20e6, "--mcs 15 --bytes 1500 --ampdu 16 --frames 8"),
@@ -49,7 +51,7 @@ def main() -> None:
             rx += ["--device", arguments.device, "--repeat", str(PASSES)]
             summaries = [json.loads(run(*rx).splitlines()[-1]) for _ in range(3)]
             summary = sorted(summaries, key=lambda each: each["seconds"])[1]
-            assert summary["checksums_ok"] == summary["results"] > 0, summary
+            assert summary["checksums_ok"] >= 0.95 * summary["results"] > 0, summary
             airtime = summary["samples"] / PASSES / rate
             ours = airtime * PASSES / summary["seconds"]
             beside = "|"

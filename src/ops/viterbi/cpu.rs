@@ -6,6 +6,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::clean::read_off;
 use super::{OVERLAP, SOFT_MAX, WORD_BITS, branch_label};
 use crate::device::cpu::{Isa, with_simd};
 
@@ -37,6 +38,9 @@ pub(crate) fn decode(
     words: &mut [u32],
     scratch: &mut [u64],
 ) {
+    if with_simd!(isa, simd => read_off(simd, soft, terminated, words)) {
+        return;
+    }
     // Four windows of a short frame would be mostly overlap.
     #[cfg(target_arch = "x86_64")]
     let isa = match isa {

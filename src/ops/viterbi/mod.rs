@@ -15,6 +15,7 @@
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
+mod clean;
 mod cpu;
 mod cuda;
 pub(crate) mod reference;

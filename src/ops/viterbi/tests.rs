@@ -69,6 +69,28 @@ fn a_long_frame_of_extreme_soft_bits_is_exact() {
 }
 
 #[test]
+fn only_a_frame_with_no_wrong_bit_is_read_off() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for isa in crate::device::cpu::Isa::available() {
+        let read = |soft: &[i8], terminated| {
+            let mut words = [u32::MAX; 32];
+            let found = crate::device::cpu::with_simd!(isa, simd => clean::read_off(simd, soft, terminated, &mut words));
+            found.then(|| unpack(bytemuck::cast_slice(&words), soft.len() / 2))
+        };
+        for sent in [&b"11"[..], b"1110", b"111001", b"1110011001"] {
+            for steps in [24, 32, 33, 64, rng.usize(100..1000)] {
+                let (bits, mut soft) = frame(&mut rng, steps, 0.0, sent);
+                assert_eq!(read(&soft, true), Some(bits));
+                let wrong = rng.usize(..soft.len() / sent.len()) * sent.len();
+                soft[wrong] = -soft[wrong];
+                assert_eq!(read(&soft, true), None);
+            }
+        }
+        assert_eq!((read(&[-8, -8], false), read(&[-8, -8], true)), (Some(vec![1]), None));
+    }
+}
+
+#[test]
 fn sizes_are_checked() {
     for (frames, bits) in [(0, 8), (8, 0), (65_536, 8), (2, usize::MAX)] {
         assert!(Viterbi::new(frames, bits).plan(&Target::cpu(1)).is_err());
