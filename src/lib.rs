@@ -16,7 +16,7 @@ mod error;
 mod fuzz;
 mod hex;
 #[cfg(feature = "io")]
-mod io;
+pub mod io;
 pub mod memory;
 #[cfg(feature = "nn")]
 pub mod nn;
