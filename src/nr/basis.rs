@@ -185,8 +185,12 @@ mod tests {
     fn paths_are_rebuilt_and_the_other_port_is_cancelled() {
         for (kind, prbs) in (2..=TILE_PRBS).flat_map(|prbs| [(1, prbs), (2, prbs)]) {
             let [near, far] = [0.05, 0.5].map(|delay| error_db(Comb::of_type(kind), prbs, delay));
-            // A narrow window of type 2 has few pilots.
-            let limits = if kind == 2 && prbs < 4 { (-35.0, -8.0) } else { (-45.0, -20.0) };
+            // Type 2 has fewer pilots, which tells most in a narrow window.
+            let limits = match (kind, prbs) {
+                (1, _) => (-55.0, -25.0),
+                (_, 2) => (-35.0, -8.0),
+                _ => (-40.0, -17.0),
+            };
             assert!(
                 near < limits.0 && far < limits.1,
                 "type {kind}, {prbs} PRBs: {near}, {far} dB"

@@ -184,7 +184,7 @@ fn a_wrong_config_names_its_key() {
         ("ports = [2]", "ports = [1]", "clashes with the grant of RNTI 17921"),
         ("ports = [2]", "ports = [4]", "a port is 4"),
         ("prbs = 18", "prbs = 25", "first_prb + prbs is 25"),
-        ("mcs = 14", "mcs = 14\nmapping = \"C\"", "unknown variant `C`"),
+        ("mcs = 14", "mcs = 14\nmapping = \"C\"", "unknown value `C`"),
     ] {
         fs::write(&config, example.replace(right, wrong)).unwrap();
         arenaphy!("rx", config, project("examples/nr.sigmf-meta")).assert_fails(2, naming);

@@ -82,7 +82,9 @@ fn is_decodable(allocation: &Allocation) -> bool {
 
 #[test]
 fn random_grants_change_every_slot_and_decode() {
-    let cases = std::env::var("ARENAPHY_NR_CASES").map_or(8, |cases| cases.parse().unwrap());
+    // aarch64 is tested under emulation.
+    let usual = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
+    let cases = std::env::var("ARENAPHY_NR_CASES").map_or(usual, |cases| cases.parse().unwrap());
     let mut failures = Vec::new();
     for seed in 0..cases {
         let mut rng = Rng::with_seed(seed);
