@@ -19,6 +19,8 @@ pub(super) struct GrantFile {
     text: Vec<u8>,
     /// The number of the line that was read last.
     line: u64,
+    /// Whether it ended in a carriage return, which a line feed may belong to.
+    after_return: bool,
     /// A grant that was read before its time.
     ahead: Option<ScheduledGrant>,
 }
@@ -31,8 +33,14 @@ impl GrantFile {
         let kind = file.metadata().map_err(unreadable)?.file_type();
         ensure!(!kind.is_dir(), "{} is a folder: --grants takes a JSON Lines file", path.display());
         let (reader, text) = (BufReader::new(file), Vec::with_capacity(LINE_BYTES_MAX));
-        let mut grants = Self { path: path.into(), reader, text, line: 0, ahead: None };
+        let mut grants =
+            Self { path: path.into(), reader, text, line: 0, after_return: false, ahead: None };
         if kind.is_file() {
+            ensure!(
+                grants.next_until(u64::MAX)?.is_some(),
+                "{} has no grants: put one JSON object on each line",
+                path.display()
+            );
             while grants.next_until(u64::MAX)?.is_some() {}
             grants.rewind()?;
         }
@@ -40,7 +48,7 @@ impl GrantFile {
     }
 
     pub(super) fn rewind(&mut self) -> Result<()> {
-        (self.line, self.ahead) = (0, None);
+        (self.line, self.after_return, self.ahead) = (0, false, None);
         self.reader.rewind().map_err(Error::io(&self.path))
     }
 
@@ -78,11 +86,16 @@ impl GrantFile {
             );
             // Grants are ASCII, so this reads past byte order marks and through UTF-16.
             self.text.extend(part.iter().filter(|byte| !b"\0\xef\xbb\xbf\xfe\xff".contains(byte)));
-            let is_return = end.is_some_and(|end| buffer[end] == b'\r');
-            let used = part.len() + usize::from(end.is_some());
+            let (ending, used) =
+                (end.map(|end| buffer[end]), part.len() + usize::from(end.is_some()));
             self.reader.consume(used);
-            if is_last || (end.is_some() && !is_return) {
-                return Ok(!is_last || read > 0);
+            if is_last {
+                return Ok(read > 0);
+            }
+            let Some(ending) = ending else { continue };
+            let after_return = std::mem::replace(&mut self.after_return, ending == b'\r');
+            if !(after_return && ending == b'\n' && self.text.is_empty()) {
+                return Ok(true);
             }
         }
     }

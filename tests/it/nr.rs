@@ -138,9 +138,11 @@ fn a_grant_file_is_refused_line_by_line_however_it_was_saved() {
     };
     let text = [line(0, 28), String::new(), line(1, 22), line(0, 22)].join("\r\n");
     let utf16 = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes);
-    for saved in
-        [text.clone().into_bytes(), format!("\u{feff}{text}\n").into_bytes(), utf16.collect()]
-    {
+    for saved in [
+        text.replace('\n', "").into_bytes(),
+        format!("\u{feff}{text}\n").into_bytes(),
+        utf16.collect(),
+    ] {
         fs::write(&grants, saved).unwrap();
         let run = arenaphy!("rx", config, recording, "--grants", grants, "--json");
         let (blocks, refused) = (run.lines("block"), run.lines("refused"));
@@ -149,6 +151,8 @@ fn a_grant_file_is_refused_line_by_line_however_it_was_saved() {
         assert!(refused[0]["error"].as_str().unwrap().contains("[nr.limits]"));
         run.summary();
     }
+    fs::write(&grants, "\n").unwrap();
+    arenaphy!("rx", config, recording, "--grants", grants).assert_fails(2, "has no grants");
     fs::write(&grants, format!("{text}\n{}", line(1, 2).replace("prbs", "prb"))).unwrap();
     let run = arenaphy!("rx", config, recording, "--grants", grants);
     run.assert_fails(2, "line 5: unknown field `prb`");
