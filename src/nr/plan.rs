@@ -135,9 +135,4 @@ impl Layout {
         }
         if grants.iter().any(Allocation::is_deferred) { self.deferred } else { self.direct }
     }
-
-    /// The samples of one antenna in the longest slot.
-    pub(crate) fn slot_samples(&self) -> usize {
-        self.front.carrier.longest_slot()
-    }
 }
