@@ -108,7 +108,7 @@ fn a_strong_frame_takes_over_from_a_weak_one() {
 #[test]
 fn a_header_with_no_frame_behind_it_hides_nothing() {
     let mut scene = Scene::new(7);
-    let liar = legacy(6.0, 4095).send(&mut scene.rng).streams[0][..400].to_vec();
+    let liar = legacy(9.0, 4095).send(&mut scene.rng).streams[0][..400].to_vec();
     scene.put(0, 5.0, &[liar]);
     scene.pause(200);
     (0..3).for_each(|_| scene.send(legacy(18.0, 60), 300));

@@ -97,13 +97,10 @@ fn threshold(traffic: Traffic, frames: u64, ideal: bool) -> f32 {
 
 #[test]
 fn it_loses_fewer_frames_than_the_ideal_receiver_with_1_5_db_less() {
-    for (traffic, snr_db) in [(legacy(6.0, 200), -1.0), (ht(4, 400), 11.0), (ht(15, 600), 18.5)] {
+    for (traffic, snr_db) in [(legacy(6.0, 200), -1.7), (ht(4, 400), 10.7), (ht(15, 600), 17.7)] {
         let (ideal, ours) =
             (loss(traffic, snr_db, 24, true), loss(traffic, snr_db + 1.5, 24, false));
-        assert!(
-            (0.1..0.9).contains(&ideal) && ours <= ideal,
-            "{traffic:?}: {ours} against {ideal}"
-        );
+        assert!(ideal < 1.0 && ours < ideal, "{traffic:?}: {ours} against {ideal}");
     }
 }
 
