@@ -73,7 +73,7 @@ impl fmt::Display for Choice {
         for Point { value, planned_bytes, speed } in &self.points {
             write!(f, "{value:>21} {:>11} ", ByteSize(*planned_bytes).to_string())?;
             let Some(Speed { samples_per_s, p99_us }) = speed else {
-                writeln!(f, "over the budget")?;
+                writeln!(f, "over the budget, with the recording beside it")?;
                 continue;
             };
             let bar = "#".repeat((samples_per_s / best * BAR_WIDTH).round() as usize);

@@ -83,11 +83,8 @@ fn sweep(knob: &Knob, config: &Config, trials: &Trials) -> Result<Vec<Point>> {
         knob.set(&mut config, value);
         match trials.measure(&config, value) {
             Err(Error::DoesNotFit(refusal)) if !points.is_empty() => {
-                points.push(Point {
-                    value,
-                    planned_bytes: refusal.sheet.total_bytes(),
-                    speed: None,
-                });
+                let planned_bytes = refusal.sheet.total_bytes() - trials.held_bytes();
+                points.push(Point { value, planned_bytes, speed: None });
                 break;
             }
             point => points.push(point?),

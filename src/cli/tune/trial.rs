@@ -90,21 +90,25 @@ impl Trials {
         self.target.is_cuda()
     }
 
+    /// On the sheet while tuning, but no part of the receiver.
+    pub(super) fn held_bytes(&self) -> u64 {
+        self.samples.len() as u64
+    }
+
     /// The medians of several repeats, after a pass to warm up.
     pub(super) fn measure(&self, config: &Config, value: usize) -> Result<Point> {
         let plan = Receiver::plan(config, &self.target)?;
-        let planned_bytes = plan.planned_bytes() - self.samples.len() as u64;
+        let planned_bytes = plan.planned_bytes() - self.held_bytes();
         let mut receiver = plan.bind(&self.device)?;
         self.play(&mut receiver, Duration::ZERO)?;
-        let mut figures = [[0.0; REPEATS]; 2];
-        for repeat in 0..REPEATS {
-            let speed = self.play(&mut receiver, self.each / REPEATS as u32)?;
-            (figures[0][repeat], figures[1][repeat]) = (speed.samples_per_s, speed.p99_us);
-        }
-        let [samples_per_s, p99_us] = figures.map(|mut figures| {
+        let repeats = (0..REPEATS).map(|_| self.play(&mut receiver, self.each / REPEATS as u32));
+        let speeds = repeats.collect::<Result<Vec<Speed>>>()?;
+        let median = |figure: fn(&Speed) -> f64| {
+            let mut figures: Vec<f64> = speeds.iter().map(figure).collect();
             figures.sort_unstable_by(f64::total_cmp);
             figures[REPEATS / 2]
-        });
+        };
+        let (samples_per_s, p99_us) = (median(|it| it.samples_per_s), median(|it| it.p99_us));
         Ok(Point { value, planned_bytes, speed: Some(Speed { samples_per_s, p99_us }) })
     }
 
