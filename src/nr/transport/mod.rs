@@ -74,7 +74,7 @@ pub(crate) struct Transport {
 
 impl Transport {
     /// Plans the buffers for decoding `llrs`. `orders` is [`Limits::order_bytes`] of an input, so
-    /// that they share its upload: a discrete GPU that fetched them itself would lose 15 µs.
+    /// that they share its upload: a discrete GPU is slow to fetch them from host memory itself.
     pub(crate) fn plan(
         planner: &mut Planner,
         limits: &Limits,
