@@ -54,6 +54,7 @@ impl Draw {
             while !out.is_empty() {
                 // The compiler vectorises this loop.
                 let mut parts = [[0.0; PAIRS]; 4];
+                #[allow(clippy::needless_range_loop)]
                 for pair in 0..PAIRS {
                     let [a, b, c, d] = self.words(purpose, (at / 2).wrapping_add(pair as u64));
                     (parts[0][pair], parts[1][pair]) = gaussian(a, b);

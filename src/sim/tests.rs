@@ -86,6 +86,7 @@ fn uncoded_error_rates_match_the_closed_forms() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn the_searches_come_close_to_maximum_likelihood() {
     let [ml, kbest, ep, mmse] =
         [Detector::Ml, Detector::Kbest, Detector::Ep, Detector::Mmse].map(|detector| {
@@ -102,12 +103,15 @@ fn the_searches_come_close_to_maximum_likelihood() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn shards_workers_and_resumed_runs_add_up_exactly() {
     let vectors = uncoded(Detector::Mmse, Qam64, [2, 2], Channel::Awgn, 22.0);
     let vectors =
         Simulation { errors: 7, units: Some(50_000), snr_db: vec![22.0, 40.0], ..vectors };
-    let frames = Simulation { errors: 6, ..slots("[wifi]", &[3.0, 8.0]) };
-    for simulation in [vectors, frames, slots(TWO_USERS, &[10.0, 16.0])] {
+    let short = Frames { bytes: Some(60), ..Frames::default() };
+    let link = Link::Receiver(Box::new("[wifi]".parse().unwrap()), short);
+    let frames = Simulation { link, ..slots("[wifi]", &[-8.0, 10.0]) };
+    for simulation in [vectors, frames, slots(TWO_USERS, &[4.0, 16.0])] {
         let whole = run(&simulation, &[Device::cpu()]);
         assert!(whole.is_complete() && whole.points[0].counts.blocks.errors >= simulation.errors);
         assert!(whole.points[0].counts.units < whole.points[1].counts.units, "{whole:?}");

@@ -124,10 +124,10 @@ impl Search {
         noise: S::f32s,
     ) -> [[S::f32s; 8]; N] {
         let mut system = System::new(simd, streams.min(N).min(STREAMS_MAX), modulation);
-        for i in 0..system.streams {
+        for (i, &entry) in matched[..system.streams].iter().enumerate() {
             system.gram[i][..i].copy_from_slice(&gram.lower[i][..i]);
             system.gram[i][i].re = gram.diagonal[i];
-            system.matched[i] = matched[i];
+            system.matched[i] = entry;
         }
         let mut llrs = [[S::f32s::splat(simd, 0.0); 8]; N];
         let streams = system.streams;

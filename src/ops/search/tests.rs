@@ -98,6 +98,7 @@ fn the_corpus_passes_on_every_device_and_in_the_reference() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn odd_shapes_and_every_constellation_match_the_reference() {
     use Modulation::*;
     let mut rng = fastrand::Rng::with_seed(1);

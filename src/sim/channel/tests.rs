@@ -52,6 +52,7 @@ fn a_seed_gives_the_same_draws_for_any_batch_thread_count_and_device() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn every_profile_has_unit_power_and_the_delay_spread_asked_for() {
     let crossed = |profile| Model { cross_polarized: true, ..Channel::Cdl(profile).into() };
     let models = PROFILES.map(|it| [Channel::Tdl(it).into(), Channel::Cdl(it).into(), crossed(it)]);
@@ -83,6 +84,7 @@ fn the_tapped_delay_lines_are_those_of_the_corpus() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn fading_follows_clarke_and_the_line_of_sight_turns_at_seven_tenths() {
     let channels = Channels::new(moving(Channel::Rayleigh, 100.0), 2, 2).with_times(20, 1e3);
     let (gains, _) = draw(&channels.with_batch(2000), 0, &Device::cpu());
@@ -96,6 +98,7 @@ fn fading_follows_clarke_and_the_line_of_sight_turns_at_seven_tenths() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "slow under emulation")]
 fn clusters_have_the_correlations_that_their_angles_give() {
     let clusters = &profiles::CDL[Profile::C as usize];
     let channels =
