@@ -27,6 +27,7 @@ pub(crate) struct BindOptions {
     pub host_storage: Option<&'static mut [u8]>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a pipeline has only one")]
 enum Executor {
     Cpu(CpuExecutor),
     #[cfg(feature = "cuda")]
