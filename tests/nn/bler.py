@@ -1,6 +1,6 @@
 """Plots the block error rate of a neural receiver and a neural demapper beside the MMSE chain's.
 
-bler.py MODELS OUT.svg [SLOTS] [FLAGS OF `arenaphy rx`]
+bler.py MODELS OUT.svg [SLOTS] [FLAGS OF `arenaphy sim`]
 
 MODELS holds aerial_nrx/model.onnx and aerial_llrnet/model.onnx. All three decode the same slots.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 from harness import run
 
 SNRS_DB = range(-7, 6)
+CHANNEL = ["--antennas=4", "--channel=tdl-a", "--delay-spread=100e-9", "--doppler=10"]
 CARRIER = """
 [nr]
 subcarrier_spacing_khz = 30
@@ -40,13 +41,11 @@ def receivers(models: Path) -> dict[str, str]:
 
 def error_rates(configs: dict[str, str], snr_db: int, slots: str, flags: list[str]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        config, air, rates = Path(folder, "receiver.toml"), Path(folder, "air.sigmf-meta"), []
-        config.write_text(CARRIER)
-        run("tx", config, "--out", air, f"--slots={slots}", f"--snr={snr_db}", "--antennas=4", "--channel=multipath", "--format=ci16")
+        config, rates = Path(folder, "receiver.toml"), []
         for text in configs.values():
             config.write_text(text)
-            verdicts = [line["crc_ok"] for line in run("rx", config, air, *flags) if line["type"] == "block"]
-            rates.append(verdicts.count(False) / len(verdicts))
+            lines = run("sim", config, f"--snr={snr_db}", f"--units={slots}", "--errors=0", *CHANNEL, *flags)
+            rates.append(next(line["bler"] for line in lines if line["type"] == "point"))
         return rates
 
 
