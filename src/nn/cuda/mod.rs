@@ -37,7 +37,7 @@ fn reduce(reduce: &Reduce, results: usize) -> Launch {
     let lanes = match reduce.len {
         ..16 => 1,
         _ if reduce.across && results >= 8192 => 1,
-        ..=256 => 32,
+        16..=256 => 32,
         _ if results >= 4096 => 32,
         _ => THREADS,
     };

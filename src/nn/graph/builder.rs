@@ -14,6 +14,9 @@ use crate::nn::{Element, Tensor};
 const FOLDED_BYTES_MAX: usize = 256 << 20;
 const OPS_MAX: usize = 50_000;
 
+/// Gives a constant's values, one by one, to the function that it is called with.
+type Producer<'a> = dyn FnMut(&mut dyn FnMut(f64)) -> Result<()> + 'a;
+
 /// What a softmax over the last axis was taken of, so that a product behind it can fuse.
 #[derive(Clone, Debug)]
 pub(crate) struct Softmax {
@@ -138,7 +141,7 @@ impl Builder {
         &self,
         len: usize,
         element: Element,
-        fill: &mut dyn FnMut(&mut dyn FnMut(f64)) -> Result<()>,
+        fill: &mut Producer<'_>,
     ) -> Option<Tensor> {
         self.may_fold(len, element).then_some(())?;
         let mut bytes = Vec::with_capacity(len * element.bytes());

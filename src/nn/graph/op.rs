@@ -258,7 +258,7 @@ impl Window {
         let reach = output * self.stride[axis] + tap * self.dilation[axis];
         let mut at = reach.checked_add_signed(-self.pad[axis])?;
         if self.spread[axis] > 1 {
-            at = (at % self.spread[axis] == 0).then_some(at / self.spread[axis])?;
+            at = at.is_multiple_of(self.spread[axis]).then_some(at / self.spread[axis])?;
         }
         (at < self.input[axis]).then_some(at)
     }

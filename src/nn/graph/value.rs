@@ -280,7 +280,7 @@ impl<'g> Value<'g> {
         }
         let longest = if across { REDUCTION_SPLIT / 16 } else { REDUCTION_SPLIT };
         let is_long = len > longest && results < REDUCTION_SPLIT;
-        let first = (16..=longest / 4).rev().find(|part| is_long && len % part == 0);
+        let first = (16..=longest / 4).rev().find(|part| is_long && len.is_multiple_of(*part));
         let step = first.unwrap_or(len);
         let work = Work::Reduce(Reduce { expr: expr.clone(), combine, len: step, across });
         let done = builder.compute(work, &[self.len() / step], self.element, &self.nodes);

@@ -75,7 +75,7 @@ impl View {
             while needed > 1 {
                 let dim = left.pop()?;
                 let taken = dim.size.min(needed);
-                (dim.size.max(needed) % taken == 0).then_some(())?;
+                dim.size.max(needed).is_multiple_of(taken).then_some(())?;
                 if taken < dim.size {
                     left.push(Dim { size: dim.size / taken, stride: dim.stride * taken as isize });
                 }

@@ -134,7 +134,7 @@ fn grouped<'g>(call: &Call<'g>, groups: usize) -> Result<Value<'g>> {
     let x = image(call)?;
     let channels = x.shape[1];
     ensure!(
-        groups > 0 && channels % groups == 0,
+        groups > 0 && channels.is_multiple_of(groups),
         "{channels} channels do not make {groups} groups"
     );
     let split = x.reshape(&[&[x.shape[0], groups, channels / groups], &x.shape[2..]].concat());

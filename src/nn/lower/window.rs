@@ -103,7 +103,7 @@ fn forward_courses(call: &Call<'_>, x: &Value<'_>, kernel: &[usize]) -> Result<V
 fn operands<'g>(call: &Call<'g>) -> Result<(Value<'g>, Value<'g>, usize)> {
     let (x, w, groups) = (call.input(0)?, call.input(1)?, call.int("group", 1) as usize);
     ensure!(matches!(w.rank(), 3 | 4), "only 1-D and 2-D convolutions are supported");
-    let divides = w.len() > 0 && groups > 0 && w.shape[0] % groups == 0;
+    let divides = w.len() > 0 && groups > 0 && w.shape[0].is_multiple_of(groups);
     ensure!(divides, "weights of shape {:?} do not make {groups} groups", w.shape);
     Ok((x, w, groups))
 }
