@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 need_apt cbindgen make pkg-config valgrind
 
-cargo build --locked --quiet --workspace
+cargo build --locked --quiet --package arenaphy --package arenaphy-c
 make -s -C bindings/c header HEADER="$work/arenaphy.h"
 diff bindings/c/include/arenaphy.h "$work/arenaphy.h"
 make -s -C bindings/c install BUILT="$PWD/target/debug" PREFIX="$work"

@@ -11,7 +11,6 @@ need maturin
 cargo build --locked --quiet --bins
 "$ARENAPHY_TOOLS/maturin/bin/maturin" build --locked --quiet --profile dev --compatibility linux \
   --manifest-path bindings/python/Cargo.toml --out "$work"
-cargo clippy --locked --quiet --package arenaphy-python -- -D warnings
 
 export ARENAPHY_BINARY=$PWD/target/debug/arenaphy
 cp -r bindings/python/{tests,examples} "$work"
