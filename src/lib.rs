@@ -1,5 +1,8 @@
 //! Radio samples to bits, inside a memory budget that is known before anything runs.
 
+// Transmitters and measuring code are reached only from the command line.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 extern crate alloc;
 
 pub mod board;

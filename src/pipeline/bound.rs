@@ -362,15 +362,6 @@ impl Pipeline {
         Ok(costs.iter().copied().zip(times.iter().map(|&time| time / repeats.max(1))).collect())
     }
 
-    /// What the driver says is free on the GPU, if there is one.
-    pub(crate) fn gpu_free_bytes(&self) -> Option<u64> {
-        match &self.executor {
-            Executor::Cpu(_) => None,
-            #[cfg(feature = "cuda")]
-            Executor::Cuda(cuda) => cuda.free_bytes().ok(),
-        }
-    }
-
     #[cfg(feature = "cuda")]
     fn holder_of(&self, span: Span) -> Option<&CudaExecutor> {
         match &self.executor {

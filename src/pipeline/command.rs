@@ -113,14 +113,13 @@ pub(crate) struct Launch {
     pub(super) entry: &'static str,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
-    pub(super) shared_bytes: u32,
     pub(super) arguments: Vec<Argument>,
 }
 
 impl Launch {
     pub(crate) fn new(source: Source, entry: &'static str) -> Self {
         let module = Module { source, defines: Vec::new() };
-        Self { module, entry, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments: Vec::new() }
+        Self { module, entry, grid: [1; 3], block: [1; 3], arguments: Vec::new() }
     }
 
     /// Launches of one source with the same macros, in the same order, share a compilation.
@@ -137,11 +136,6 @@ impl Launch {
 
     pub(crate) fn block<const AXES: usize>(mut self, threads: [usize; AXES]) -> Self {
         self.block = extents(&threads);
-        self
-    }
-
-    pub(crate) fn shared_bytes(mut self, bytes: usize) -> Self {
-        self.shared_bytes = bytes as u32;
         self
     }
 

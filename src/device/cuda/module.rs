@@ -10,9 +10,6 @@ use super::{Context, Stream, cache, nvrtc};
 use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 
-/// A block may have this much dynamic shared memory without asking.
-const SHARED_BYTES_DEFAULT: u32 = 48 << 10;
-
 pub(crate) struct LoadedModule {
     handle: usize,
     context: Context,
@@ -91,17 +88,12 @@ impl LoadedModule {
         Ok(Self { handle: handle as usize, context: context.clone() })
     }
 
-    pub(crate) fn function(&self, entry: &str, shared_bytes: u32) -> Result<Function> {
+    pub(crate) fn function(&self, entry: &str) -> Result<Function> {
         let name = CString::new(entry).expect("a kernel's name has no NUL");
-        let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         let mut handle = null_mut();
         // SAFETY: the module is loaded, and the name ends in NUL.
         unsafe { call!(cuModuleGetFunction(&mut handle, self.handle as _, name.as_ptr())) }
             .map_err(|error| Error::Device(format!("kernel {entry}: {error}")))?;
-        if shared_bytes > SHARED_BYTES_DEFAULT {
-            // SAFETY: the function was just found.
-            unsafe { call!(cuFuncSetAttribute(handle, most, shared_bytes as i32)) }?;
-        }
         Ok(Function(handle as usize))
     }
 }
@@ -115,25 +107,12 @@ impl Function {
         stream: &Stream,
         [gx, gy, gz]: [u32; 3],
         [bx, by, bz]: [u32; 3],
-        shared_bytes: u32,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
         let (kernel, stream, arguments) = (self.0 as _, stream.raw(), arguments.as_mut_ptr());
         // SAFETY: the caller's promise.
         unsafe {
-            call!(cuLaunchKernel(
-                kernel,
-                gx,
-                gy,
-                gz,
-                bx,
-                by,
-                bz,
-                shared_bytes,
-                stream,
-                arguments,
-                null_mut()
-            ))
+            call!(cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, 0, stream, arguments, null_mut()))
         }
     }
 }

@@ -17,7 +17,6 @@ pub(super) enum Step {
         function: Function,
         grid: [u32; 3],
         block: [u32; 3],
-        shared: u32,
         values: Vec<Vec<u64>>,
     },
     Fft {
@@ -76,9 +75,9 @@ impl Commands {
                     Argument::Pointer(claim) => vec![at(claim.span)],
                     Argument::Value(words) => words.clone(),
                 });
-                let Launch { entry, grid, block, shared_bytes: shared, .. } = *launch;
+                let Launch { entry, grid, block, .. } = *launch;
                 let function = self.function(launch)?;
-                Step::Launch { entry, function, grid, block, shared, values: values.collect() }
+                Step::Launch { entry, function, grid, block, values: values.collect() }
             }
             Command::Fft { rows, columns, data, work, inverse } => {
                 let shape = FftShape { rows, columns, batch: data.bytes / (rows * columns * 8) };
@@ -103,10 +102,7 @@ impl Commands {
 
     fn function(&self, launch: &Launch) -> Result<Function> {
         let found = self.modules.iter().find(|(module, _)| *module == launch.module);
-        found
-            .expect("every module of the plan is loaded")
-            .1
-            .function(launch.entry, launch.shared_bytes)
+        found.expect("every module of the plan is loaded").1.function(launch.entry)
     }
 
     /// # Safety
@@ -117,10 +113,10 @@ impl Commands {
         steps.iter_mut().try_for_each(|step| unsafe {
             match *step {
                 Step::Launch { ref grid, .. } if grid.contains(&0) => Ok(()),
-                Step::Launch { function, grid, block, shared, ref mut values, .. } => {
+                Step::Launch { function, grid, block, ref mut values, .. } => {
                     let mut pointers: heapless::Vec<*mut c_void, ARGUMENTS_MAX> =
                         values.iter_mut().map(|words| words.as_mut_ptr().cast()).collect();
-                    function.launch(stream, grid, block, shared, &mut pointers)
+                    function.launch(stream, grid, block, &mut pointers)
                 }
                 Step::Fft { plan, data, work, inverse } => {
                     self.ffts[plan].1.run(stream, data, work, inverse)

@@ -299,10 +299,6 @@ impl CudaExecutor {
         unsafe { stream.fill(self.arena.address(lane, span), 0, span.bytes) }?;
         stream.wait()
     }
-
-    pub(super) fn free_bytes(&self) -> Result<u64> {
-        Ok(self.context.memory_bytes()?.0)
-    }
 }
 
 impl Drop for CudaExecutor {
