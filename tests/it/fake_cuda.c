@@ -171,7 +171,6 @@ int cuModuleGetFunction(Handle *function, Handle module, const char *name) {
 }
 
 int cuModuleUnload(Handle module) { return destroy(module); }
-int cuFuncSetAttribute(Handle function, int attribute, int value) { return OK; }
 int cuLaunchKernel(Handle function) { return misuses += depth == 0, launches++, OK; }
 
 #ifndef NO_CUFFT
