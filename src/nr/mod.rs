@@ -13,7 +13,7 @@
 //! assert!(receiver.schedule(0, &Grant::new(0x4603, 1, 20..24, 4)).is_err());
 //!
 //! // One slot of silence, as cf32.
-//! receiver.push(&[0; 7680 * 8])?;
+//! receiver.push(&[0u8; 7680 * 8])?;
 //! while let Some(Event::Block(block)) = receiver.wait()? {
 //!     assert!(!block.crc_ok);
 //! }
