@@ -10,8 +10,8 @@ use super::output;
 use crate::board::Board;
 use crate::build::{FILE_BUFFERS, with_file_buffers};
 use crate::device::THREADS_MAX;
-use crate::error::{Result, invalid};
-use crate::io::{READER_BYTES, WRITER_BYTES};
+use crate::error::{Result, ensure, invalid};
+use crate::io::{READER_BYTES, WRITER_BYTES, same_file};
 use crate::memory::{Budget, ByteSize};
 use crate::ops::equalize::Detector;
 use crate::{Config, Device, DeviceChoice, SampleFormat, Target};
@@ -71,6 +71,13 @@ pub(super) fn duration(text: &str) -> Result<Duration> {
     time.ok_or_else(|| {
         invalid!("`{text}` is no time of up to an hour: write it like 500us, 1.5ms or 2s")
     })
+}
+
+/// Refuses an output that is one of the files that the command reads or writes already.
+pub(super) fn refuse_clash(output: &Path, taken: &[PathBuf]) -> Result<()> {
+    let clash = taken.iter().any(|other| same_file(output, other));
+    ensure!(!clash, "{} would overwrite another file of this command", output.display());
+    Ok(())
 }
 
 impl Shared {

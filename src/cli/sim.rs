@@ -12,9 +12,9 @@ use serde::Serialize;
 use super::channel::ChannelOptions;
 use super::output::Output;
 use super::rx::interrupt;
-use super::shared::{Shared, count};
+use super::shared::{Shared, count, refuse_clash};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::io::{OutputFile, same_file};
+use crate::io::OutputFile;
 use crate::memory::ByteSize;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
@@ -168,8 +168,7 @@ impl Arguments {
         ];
         let mut taken = Vec::from_iter(self.config.clone().into_iter().chain(self.channel.file()));
         for path in outputs.iter().flatten() {
-            let clash = taken.iter().any(|other| same_file(path, other));
-            ensure!(!clash, "{} would overwrite another file of this command", path.display());
+            refuse_clash(path, &taken)?;
             // Better to fail now than after the run.
             if is_file(&path.as_path()) {
                 OutputFile::create(path)?;

@@ -13,10 +13,10 @@ use serde::Serialize;
 
 use super::channel::ChannelOptions;
 use super::output::Output;
-use super::shared::{Shared, count};
+use super::shared::{Shared, count, refuse_clash};
 use crate::config::Waveform;
 use crate::error::{Result, ensure};
-use crate::io::{OutputFile, SigmfWriter, same_file};
+use crate::io::{OutputFile, SigmfWriter};
 use crate::sample::Input;
 use crate::sim::{Air, Ends};
 use crate::{Config, Device, SampleFormat};
@@ -75,8 +75,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     paths.extend(arguments.grants.clone().into_iter().chain(arguments.channel.file()));
     let recording = ["sigmf-meta", "sigmf-data"].map(|kind| arguments.out.with_extension(kind));
     for path in recording.into_iter().chain(arguments.payloads.clone()) {
-        let clash = paths.iter().any(|other| same_file(&path, other));
-        ensure!(!clash, "{} would overwrite another file of this command", path.display());
+        refuse_clash(&path, &paths)?;
         paths.push(path);
     }
     ensure!(
