@@ -20,6 +20,7 @@ mod fuzz;
 mod hex;
 #[cfg(feature = "io")]
 pub mod io;
+mod lock;
 pub mod memory;
 #[cfg(feature = "nn")]
 pub mod nn;

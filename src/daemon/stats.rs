@@ -2,9 +2,10 @@
 
 use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::threads::Flag;
+use crate::lock::lock;
 use crate::{Device, Latency, Receiver};
 
 #[derive(Default)]
@@ -106,10 +107,6 @@ impl Stats {
     pub fn last_refusal(&self) -> String {
         lock(&self.last_refusal).as_str().into()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Default)]

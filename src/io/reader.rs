@@ -5,6 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::dataset::{DECODER_BYTES, Decoder};
 use crate::error::{Error, Result};
+use crate::lock::lock;
 
 const CHUNKS: usize = 3;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -31,7 +32,7 @@ struct Queues {
 
 impl Exchange {
     fn when(&self, ready: impl Fn(&Queues) -> bool) -> MutexGuard<'_, Queues> {
-        let queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        let queues = lock(&self.queues);
         let waited = self.changed.wait_while(queues, |queues| !ready(queues));
         waited.unwrap_or_else(PoisonError::into_inner)
     }

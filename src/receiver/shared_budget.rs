@@ -1,9 +1,10 @@
 //! One limit on a process that runs several receivers.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Receiver;
 use crate::error::Result;
+use crate::lock::lock;
 use crate::memory::{Budget, ByteSize, Item, Known};
 use crate::{Config, Device};
 
@@ -80,7 +81,7 @@ impl SharedBudget {
     }
 
     fn books(&self) -> MutexGuard<'_, Books> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use super::Report;
@@ -11,6 +11,7 @@ use super::link::{Trial, Worker};
 use super::random::Draw;
 use super::schedule::Schedule;
 use crate::error::{Error, Result};
+use crate::lock::lock;
 use crate::memory::Sheet;
 
 pub(super) const THREAD_STACK_BYTES: usize = 1 << 20;
@@ -120,10 +121,6 @@ impl Team<'_> {
             lock(self.schedule).record(claim, counts);
         }
     }
-}
-
-fn lock(schedule: &Mutex<Schedule>) -> MutexGuard<'_, Schedule> {
-    schedule.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn report(schedule: &Mutex<Schedule>, snr_db: &[f32]) -> Report {
