@@ -73,10 +73,21 @@ pub(super) fn duration(text: &str) -> Result<Duration> {
     })
 }
 
-/// Refuses an output that is one of the files that the command reads or writes already.
-pub(super) fn refuse_clash(output: &Path, taken: &[PathBuf]) -> Result<()> {
-    let clash = taken.iter().any(|other| same_file(output, other));
-    ensure!(!clash, "{} would overwrite another file of this command", output.display());
+/// Refuses an output that is one of the inputs, or another output.
+pub(super) fn refuse_clash(
+    outputs: impl IntoIterator<Item: AsRef<Path>>,
+    inputs: impl IntoIterator<Item: AsRef<Path>>,
+) -> Result<()> {
+    let mut taken: Vec<PathBuf> = inputs.into_iter().map(|path| path.as_ref().into()).collect();
+    for output in outputs {
+        let output = output.as_ref();
+        ensure!(
+            !taken.iter().any(|other| same_file(output, other)),
+            "{} would overwrite an input or another output: choose another name",
+            output.display()
+        );
+        taken.push(output.into());
+    }
     Ok(())
 }
 

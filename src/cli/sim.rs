@@ -166,14 +166,12 @@ impl Arguments {
             self.plot.clone().or(beside.map(|path| path.with_extension("svg"))),
             self.checkpoint.clone().or(beside.map(resume)),
         ];
-        let mut taken = Vec::from_iter(self.config.clone().into_iter().chain(self.channel.file()));
+        refuse_clash(outputs.iter().flatten(), self.config.iter().chain(&self.channel.file()))?;
         for path in outputs.iter().flatten() {
-            refuse_clash(path, &taken)?;
             // Better to fail now than after the run.
             if is_file(&path.as_path()) {
                 OutputFile::create(path)?;
             }
-            taken.push(path.clone());
         }
         Ok(outputs)
     }

@@ -11,9 +11,9 @@ use clap::Args;
 use serde_json::json;
 
 use super::output::Output;
-use super::shared::{Overrides, Shared, duration};
+use super::shared::{Overrides, Shared, duration, refuse_clash};
 use crate::error::{Result, ensure};
-use crate::io::{OutputFile, same_file};
+use crate::io::OutputFile;
 use crate::memory::{ByteSize, Known};
 use crate::pipeline::trace::{self, Span};
 use crate::profile::page::Page;
@@ -69,12 +69,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let traced_target = target.clone().with_item("the trace", ring, Known::Bounded);
     let mut drawn = None;
     let mut prepare = |plan: &Plan, inputs: &[PathBuf]| {
-        let mut taken: Vec<&Path> =
-            inputs.iter().chain([&arguments.config]).map(|path| &**path).collect();
-        for path in [&arguments.out, &trace_path] {
-            refuse_to_overwrite(path, &taken)?;
-            taken.push(path);
-        }
+        refuse_clash([&arguments.out, &trace_path], inputs.iter().chain([&arguments.config]))?;
         plan.check()?;
         let files = (OutputFile::create(&arguments.out)?, OutputFile::create(&trace_path)?);
         drawn = Some((
@@ -170,17 +165,8 @@ fn print(profile: &Profile, shared: &Shared) -> Result<()> {
 
 /// Writes the map and the sheet of a plan, whether or not it fits.
 pub(super) fn draw_plan(plan: &Plan, source: &Path, html: &Path) -> Result<()> {
-    refuse_to_overwrite(html, &[source])?;
+    refuse_clash([html], [source])?;
     let mut file = OutputFile::create(html)?;
     file.write(Page::new(&source.to_string_lossy(), plan).of_plan().as_bytes())?;
     file.finish()
-}
-
-fn refuse_to_overwrite(path: &Path, others: &[&Path]) -> Result<()> {
-    ensure!(
-        !others.iter().any(|other| same_file(path, other)),
-        "{} would overwrite an input or another output: choose another name",
-        path.display()
-    );
-    Ok(())
 }

@@ -1,13 +1,14 @@
 //! The files that `rx` can write.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use num_complex::Complex32;
 
+use crate::cli::shared::refuse_clash;
 use crate::config::Waveform;
 use crate::error::{Result, ensure};
-use crate::io::{NpyWriter, OutputFile, PcapWriter, same_file};
+use crate::io::{NpyWriter, OutputFile, PcapWriter};
 use crate::{Config, Event};
 
 #[derive(Args)]
@@ -52,22 +53,10 @@ impl Paths {
             ("--channels", &self.channels),
             ("--pcap", &self.pcap),
         ];
-        let mut taken: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
-        for (flag, path) in
-            flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?)))
-        {
-            ensure!(
-                offered.contains(&flag),
-                "{table} has no {flag}: it has {}",
-                offered.join(", ")
-            );
-            ensure!(
-                !taken.iter().any(|other| same_file(path, other)),
-                "{flag} {} would overwrite an input or another output: choose another name",
-                path.display()
-            );
-            taken.push(path);
+        for (flag, _) in flags.iter().filter(|(_, path)| path.is_some()) {
+            ensure!(offered.contains(flag), "{table} has no {flag}: it has {}", offered.join(", "));
         }
+        refuse_clash(flags.iter().flat_map(|(_, path)| *path), inputs)?;
         config.output.symbols |= self.symbols.is_some();
         config.output.llrs |= self.llr.is_some();
         config.output.channels |= self.channels.is_some();

@@ -14,9 +14,9 @@ use self::knee::{Choice, Point};
 use self::knob::Knob;
 use self::trial::Trials;
 use super::output::Output;
-use super::shared::{Overrides, Shared, duration};
-use crate::error::{Error, Result, ensure};
-use crate::io::{OutputFile, same_file};
+use super::shared::{Overrides, Shared, duration, refuse_clash};
+use crate::error::{Error, Result};
+use crate::io::OutputFile;
 use crate::{Config, typed_file};
 
 #[derive(Args)]
@@ -41,10 +41,7 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let mut config = arguments.overrides.load(&arguments.config, shared)?;
     let trials = Trials::new(arguments, &mut config, shared)?;
-    if let Some(out) = &arguments.out {
-        let clash = trials.paths.iter().chain([&arguments.config]).any(|path| same_file(out, path));
-        ensure!(!clash, "--out {} would overwrite an input: name a new file", out.display());
-    }
+    refuse_clash(&arguments.out, trials.paths.iter().chain([&arguments.config]))?;
     let knobs = Knob::all(&config, trials.is_cuda(), shared.threads);
     for knob in &knobs {
         knob.set(&mut config, knob.while_others_turn(arguments.deadline.is_some()));

@@ -71,13 +71,11 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     config.setup()?;
     ensure!(arguments.snr >= -100.0, "--snr is {}: use -100 dB or more", arguments.snr);
     ensure!(arguments.grants.is_none() || config.nr.is_some(), "--grants needs an [nr] config");
-    let mut paths = vec![arguments.config.clone()];
-    paths.extend(arguments.grants.clone().into_iter().chain(arguments.channel.file()));
     let recording = ["sigmf-meta", "sigmf-data"].map(|kind| arguments.out.with_extension(kind));
-    for path in recording.into_iter().chain(arguments.payloads.clone()) {
-        refuse_clash(&path, &paths)?;
-        paths.push(path);
-    }
+    refuse_clash(
+        recording.iter().chain(&arguments.payloads),
+        [&arguments.config].into_iter().chain(&arguments.grants).chain(&arguments.channel.file()),
+    )?;
     ensure!(
         config.wifi.is_some() || arguments.wifi == wifi::Options::default(),
         "--rate, --mcs, --short-gi, --bytes, --ampdu and --gap need a [wifi] config"
