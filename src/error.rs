@@ -15,6 +15,9 @@ pub enum Error {
     /// A device is missing, or failed while running.
     #[error("{0}")]
     Device(String),
+    /// The system or the GPU refused memory that the plan had counted on.
+    #[error("{0}")]
+    OutOfMemory(String),
     /// A model met a value that it cannot hold: an overflow, or an index out of range.
     #[error("{0}")]
     Numeric(String),

@@ -131,7 +131,7 @@ pub fn main() -> ExitCode {
     }
     output::note(format_args!("error: {error}"));
     ExitCode::from(match error {
-        Error::Device(_) | Error::Numeric(_) | Error::Io { .. } => 1,
+        Error::Device(_) | Error::OutOfMemory(_) | Error::Numeric(_) | Error::Io { .. } => 1,
         Error::Invalid(_) => 2,
         Error::DoesNotFit(_) => 3,
     })

@@ -174,8 +174,8 @@ impl Daemon {
 
     /// Moves to the CPU after a GPU's fault, if the config allows it.
     fn fall_back(&mut self, error: Error) -> Result<()> {
-        let allowed =
-            matches!(error, Error::Device(_)) && self.blueprint.on_gpu_fault == OnGpuFault::Cpu;
+        let allowed = matches!(error, Error::Device(_) | Error::OutOfMemory(_))
+            && self.blueprint.on_gpu_fault == OnGpuFault::Cpu;
         let Some(cpu) = self.spare.take().filter(|_| allowed) else { return Err(error) };
         log::error!("going on with the CPU: {error}");
         self.stats.gpu_faults.add(1);

@@ -1,7 +1,5 @@
 //! Running programs on the CPU.
 
-use std::time::{Duration, Instant};
-
 use super::command::Use;
 use super::scope::{HostMap, slice_mut};
 use super::stage::Routine;
@@ -47,28 +45,17 @@ impl CpuExecutor {
         Ok(Self { programs: programs.into_iter().enumerate().map(prepare).collect::<Result<_>>()? })
     }
 
-    /// Adds each stage's time to `times`, if that is not empty.
-    ///
     /// # Safety
     /// Nothing else may touch the arena during the call.
-    pub(super) unsafe fn run(
-        &self,
-        program: Program,
-        (map, pool, isa): (&HostMap, &Pool, Isa),
-        times: &mut [Duration],
-    ) {
-        for (index, step) in self.programs[program.0].iter().enumerate() {
+    pub(super) unsafe fn run(&self, program: Program, map: &HostMap, pool: &Pool, isa: Isa) {
+        for step in &self.programs[program.0] {
             for &span in &step.poisoned {
                 // SAFETY: the caller's promise, and no scope is open between stages.
                 unsafe { slice_mut::<u8>(map.range(0, span)) }.fill(POISON);
             }
-            let timing = times.get_mut(index).map(|time| (time, Instant::now()));
             // SAFETY: the caller's promise. A routine cannot keep a loan past its scope.
             let scope = unsafe { Scope::new(map, 0, Some(&step.uses), pool, isa) };
             trace::timed_stage(Activity::Compute, step.cost, || (step.routine)(&scope));
-            if let Some((time, start)) = timing {
-                *time += start.elapsed();
-            }
         }
     }
 }

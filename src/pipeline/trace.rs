@@ -35,6 +35,13 @@ pub(crate) struct Span {
     pub length: Duration,
 }
 
+impl Span {
+    /// Whether it is a stage or one of a stage's commands, and not the host's work around them.
+    pub(crate) fn is_stage(&self) -> bool {
+        self.lane.is_some() || self.activity == Activity::Compute
+    }
+}
+
 thread_local! {
     static ON: Cell<bool> = const { Cell::new(false) };
     static RING: RefCell<VecDeque<Span>> = const { RefCell::new(VecDeque::new()) };

@@ -93,9 +93,7 @@ fn union<'a>(spans: impl Iterator<Item = &'a Span>) -> f64 {
 
 fn stages(spans: &[Span], units: f64) -> Vec<StageTime> {
     let mut stages: Vec<StageTime> = Vec::new();
-    for span in
-        spans.iter().filter(|span| span.lane.is_some() || span.activity == Activity::Compute)
-    {
+    for span in spans.iter().filter(|span| span.is_stage()) {
         let (name, (command, kernel)) = (span.stage.name, span.command);
         let blank =
             || StageTime { name, seconds: 0.0, flops: 0.0, bytes: 0.0, kernels: Vec::new() };

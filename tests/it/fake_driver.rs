@@ -129,7 +129,7 @@ fn fft_set_up_without_memory_says_so_with_figures() {
         .map(|step| fake.run("doctor", &[("FAKE_FAIL_STEP", &step.to_string())]).0.stdout)
         .collect();
     for call in ["cufftCreate", "cufftMakePlanMany"] {
-        let message = format!("{call} failed: out of memory at start-up: the plan needs ");
+        let message = format!("{call} failed: out of memory: the plan needs ");
         assert!(errors.iter().any(|error| error.contains(&message)), "{errors:?}");
     }
 }

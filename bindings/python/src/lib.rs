@@ -78,7 +78,7 @@ fn released<T: Send>(
 ) -> PyResult<T> {
     py.detach(work).map_err(|error| match &error {
         Error::Invalid(_) => PyValueError::new_err(error.to_string()),
-        Error::DoesNotFit(_) => PyMemoryError::new_err(error.to_string()),
+        Error::DoesNotFit(_) | Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
         Error::Io { .. } => PyOSError::new_err(error.to_string()),
         _ => PyRuntimeError::new_err(error.to_string()),
     })

@@ -25,9 +25,8 @@ impl HostSlab {
         let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0) };
         let start = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
         let start = start.ok_or_else(|| {
-            Error::Device(format!(
-                "out of memory: the system refused {} for the host arena ({}): free some memory, \
-                 or raise `ulimit -v`",
+            Error::OutOfMemory(format!(
+                "out of memory: the system refused {} for the host arena ({}; see `ulimit -v`)",
                 ByteSize(bytes as u64),
                 std::io::Error::last_os_error(),
             ))

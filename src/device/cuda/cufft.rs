@@ -51,7 +51,7 @@ pub(crate) fn probe() -> Result<u32> {
 fn check(status: c_int, function: &str) -> Result<()> {
     match status {
         0 => Ok(()),
-        ALLOCATION_FAILED => Err(Error::Device(format!("{function} failed: out of memory"))),
+        ALLOCATION_FAILED => Err(Error::OutOfMemory(format!("{function} failed: out of memory"))),
         _ => Err(Error::Device(format!("{function} failed with cuFFT error {status}"))),
     }
 }

@@ -53,7 +53,12 @@ fn failure(status: u32, function: &str) -> Error {
     };
     let name = describe("cuGetErrorName").unwrap_or("an unknown error".into());
     let meaning = describe("cuGetErrorString").unwrap_or("no description".into());
-    Error::Device(format!("{function} failed with {name} ({status}): {meaning}"))
+    let message = format!("{function} failed with {name} ({status}): {meaning}");
+    if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 {
+        Error::OutOfMemory(message)
+    } else {
+        Error::Device(message)
+    }
 }
 
 /// A function of the driver, which must have been found.

@@ -73,7 +73,7 @@ impl LoadedModule {
     /// A cached image that this driver refuses, such as a newer CUDA's, is compiled again.
     pub(crate) fn load(context: &Context, image: &Image) -> Result<Self> {
         match Self::from_image(context, &image.bytes) {
-            Err(Error::Device(why)) if image.cached && !why.ends_with("out of memory") => {
+            Err(Error::Device(why)) if image.cached => {
                 log::warn!("compiling {} again: {why}", image.module.source.name);
                 Self::load(context, &Image::compile(&[&image.module], image.architecture)?[0])
             }
@@ -93,7 +93,10 @@ impl LoadedModule {
         let mut handle = null_mut();
         // SAFETY: the module is loaded, and the name ends in NUL.
         unsafe { call!(cuModuleGetFunction(&mut handle, self.handle as _, name.as_ptr())) }
-            .map_err(|error| Error::Device(format!("kernel {entry}: {error}")))?;
+            .map_err(|error| match error {
+                Error::Device(why) => Error::Device(format!("kernel {entry}: {why}")),
+                other => other,
+            })?;
         Ok(Function(handle as usize))
     }
 }

@@ -25,16 +25,16 @@ impl GpuArena {
         let mut arena = Self { places, addresses: Addresses::default(), slabs: Vec::new() };
         for region in [Region::Device, Region::Pinned] {
             let extent = placement.extent(region);
-            let (for_device, for_host) = arena.take(context, region, extent, lanes).map_err(|error| {
-                let free = context.memory_bytes().map_or(0, |(free, _)| free);
-                Error::Device(format!(
-                    "cannot reserve {} for the {} arena, with {} free on the GPU ({error}): free \
-                     some memory, or plan for a smaller budget",
-                    ByteSize(extent.bytes(lanes)),
-                    region.name(),
-                    ByteSize(free),
-                ))
-            })?;
+            let (for_device, for_host) =
+                arena.take(context, region, extent, lanes).map_err(|error| {
+                    let free = context.memory_bytes().map_or(0, |(free, _)| free);
+                    Error::OutOfMemory(format!(
+                        "cannot reserve {} for the {} arena, with {} free on the GPU ({error})",
+                        ByteSize(extent.bytes(lanes)),
+                        region.name(),
+                        ByteSize(free),
+                    ))
+                })?;
             arena.addresses.set(region, for_device);
             if region == Region::Pinned {
                 host.set(region, for_host);

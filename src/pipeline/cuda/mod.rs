@@ -5,7 +5,6 @@ mod commands;
 mod marks;
 
 use std::ops::Range;
-use std::time::Duration;
 
 use self::arena::GpuArena;
 use self::commands::{Commands, Step};
@@ -247,29 +246,6 @@ impl CudaExecutor {
     pub(super) fn is_idle(&self, lane: usize) -> Result<bool> {
         let _entered = self.context.enter()?;
         self.lanes[lane].stream.is_idle()
-    }
-
-    /// Runs a program without its graph, and adds each stage's time by events to `times`.
-    ///
-    /// # Safety
-    /// No lane may be running, and the host must not touch the arena during the call.
-    pub(super) unsafe fn time(&mut self, program: Program, times: &mut [Duration]) -> Result<()> {
-        let _entered = self.context.enter()?;
-        let Lane { programs, stream, .. } = &mut self.lanes[0];
-        let Recording { steps, stages, .. } = &mut programs[program.0];
-        let event = || Event::new(&self.context, true);
-        let marks = stages.iter().map(|_| Ok((event()?, event()?))).collect::<Result<Vec<_>>>()?;
-        let enqueued = stages.iter().zip(&marks).try_for_each(|(stage, (start, end))| {
-            stream.record(start)?;
-            // SAFETY: the caller's promise, and the stream is waited for below.
-            unsafe { self.commands.enqueue(&mut steps[stage.clone()], stream) }?;
-            stream.record(end)
-        });
-        enqueued.and(stream.wait())?;
-        for (time, (start, end)) in times.iter_mut().zip(&marks) {
-            *time += end.since(start)?;
-        }
-        Ok(())
     }
 
     /// Copies to device memory, and waits.

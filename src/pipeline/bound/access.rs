@@ -1,0 +1,108 @@
+//! The host's access to a pipeline's buffers.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::Pipeline;
+#[cfg(feature = "cuda")]
+use super::{CudaExecutor, Executor};
+use crate::error::Result;
+use crate::memory::Region;
+use crate::memory::arena::Span;
+use crate::pipeline::scope::{slice, slice_mut};
+use crate::pipeline::{Buf, Scope};
+
+impl Pipeline {
+    /// A buffer that the host can reach. While the lane runs, only one that no stage writes.
+    pub(crate) fn read<T: Pod>(&self, lane: usize, buf: Buf<T>) -> &[T] {
+        let range = self.host_range(lane, buf.span(), false);
+        // SAFETY: `host_range` has checked the GPU, and the host writes only through `&mut self`.
+        unsafe { slice(range) }
+    }
+
+    /// A buffer that the host can reach. While the lane runs, only one of [`Planner::host`].
+    ///
+    /// [`Planner::host`]: crate::pipeline::Planner::host
+    pub(crate) fn write<T: Pod>(&mut self, lane: usize, buf: Buf<T>) -> &mut [T] {
+        let range = self.host_range(lane, buf.span(), true);
+        // SAFETY: `host_range` has checked the GPU, and every other loan borrows `self`.
+        unsafe { slice_mut(range) }
+    }
+
+    /// Copies between buffers that the host can reach, which may overlap or be in different lanes.
+    pub(crate) fn copy<T: Pod>(&mut self, from: (usize, Buf<T>), to: (usize, Buf<T>)) {
+        let source = self.host_range(from.0, from.1.span(), false);
+        let destination = self.host_range(to.0, to.1.span(), true);
+        assert_eq!(source.len(), destination.len());
+        let source = std::ptr::with_exposed_provenance::<u8>(source.start);
+        let start = std::ptr::with_exposed_provenance_mut::<u8>(destination.start);
+        // SAFETY: `host_range` has checked both, and every loan borrows `self`.
+        unsafe { start.copy_from(source, destination.len()) };
+    }
+
+    /// Several of an idle lane's buffers at once.
+    pub(crate) fn view(&mut self, lane: usize) -> Scope<'_> {
+        assert!(!self.running[lane], "lane {lane} is running");
+        // SAFETY: the lane is idle, a GPU never touches the host region, and `self` is borrowed.
+        unsafe { Scope::new(&self.map, lane, None, &self.pool, self.isa) }
+    }
+
+    /// Waits for the lane, and sets the start of a lasting buffer in any region.
+    pub(crate) fn upload<T: Pod>(&mut self, lane: usize, buf: Buf<T>, values: &[T]) -> Result<()> {
+        let buf = buf.slice(0..values.len());
+        self.wait(lane)?;
+        #[cfg(feature = "cuda")]
+        if let Some(cuda) = self.holder_of(buf.span()) {
+            return cuda.upload(lane, buf.span(), bytemuck::cast_slice(values));
+        }
+        self.write(lane, buf).copy_from_slice(values);
+        Ok(())
+    }
+
+    /// Waits for the lane, and gets the start of a lasting buffer in any region.
+    pub(crate) fn download<T: Pod>(
+        &mut self,
+        lane: usize,
+        buf: Buf<T>,
+        values: &mut [T],
+    ) -> Result<()> {
+        let buf = buf.slice(0..values.len());
+        self.wait(lane)?;
+        #[cfg(feature = "cuda")]
+        if let Some(cuda) = self.holder_of(buf.span()) {
+            return cuda.download(lane, buf.span(), bytemuck::cast_slice_mut(values));
+        }
+        values.copy_from_slice(self.read(lane, buf));
+        Ok(())
+    }
+
+    /// Waits for the lane, and zeroes a lasting buffer in any region.
+    pub(crate) fn zero<T: Pod>(&mut self, lane: usize, buf: Buf<T>) -> Result<()> {
+        self.wait(lane)?;
+        #[cfg(feature = "cuda")]
+        if let Some(cuda) = self.holder_of(buf.span()) {
+            return cuda.zero(lane, buf.span());
+        }
+        self.write(lane, buf.cast::<u8>()).fill(0);
+        Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn holder_of(&self, span: Span) -> Option<&CudaExecutor> {
+        match &self.executor {
+            Executor::Cuda(cuda) if self.map.region(span) == Region::Device => Some(cuda),
+            _ => None,
+        }
+    }
+
+    fn host_range(&self, lane: usize, span: Span, writes: bool) -> Range<usize> {
+        let contested = writes || self.written[self.map.host_side(span.buffer)];
+        assert!(
+            !(self.running[lane] && contested && self.map.region(span) == Region::Pinned),
+            "`{}` is in use: wait for lane {lane} first",
+            self.map.buffers[span.buffer].name
+        );
+        self.map.range(lane, span)
+    }
+}

@@ -1,0 +1,73 @@
+//! Keeping a pipeline's ledger.
+
+use std::ops::Range;
+
+use super::Pipeline;
+use crate::memory::{Entry, Ledger, Region};
+use crate::pipeline::placement::lifetime;
+use crate::pipeline::planner::Life;
+use crate::pipeline::{Plan, Program, Stage, StageCost};
+
+/// What the books need to know of a program.
+pub(super) struct Outline {
+    pub costs: Vec<StageCost>,
+    /// Over all stages. A stage on the CPU counts as one.
+    pub commands: usize,
+    /// Its transients, each with the stages during which it is live.
+    pub transients: Vec<(usize, Range<usize>)>,
+}
+
+impl Pipeline {
+    /// Enters a run's transients in the ledger, as if all running lanes were at the same stage.
+    pub(super) fn book(&mut self, program: Program) {
+        let running = self.running.iter().filter(|&&running| running).count() as u64;
+        let Outline { costs, transients, .. } = &self.outlines[program.0];
+        let entry = |&(buffer, _): &(usize, Range<usize>)| {
+            let buffer = &self.map.buffers[buffer];
+            Entry { owner: buffer.name, region: buffer.region, bytes: buffer.bytes * running }
+        };
+        for stage in 0..costs.len() {
+            for born in transients.iter().filter(|(_, live)| live.start == stage) {
+                self.ledger.acquire(entry(born));
+            }
+            for dead in transients.iter().filter(|(_, live)| live.end == stage + 1) {
+                self.ledger.release(entry(dead));
+            }
+        }
+    }
+}
+
+pub(super) fn outlines(plan: &Plan) -> Vec<Outline> {
+    let buffers = plan.parts.buffers.iter().enumerate();
+    let transients = buffers.filter(|(_, buffer)| buffer.life == Life::Transient);
+    let outline = |stages: &Vec<Stage>| Outline {
+        costs: stages.iter().map(|stage| stage.cost).collect(),
+        commands: stages.iter().map(|stage| stage.cuda.len().max(1)).sum(),
+        transients: transients
+            .clone()
+            .filter_map(|(index, _)| Some((index, lifetime(stages, index)?)))
+            .collect(),
+    };
+    plan.parts.programs.iter().map(outline).collect()
+}
+
+pub(super) fn open_books(plan: &Plan) -> Box<Ledger> {
+    let mut ledger = Box::<Ledger>::default();
+    for region in Region::ALL {
+        ledger.reserve(region, plan.region_bytes(region));
+    }
+    for buffer in plan
+        .parts
+        .buffers
+        .iter()
+        .filter(|buffer| matches!(buffer.life, Life::Kept | Life::Shared) && buffer.bytes > 0)
+    {
+        let copies = if buffer.life == Life::Kept { plan.parts.lanes as u64 } else { 1 };
+        ledger.acquire(Entry {
+            owner: buffer.name,
+            region: buffer.region,
+            bytes: buffer.bytes * copies,
+        });
+    }
+    ledger
+}

@@ -1,0 +1,153 @@
+//! A plan with its memory: what runs.
+
+mod access;
+mod bind;
+mod books;
+
+use std::time::Duration;
+
+pub(crate) use self::bind::BindOptions;
+use self::books::Outline;
+use super::cpu::CpuExecutor;
+#[cfg(feature = "cuda")]
+use super::cuda::CudaExecutor;
+use super::scope::HostMap;
+#[cfg(feature = "cuda")]
+use super::trace::Activity;
+use super::{Buf, Program, StageCost, trace};
+use crate::device::cpu::{HostSlab, Isa, Pool};
+use crate::error::Result;
+use crate::memory::{Ledger, Sheet};
+
+#[allow(clippy::large_enum_variant, reason = "a pipeline has only one")]
+enum Executor {
+    Cpu(CpuExecutor),
+    #[cfg(feature = "cuda")]
+    Cuda(CudaExecutor),
+}
+
+/// Nothing here allocates after [`bind`](Self::bind), except an error and the trace.
+pub(crate) struct Pipeline {
+    executor: Executor,
+    map: HostMap,
+    /// For each buffer, whether a run can write it.
+    written: Vec<bool>,
+    /// For each lane, whether it was submitted and not yet waited for.
+    running: Vec<bool>,
+    outlines: Vec<Outline>,
+    ledger: Box<Ledger>,
+    sheet: Sheet,
+    pool: Pool,
+    isa: Isa,
+    _host: HostSlab,
+}
+
+impl Pipeline {
+    pub(crate) fn lanes(&self) -> usize {
+        self.running.len()
+    }
+
+    pub(crate) fn sheet(&self) -> &Sheet {
+        &self.sheet
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub(crate) fn ledger_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    /// Starts a program, after whatever the lane is running. On the CPU it is done on return.
+    pub(crate) fn submit(&mut self, lane: usize, program: Program) -> Result<()> {
+        self.running[lane] = true;
+        self.book(program);
+        match &mut self.executor {
+            Executor::Cpu(cpu) => {
+                // SAFETY: every loan of the arena borrows `self`.
+                unsafe { cpu.run(program, &self.map, &self.pool, self.isa) };
+                self.running[lane] = false;
+                Ok(())
+            }
+            #[cfg(feature = "cuda")]
+            // SAFETY: while the lane is marked as running, the host may only read what no run writes.
+            Executor::Cuda(cuda) => trace::timed(Activity::Launch, "launch", || unsafe {
+                cuda.submit(lane, program, &self.outlines[program.0].costs)
+            }),
+        }
+    }
+
+    /// Starts the program with each lent buffer at its address. A GPU queues it on `_stream`.
+    ///
+    /// # Safety
+    /// Every lent buffer must be given. They and the stream are the run's until it is done.
+    pub(crate) unsafe fn submit_lent(
+        &mut self,
+        loans: impl Iterator<Item = (Buf<u8>, usize)>,
+        _stream: usize,
+    ) -> Result<()> {
+        for (buf, address) in loans {
+            self.map.places[buf.span().buffer].offset = address as u64;
+        }
+        #[cfg(feature = "cuda")]
+        if let Executor::Cuda(cuda) = &mut self.executor {
+            self.running[0] = true;
+            // SAFETY: the caller's promise, and the lane is marked as running.
+            return unsafe { cuda.submit_lent(&self.map.places, _stream) };
+        }
+        self.submit(0, Program::FIRST)
+    }
+
+    pub(crate) fn wait(&mut self, lane: usize) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if let (Executor::Cuda(cuda), true) = (&mut self.executor, self.running[lane]) {
+            trace::timed(Activity::Wait, "wait for the GPU", || cuda.wait(lane))?;
+            if trace::is_on() {
+                cuda.collect(lane)?;
+            }
+        }
+        self.running[lane] = false;
+        Ok(())
+    }
+
+    /// Whether the lane is done. If so, there is no need to [`wait`](Self::wait).
+    pub(crate) fn is_done(&mut self, lane: usize) -> Result<bool> {
+        #[cfg(feature = "cuda")]
+        if let (Executor::Cuda(cuda), true) = (&mut self.executor, self.running[lane]) {
+            self.running[lane] = !cuda.is_idle(lane)?;
+            if !self.running[lane] && trace::is_on() {
+                cuda.collect(lane)?;
+            }
+        }
+        Ok(!self.running[lane])
+    }
+
+    pub(crate) fn run(&mut self, lane: usize, program: Program) -> Result<()> {
+        self.submit(lane, program)?;
+        self.wait(lane)
+    }
+
+    /// Traces `repeats` runs of a program on lane 0, and gives each stage's mean time.
+    pub(crate) fn time_stages(
+        &mut self,
+        program: Program,
+        repeats: u32,
+    ) -> Result<Vec<(StageCost, Duration)>> {
+        (0..self.lanes()).try_for_each(|lane| self.wait(lane))?;
+        let mut times: Vec<_> =
+            self.outlines[program.0].costs.iter().map(|&it| (it, Duration::ZERO)).collect();
+        // The launch and the wait are spans too.
+        let capacity = self.outlines[program.0].commands + 2;
+        for _ in 0..repeats {
+            let (ran, spans) = trace::record(capacity, || self.run(0, program));
+            ran?;
+            let mut stage = 0;
+            for span in spans.iter().filter(|span| span.is_stage()) {
+                stage += usize::from(span.command.0 == 0);
+                times[stage - 1].1 += span.length;
+            }
+        }
+        Ok(times.into_iter().map(|(cost, time)| (cost, time / repeats.max(1))).collect())
+    }
+}
