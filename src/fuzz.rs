@@ -83,7 +83,7 @@ fn configs() {
         let original: &String = rng.choice(&originals).unwrap();
         let text = mutate_text(rng, original.as_bytes());
         let Ok(config) = String::from_utf8_lossy(&text).parse::<Config>() else { return };
-        #[cfg(feature = "daemon")]
+        #[cfg(feature = "cli")]
         if let Ok(blueprint) = crate::daemon::Blueprint::new(config.clone(), "fuzz".as_ref()) {
             let _ = blueprint.plan(&Target::cpu(1));
         }

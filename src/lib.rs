@@ -1,8 +1,5 @@
 //! Radio samples to bits, inside a memory budget that is known before anything runs.
 
-// Transmitters and measuring code are reached only from the command line.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
-
 extern crate alloc;
 
 pub mod board;
@@ -11,7 +8,7 @@ pub mod build;
 #[doc(hidden)]
 pub mod cli;
 pub mod config;
-#[cfg(feature = "daemon")]
+#[cfg(feature = "cli")]
 mod daemon;
 pub mod device;
 mod error;

@@ -15,7 +15,6 @@ pub(super) fn allocations() -> u64 {
 
 fn count() {
     ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-    #[cfg(feature = "daemon")]
     crate::daemon::note_allocation();
 }
 

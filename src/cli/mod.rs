@@ -17,7 +17,6 @@ mod plan_buffers;
 mod plan_time;
 mod profile;
 mod rx;
-#[cfg(feature = "daemon")]
 mod serve;
 mod shared;
 mod sim;
@@ -77,7 +76,6 @@ enum Command {
     #[cfg(feature = "cuda")]
     Compile(compile::Arguments),
     /// Run a receiver on a live source until it is stopped
-    #[cfg(feature = "daemon")]
     Serve(serve::Arguments),
 }
 
@@ -85,7 +83,6 @@ fn run(Arguments { command, shared }: Arguments) -> Result<()> {
     match command {
         Command::Rx(arguments) => rx::run(&arguments, &shared),
         Command::Plan(arguments) => plan::run(&arguments, &shared),
-        #[cfg(feature = "daemon")]
         Command::Serve(arguments) => serve::run(&arguments, &shared),
         Command::Bench(arguments) => bench::run(&arguments, &shared),
         #[cfg(feature = "nn")]

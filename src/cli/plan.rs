@@ -41,7 +41,6 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let config = arguments.overrides.load(path, shared)?;
     let target = shared.target(None)?;
     let plan = match &config.serve {
-        #[cfg(feature = "daemon")]
         Some(_) => crate::daemon::Blueprint::new(config.clone(), path)?.plan(&target)?,
         _ => Receiver::plan(&config, &target)?,
     };

@@ -1,6 +1,5 @@
 //! A receiver's description: `receiver.toml`, or the same built in Rust.
 
-#[cfg_attr(not(feature = "daemon"), allow(dead_code))]
 pub(crate) mod serve;
 mod tables;
 #[cfg(test)]

@@ -130,6 +130,7 @@ impl Decoder {
     }
 
     /// Goes back to the first sample of a file.
+    #[cfg(feature = "cli")]
     pub(crate) fn rewind(&mut self) {
         (self.extent, self.done, self.held) = (0, 0, 0);
     }

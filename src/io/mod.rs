@@ -3,26 +3,36 @@
 mod dataset;
 mod encoding;
 mod npy;
+#[cfg(feature = "cli")]
+mod npy_writer;
 mod output;
+#[cfg(feature = "cli")]
 mod pcap;
+#[cfg(feature = "cli")]
 mod reader;
 mod recording;
 mod samples;
 mod sigmf;
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests;
 mod wav;
 
-pub(crate) use dataset::{DECODER_BYTES, Decoder};
+pub(crate) use dataset::Decoder;
+pub(crate) use npy::read_array_header;
 #[cfg(all(feature = "cli", feature = "nn"))]
 pub(crate) use npy::read_header as npy_header;
-pub(crate) use npy::{Element, NpyWriter, read_array_header};
-pub(crate) use output::{OutputFile, WRITER_BYTES, same_file};
-pub(crate) use pcap::{Link, PcapWriter, packet_header, record_header};
-pub(crate) use reader::{READER_BYTES, Reader};
+pub(crate) use output::OutputFile;
 pub(crate) use recording::{Hints, Recording};
 pub use samples::Samples;
-pub(crate) use sigmf::SigmfWriter;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    dataset::DECODER_BYTES,
+    npy_writer::{Element, NpyWriter},
+    output::{WRITER_BYTES, same_file},
+    pcap::{Link, PcapWriter, packet_header, record_header},
+    reader::{READER_BYTES, Reader},
+    sigmf::SigmfWriter,
+};
 
 /// The most antennas that a recording may have.
 const ANTENNAS_MAX: usize = 1024;

@@ -1,16 +1,12 @@
-//! NumPy arrays: read as recordings, and written row by row.
+//! NumPy arrays, read as recordings.
 
 use std::io::Read;
-use std::marker::PhantomData;
-use std::path::Path;
 
-use bytemuck::Pod;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
-use num_complex::Complex32;
 
 use super::dataset::{Dataset, Handle};
 use super::encoding::{Encoding, Scalar};
-use super::{ANTENNAS_MAX, Hints, OutputFile};
+use super::{ANTENNAS_MAX, Hints};
 use crate::error::{Result, ensure, invalid};
 
 const HEADER_BYTES_MAX: usize = 4096;
@@ -121,70 +117,4 @@ fn complex_view(header: &NpyHeader, hints: Hints) -> Result<(Encoding, Vec<u64>)
         }
     };
     Ok((encoding, shape))
-}
-
-/// A number that NumPy knows.
-pub(crate) trait Element: Pod {
-    const DESCR: &str;
-}
-
-impl Element for Complex32 {
-    const DESCR: &str = "<c8";
-}
-
-impl Element for f32 {
-    const DESCR: &str = "<f4";
-}
-
-impl Element for i8 {
-    const DESCR: &str = "|i1";
-}
-
-impl Element for u8 {
-    const DESCR: &str = "|u1";
-}
-
-/// Writes an array whose first axis grows. It does not allocate after `create`.
-pub(crate) struct NpyWriter<T> {
-    file: OutputFile,
-    /// Where the header keeps the length of the first axis.
-    rows_at: u64,
-    row_elements: u64,
-    elements: u64,
-    element: PhantomData<T>,
-}
-
-/// The header leaves room for any `u64`.
-const ROWS_DIGITS: usize = 20;
-
-impl<T: Element> NpyWriter<T> {
-    /// Starts an array of shape `(0, inner_shape..)`.
-    pub(crate) fn create(path: &Path, inner_shape: &[usize]) -> Result<Self> {
-        let mut file = OutputFile::create(path)?;
-        ensure!(file.can_patch(), "{} is a pipe, and NPY output needs a file", path.display());
-        let mut text = format!("{{'descr': '{}', 'fortran_order': False, 'shape': (", T::DESCR);
-        let rows_at = 10 + text.len() as u64;
-        let inner: Vec<String> = inner_shape.iter().map(usize::to_string).collect();
-        text += &format!("{:ROWS_DIGITS$}, {}), }}", 0, inner.join(", "));
-        let len = (10 + text.len() + 1).next_multiple_of(64) - 10;
-        file.write(b"\x93NUMPY\x01\x00")?;
-        file.write(&(len as u16).to_le_bytes())?;
-        file.write(format!("{text:0$}\n", len - 1).as_bytes())?;
-        let row_elements = inner_shape.iter().product::<usize>() as u64;
-        Ok(Self { file, rows_at, row_elements, elements: 0, element: PhantomData })
-    }
-
-    /// Adds elements in C order: any number, as long as they end as whole rows.
-    pub(crate) fn append(&mut self, elements: &[T]) -> Result<()> {
-        self.elements += elements.len() as u64;
-        self.file.write(bytemuck::cast_slice(elements))
-    }
-
-    pub(crate) fn finish(mut self) -> Result<()> {
-        let rows = self.elements.checked_div(self.row_elements).unwrap_or(0);
-        debug_assert_eq!(rows * self.row_elements, self.elements);
-        let digits = heapless::format!(ROWS_DIGITS; "{rows:ROWS_DIGITS$}").expect("any u64 fits");
-        self.file.patch(self.rows_at, digits.as_bytes())?;
-        self.file.finish()
-    }
 }

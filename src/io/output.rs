@@ -1,9 +1,13 @@
 //! Output files that appear whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+#[cfg(feature = "cli")]
+use std::{
+    io::Seek,
+    os::unix::fs::{FileExt, MetadataExt},
+};
 
 use crate::error::{Error, Result, invalid};
 
@@ -53,6 +57,7 @@ impl OutputFile {
     }
 
     /// Hands what is buffered to the reader of a FIFO; a file is left to fill its buffer.
+    #[cfg(feature = "cli")]
     pub(crate) fn flush_if_live(&mut self) -> Result<()> {
         match self.temporary {
             Some(_) => Ok(()),
@@ -60,11 +65,13 @@ impl OutputFile {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub(super) fn can_patch(&mut self) -> bool {
         self.writer.stream_position().is_ok()
     }
 
     /// Replaces bytes that were written before.
+    #[cfg(feature = "cli")]
     pub(super) fn patch(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
         let flushed = self.writer.flush();
         flushed
@@ -91,6 +98,7 @@ impl Drop for OutputFile {
 }
 
 /// Whether two paths name one regular file, through whatever links, or one that is yet to be made.
+#[cfg(feature = "cli")]
 pub(crate) fn same_file(a: &Path, b: &Path) -> bool {
     let place = |path: &Path| {
         let path = std::path::absolute(path).ok()?;

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::dataset::{Dataset, Decoder, Handle, warn_of_partial_sample};
-use super::{ANTENNAS_MAX, Reader, npy, sigmf, wav};
+use super::{ANTENNAS_MAX, npy, sigmf, wav};
 use crate::Config;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::sample::{Input, SampleFormat};
@@ -21,6 +21,7 @@ pub(crate) struct Hints {
 /// An open recording, of which no sample has been read.
 pub(crate) struct Recording {
     dataset: Dataset,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     paths: Vec<PathBuf>,
 }
 
@@ -73,18 +74,21 @@ impl Recording {
     }
 
     /// The bytes that reading delivers; `None` for a pipe.
+    #[cfg(feature = "cli")]
     pub(crate) fn bytes(&self) -> Option<u64> {
         Some(self.dataset.samples()? * self.input().stride() as u64)
     }
 
     /// The files that are read, which no output may replace.
+    #[cfg(feature = "cli")]
     pub(crate) fn paths(&self) -> &[PathBuf] {
         &self.paths
     }
 
     /// Starts reading ahead on another thread.
-    pub(crate) fn start(self) -> Reader {
-        Reader::start(self.into_decoder())
+    #[cfg(feature = "cli")]
+    pub(crate) fn start(self) -> super::Reader {
+        super::Reader::start(self.into_decoder())
     }
 
     pub(crate) fn into_decoder(self) -> Decoder {

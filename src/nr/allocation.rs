@@ -119,6 +119,7 @@ impl Allocation {
     }
 
     /// The subcarriers of each resource block that carry data on `symbol`, as bits.
+    #[cfg(any(test, feature = "io"))]
     pub(super) fn data_subcarriers(&self, symbol: usize) -> u16 {
         match (self.symbols() >> symbol & 1, self.dmrs_symbols >> symbol & 1) {
             (0, _) => 0,

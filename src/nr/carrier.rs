@@ -72,6 +72,7 @@ impl Carrier {
         15e3 * self.slots_per_subframe as f64
     }
 
+    #[cfg(any(test, feature = "io"))]
     pub(super) fn sample_rate(&self) -> f64 {
         match self.domain {
             Domain::Time => self.spacing_hz() * self.fft_size as f64,

@@ -73,6 +73,7 @@ impl Dmrs {
     }
 
     /// A pilot's amplitude beside data of unit power (TS 38.214 table 6.2.2-1).
+    #[cfg(any(test, feature = "io", feature = "nn"))]
     pub(super) fn amplitude(&self) -> f32 {
         f32::from(self.cdm_groups_without_data).sqrt()
     }

@@ -45,6 +45,7 @@ mod slot;
 mod stream;
 #[cfg(test)]
 mod tests;
+#[cfg(any(test, feature = "io"))]
 mod transmitter;
 mod transport;
 
@@ -57,6 +58,7 @@ pub use neural::{ModelTable, Otherwise};
 pub(crate) use plan::{Layout, fewest_antennas, plan};
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;
+#[cfg(any(test, feature = "io"))]
 pub(crate) use transmitter::Transmitter;
 #[cfg(feature = "io")]
 pub(crate) use {cuda_transmitter::CudaTransmitter, plan::plan_after};

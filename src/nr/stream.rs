@@ -1,7 +1,5 @@
 //! Cuts a stream of samples into slots, and hands out their blocks.
 
-use std::time::Duration;
-
 use super::allocation::Allocation;
 use super::carrier::PREFIX;
 use super::grant_error::Reason;
@@ -9,7 +7,7 @@ use super::slot::llr_offsets;
 use super::transport::{Decoded, Harq};
 use super::{Block, Config, Grant, GrantError, Layout};
 use crate::error::Result;
-use crate::pipeline::{Lanes, Pipeline, StageCost, Stream};
+use crate::pipeline::{Lanes, Pipeline, Stream};
 
 /// The slot in one lane.
 struct Unit {
@@ -72,6 +70,7 @@ impl SlotStream {
     }
 
     /// From now on, a slot with no scheduled grant is skipped.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn clear_standing_grants(&mut self) {
         self.layout.schedule.set_standing(&[]).expect("there is no grant to refuse");
     }
@@ -83,12 +82,17 @@ impl SlotStream {
     }
 
     /// Slots that a gap touched, or that the input ended in.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn slots_lost(&self) -> u64 {
         self.slots_lost
     }
 
     /// Each stage's mean time over `repeats` more runs of a slot that has been decoded, if any has.
-    pub(crate) fn time_stages(&mut self, repeats: u32) -> Result<Vec<(StageCost, Duration)>> {
+    #[cfg(feature = "cli")]
+    pub(crate) fn time_stages(
+        &mut self,
+        repeats: u32,
+    ) -> Result<Vec<(crate::StageCost, std::time::Duration)>> {
         match self.units[0].grants.as_slice() {
             [] => Ok(Vec::new()),
             grants => self.lanes.pipeline.time_stages(self.layout.program(grants), repeats),

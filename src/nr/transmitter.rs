@@ -198,6 +198,7 @@ impl Transmitter {
 
     /// What a split 7.2 radio makes of one slot: from `[sample][antenna]` to
     /// `[symbol][subcarrier][antenna]`. The carrier phase stays in.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn demodulate(&mut self, slot: u64, received: &[Complex32]) -> Vec<Complex32> {
         let (carrier, size) = (self.carrier, self.carrier.fft_size);
         let (antennas, subcarriers) =

@@ -120,6 +120,7 @@ impl Config {
         self.cyclic_prefix.min(self.training.prefix) / 4
     }
 
+    #[cfg(any(test, feature = "io"))]
     pub(crate) fn burst_bits(&self) -> usize {
         self.streams * self.symbols * self.data_bins.len() * self.modulation.bits()
     }

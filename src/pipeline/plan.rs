@@ -7,6 +7,7 @@ use super::{BindOptions, Command, Pipeline, Planner, StageCost};
 use crate::board::Machine;
 use crate::device::Device;
 use crate::device::cpu::WORKER_STACK_BYTES;
+#[cfg(any(test, feature = "cuda"))]
 use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
@@ -156,6 +157,7 @@ impl Plan {
     }
 
     /// What NVRTC has to compile for this plan.
+    #[cfg(any(test, feature = "cuda"))]
     pub(crate) fn modules(&self) -> Vec<&Module> {
         let mut modules = Vec::new();
         for command in self.commands() {

@@ -1,7 +1,7 @@
 //! What every pipeline on this thread did and when, in a ring of a fixed size.
 //!
 //! While it is off, a run pays for one test of a flag.
-#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line records"))]
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -18,8 +18,10 @@ pub(crate) enum Activity {
     /// Into the receiver, or to or from a GPU.
     Copy,
     Compute,
+    #[cfg(feature = "cuda")]
     Launch,
     /// For a GPU.
+    #[cfg(feature = "cuda")]
     Wait,
 }
 

@@ -50,7 +50,7 @@ pub(super) struct Cursor {
     partial: Vec<u8>,
     pub gaps: u64,
     /// The losses that the daemon has been told of.
-    #[cfg_attr(not(feature = "daemon"), expect(dead_code))]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub reported: u64,
 }
 

@@ -34,7 +34,7 @@ fn bucket_of(time: Duration) -> usize {
     ((u64::from(shift) << FINE_BITS) + (nanos >> shift)) as usize
 }
 
-#[cfg(feature = "daemon")]
+#[cfg(feature = "cli")]
 impl Latency {
     /// Moves all of `other` into this.
     pub(crate) fn absorb(&mut self, other: &mut Self) {

@@ -83,7 +83,7 @@ impl Receiver {
     }
 
     /// Moves the latencies into `total`, and gives the units that gaps have cost since last time.
-    #[cfg(feature = "daemon")]
+    #[cfg(feature = "cli")]
     pub(crate) fn move_counts(&mut self, total: &mut Latency) -> u64 {
         total.absorb(&mut self.latency);
         let lost = self.slots().map(|slots| slots.slots_lost()).unwrap_or(self.cursor.gaps);

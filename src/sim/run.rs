@@ -26,6 +26,7 @@ pub struct BoundSimulation {
     pub(super) snr_db: Vec<f32>,
     pub(super) seed: u64,
     pub(super) sheet: Sheet,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) arena_bytes: u64,
 }
 

@@ -19,6 +19,8 @@ mod mode;
 mod mpdu;
 mod plan;
 mod planes;
+#[cfg(any(test, feature = "cli"))]
+mod radiotap;
 mod report;
 mod scrambler;
 mod search;

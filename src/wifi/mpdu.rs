@@ -13,6 +13,7 @@ pub(super) fn fcs_ok(mpdu: &[u8]) -> bool {
         .is_some_and(|(body, fcs)| !body.is_empty() && crc32fast::hash(body).to_le_bytes() == *fcs)
 }
 
+#[cfg(any(test, feature = "io"))]
 pub(super) fn append_fcs(body: &mut Vec<u8>) {
     body.extend(crc32fast::hash(body).to_le_bytes());
 }
@@ -22,6 +23,7 @@ fn delimiter(field: u16) -> [u8; DELIMITER_BYTES] {
     [low, high, crc8(field.into(), 16), b'N']
 }
 
+#[cfg(any(test, feature = "io"))]
 pub(super) fn append_subframe(psdu: &mut Vec<u8>, mpdu: &[u8]) {
     psdu.resize(psdu.len().next_multiple_of(DELIMITER_BYTES), 0);
     psdu.extend(delimiter((mpdu.len() as u16) << 4));

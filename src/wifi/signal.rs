@@ -84,6 +84,7 @@ impl Header {
         valid.then(|| Self::new(Mode::from_index(rate as u32), bytes))
     }
 
+    #[cfg(any(test, feature = "io"))]
     pub(super) fn ht_signal(&self) -> Option<u64> {
         let smoothing_and_not_sounding = 0b111 << 24;
         Some(with_crc(

@@ -54,6 +54,7 @@ pub(super) fn long_training(edge: i32) -> Spectrum {
     })
 }
 
+#[cfg(any(test, feature = "io"))]
 pub(super) fn short_training() -> Spectrum {
     let mut spectrum = [Complex32::ZERO; BINS];
     for (subcarrier, &mark) in (-24..=24).step_by(4).zip(b"+-+--+0--++++") {

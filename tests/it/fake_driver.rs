@@ -230,7 +230,6 @@ fn a_corrupt_foreign_or_unwritable_cache_is_survived() {
     assert_eq!([compilations(), compilations()], [all, all]);
 }
 
-#[cfg(feature = "daemon")]
 #[test]
 fn after_a_gpu_fault_the_daemon_exits_or_goes_on_with_the_cpu() {
     use crate::cell::{Cell, SLOTS};

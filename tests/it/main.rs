@@ -12,7 +12,6 @@ mod nn;
 mod nr;
 mod ofdm;
 mod profile;
-#[cfg(feature = "daemon")]
 mod serve;
 mod sim;
 mod streaming;

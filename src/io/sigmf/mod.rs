@@ -1,6 +1,7 @@
 //! SigMF recordings: a metadata file with its dataset, or an archive of the two.
 
 mod metadata;
+#[cfg(feature = "cli")]
 mod writer;
 
 use std::io::{self, Read, Seek, SeekFrom};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha512};
 
 use self::metadata::Metadata;
+#[cfg(feature = "cli")]
 pub(crate) use self::writer::SigmfWriter;
 use super::dataset::{Dataset, Handle};
 use crate::error::{Error, Result, ensure, invalid};

@@ -6,6 +6,7 @@
 mod block;
 mod cpu;
 mod cuda;
+#[cfg(any(test, feature = "io"))]
 mod encode;
 mod harq;
 mod job;
@@ -16,6 +17,7 @@ mod tests;
 use std::ops::Range;
 
 pub(crate) use block::Block;
+#[cfg(any(test, feature = "io"))]
 pub(crate) use encode::{append_sources, code_blocks, encode, segment};
 pub(crate) use harq::Harq;
 pub(crate) use limits::Limits;

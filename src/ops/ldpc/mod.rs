@@ -37,6 +37,7 @@ mod tests;
 pub(crate) use code::PUNCTURED_COLUMNS;
 pub use code::{BaseGraph, Code};
 pub use decoder::{BoundDecoder, Decoder};
+#[cfg(any(test, feature = "io"))]
 pub(crate) use encoder::encode_in_place;
 pub use encoder::{BoundEncoder, Encoder};
 pub use task::Outcome;

@@ -82,6 +82,7 @@ impl Ring {
     }
 
     /// Selects and interleaves `sent.len()` bits from a codeword's `sendable` ones.
+    #[cfg(any(test, feature = "io"))]
     pub(crate) fn select<T: Copy>(self, sendable: &[T], bits_per_symbol: usize, sent: &mut [T]) {
         let mut positions = self.runs(0..sent.len()).flatten();
         for bit in 0..bits_per_symbol {

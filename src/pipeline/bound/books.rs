@@ -12,6 +12,7 @@ use crate::pipeline::{Plan, Program, Stage, StageCost};
 pub(super) struct Outline {
     pub costs: Vec<StageCost>,
     /// Over all stages. A stage on the CPU counts as one.
+    #[cfg(feature = "cli")]
     pub commands: usize,
     /// Its transients, each with the stages during which it is live.
     pub transients: Vec<(usize, Range<usize>)>,
@@ -42,6 +43,7 @@ pub(super) fn outlines(plan: &Plan) -> Vec<Outline> {
     let transients = buffers.filter(|(_, buffer)| buffer.life == Life::Transient);
     let outline = |stages: &Vec<Stage>| Outline {
         costs: stages.iter().map(|stage| stage.cost).collect(),
+        #[cfg(feature = "cli")]
         commands: stages.iter().map(|stage| stage.cuda.len().max(1)).sum(),
         transients: transients
             .clone()

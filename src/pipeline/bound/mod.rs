@@ -3,8 +3,8 @@
 mod access;
 mod bind;
 mod books;
-
-use std::time::Duration;
+#[cfg(feature = "cli")]
+mod timing;
 
 pub(crate) use self::bind::BindOptions;
 use self::books::Outline;
@@ -13,8 +13,8 @@ use super::cpu::CpuExecutor;
 use super::cuda::CudaExecutor;
 use super::scope::HostMap;
 #[cfg(feature = "cuda")]
-use super::trace::Activity;
-use super::{Buf, Program, StageCost, trace};
+use super::trace::{self, Activity};
+use super::{Buf, Program};
 use crate::device::cpu::{HostSlab, Isa, Pool};
 use crate::error::Result;
 use crate::memory::{Ledger, Sheet};
@@ -126,28 +126,5 @@ impl Pipeline {
     pub(crate) fn run(&mut self, lane: usize, program: Program) -> Result<()> {
         self.submit(lane, program)?;
         self.wait(lane)
-    }
-
-    /// Traces `repeats` runs of a program on lane 0, and gives each stage's mean time.
-    pub(crate) fn time_stages(
-        &mut self,
-        program: Program,
-        repeats: u32,
-    ) -> Result<Vec<(StageCost, Duration)>> {
-        (0..self.lanes()).try_for_each(|lane| self.wait(lane))?;
-        let mut times: Vec<_> =
-            self.outlines[program.0].costs.iter().map(|&it| (it, Duration::ZERO)).collect();
-        // The launch and the wait are spans too.
-        let capacity = self.outlines[program.0].commands + 2;
-        for _ in 0..repeats {
-            let (ran, spans) = trace::record(capacity, || self.run(0, program));
-            ran?;
-            let mut stage = 0;
-            for span in spans.iter().filter(|span| span.is_stage()) {
-                stage += usize::from(span.command.0 == 0);
-                times[stage - 1].1 += span.length;
-            }
-        }
-        Ok(times.into_iter().map(|(cost, time)| (cost, time / repeats.max(1))).collect())
     }
 }

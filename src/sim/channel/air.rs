@@ -64,11 +64,13 @@ impl Air {
     }
 
     /// Sets the noise of each antenna, against a signal of unit power.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn with_snr_db(mut self, snr_db: f32) -> Self {
         self.order.noise_amplitude = 10_f32.powf(-snr_db / 20.0);
         self
     }
 
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn with_frequency_offset(self, turns_per_sample: f64) -> Self {
         Self { turns_per_sample, ..self }
     }
