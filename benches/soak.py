@@ -23,7 +23,7 @@ CONFIG = (
 )
 SLOTS_IN_RECORDING = 20
 SLOTS_PER_SECOND = 1000
-GROWTH_MAX_KIB = 256
+GROWTH_MAX_KIB = 64
 
 
 def resident_kib(pid: int) -> int:

@@ -28,6 +28,7 @@ mod pipeline;
 #[cfg(feature = "cli")]
 mod profile;
 mod receiver;
+mod resident;
 mod sample;
 #[cfg(feature = "io")]
 pub mod sim;

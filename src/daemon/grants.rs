@@ -7,6 +7,7 @@ use super::stats::Stats;
 use crate::Receiver;
 use crate::error::{Result, invalid};
 use crate::nr::ScheduledGrant;
+use crate::resident;
 
 const DATAGRAM_BYTES_MAX: usize = 64 << 10;
 const SOCKET_BUFFER_BYTES: usize = 256 << 10;
@@ -27,7 +28,7 @@ impl GrantPort {
         socket.set_nonblocking(true).map_err(unusable)?;
         set_receive_buffer(&socket, SOCKET_BUFFER_BYTES as u64);
         log::info!("grants on udp://{}", socket.local_addr().map_err(unusable)?);
-        Ok(Self { address, socket, datagram: vec![0; DATAGRAM_BYTES_MAX] })
+        Ok(Self { address, socket, datagram: resident::zeros(DATAGRAM_BYTES_MAX) })
     }
 
     /// Schedules the grants that have arrived.

@@ -19,7 +19,7 @@ const MARKS: usize = 1024;
 /// What the ring takes beyond its samples.
 pub(super) const MARKS_BYTES: usize = MARKS * size_of::<Mark>();
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Mark {
     /// How many samples went through the ring before this mark.
     after: u64,
@@ -27,8 +27,8 @@ struct Mark {
     position: Option<u64>,
 }
 
-/// A ring of `capacity` bytes, with every page touched.
-pub(super) fn touched(capacity: usize) -> (Producer<u8>, Consumer<u8>) {
+/// A ring of `capacity` items, with every page touched.
+pub(super) fn touched<T: Default>(capacity: usize) -> (Producer<T>, Consumer<T>) {
     let (mut producer, mut consumer) = RingBuffer::new(capacity);
     producer.write_chunk(capacity).expect("a new ring is empty").commit_all();
     consumer.read_chunk(capacity).expect("it was just filled").commit_all();
@@ -43,7 +43,7 @@ pub(super) fn sample_ring(
     stats: &Arc<Stats>,
 ) -> (Feed, Drain) {
     let (bytes_in, bytes_out) = touched(samples * stride);
-    let (marks_in, marks_out) = RingBuffer::new(MARKS);
+    let (marks_in, marks_out) = touched(MARKS);
     let (filled, emptied) = (Arc::new(Bell::default()), Arc::new(Bell::default()));
     let feed = Feed {
         bytes: bytes_in,

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Barrier};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -85,12 +86,28 @@ pub(super) fn readable<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>) -> b
     unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, TICK.as_millis() as _) > 0 }
 }
 
+/// Returns once the thread has its stack.
 pub(super) fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     let builder = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
-    builder.spawn(work).map_err(Error::io(&format!("the {name} thread")))
+    let started = Arc::new(Barrier::new(2));
+    let announce = Arc::clone(&started);
+    let thread = builder.spawn(move || {
+        touch_stack();
+        announce.wait();
+        work()
+    });
+    let thread = thread.map_err(Error::io(&format!("the {name} thread")))?;
+    started.wait();
+    Ok(thread)
+}
+
+/// Makes the stack resident, but for a margin that covers what is on it already.
+#[inline(never)]
+fn touch_stack() {
+    std::hint::black_box(&mut [0u8; STACK_BYTES - (128 << 10)]);
 }
 
 /// The thread's result. Its panic, a broken invariant, goes on in the caller.

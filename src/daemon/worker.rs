@@ -11,6 +11,7 @@ use super::stats::Stats;
 use super::threads::{Flag, TICK};
 use crate::error::Result;
 use crate::io::{packet_header, record_header};
+use crate::resident;
 use crate::{Event, Receiver};
 
 /// The most that is fed between two looks at the rest of the world.
@@ -34,8 +35,11 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn new(stats: &Arc<Stats>) -> Self {
-        let results =
-            Results { sinks: vec![], line: vec![0; RECORD_BYTES_MAX], stats: Arc::clone(stats) };
+        let results = Results {
+            sinks: vec![],
+            line: resident::zeros(RECORD_BYTES_MAX),
+            stats: Arc::clone(stats),
+        };
         Self { drain: None, receiver: None, grants: None, results }
     }
 

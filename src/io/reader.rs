@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use super::dataset::{DECODER_BYTES, Decoder};
 use crate::error::{Error, Result};
 use crate::lock::lock;
+use crate::resident;
 
 const CHUNKS: usize = 3;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -68,7 +69,7 @@ pub(crate) struct Reader {
 impl Reader {
     pub(super) fn start(decoder: Decoder) -> Self {
         let queues = Queues {
-            empty: vec![vec![0; CHUNK_BYTES / size_of::<u64>()]; CHUNKS],
+            empty: (0..CHUNKS).map(|_| resident::zeros(CHUNK_BYTES / size_of::<u64>())).collect(),
             filled: VecDeque::with_capacity(CHUNKS),
             started: false,
             closed: false,

@@ -11,6 +11,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::ops::convert::cpu::gather;
 use crate::ops::resample::{Clock, Design, cpu};
 use crate::pipeline::{Lanes, Stream};
+use crate::resident;
 use crate::sample::Input;
 
 /// The most samples that are taken at a time.
@@ -111,7 +112,7 @@ impl FrontEnd {
             inner,
             tuning,
             table,
-            raw: vec![0; CHUNK * tuning.input.stride()],
+            raw: resident::zeros(CHUNK * tuning.input.stride()),
             planes: vec![Complex32::ZERO; tuning.input.antennas * tuning.plane_len()],
             clock: Clock::at(tuning.design, 0),
             position: 0,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::resident;
+
 /// Each doubling is cut into 2⁶ buckets, so a quantile is at most 1.6 % high.
 const FINE_BITS: u32 = 6;
 /// 2⁴⁰ ns is 18 minutes.
@@ -20,7 +22,7 @@ pub struct Latency {
 impl Default for Latency {
     fn default() -> Self {
         Self {
-            buckets: vec![0; BUCKETS].into(),
+            buckets: resident::zeros(BUCKETS).into(),
             count: 0,
             sum: Duration::ZERO,
             max: Duration::ZERO,

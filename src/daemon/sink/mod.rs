@@ -21,6 +21,7 @@ use crate::config::serve::{self, SinkFormat};
 use crate::error::{Result, ensure, invalid};
 use crate::io::Link;
 use crate::memory::ByteSize;
+use crate::resident;
 
 /// The largest record: the hex of the largest 5G transport block fits with room to spare.
 pub(super) const RECORD_BYTES_MAX: usize = 512 << 10;
@@ -80,7 +81,7 @@ impl Sink {
         let mut writer = Writer {
             plan: plan.clone(),
             records,
-            batch: vec![0; RECORD_BYTES_MAX],
+            batch: resident::zeros(RECORD_BYTES_MAX),
             target: None,
             retry_at: Instant::now(),
             bell: Arc::clone(&bell),

@@ -11,6 +11,7 @@ use crate::config::serve;
 use crate::daemon::ring::Feed;
 use crate::daemon::threads::readable;
 use crate::error::{Error, Result};
+use crate::resident;
 
 pub(super) struct Pipe {
     path: Option<PathBuf>,
@@ -20,7 +21,7 @@ pub(super) struct Pipe {
 impl Pipe {
     pub fn new(settings: &serve::Pipe) -> Self {
         let path = settings.path.clone().filter(|path| path != Path::new("-"));
-        Self { path, staging: vec![0; STAGING_BYTES] }
+        Self { path, staging: resident::zeros(STAGING_BYTES) }
     }
 
     fn deliver(&mut self, feed: &mut Feed) -> io::Result<Ending> {

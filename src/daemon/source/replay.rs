@@ -7,6 +7,7 @@ use crate::config::serve;
 use crate::daemon::ring::Feed;
 use crate::error::{Result, ensure};
 use crate::io::{DECODER_BYTES, Decoder, Hints, Recording};
+use crate::resident;
 use crate::sample::Input;
 
 /// The longest stretch of the recording that is delivered at once, in seconds.
@@ -50,7 +51,7 @@ impl Replay {
             decoder: recording.into_decoder(),
             passes: Some(settings.repeat.unwrap_or(1)).filter(|&passes| passes > 0),
             bytes_per_second: rate * input.stride() as f64,
-            staging: vec![0; samples * input.stride()],
+            staging: resident::zeros(samples * input.stride()),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Puts numbered datagrams back in order. Number `n` holds the stream's `n`th block, from 1.
 
 use crate::daemon::ring::Feed;
+use crate::resident;
 
 /// A number this close to the expected one is believed at once. One farther off may be garbage,
 /// and counts only when a neighbour follows it.
@@ -32,10 +33,10 @@ impl Sequencer {
             block_bytes,
             next: 1,
             held: vec![false; reorder + 1],
-            blocks: vec![0; (reorder + 1) * block_bytes],
+            blocks: resident::zeros((reorder + 1) * block_bytes),
             end: 1,
             stray_number: None,
-            stray: vec![0; block_bytes],
+            stray: resident::zeros(block_bytes),
             restart_expected: false,
         }
     }

@@ -8,6 +8,7 @@ use crate::config::serve;
 use crate::daemon::ring::Feed;
 use crate::error::{Error, Result, ensure};
 use crate::memory::{ByteSize, Known, Sheet};
+use crate::resident;
 use crate::sample::{Input, SampleFormat, interleave};
 
 const DRIVER_MEMORY: ByteSize = ByteSize::mib(32);
@@ -48,8 +49,8 @@ impl Soapy {
             api: Api::load()?,
             settings: settings.clone(),
             input,
-            planes: vec![0; plane_words * input.antennas],
-            staging: vec![0; STAGING_BYTES],
+            planes: resident::zeros(plane_words * input.antennas),
+            staging: resident::zeros(STAGING_BYTES),
         })
     }
 

@@ -11,6 +11,7 @@ use crate::daemon::ring::Feed;
 use crate::daemon::threads::TICK;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{ByteSize, Known, Sheet};
+use crate::resident;
 use crate::sample::Input;
 
 const SOCKET_BUFFER: ByteSize = ByteSize::mib(8);
@@ -74,7 +75,7 @@ impl Udp {
         Ok(Self {
             socket,
             settings: settings.clone(),
-            datagram: vec![0; DATAGRAM_BYTES_MAX],
+            datagram: resident::zeros(DATAGRAM_BYTES_MAX),
             sequencer: Sequencer::new(sample_bytes, settings.reorder.into()),
             empty_in_a_row: 0,
         })

@@ -9,6 +9,7 @@ use crate::daemon::ring::Feed;
 use crate::daemon::stats::Stats;
 use crate::error::{Error, Result, ensure};
 use crate::memory::{Known, Sheet};
+use crate::resident;
 use crate::sample::{Input, interleave};
 
 const KEY_BYTES_MAX: usize = 254;
@@ -59,8 +60,8 @@ struct Link {
 impl Zmq {
     pub fn new(settings: &serve::Zmq, input: Input) -> Self {
         let samples = STAGING_BYTES / input.stride();
-        let plane = vec![0; samples * input.stride() / settings.connect.len()];
-        Self { settings: settings.clone(), input, plane, staging: vec![0; STAGING_BYTES] }
+        let plane = resident::zeros(samples * input.stride() / settings.connect.len());
+        Self { settings: settings.clone(), input, plane, staging: resident::zeros(STAGING_BYTES) }
     }
 
     /// Moves `link` on to a message with samples in it.

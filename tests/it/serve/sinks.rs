@@ -1,4 +1,5 @@
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::net::UdpSocket;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -114,4 +115,28 @@ fn a_reader_that_is_stuck_holds_up_neither_the_other_sinks_nor_the_exit() {
     daemon.await_metric("sink_dropped_total{sink=\"standard output\"}", 1);
     assert_eq!(daemon.end_input().status, Some(0));
     assert_eq!(fs::read_to_string(cell.path("blocks.jsonl")).unwrap().lines().count(), 6000);
+}
+
+#[test]
+fn resident_memory_stays_as_it_was_when_ready_while_the_rings_fill_and_empty() {
+    let cell = Cell::new();
+    let mut daemon = Daemon::start_with(&cell, PIPE, |command| {
+        command.args(["--device", "cpu"]).stdout(Stdio::piped())
+    });
+    let status = format!("/proc/{}/status", daemon.child.id());
+    let resident_kib = || -> u64 {
+        let status = fs::read_to_string(&status).unwrap();
+        let line = status.lines().find(|line| line.starts_with("RssAnon"));
+        line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
+    };
+    // A scrape allocates, and its thread keeps the pages.
+    daemon.metric("sink_written");
+    let ready = resident_kib();
+    let frames = &cell.samples[..cell.samples.len() / SLOTS * 20];
+    (0..200).for_each(|_| daemon.pipe(frames));
+    daemon.await_metric("crc_passed", 4000);
+    let mut lines = BufReader::new(daemon.child.stdout.take().unwrap()).lines();
+    assert!(lines.nth(3999).is_some());
+    let grown = resident_kib().saturating_sub(ready);
+    assert!(grown <= 128, "it grew by {grown} KiB");
 }
