@@ -15,8 +15,8 @@
 #define COLUMNS 128
 #define PACKED_COLUMNS 128
 #define CLAMP 0.0f, INFINITE
-// 0: plain arithmetic. 1: tensor cores. 2: those of sm_72, whatever the GPU.
-#define TENSOR (__CUDA_ARCH__ >= 700)
+// The architecture whose tensor instructions are used: 700, 750 or 800. 0 is plain arithmetic.
+#define TENSOR (__CUDA_ARCH__ >= 700 ? 800 : 0)
 #define FACTOR F16
 #define IS_BF16 false
 // For plain arithmetic: the weight at `group`, `k` and `column`.
@@ -24,7 +24,9 @@
 #endif
 
 #define THREADS (4 * TILE_PIXELS)
-#define QUADS (TENSOR == 2 || !HAS_MMA_16X8)
+// An older toolkit compiles for an older architecture than the GPU's.
+#define QUADS (TENSOR < 750 || __CUDA_ARCH__ < 750)
+#define SHORT_SUMS (TENSOR < 800 || __CUDA_ARCH__ < 800)
 
 #if TENSOR
 typedef FACTOR Gathered;
@@ -54,6 +56,15 @@ struct Sums {
     static INLINE uint2 low(uint4 words) { return make_uint2(words.x, words.y); }
     static INLINE uint2 high(uint4 words) { return make_uint2(words.z, words.w); }
 
+    static INLINE void add_16x8(float* sums, uint2 upper, uint2 lower, uint2 column) {
+#if SHORT_SUMS
+        mma_16x8x8(sums, upper.x, lower.x, column.x);
+        mma_16x8x8(sums, upper.y, lower.y, column.y);
+#else
+        mma_16x8x16<IS_BF16>(sums, upper, lower, column);
+#endif
+    }
+
     // The order of a sum's terms is free, so a lane takes eight in a row from both factors.
     INLINE void add(const Shared& shared, int k, const FACTOR* weights) {
         const int lane = threadIdx.x % 32;
@@ -79,8 +90,8 @@ struct Sums {
             const uint4 column = __ldg(columns + 32 * tile + lane);
             EACH(half, 2) {
                 const uint4 upper = rows[2 * half], lower = rows[2 * half + 1];
-                mma_16x8<IS_BF16>(at[tile] + 4 * half, low(upper), low(lower), low(column));
-                mma_16x8<IS_BF16>(at[tile] + 4 * half, high(upper), high(lower), high(column));
+                add_16x8(at[tile] + 4 * half, low(upper), low(lower), low(column));
+                add_16x8(at[tile] + 4 * half, high(upper), high(lower), high(column));
             }
         }
 #endif

@@ -14,13 +14,10 @@ __device__ __forceinline__ unsigned short to_f16(float value) {
     return bits;
 }
 
-// Only sm_70 and sm_72 lack the product of 16 x 8; older toolkits compile for those too.
-#define HAS_MMA_16X8 (__CUDA_ARCH__ >= 750)
-
 // 16 x 16 by 16 x 8. Lane 4g + t gives four terms each of rows g and g + 8, and of column g, and
 // gets columns 2t and 2t + 1 of those rows.
 template <bool IN_BF16>
-__device__ __forceinline__ void mma_16x8(float* c, uint2 row, uint2 lower_row, uint2 column) {
+__device__ __forceinline__ void mma_16x8x16(float* c, uint2 row, uint2 lower_row, uint2 column) {
 #if __CUDA_ARCH__ >= 800
 #define MMA_16X8X16(type)                                                               \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                  \
@@ -29,14 +26,16 @@ __device__ __forceinline__ void mma_16x8(float* c, uint2 row, uint2 lower_row, u
         : "r"(row.x), "r"(lower_row.x), "r"(row.y), "r"(lower_row.y), "r"(column.x), "r"(column.y))
     if (IN_BF16) MMA_16X8X16("bf16");
     else MMA_16X8X16("f16");
-#elif HAS_MMA_16X8
-#define MMA_16X8X8(half)                                                                \
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "                             \
-        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                           \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                \
-        : "r"(row.half), "r"(lower_row.half), "r"(column.half))
-    MMA_16X8X8(x);
-    MMA_16X8X8(y);
+#endif
+}
+
+// The same with two terms from each lane, and only in f16.
+__device__ __forceinline__ void mma_16x8x8(float* c, unsigned row, unsigned lower_row, unsigned column) {
+#if __CUDA_ARCH__ >= 750
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(row), "r"(lower_row), "r"(column));
 #endif
 }
 

@@ -80,8 +80,9 @@ impl<'a> Prepared<'a> {
             let is_constant = scheduler.graph.constant(weights.buffer).is_some();
             let tensor = match (scheduler.factors(op), gpu.architecture) {
                 _ if !is_constant => 0,
-                (Precision::F16, 75..) | (Precision::Bf16, 80..) => 1,
-                (Precision::F16, 70..) => 2,
+                (Precision::F16 | Precision::Bf16, 80..) => 800,
+                (Precision::F16, 75..) => 750,
+                (Precision::F16, 70..) => 700,
                 _ => 0,
             };
             // The largest tile that leaves every multiprocessor with work.
