@@ -1,4 +1,4 @@
-// A window of stored samples as a model's input, in one block.
+// Windows of stored samples as a model's input, with a block for each.
 #include "complex.cuh"
 #include "convert.cuh"
 
@@ -13,11 +13,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 nn_samples(const void* __restrict__ raw, float* __restrict__ input, int samples, int antennas,
            int sample_stride, int part_stride, int normalizes) {
     __shared__ float energies[THREADS / 32];
+    const int first = blockIdx.x * samples * antennas;
     float gain = 1.0f;
     if (normalizes) {
         float energy = 0.0f;
         for (int at = threadIdx.x; at < samples * antennas; at += THREADS)
-            energy += norm_sqr(load_sample<FORMAT>(raw, at));
+            energy += norm_sqr(load_sample<FORMAT>(raw, first + at));
         energy = warp_sum(energy);
         if (threadIdx.x % 32 == 0) energies[threadIdx.x / 32] = energy;
         __syncthreads();
@@ -26,8 +27,8 @@ nn_samples(const void* __restrict__ raw, float* __restrict__ input, int samples,
         gain = energy > 1e-30f ? sqrtf(samples * antennas / energy) : 0.0f;
     }
     for (int at = threadIdx.x; at < samples * antennas; at += THREADS) {
-        const float2 value = load_sample<FORMAT>(raw, at) * gain;
-        float* to = input + at / antennas * sample_stride + 2 * (at % antennas) * part_stride;
+        const float2 value = load_sample<FORMAT>(raw, first + at) * gain;
+        float* to = input + 2 * first + at / antennas * sample_stride + 2 * (at % antennas) * part_stride;
         to[0] = value.x;
         to[part_stride] = value.y;
     }

@@ -95,7 +95,7 @@ impl Check {
         std::process::exit(1);
     }
 
-    fn constants(self) -> Result<String> {
+    pub(crate) fn constants(self) -> Result<String> {
         let board = Board::load(&self.board)?;
         let board = if self.headless { board.headless() } else { board };
         let target = (self.adjust)(with_file_buffers(board.target(self.device)?));

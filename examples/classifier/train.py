@@ -76,7 +76,8 @@ def main() -> None:
     windows, classes = batch(2000)
     print(f"right on {(deployed(windows).argmax(1) == classes).float().mean():.1%} of new windows")
     path = sys.argv[1] if len(sys.argv) > 1 else str(Path(__file__).with_name("classifier.onnx"))
-    torch.onnx.export(deployed, (windows[:1],), path, input_names=["samples"], output_names=["scores"], dynamo=False)
+    torch.onnx.export(deployed, (windows[:1],), path, input_names=["samples"], output_names=["scores"],
+                      dynamic_axes={"samples": {0: "batch"}, "scores": {0: "batch"}}, dynamo=False)  # fmt: skip
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ impl Estimate {
                 ("burst, with the search of one chunk", plan.stages().collect(), None)
             }
             #[cfg(feature = "nn")]
-            Waveform::Classifier(_) => ("window", plan.stages().collect(), None),
+            Waveform::Classifier(_) => ("batch of windows", plan.stages().collect(), None),
             Waveform::Wifi(_) => {
                 ("full batch of frames, without the CPU's search", plan.stages().collect(), None)
             }

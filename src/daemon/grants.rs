@@ -40,8 +40,8 @@ impl GrantPort {
                 let parsed = ScheduledGrant::from_json(line);
                 match parsed.map(|line| receiver.schedule(line.slot, &line.grant)) {
                     Ok(Ok(())) => stats.grants.add(1),
-                    Ok(Err(refusal)) => stats.refuse_grant(refusal),
-                    Err(malformed) => stats.refuse_grant(malformed),
+                    Ok(Err(refusal)) => stats.grants_refused.add(refusal),
+                    Err(malformed) => stats.grants_refused.add(malformed),
                 }
             }
         }

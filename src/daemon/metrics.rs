@@ -12,7 +12,7 @@ const LATENCY_BOUNDS_US: [u64; 14] =
 
 /// The plain counters: the name without `arenaphy_` and `_total`, the meaning and the value.
 #[rustfmt::skip]
-pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 22] {
+pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 23] {
     [
         ("samples_received", "Samples of one antenna that the source delivered.", stats.samples_received.get()),
         ("samples_processed", "Samples that the receiver took.", stats.samples_processed.get()),
@@ -35,6 +35,7 @@ pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 22]
         ("grants_refused", "Grants that were malformed, late or past the limits.", stats.grants_refused.get()),
         ("reloads", "Configs that were reloaded.", stats.reloads.get()),
         ("reloads_refused", "Reloads that kept the old config.", stats.reloads_refused.get()),
+        ("model_faults", "Slots or windows lost to an overflow or a bad index in a model.", stats.model_faults.get()),
         ("gpu_faults", "Failed GPU calls.", stats.gpu_faults.get()),
     ]
 }

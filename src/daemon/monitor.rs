@@ -62,9 +62,11 @@ impl Monitor {
             &String::new,
         );
         report("samples lost before they arrived", stats.samples_lost.get(), &String::new);
-        report("grants refused", stats.grants_refused.get(), &|| {
-            format!(" ({})", stats.last_refusal())
-        });
+        for (trouble, all) in
+            [("grants refused", &stats.grants_refused), ("model faults", &stats.model_faults)]
+        {
+            report(trouble, all.get(), &|| format!(" ({})", all.latest()));
+        }
         report("malformed packets", stats.packets_malformed.get(), &|| {
             let size = match stats.last_malformed_bytes.get() {
                 0 => String::new(),

@@ -25,6 +25,31 @@ impl Counter {
     }
 }
 
+/// A counter that also keeps the reason for the latest, without allocating or waiting.
+#[derive(Default)]
+pub(super) struct Troubles {
+    count: Counter,
+    latest: Mutex<heapless::String<256>>,
+}
+
+impl Troubles {
+    pub fn add(&self, reason: impl Display) {
+        if let Ok(mut latest) = self.latest.try_lock() {
+            latest.clear();
+            let _ = write!(latest, "{reason}");
+        }
+        self.count.add(1);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.count.get()
+    }
+
+    pub fn latest(&self) -> String {
+        lock(&self.latest).as_str().into()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Stats {
     pub source_open: Flag,
@@ -52,11 +77,11 @@ pub(super) struct Stats {
     pub crc_failed: Counter,
     pub payload_bytes: Counter,
     pub grants: Counter,
-    pub grants_refused: Counter,
+    pub grants_refused: Troubles,
     pub reloads: Counter,
     pub reloads_refused: Counter,
     pub gpu_faults: Counter,
-    last_refusal: Mutex<heapless::String<256>>,
+    pub model_faults: Troubles,
     latency: Mutex<Latency>,
     status: Mutex<Status>,
 }
@@ -94,18 +119,6 @@ impl Stats {
         {
             self.units_dropped.add(receiver.move_counts(&mut total));
         }
-    }
-
-    pub fn refuse_grant(&self, reason: impl Display) {
-        if let Ok(mut last) = self.last_refusal.try_lock() {
-            last.clear();
-            let _ = write!(last, "{reason}");
-        }
-        self.grants_refused.add(1);
-    }
-
-    pub fn last_refusal(&self) -> String {
-        lock(&self.last_refusal).as_str().into()
     }
 }
 

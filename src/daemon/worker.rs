@@ -127,10 +127,12 @@ impl Results {
 
     fn deliver(&mut self, event: &Event<'_>) {
         let (payload, good) = (event.payload(), event.checksum_ok() != Some(false));
-        match event.checksum_ok() {
-            None => self.stats.bursts.add(1),
-            Some(true) => self.stats.crc_passed.add(1),
-            Some(false) => self.stats.crc_failed.add(1),
+        match (event, event.checksum_ok()) {
+            #[cfg(feature = "nn")]
+            (Event::Fault(fault), _) => self.stats.model_faults.add(fault),
+            (_, None) => self.stats.bursts.add(1),
+            (_, Some(true)) => self.stats.crc_passed.add(1),
+            (_, Some(false)) => self.stats.crc_failed.add(1),
         }
         self.stats.payload_bytes.add(if good { payload.len() as u64 } else { 0 });
         let mut line_len = None;
@@ -152,7 +154,7 @@ impl Results {
                         ]);
                     }
                 }
-                Content::Bytes if good => sink.send(&[payload]),
+                Content::Bytes if good && !payload.is_empty() => sink.send(&[payload]),
                 Content::Bytes => {}
             }
         }

@@ -47,7 +47,7 @@ pub(crate) fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> 
     match event {
         Event::Burst(_) => None,
         #[cfg(feature = "nn")]
-        Event::Window(_) => None,
+        Event::Window(_) | Event::Fault(_) => None,
         Event::Frame(frame) => Some(frame.radiotap()),
         // MAC-NR framing cannot mark a bad CRC, so such a block would be dissected as if it were good.
         Event::Block(block) => block.crc_ok.then(|| mac_nr_header(block)),

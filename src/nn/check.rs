@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::schedule::{Fault, Ports};
-use super::{BoundModel, Model, Options, Precision};
+use super::schedule::Ports;
+use super::{BoundModel, Cause, Model, Options, Precision};
 use crate::Device;
 use crate::error::Result;
 use crate::pipeline::Program;
@@ -40,6 +40,7 @@ impl Model {
             let mut bound =
                 self.plan_with(options, &device.target(), Ports::Traced)?.bind(device)?;
             fill(&mut bound)?;
+            bound.network.forget_faults(&mut bound.pipeline, 0);
             bound.pipeline.run(0, Program::FIRST)?;
             Ok(bound)
         };
@@ -61,7 +62,7 @@ impl Model {
                 largest,
                 error: worst / largest.max(f32::MIN_POSITIVE),
                 overflowed: tried.pipeline.read(0, tried.network.faults)[op]
-                    == Fault::Overflow as u32,
+                    == Cause::Overflow as u32,
             });
         }
         Ok(reports)

@@ -41,6 +41,12 @@ impl Model {
         graph.inputs.iter().map(|input| &*input.name).filter(|name| !graph.has_initializer(name))
     }
 
+    /// Whether an input's first axis is dynamic, so that [`Options::batch`] applies.
+    pub fn takes_batches(&self) -> bool {
+        let graph = &self.onnx.graph;
+        graph.inputs.iter().any(|it| !graph.has_initializer(&it.name) && it.has_batch_axis())
+    }
+
     /// The inputs whose values decide a shape, and which therefore need [`Options::fix`].
     pub fn inputs_to_fix(&self) -> impl Iterator<Item = &str> {
         let deciding = deciding_shapes(&self.onnx.graph);
@@ -153,8 +159,9 @@ impl BoundModel {
     /// Runs the model once. A value that overflows its precision, or an index that is out of range,
     /// is an [`Error::Numeric`](crate::Error::Numeric) that names the node.
     pub fn run(&mut self) -> Result<()> {
+        self.network.forget_faults(&mut self.pipeline, 0);
         self.pipeline.run(0, Program::FIRST)?;
-        self.network.check(&mut self.pipeline, 0)
+        self.network.fault(&self.pipeline, 0).map_or(Ok(()), |fault| Err(fault.into()))
     }
 
     /// An output of the latest run, in row-major order.

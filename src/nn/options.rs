@@ -77,6 +77,7 @@ impl Port {
 pub struct Options {
     pub(crate) precision: Precision,
     pub(crate) shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) batch: Option<usize>,
     pub(crate) fixed: BTreeMap<String, Tensor>,
     pub(crate) in_f32: Vec<String>,
     pub(crate) outputs: Vec<String>,
@@ -99,6 +100,13 @@ impl Options {
     pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
         self.shapes.insert(input.into(), shape.to_vec());
         self
+    }
+
+    /// Sets the first axis of every input in which that is dynamic, whatever
+    /// [`shape`](Self::shape) says of it. Inputs that are [fixed](Self::fix) keep their shapes.
+    #[must_use]
+    pub fn batch(self, batch: usize) -> Self {
+        Self { batch: Some(batch), ..self }
     }
 
     /// Makes an input a constant, so that what depends only on constants is computed once.
@@ -130,8 +138,9 @@ impl Options {
         };
         let inputs: Vec<&Declared> = graph.inputs.iter().filter(is_needed).collect();
         let names: Vec<&String> = inputs.iter().map(|input| &input.name).collect();
+        let shapes = self.batched_shapes(&inputs)?;
         let mut named = BTreeMap::new();
-        for (name, shape) in &self.shapes {
+        for (name, shape) in &shapes {
             let input = inputs.iter().find(|input| input.name == *name);
             let input = input
                 .ok_or_else(|| invalid!("the model has no input {name:?}: it has {names:?}"))?;
@@ -151,12 +160,13 @@ impl Options {
         }
         let (mut ports, mut open) = (Vec::new(), Vec::new());
         for Declared { name, element, shape: extents } in inputs {
-            let size = |extent: &Extent| match extent {
+            let size = |(place, extent): (usize, &Extent)| match extent {
                 Extent::Fixed(size) => Some(*size),
+                Extent::Dynamic(_) if place == 0 && self.batch.is_some() => self.batch,
                 Extent::Dynamic(axis) => named.get(axis).copied(),
             };
-            let declared = || extents.as_ref()?.iter().map(size).collect();
-            let Some(shape) = self.shapes.get(name).cloned().or_else(declared) else {
+            let declared = || extents.as_ref()?.iter().enumerate().map(size).collect();
+            let Some(shape) = shapes.get(name).cloned().or_else(declared) else {
                 open.push(format!(
                     "{name:?} {}",
                     extents.as_deref().map_or("[...]".into(), describe)
@@ -174,10 +184,27 @@ impl Options {
         }
         ensure!(
             open.is_empty(),
-            "these inputs have dynamic shapes: {}; give each one, as in --shape NAME=1x3x224x224",
+            "these inputs have dynamic shapes: {}; give each one, as in --shape NAME=1x3x224x224, or --batch N for a first axis",
             open.join(", ")
         );
         Ok(ports)
+    }
+
+    /// The shapes that were given, with the batch for their first axes.
+    fn batched_shapes(&self, inputs: &[&Declared]) -> Result<BTreeMap<String, Vec<usize>>> {
+        let mut shapes = self.shapes.clone();
+        let Some(batch) = self.batch else { return Ok(shapes) };
+        let is_open = |it: &&&Declared| it.has_batch_axis() && !self.fixed.contains_key(&it.name);
+        ensure!(
+            inputs.iter().any(|input| is_open(&input)),
+            "no input has a dynamic first axis to hold a batch: export the model with one"
+        );
+        for input in inputs.iter().filter(is_open) {
+            if let Some([first, ..]) = shapes.get_mut(&input.name).map(Vec::as_mut_slice) {
+                *first = batch;
+            }
+        }
+        Ok(shapes)
     }
 }
 

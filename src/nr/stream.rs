@@ -151,6 +151,14 @@ impl SlotStream {
         }
     }
 
+    /// What stands in for the current slot's blocks, if its model failed.
+    #[cfg(feature = "nn")]
+    pub(crate) fn fault(&self) -> Option<crate::nn::Fault<'_>> {
+        let (lane, _) = self.current?;
+        let fault = self.layout.neural.as_ref()?.fault(&self.lanes.pipeline, lane)?;
+        Some(crate::nn::Fault { slot: Some(self.units[lane].slot), ..fault })
+    }
+
     pub(crate) fn current(&self) -> Block<'_> {
         let (lane, user) = self.current.expect("`advance` has found a result");
         let (front, pipeline, unit) = (&self.layout.front, &self.lanes.pipeline, &self.units[lane]);
@@ -256,8 +264,9 @@ impl Stream for SlotStream {
         self.lanes.complete();
         self.current = Some((lane, 0));
         #[cfg(feature = "nn")]
-        if let Some(neural) = &self.layout.neural {
-            neural.check(&mut self.lanes.pipeline, lane)?;
+        if self.fault().is_some() {
+            // It is the slot's only result, and so its last.
+            self.current = Some((lane, self.units[lane].grants.len() - 1));
         }
         Ok(true)
     }

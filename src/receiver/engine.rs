@@ -116,10 +116,16 @@ impl Engine {
     pub(super) fn current(&self) -> Event<'_> {
         match self {
             Self::Ofdm(stream) => Event::Burst(stream.current()),
-            Self::Nr(stream) => Event::Block(stream.current()),
+            Self::Nr(stream) => {
+                #[cfg(feature = "nn")]
+                if let Some(fault) = stream.fault() {
+                    return Event::Fault(fault);
+                }
+                Event::Block(stream.current())
+            }
             Self::Wifi(stream) => Event::Frame(stream.current()),
             #[cfg(feature = "nn")]
-            Self::Classifier(stream) => Event::Window(stream.current()),
+            Self::Classifier(stream) => stream.current().map_or_else(Event::Fault, Event::Window),
             Self::Resampled(stream) => stream.current(),
         }
     }

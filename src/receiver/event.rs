@@ -21,6 +21,9 @@ pub enum Event<'a> {
     /// From a `[classifier]`.
     #[cfg(feature = "nn")]
     Window(crate::nn::Window<'a>),
+    /// In place of the blocks of a slot, or of a window, for which a model failed.
+    #[cfg(feature = "nn")]
+    Fault(crate::nn::Fault<'a>),
 }
 
 impl<'a> Event<'a> {
@@ -32,6 +35,8 @@ impl<'a> Event<'a> {
             Self::Frame(frame) => frame.payload,
             #[cfg(feature = "nn")]
             Self::Window(window) => bytemuck::cast_slice(window.scores),
+            #[cfg(feature = "nn")]
+            Self::Fault(_) => &[],
         }
     }
 
@@ -42,7 +47,7 @@ impl<'a> Event<'a> {
             Self::Block(block) => Some(block.crc_ok),
             Self::Frame(frame) => Some(frame.fcs_ok),
             #[cfg(feature = "nn")]
-            Self::Window(_) => None,
+            Self::Window(_) | Self::Fault(_) => None,
         }
     }
 
@@ -54,6 +59,8 @@ impl<'a> Event<'a> {
             Self::Frame(frame) => Some(&mut frame.sample),
             #[cfg(feature = "nn")]
             Self::Window(window) => Some(&mut window.sample),
+            #[cfg(feature = "nn")]
+            Self::Fault(fault) => fault.sample.as_mut(),
         }
     }
 
@@ -81,6 +88,8 @@ impl fmt::Display for Event<'_> {
             Self::Frame(frame) => frame.fmt(f),
             #[cfg(feature = "nn")]
             Self::Window(window) => window.fmt(f),
+            #[cfg(feature = "nn")]
+            Self::Fault(fault) => fault.fmt(f),
         }
     }
 }

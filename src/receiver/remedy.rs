@@ -30,6 +30,11 @@ const KNOBS: &[Knob] = &[
         let frames = halve(&mut config.wifi.as_mut()?.frames_in_flight, 1)?;
         Some(format!("wifi.frames_in_flight = {frames}"))
     },
+    #[cfg(feature = "nn")]
+    |config, _| {
+        let batch = halve(config.classifier.as_mut()?.batch.as_mut()?, 1)?;
+        Some(format!("classifier.batch = {batch}"))
+    },
     |config, _| {
         let bytes = halve(&mut config.wifi.as_mut()?.max_frame_bytes, 256)?;
         Some(format!("wifi.max_frame_bytes = {bytes}"))

@@ -9,6 +9,8 @@ mod fake_driver;
 mod layouts;
 #[cfg(feature = "nn")]
 mod nn;
+#[cfg(all(feature = "nn", feature = "daemon"))]
+mod nn_streams;
 mod nr;
 mod ofdm;
 mod profile;

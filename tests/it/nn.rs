@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::support::{Outcome, arenaphy, command, corpus, devices, outcome};
 
 const CLASSIFIER: &str = "examples/classifier/classifier.toml";
-const CLASSIFIER_MODEL: &str = "examples/classifier/classifier.onnx";
+pub const CLASSIFIER_MODEL: &str = "examples/classifier/classifier.onnx";
 
 fn floats(path: &Path) -> Vec<f32> {
     npyz::NpyFile::new(&std::fs::read(path).unwrap()[..]).unwrap().into_vec().unwrap()
@@ -87,15 +87,16 @@ fn plan_and_infer_agree_and_refuse_alike() {
     assert_eq!(run("infer", &["--repeat=3"]).summary()["memory"]["planned_bytes"], planned);
     for subcommand in ["plan", "infer"] {
         run(subcommand, &["--budget=1MiB"]).assert_fails(3, "short by");
-        run(subcommand, &["--shape=samples=1x3"]).assert_fails(2, "the model takes [1, 2, 256]");
+        run(subcommand, &["--shape=samples=1x3"])
+            .assert_fails(2, "the model takes [batch, 2, 256]");
         run(subcommand, &["--keep-f32=nothing"]).assert_fails(2, "no node \"nothing\"");
     }
     assert!(!run("infer", &["--check", "--precision=f16"]).lines("layer").is_empty());
-    arenaphy!("infer", CLASSIFIER_MODEL).assert_fails(2, "also needs [\"samples\"]");
+    arenaphy!("infer", CLASSIFIER_MODEL).assert_fails(2, "--batch N");
     arenaphy!("infer", CLASSIFIER).assert_fails(2, "not ONNX");
 }
 
-fn tone(count: usize) -> Vec<Complex32> {
+pub fn tone(count: usize) -> Vec<Complex32> {
     (0..count).map(|n| Complex32::from_polar(0.01, 0.7 * n as f32)).collect()
 }
 

@@ -43,6 +43,11 @@ typedef enum ArenaphyKind {
    * A window of a `[classifier]`. Its payload is its scores, as `float`.
    */
   ARENAPHY_KIND_WINDOW = 4,
+  /**
+   * A slot or a window that a model lost, as to an overflow. Its payload is the node's name,
+   * with no terminator, and `checksum_ok` is false.
+   */
+  ARENAPHY_KIND_FAULT = 5,
 } ArenaphyKind;
 
 /**

@@ -14,6 +14,9 @@ pub enum ArenaphyKind {
     Frame = 3,
     /// A window of a `[classifier]`. Its payload is its scores, as `float`.
     Window = 4,
+    /// A slot or a window that a model lost, as to an overflow. Its payload is the node's name,
+    /// with no terminator, and `checksum_ok` is false.
+    Fault = 5,
 }
 
 /// One result. The library owns it, and may add fields at its end.
@@ -39,6 +42,8 @@ pub struct ArenaphyResult {
 
 impl ArenaphyResult {
     pub(crate) fn new(event: &Event<'_>) -> Self {
+        #[cfg_attr(not(feature = "nn"), allow(unused_mut))]
+        let (mut payload, mut checksum_ok) = (event.payload(), event.checksum_ok() != Some(false));
         let (kind, rnti, position, snr_db, cfo_hz) = match event {
             Event::Burst(it) => {
                 (ArenaphyKind::Burst, 0, it.sample, it.snr_db, it.cfo_hz.unwrap_or(f32::NAN))
@@ -47,10 +52,14 @@ impl ArenaphyResult {
             Event::Frame(it) => (ArenaphyKind::Frame, 0, it.sample, it.snr_db, it.cfo_hz),
             #[cfg(feature = "nn")]
             Event::Window(it) => (ArenaphyKind::Window, 0, it.sample, f32::NAN, f32::NAN),
+            #[cfg(feature = "nn")]
+            Event::Fault(it) => {
+                (payload, checksum_ok) = (it.node.as_bytes(), false);
+                (ArenaphyKind::Fault, 0, it.slot.or(it.sample).unwrap_or(0), f32::NAN, f32::NAN)
+            }
             _ => unreachable!("a kind of result that the C interface lacks"),
         };
-        let (payload, payload_bytes) = (event.payload().as_ptr(), event.payload().len());
-        let checksum_ok = event.checksum_ok() != Some(false);
+        let (payload, payload_bytes) = (payload.as_ptr(), payload.len());
         Self { kind, checksum_ok, rnti, position, payload, payload_bytes, snr_db, cfo_hz }
     }
 }

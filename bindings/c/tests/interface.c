@@ -1,5 +1,5 @@
-/* What the example leaves out: pushes, gaps, budgets, grants and every kind of failure.
- * Usage: interface cell.toml SIX_SLOTS_OF_SAMPLES */
+/* What the example leaves out: pushes, gaps, budgets, grants, a classifier and every kind of failure.
+ * Usage, from the repository's root: interface cell.toml SIX_SLOTS_OF_SAMPLES */
 #include <arenaphy.h>
 #include <assert.h>
 #include <stdio.h>
@@ -46,6 +46,37 @@ static void stream(ArenaphyReceiver *receiver) {
     assert(decoded(receiver) == 0);
 }
 
+/* Three windows of a tone at a quarter of the rate. The second is too strong for f16. */
+static void classify(const ArenaphyDevice *device) {
+    enum { WINDOW = 256, CLASSES = 4, TONE = 1 };
+    static float tone[3 * WINDOW][2];
+    for (int i = 0; i < 3 * WINDOW; i++) tone[i][i % 2] = (i % 4 < 2 ? 1 : -1) * (i / WINDOW == 1 ? 1e7f : 1);
+
+    ArenaphyConfig *config;
+    ArenaphyReceiver *receiver;
+    OK(arenaphy_config_parse("[classifier]\npath = 'examples/classifier/classifier.onnx'\nprecision = 'f16'", &config));
+    OK(arenaphy_config_set_input(config, "cf32", 1, 0));
+    OK(arenaphy_receiver_new(config, device, NULL, &receiver));
+    for (unsigned window = 0; window < 3; window++) {
+        const ArenaphyResult *result;
+        size_t taken;
+        OK(arenaphy_receiver_push(receiver, tone[window * WINDOW], sizeof tone / 3, ARENAPHY_NO_TIMESTAMP, &taken));
+        OK(arenaphy_receiver_poll(receiver, true, &result));
+        assert(taken == sizeof tone / 3 && result && result->position == window * WINDOW);
+        if (window == 1) {
+            assert(result->kind == ARENAPHY_KIND_FAULT && !result->checksum_ok && result->payload_bytes > 4);
+            assert(!memcmp(result->payload + result->payload_bytes - 4, "Conv", 4));
+        } else {
+            assert(result->kind == ARENAPHY_KIND_WINDOW && result->payload_bytes == CLASSES * sizeof(float));
+            assert(result->checksum_ok && ((const float *)result->payload)[TONE] > 0.9f);
+        }
+        OK(arenaphy_receiver_poll(receiver, true, &result));
+        assert(!result);
+    }
+    arenaphy_receiver_free(receiver);
+    arenaphy_config_free(config);
+}
+
 int main(int argc, char **argv) {
     assert(argc == 3 && strlen(arenaphy_version()) >= 5 && !*arenaphy_last_error());
     FILE *file = fopen(argv[2], "rb");
@@ -62,6 +93,8 @@ int main(int argc, char **argv) {
     assert(!config && !device);
     OK(arenaphy_config_load(argv[1], &config));
     OK(arenaphy_device_open("cpu", 2, &device));
+
+    classify(device);
 
     uint64_t planned;
     ArenaphyBudget *budget;

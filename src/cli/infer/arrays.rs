@@ -77,7 +77,9 @@ fn open_npy(blob: Blob) -> Result<Tensor> {
 pub(super) fn copy(tensor: &Tensor, port: &Port, into: &mut [f32]) -> Result<()> {
     const PIECE: usize = 8192;
     let size = tensor.element.bytes();
-    for (index, piece) in into.chunks_mut(PIECE).enumerate() {
+    // The two differ under --batch.
+    let (first, rest) = into.split_at_mut(tensor.len().min(into.len()));
+    for (index, piece) in first.chunks_mut(PIECE).enumerate() {
         let bytes = tensor.blob.read(tensor.start + index * PIECE * size, piece.len() * size)?;
         for (at, value) in piece.iter_mut().enumerate() {
             let given = tensor.element.read(&bytes, at);
@@ -90,6 +92,7 @@ pub(super) fn copy(tensor: &Tensor, port: &Port, into: &mut [f32]) -> Result<()>
             );
         }
     }
+    rest.iter_mut().zip(first.iter().cycle()).for_each(|(to, from)| *to = *from);
     Ok(())
 }
 

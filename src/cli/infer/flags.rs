@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::arrays;
 use crate::Target;
+use crate::cli::shared::count;
 use crate::error::{Result, ensure, invalid};
 use crate::nn::{Model, ModelPlan, Options, Precision, Tensor};
 
@@ -19,6 +20,9 @@ pub(in crate::cli) struct ModelFlags {
     /// The shape of an input that has no file, such as x=1x3x224x224; it then holds zeros
     #[arg(long, value_name = "NAME=AxB")]
     shape: Vec<String>,
+    /// The length of every dynamic first axis; an input's rows are repeated or cut to fit
+    #[arg(long, value_name = "N", value_parser = count(1 << 30))]
+    batch: Option<usize>,
     /// How weights and activations are stored: f32, f16 or bf16 [default: f32]
     #[arg(long)]
     precision: Option<Precision>,
@@ -74,7 +78,14 @@ impl ModelFlags {
             options = options.fix(name, tensor.clone());
         }
         (options.in_f32, options.outputs) = (self.keep_f32.clone(), self.output.clone());
+        options.batch = self.batch;
         Ok(Job { model, options, inputs })
+    }
+
+    pub(in crate::cli) fn refuse_for_config(&self, path: &Path) -> Result<()> {
+        let path = path.display();
+        ensure!(*self == Self::default(), "{path} is no .onnx file, and takes no model's options");
+        Ok(())
     }
 
     /// The plan of `path` if that is a model, and `None` if it is a config.
@@ -84,12 +95,7 @@ impl ModelFlags {
         target: &dyn Fn() -> Result<Target>,
     ) -> Result<Option<ModelPlan>> {
         if !crate::nn::is_model(path) {
-            ensure!(
-                *self == Self::default(),
-                "{} is no .onnx file, and takes no model's options",
-                path.display()
-            );
-            return Ok(None);
+            return self.refuse_for_config(path).map(|()| None);
         }
         let job = self.load(path)?;
         job.model.plan(&job.options, &target()?).map(Some)

@@ -11,8 +11,7 @@ use std::time::Instant;
 use clap::Args;
 use serde_json::json;
 
-use self::flags::Job;
-pub(super) use self::flags::ModelFlags;
+pub(super) use self::flags::{Job, ModelFlags};
 use super::output::Output;
 use super::shared::{Shared, count};
 use super::summary::Planned;
@@ -66,7 +65,7 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
         plan.inputs().map(|port| &port.name).filter(|name| !job.options.shapes.contains_key(*name));
     let missing: Vec<&String> = missing.collect();
     ensure!(
-        missing.is_empty(),
+        missing.is_empty() || job.options.batch.is_some(),
         "the model also needs {missing:?}: give each with --input NAME=FILE.npy"
     );
     plan.check()?;

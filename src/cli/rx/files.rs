@@ -125,7 +125,7 @@ impl Files {
             }
             Event::Block(block) => block.llrs().try_for_each(|llr| append(&mut self.llrs, &[llr])),
             #[cfg(feature = "nn")]
-            Event::Window(_) => Ok(()),
+            Event::Window(_) | Event::Fault(_) => Ok(()),
             Event::Frame(frame) => append(&mut self.channels, frame.channel),
         }
     }

@@ -67,7 +67,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 
     let stride = recording.input().stride();
     let files = Files::create(&arguments.paths, &config)?;
-    let mut results = Results { output: Output::new(shared.json), files, found: 0, passed: None };
+    let mut results =
+        Results { output: Output::new(shared.json), files, found: 0, faults: 0, passed: None };
     let mut source = Source::new(recording, arguments.repeat.is_some())?;
     interrupt::watch();
 
@@ -83,10 +84,11 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let mut summary = run.end(&device, bytes / stride as u64, receiver.latency());
 
     // What was decoded before a failure is kept.
-    let Results { mut output, files, found, passed } = results;
+    let Results { mut output, files, found, faults, passed } = results;
     played.and(files.finish())?;
     summary.extra.insert("results".into(), found.into());
     summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
+    summary.extra.extend((faults > 0).then(|| ("model_faults".into(), faults.into())));
     slots::report(&mut receiver, arguments.stages, &mut output, &mut summary)?;
     if let Some(skipped) = receiver.skipped_frames() {
         summary.extra.insert("skipped".into(), serde_json::json!(skipped));
@@ -143,13 +145,19 @@ struct Results {
     output: Output,
     files: Files,
     found: u64,
+    /// Slots or windows that a model lost.
+    faults: u64,
     /// `None` until a result has a checksum.
     passed: Option<u64>,
 }
 
 impl Results {
     fn add(&mut self, event: Event<'_>, live: bool) -> Result<()> {
-        self.found += 1;
+        match event {
+            #[cfg(feature = "nn")]
+            Event::Fault(_) => self.faults += 1,
+            _ => self.found += 1,
+        }
         if let Some(ok) = event.checksum_ok() {
             *self.passed.get_or_insert(0) += u64::from(ok);
         }

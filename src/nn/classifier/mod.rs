@@ -26,6 +26,8 @@ pub struct Classifier {
     pub window: Option<usize>,
     /// Samples from the start of one window to that of the next; by default, the window.
     pub hop: Option<usize>,
+    /// Windows that are run together, if the model's first axis is dynamic; by default, 1.
+    pub batch: Option<usize>,
     /// Whether each window is scaled to a mean power of 1.
     #[serde(default)]
     pub normalize: bool,
@@ -47,6 +49,7 @@ impl Classifier {
             path: path.into(),
             window: None,
             hop: None,
+            batch: None,
             normalize: false,
             labels: Vec::new(),
             precision: Precision::F32,

@@ -4,6 +4,7 @@ use num_complex::Complex32;
 
 use super::{Classifier, WindowStream};
 use crate::error::{Result, ensure, invalid};
+use crate::memory::Known;
 use crate::nn::onnx::Extent;
 use crate::nn::{Model, Network, Options, Ports};
 use crate::ops::convert;
@@ -12,6 +13,7 @@ use crate::sample::Input;
 use crate::{Plan, Target};
 
 const WINDOW_MAX: usize = 1 << 20;
+const BATCH_MAX: usize = 4096;
 const SCORES_MAX: usize = 1024;
 const LABEL_BYTES_MAX: usize = 128;
 
@@ -19,6 +21,7 @@ pub(crate) struct Layout {
     pub(super) network: Network,
     pub(super) window: usize,
     pub(super) hop: u64,
+    pub(super) batch: usize,
     /// The bytes of one sample, over all antennas.
     pub(super) stride: usize,
     pub(super) labels: Vec<String>,
@@ -41,14 +44,28 @@ pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Resul
         input_shape(&model, config.window, setup.input.antennas).map_err(named)?;
     let (window, hop) = (shape[axis], config.hop.unwrap_or(shape[axis]) as u64);
     ensure!((1..=1 << 40).contains(&hop), "classifier.hop is {hop}: use 1 to 2^40");
-    let options =
-        Options { in_f32: config.keep_f32.clone(), ..Options::new().precision(config.precision) };
+    let batch = config.batch.unwrap_or(1);
+    ensure!((1..=BATCH_MAX).contains(&batch), "classifier.batch is {batch}: use 1 to {BATCH_MAX}");
+    ensure!(
+        batch == 1 || axis > 0 && model.takes_batches(),
+        "classifier.batch is {batch}, but the model takes one window: export it with a dynamic first axis"
+    );
+    let options = Options {
+        batch: (batch > 1).then_some(batch),
+        in_f32: config.keep_f32.clone(),
+        ..Options::new().precision(config.precision)
+    };
     let options = options.shape(name, &shape).output(&model.onnx.graph.outputs[0].name);
 
     let mut planner = Planner::new(target, setup.in_flight);
     let mut network = model.embed(&mut planner, &options, Ports::Stages).map_err(named)?;
     let (input, output) = (network.inputs[0].1, network.outputs[0].1);
-    let (classes, labels) = (output.len(), &config.labels);
+    let (classes, labels) = (output.len() / batch, &config.labels);
+    let given = &network.outputs[0].0.shape;
+    ensure!(
+        batch == 1 || given.first() == Some(&batch),
+        "the model gives {given:?} for {batch} windows: leave out classifier.batch"
+    );
     ensure!(
         (1..=SCORES_MAX).contains(&classes),
         "the model gives {classes} scores: 1 to {SCORES_MAX} work"
@@ -65,18 +82,30 @@ pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Resul
 
     let stride = setup.input.stride();
     let (samples, scores) =
-        (planner.input("window", window * stride), planner.output("scores", classes));
+        (planner.input("windows", batch * window * stride), planner.output("scores", output.len()));
     let is_planar = shape[axis + 1..].iter().all(|&size| size == 1);
     let strides = if is_planar { [1, window] } else { [2 * setup.input.antennas, 1] };
-    let stage = conversion(&mut planner, setup.input, (samples, input), strides, config.normalize);
+    let stage =
+        conversion(&mut planner, setup.input, (samples, input, window), strides, config.normalize);
     planner.stage(stage);
     network.add_stages(&mut planner);
     let stage =
         Stage::new("scores").reads(output).writes(scores).cuda(Command::copy(output, scores));
     planner.stage(stage.cpu(move |scope| scope.write(scores).copy_from_slice(scope.read(output))));
     let filling = planner.host("next window", window * stride);
-    let layout =
-        Layout { network, window, hop, stride, labels: labels.clone(), filling, samples, scores };
+    let starts = setup.in_flight * batch * size_of::<u64>();
+    planner.account("windows in flight", starts, Known::Exact);
+    let layout = Layout {
+        network,
+        window,
+        hop,
+        batch,
+        stride,
+        labels: labels.clone(),
+        filling,
+        samples,
+        scores,
+    };
     Ok((planner.finish()?, layout))
 }
 
@@ -121,32 +150,35 @@ fn input_shape(
 fn conversion(
     planner: &mut Planner,
     Input { format, antennas, .. }: Input,
-    (samples, input): (Buf<u8>, Buf<f32>),
+    (samples, input, window): (Buf<u8>, Buf<f32>, usize),
     [sample_stride, part_stride]: [usize; 2],
     normalizes: bool,
 ) -> Stage {
-    let window = input.len() / (2 * antennas);
+    let batch = input.len() / (2 * antennas * window);
     let launch =
         Launch::new(kernel_source!("nn_samples.cu"), "nn_samples").define("FORMAT", format as u32);
     let numbers = [window, antennas, sample_stride, part_stride, normalizes.into()];
-    let launch = launch.block([256]).reads(samples).writes(input);
+    let launch = launch.grid([batch]).block([256]).reads(samples).writes(input);
     let launch = numbers.into_iter().fold(launch, |launch, number| launch.value(number as u32));
     let row = planner.transient::<Complex32>("converted window", window);
     let stage = Stage::new("convert").cost(3 * input.len(), samples.len() + 4 * input.len());
     stage.cuda(launch).reads(samples).writes(row).writes(input).cpu(move |scope| {
         let (raw, row, input) = (scope.read(samples), scope.write(row), scope.write(input));
-        for antenna in 0..antennas {
-            convert::cpu::gather(scope.isa(), format, raw, antennas, antenna, row);
-            for (sample, value) in row.iter().enumerate() {
-                let at = sample * sample_stride + 2 * antenna * part_stride;
-                (input[at], input[at + part_stride]) = (value.re, value.im);
+        let inputs = input.chunks_exact_mut(2 * antennas * window);
+        for (raw, input) in raw.chunks_exact(raw.len() / batch).zip(inputs) {
+            for antenna in 0..antennas {
+                convert::cpu::gather(scope.isa(), format, raw, antennas, antenna, row);
+                for (sample, value) in row.iter().enumerate() {
+                    let at = sample * sample_stride + 2 * antenna * part_stride;
+                    (input[at], input[at + part_stride]) = (value.re, value.im);
+                }
             }
-        }
-        if normalizes {
-            let energy: f32 = input.iter().map(|value| value * value).sum();
-            let gain =
-                if energy > 1e-30 { ((window * antennas) as f32 / energy).sqrt() } else { 0.0 };
-            input.iter_mut().for_each(|value| *value *= gain);
+            if normalizes {
+                let energy: f32 = input.iter().map(|value| value * value).sum();
+                let gain =
+                    if energy > 1e-30 { ((window * antennas) as f32 / energy).sqrt() } else { 0.0 };
+                input.iter_mut().for_each(|value| *value *= gain);
+            }
         }
     })
 }

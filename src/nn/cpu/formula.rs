@@ -2,8 +2,8 @@
 
 use super::math::{binary, unary};
 use super::memory::{Memory, runs};
+use crate::nn::Cause;
 use crate::nn::graph::{Expr, Op, Reduce, Term, identity, wrap_index};
-use crate::nn::schedule::Fault;
 
 /// The most positions at a time: enough to hide the dispatch, and few enough for the first cache.
 pub(super) const BLOCK: usize = 512;
@@ -35,7 +35,7 @@ impl Formula<'_> {
                         for (at, position) in (0..).zip(run) {
                             let steps = wrap_index(indices[position].into(), size);
                             let steps = steps.unwrap_or_else(|| {
-                                memory.report(self.op, Fault::Index);
+                                memory.report(self.op, Cause::Index);
                                 0
                             });
                             result[position] = array.get(start + at * step + steps * stride);

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::device::cpu::{Isa, with_simd};
-use crate::nn::Precision;
 use crate::nn::graph::{View, locate};
 use crate::nn::half::{BF16_OVERFLOW, F16_OVERFLOW, from_bf16, from_f16, to_bf16, to_f16};
-use crate::nn::schedule::{Fault, Placed};
+use crate::nn::schedule::Placed;
+use crate::nn::{Cause, Precision};
 use crate::pipeline::{Buf, Scope};
 
 /// The least magnitude at which f32 can no longer tell an integer from the next.
@@ -127,8 +127,8 @@ impl<'a> Memory<'a> {
         self.reads.iter().find(|(id, _)| *id == buffer).expect("the stage claimed its operands").1
     }
 
-    pub(super) fn report(&self, op: usize, fault: Fault) {
-        self.faults[op].store(fault as u32, Ordering::Relaxed);
+    pub(super) fn report(&self, op: usize, cause: Cause) {
+        self.faults[op].store(cause as u32, Ordering::Relaxed);
     }
 
     /// Fills `into` with the elements of a view, from position `first` on.
@@ -147,7 +147,7 @@ impl<'a> Memory<'a> {
             Precision::Bf16 => BF16_OVERFLOW,
         };
         if reaches(values, limit) {
-            self.report(op, Fault::Overflow);
+            self.report(op, Cause::Overflow);
         }
     }
 
@@ -199,7 +199,7 @@ impl<'a> Memory<'a> {
         let storage = self.output.storage;
         self.watch(op, storage, values);
         if self.output.is_whole && reaches(values, INEXACT.next_up()) {
-            self.report(op, Fault::Inexact);
+            self.report(op, Cause::Inexact);
         }
         // SAFETY: the caller's promise; an output view visits no element twice.
         let write = |start: isize, values: &[f32]| unsafe {

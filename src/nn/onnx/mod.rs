@@ -45,6 +45,12 @@ pub(crate) struct Declared {
     pub shape: Option<Vec<Extent>>,
 }
 
+impl Declared {
+    pub(crate) fn has_batch_axis(&self) -> bool {
+        matches!(self.shape.as_deref(), Some([Extent::Dynamic(_), ..]))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Extent {
     Fixed(usize),

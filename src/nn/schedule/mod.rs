@@ -8,8 +8,8 @@ pub(super) use self::chain::Chain;
 pub(super) use self::storage::{Placed, SLACK, Scheduler};
 pub(super) use self::weights::Packing;
 use super::graph::{Graph, View};
-use super::{Options, Port, Precision, cpu, cuda};
-use crate::error::{Error, Result, invalid};
+use super::{Cause, Fault, Options, Port, Precision, cpu, cuda};
+use crate::error::{Result, invalid};
 use crate::memory::Known;
 use crate::pipeline::{Buf, Pipeline, Planner};
 
@@ -26,14 +26,6 @@ pub(crate) enum Ports {
     Stages,
 }
 
-/// What an operation writes to its word of [`Network::faults`]. The numbers are those of nn.cuh.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
-    Overflow = 1,
-    Index = 2,
-    Inexact = 3,
-}
-
 /// A model in a pipeline.
 pub(crate) struct Network {
     pub inputs: Vec<(Port, Buf<f32>)>,
@@ -43,6 +35,7 @@ pub(crate) struct Network {
     pub labels: Vec<(String, String)>,
     /// The operation that each stage starts with.
     pub stage_ops: Vec<usize>,
+    /// A word for each operation, in which it reports a [`Cause`].
     pub(super) faults: Buf<u32>,
     /// Where each operation's result stays, if it is traced.
     pub(super) traces: Vec<(Placed, View)>,
@@ -126,21 +119,17 @@ impl Network {
         planner.account("model: graph", graph.ops.len() * OP_BYTES, Known::Bounded);
     }
 
-    /// Reports the first fault of the lane's latest run, which must be over, and forgets them all.
-    pub(crate) fn check(&self, pipeline: &mut Pipeline, lane: usize) -> Result<()> {
-        let faults = pipeline.write(lane, self.faults);
-        let Some(op) = faults.iter().position(|&fault| fault != 0) else { return Ok(()) };
-        let ((node, operator), fault) = (&self.labels[op], faults[op]);
-        faults.fill(0);
-        let what = if fault == Fault::Index as u32 {
-            "an index is outside its axis: check the inputs".into()
-        } else if fault == Fault::Inexact as u32 {
-            "an integer passes 2^24, past which it is not exact: fix the inputs that it comes from"
-                .into()
-        } else {
-            overflow_advice("a value", self.precision)
-        };
-        Err(Error::Numeric(format!("node {node:?} ({operator}): {what}")))
+    /// The first fault of the lane's latest run, which must be over.
+    pub(crate) fn fault(&self, pipeline: &Pipeline, lane: usize) -> Option<Fault<'_>> {
+        let mut ops = pipeline.read(lane, self.faults).iter().zip(&self.labels);
+        let (cause, (node, operator)) =
+            ops.find_map(|(&word, op)| Cause::of(word).zip(Some(op)))?;
+        Some(Fault { slot: None, sample: None, node, operator, cause, precision: self.precision })
+    }
+
+    /// Comes before each run, since operations only ever set their words.
+    pub(crate) fn forget_faults(&self, pipeline: &mut Pipeline, lane: usize) {
+        pipeline.write(lane, self.faults).fill(0);
     }
 }
 
@@ -149,11 +138,4 @@ fn find(ports: &[(Port, Buf<f32>)], kind: &str, name: &str) -> Result<Buf<f32>> 
         let names: Vec<&String> = ports.iter().map(|(port, _)| &port.name).collect();
         invalid!("the model has no {kind} {name:?}: it has {names:?}")
     })
-}
-
-fn overflow_advice(what: &str, precision: Precision) -> String {
-    let other = if precision == Precision::F16 { "bf16" } else { "f32" };
-    format!(
-        "{what} overflows {precision}: keep that node in f32 (--keep-f32, or keep_f32), or use {other}"
-    )
 }

@@ -1,7 +1,8 @@
 //! Laying a layer's constant weights out as its kernel reads them.
 
-use super::{Placed, Scheduler, overflow_advice};
+use super::{Placed, Scheduler};
 use crate::error::Error;
+use crate::nn::fault::Overflows;
 use crate::nn::graph::{Layer, Weights};
 use crate::nn::{Element, Precision};
 use crate::pipeline::Buf;
@@ -75,8 +76,10 @@ impl Scheduler<'_> {
                 }
             }
             if overflows {
-                let advice = overflow_advice("a weight", storage);
-                return Err(Error::Numeric(format!("node {node:?} ({operator}): {advice}")));
+                let advice = Overflows(storage);
+                return Err(Error::Numeric(format!(
+                    "node {node:?} ({operator}): a weight {advice}"
+                )));
             }
             Ok(())
         });

@@ -1,17 +1,38 @@
 use super::writer::Sketch;
-use crate::Target;
+use crate::device::Gpu;
 use crate::nn::{Options, Precision};
 use crate::testing::devices;
+use crate::{Device, Target};
+
+/// Every device. A GPU also runs the products of each older generation that has its own.
+fn targets(precision: Precision) -> Vec<(Device, Target)> {
+    let older: &[u32] = match precision {
+        Precision::F32 => &[],
+        Precision::F16 => &[75, 72, 53],
+        Precision::Bf16 => &[53],
+    };
+    let mut all = Vec::new();
+    for device in devices() {
+        let own = device.target();
+        for (&architecture, gpu) in older.iter().filter_map(|older| Some(older).zip(own.gpu)) {
+            let mut target = own.clone();
+            target.gpu = Some(Gpu { architecture: architecture.min(gpu.architecture), ..gpu });
+            all.push((device.clone(), target));
+        }
+        all.push((device, own));
+    }
+    all
+}
 
 #[track_caller]
 fn assert_gives(sketch: &Sketch, want: &[f64], precision: Precision) {
     let largest = want.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
     let tolerance = largest * [1e-5, 4e-3, 3e-2][precision as usize];
-    for device in devices() {
-        let got = sketch.run(&Options::new().precision(precision), &device).unwrap();
+    for (device, target) in targets(precision) {
+        let got = sketch.run_for(&Options::new().precision(precision), &target, &device).unwrap();
         assert_eq!(got.len(), want.len());
         for (index, (&got, want)) in got.iter().zip(want).enumerate() {
-            let kind = (device.kind(), device.simd(), precision);
+            let kind = (device.simd(), target.gpu, precision);
             assert!(
                 (f64::from(got) - want).abs() <= tolerance,
                 "{kind:?}, {index}: {got}, not {want}"

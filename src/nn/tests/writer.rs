@@ -1,8 +1,4 @@
-//! Writes small ONNX files.
-
-use crate::Device;
-use crate::error::Result;
-use crate::nn::{Model, Options};
+//! Writes small ONNX files. The tests of the binary use it too.
 
 fn varint(mut value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -31,7 +27,7 @@ pub(super) fn tensor_head(name: &str, shape: &[usize]) -> Vec<u8> {
 pub(super) struct Sketch {
     pub graph: Vec<u8>,
     pub rng: fastrand::Rng,
-    inputs: Vec<(String, Vec<f32>)>,
+    pub inputs: Vec<(String, Vec<f32>)>,
 }
 
 impl Sketch {
@@ -47,9 +43,10 @@ impl Sketch {
         (0..shape.iter().product()).map(|_| 2.0 * self.rng.f32() - 1.0).collect()
     }
 
+    /// An axis of length 0 is dynamic.
     pub(super) fn input_of(&mut self, name: &str, shape: &[usize], values: &[f32]) {
-        let axes: Vec<u8> =
-            shape.iter().flat_map(|&size| part(1, number(1, size as i64))).collect();
+        let axis = |&size: &usize| if size == 0 { part(2, "n") } else { number(1, size as i64) };
+        let axes: Vec<u8> = shape.iter().flat_map(|size| part(1, axis(size))).collect();
         let kind = part(2, part(1, [number(1, 1), part(2, axes)].concat()));
         self.graph.extend(part(11, [part(1, name), kind].concat()));
         self.inputs.push((name.into(), values.to_vec()));
@@ -83,22 +80,5 @@ impl Sketch {
 
     pub(super) fn bytes(&self) -> Vec<u8> {
         [number(1, 8), part(7, &self.graph), part(8, number(2, 17))].concat()
-    }
-
-    pub(super) fn model(&self) -> Model {
-        Model::from_bytes(self.bytes()).unwrap()
-    }
-
-    pub(super) fn fill(&self, bound: &mut crate::nn::BoundModel) -> Result<()> {
-        self.inputs
-            .iter()
-            .try_for_each(|(name, values)| bound.input(name).map(|to| to.copy_from_slice(values)))
-    }
-
-    pub(super) fn run(&self, options: &Options, device: &Device) -> Result<Vec<f32>> {
-        let mut bound = self.model().plan(options, &device.target())?.bind(device)?;
-        self.fill(&mut bound)?;
-        bound.run()?;
-        Ok(bound.output("y")?.to_vec())
     }
 }

@@ -16,7 +16,7 @@ use super::carrier::Carrier;
 use super::front_end::{FrontEnd, Transforms};
 use super::slot::llr_offsets;
 use crate::error::{Result, ensure, invalid};
-use crate::nn::{Model, Options};
+use crate::nn::{Fault, Model, Network, Options};
 use crate::ops::demap::Modulation;
 use crate::ops::ldpc::LLR_SCALE;
 use crate::pipeline::{Pipeline, Planner, Program};
@@ -77,6 +77,7 @@ impl Neural {
         (carrier, slot): (&Carrier, u64),
         grants: &mut [Allocation],
     ) {
+        self.networks().for_each(|network| network.forget_faults(pipeline, lane));
         for index in 0..grants.len() {
             if self.demapper.is_some() && self.rules.suit(grants, index) {
                 (grants[index].is_neural, grants[index].has_neural_demapper) = (true, true);
@@ -94,14 +95,14 @@ impl Neural {
         }
     }
 
-    /// Reports an overflow in the lane's latest run, which must be over.
-    pub(super) fn check(&self, pipeline: &mut Pipeline, lane: usize) -> Result<()> {
-        let networks = self
-            .demapper
-            .iter()
-            .map(|it| &it.network)
-            .chain(self.copies.iter().map(|it| &it.network));
-        networks.map(|network| network.check(pipeline, lane)).fold(Ok(()), Result::and)
+    /// The first fault of the lane's latest slot, which must be over.
+    pub(super) fn fault(&self, pipeline: &Pipeline, lane: usize) -> Option<Fault<'_>> {
+        self.networks().find_map(|network| network.fault(pipeline, lane))
+    }
+
+    fn networks(&self) -> impl Iterator<Item = &Network> {
+        let copies = self.copies.iter().map(|copy| &copy.network);
+        self.demapper.iter().map(|demapper| &demapper.network).chain(copies)
     }
 }
 

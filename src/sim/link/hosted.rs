@@ -86,6 +86,10 @@ impl Worker for Hosted {
         let received = self.air.pass(&samples, false)?;
         let (mut judge, mut grants) = (Judge::new(&payloads), 0..);
         let mut consider = |event: Event<'_>| {
+            #[cfg(feature = "nn")]
+            if let Event::Fault(fault) = event {
+                return Err(fault.into());
+            }
             let index = if matches!(event, Event::Block(_)) { grants.next() } else { None };
             judge.consider(index.unwrap_or(0), event.payload(), event.checksum_ok() != Some(false));
             Ok(())

@@ -1,0 +1,33 @@
+use super::writer::Sketch;
+use crate::board::Board;
+use crate::build::{Check, with_file_buffers};
+use crate::memory::{Budget, ByteSize};
+use crate::nn::{Options, Precision};
+use crate::{DeviceChoice, Error};
+
+#[test]
+fn the_build_time_check_plans_a_model_and_refuses_one_that_is_too_large() {
+    let mut sketch = Sketch::new(0);
+    sketch.input_of("x", &[0, 512], &[]);
+    sketch.operand("w", &[512, 512], true);
+    sketch.node("y MatMul x w", &[]);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.onnx");
+    std::fs::write(&path, sketch.bytes()).unwrap();
+    let check = |options: Options| Check::new(&path, "nano-2gb").model_options(options);
+
+    let target = Board::load("nano-2gb").unwrap().target(DeviceChoice::Auto).unwrap();
+    let options = Options::new().batch(8);
+    let planned =
+        sketch.model().plan(&options, &with_file_buffers(target)).unwrap().planned_bytes();
+    let constants = check(options.clone()).constants().unwrap();
+    assert!(constants.contains(&format!("PLANNED_BYTES: u64 = {planned};")), "{constants}");
+
+    let tight =
+        move |target: crate::Target| target.with_budget(Budget::new(ByteSize(planned - 1), "test"));
+    let refusal = check(options.clone()).adjust(tight).constants().unwrap_err();
+    assert!(matches!(refusal, Error::DoesNotFit(_)) && refusal.to_string().contains("f16"));
+    check(options.precision(Precision::F16)).adjust(tight).constants().unwrap();
+    assert!(matches!(check(Options::new().batch(1 << 20)).constants(), Err(Error::DoesNotFit(_))));
+    assert!(check(Options::new()).constants().unwrap_err().to_string().contains("dynamic shapes"));
+}
