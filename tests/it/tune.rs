@@ -1,4 +1,6 @@
 use crate::support::{arenaphy, devices};
+#[cfg(feature = "nn")]
+use crate::support::{command, outcome};
 
 const OFDM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ofdm.toml");
 
@@ -35,6 +37,40 @@ fn the_written_config_has_the_chosen_settings_and_their_plan() {
     let chosen = points.find(|point| point["value"] == sweeps[1]["value"]).unwrap();
     let plan = arenaphy!("plan", tuned, "--device", "cpu", "--json").lines("plan").remove(0);
     assert_eq!(plan["planned_bytes"], chosen["planned_bytes"]);
+}
+
+#[cfg(feature = "nn")]
+#[test]
+fn the_batch_of_a_model_or_a_classifier_is_tuned_inside_the_budget() {
+    let folder = tempfile::tempdir().unwrap();
+    let [model, config, out] =
+        ["classifier.onnx", "classifier.toml", "tuned"].map(|name| folder.path().join(name));
+    std::fs::copy("examples/classifier/classifier.onnx", &model).unwrap();
+    std::fs::copy("examples/classifier/classifier.toml", &config).unwrap();
+    let run = |subcommand: &str, path: &std::path::Path, flags: &[&str]| {
+        outcome(command().args([subcommand, "--json", "--device=cpu"]).arg(path).args(flags))
+    };
+    for (path, setting) in [(&model, "--batch"), (&config, "classifier.batch")] {
+        let to = format!("--out={}", out.display());
+        let sweeps = run("tune", path, &["--each=1ms", "--threads=1", &to]).lines("sweep");
+        let (batch, points) = (&sweeps[0]["value"], sweeps[0]["points"].as_array().unwrap());
+        assert!(sweeps[0]["setting"] == setting && points.len() > 4);
+        let chosen = points.iter().find(|point| point["value"] == *batch).unwrap();
+        let written = std::fs::read_to_string(&out).unwrap();
+        let plan = match setting {
+            "--batch" => run("plan", &model, &Vec::from_iter(written.split_whitespace())),
+            _ => run("plan", &out, &[]),
+        };
+        assert!(written.contains(&format!(" {batch}")), "{written}");
+        assert_eq!(plan.lines("plan")[0]["planned_bytes"], chosen["planned_bytes"]);
+    }
+
+    let budget = run("plan", &model, &["--batch=8"]).lines("plan")[0]["planned_bytes"].to_string();
+    let sweeps = run("tune", &model, &["--each=1ms", "--threads=1", "--budget", &budget]);
+    let last = sweeps.lines("sweep")[0]["points"].as_array().unwrap().last().unwrap().clone();
+    assert!(last["value"] == 16 && last.get("samples_per_s").is_none(), "{last}");
+    run("tune", &config, &["--batch=2"]).assert_fails(2, "no .onnx file");
+    run("tune", &config, &["--out", model.to_str().unwrap()]).assert_fails(2, "would overwrite");
 }
 
 #[test]

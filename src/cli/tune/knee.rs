@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::Latency;
+use crate::error::Result;
 use crate::memory::ByteSize;
 
 /// Of the best throughput.
 const GOOD_SHARE: f64 = 0.95;
+const REPEATS: usize = 3;
 const BAR_WIDTH: f64 = 30.0;
 
 #[derive(Serialize)]
@@ -24,6 +27,30 @@ pub(super) struct Point {
 pub(super) struct Speed {
     pub samples_per_s: f64,
     pub p99_us: f64,
+}
+
+impl Speed {
+    pub(super) fn new(samples: u64, time: Duration, latency: &Latency) -> Self {
+        let p99_us = latency.quantile(0.99).as_secs_f64() * 1e6;
+        Self { samples_per_s: samples as f64 / time.as_secs_f64(), p99_us }
+    }
+
+    /// The medians of several repeats that take `time` together, after a pass to warm up. `play`
+    /// runs for as long as it is told, and at least once.
+    pub(super) fn measure(
+        time: Duration,
+        mut play: impl FnMut(Duration) -> Result<Self>,
+    ) -> Result<Self> {
+        play(Duration::ZERO)?;
+        let speeds =
+            (0..REPEATS).map(|_| play(time / REPEATS as u32)).collect::<Result<Vec<_>>>()?;
+        let median = |figure: fn(&Self) -> f64| {
+            let mut figures: Vec<f64> = speeds.iter().map(figure).collect();
+            figures.sort_unstable_by(f64::total_cmp);
+            figures[REPEATS / 2]
+        };
+        Ok(Self { samples_per_s: median(|it| it.samples_per_s), p99_us: median(|it| it.p99_us) })
+    }
 }
 
 /// One setting's curve, and the value that was taken from it.
@@ -69,16 +96,18 @@ impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let speeds = self.points.iter().filter_map(|point| point.speed);
         let best = speeds.map(|speed| speed.samples_per_s).fold(0.0, f64::max);
-        writeln!(f, "{:>21} {:>11} {:>9} {:>10}", self.setting, "planned", "MS/s", "p99, µs")?;
+        let mut units = [(1e6, "MS/s"), (1e3, "kS/s")].into_iter();
+        let (scale, unit) = units.find(|(scale, _)| best >= 10.0 * scale).unwrap_or((1.0, "S/s"));
+        writeln!(f, "{:>21} {:>11} {unit:>9} {:>10}", self.setting, "planned", "p99, µs")?;
         for Point { value, planned_bytes, speed } in &self.points {
             write!(f, "{value:>21} {:>11} ", ByteSize(*planned_bytes).to_string())?;
             let Some(Speed { samples_per_s, p99_us }) = speed else {
-                writeln!(f, "over the budget, with the recording beside it")?;
+                writeln!(f, "over the budget, with any recording beside it")?;
                 continue;
             };
             let bar = "#".repeat((samples_per_s / best * BAR_WIDTH).round() as usize);
             let mark = if *value == self.value { " <" } else { "" };
-            writeln!(f, "{:>9.1} {p99_us:>10.1}  {bar}{mark}", samples_per_s / 1e6)?;
+            writeln!(f, "{:>9.1} {p99_us:>10.1}  {bar}{mark}", samples_per_s / scale)?;
         }
         writeln!(f, "{} is {}", self.value, self.reason)
     }

@@ -1,11 +1,18 @@
 //! The settings that trade memory and latency for throughput, and change no result.
 
-use crate::Config;
+use std::time::Duration;
+
 use crate::device::THREADS_MAX;
 use crate::pipeline::LANES_MAX;
 
+/// A batch that takes this long is far past filling any device.
+const BATCH_TIME_MAX: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Knob {
     /// Wi-Fi frames that are decoded together. A slot or a burst is a batch in itself.
+    Frames,
+    /// Rows of a model's input, or windows of a classifier, that are run together.
     Batch,
     InFlight,
     Threads {
@@ -14,50 +21,40 @@ pub(super) enum Knob {
 }
 
 impl Knob {
-    /// In the order in which they are turned. `threads` is the most that may be used.
-    pub(super) fn all(config: &Config, is_cuda: bool, threads: Option<usize>) -> Vec<Self> {
+    /// Up to `most`, or to every core.
+    pub(super) fn threads(most: Option<usize>) -> Self {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let most = threads.unwrap_or_else(cores).min(THREADS_MAX);
-        let parallelism = if is_cuda { Self::InFlight } else { Self::Threads { most } };
-        config.wifi.iter().map(|_| Self::Batch).chain([parallelism]).collect()
-    }
-
-    pub(super) fn key(&self) -> &'static str {
-        match self {
-            Self::Batch => "wifi.frames_in_flight",
-            Self::InFlight => "runtime.in_flight",
-            Self::Threads { .. } => "runtime.threads",
-        }
+        Self::Threads { most: most.unwrap_or_else(cores).min(THREADS_MAX) }
     }
 
     /// Ascending.
-    pub(super) fn values(&self) -> Vec<usize> {
-        let powers = (0..=10).map(|exponent| 1 << exponent);
-        let most = match *self {
-            Self::Batch => return powers.collect(),
+    pub(super) fn values(self) -> Vec<usize> {
+        let powers = |last: u32| (0..=last).map(|exponent| 1 << exponent);
+        let most = match self {
+            Self::Frames => return powers(10).collect(),
+            Self::Batch => return powers(12).collect(),
             Self::InFlight => LANES_MAX,
             Self::Threads { most } => most,
         };
-        let steps = powers.flat_map(|power| [power, power + power / 2]);
+        let steps = powers(10).flat_map(|power| [power, power + power / 2]);
         let mut values: Vec<usize> = steps.filter(|&value| value < most).chain([most]).collect();
         values.dedup();
         values
     }
 
-    /// The value at which it hides least of another setting's effect.
-    pub(super) fn while_others_turn(&self, has_deadline: bool) -> usize {
-        match *self {
-            Self::InFlight if !has_deadline => 2,
-            Self::Batch | Self::InFlight => 1,
-            Self::Threads { most } => most,
-        }
+    /// Whether no larger value is worth measuring, after one with this latency. A batch that is
+    /// just over the deadline may have met a hiccup.
+    pub(super) fn ends_at(self, latency: Duration, deadline: Option<Duration>) -> bool {
+        self == Self::Batch
+            && latency > deadline.map_or(BATCH_TIME_MAX, |limit| BATCH_TIME_MAX.min(2 * limit))
     }
 
-    pub(super) fn set(&self, config: &mut Config, value: usize) {
+    /// The value at which it hides least of another setting's effect.
+    pub(super) fn while_others_turn(self, has_deadline: bool) -> usize {
         match self {
-            Self::Batch => config.wifi.iter_mut().for_each(|wifi| wifi.frames_in_flight = value),
-            Self::InFlight => config.runtime.in_flight = value,
-            Self::Threads { .. } => config.runtime.threads = Some(value),
+            Self::InFlight if !has_deadline => 2,
+            Self::Frames | Self::Batch | Self::InFlight => 1,
+            Self::Threads { most } => most,
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod knee;
 mod knob;
-mod trial;
+#[cfg(feature = "nn")]
+mod model;
+mod receiver;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,18 +14,17 @@ use serde_json::json;
 
 use self::knee::{Choice, Point};
 use self::knob::Knob;
-use self::trial::Trials;
-use super::output::Output;
+use super::output::{Output, note};
 use super::shared::{Overrides, Shared, duration, refuse_clash};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::io::OutputFile;
-use crate::{Config, typed_file};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The receiver's TOML file
+    /// The receiver's TOML file, or a model's ONNX file
     config: PathBuf,
     /// A recording of typical traffic [default: one made as by `arenaphy tx`]
+    #[arg(id = "recording", value_name = "RECORDING")]
     input: Option<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
@@ -33,74 +34,114 @@ pub(super) struct Arguments {
     /// How long each value is measured
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "300ms")]
     each: Duration,
-    /// Write the config, with the chosen settings, to this file
-    #[arg(long, value_name = "FILE.toml")]
+    /// Write the config, with the chosen settings, to this file; for a model, the flags
+    #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    #[cfg(feature = "nn")]
+    #[command(flatten)]
+    model: super::infer::ModelFlags,
+}
+
+/// A receiver or a model, with its settings as they stand.
+trait Subject {
+    /// In the order in which they are turned. `threads` is the most that may be used.
+    fn knobs(&self, threads: Option<usize>) -> Vec<Knob>;
+
+    /// The key or the flag that sets a knob.
+    fn name(&self, knob: Knob) -> &'static str;
+
+    fn set(&mut self, knob: Knob, value: usize);
+
+    fn measure(&self, value: usize) -> Result<Point>;
+
+    /// On the sheet while tuning, but no part of the plan that is tuned.
+    fn held_bytes(&self) -> u64 {
+        0
+    }
+
+    /// The files that it reads, besides the config or the model.
+    fn inputs(&self) -> Vec<PathBuf>;
+
+    fn summary(&self, chosen: &[Choice]) -> String;
+
+    /// What `--out` writes.
+    fn settings_file(&self, original: &Path, chosen: &[Choice]) -> Result<String>;
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
-    let mut config = arguments.overrides.load(&arguments.config, shared)?;
-    let trials = Trials::new(arguments, &mut config, shared)?;
-    refuse_clash(&arguments.out, trials.paths.iter().chain([&arguments.config]))?;
-    let knobs = Knob::all(&config, trials.is_cuda(), shared.threads);
-    for knob in &knobs {
-        knob.set(&mut config, knob.while_others_turn(arguments.deadline.is_some()));
+    let device = shared.device()?;
+    // Making a context takes longer than a trial, so one is kept between them.
+    #[cfg(feature = "cuda")]
+    let _context = device.gpu().map(crate::device::cuda::Context::primary).transpose()?;
+    #[cfg(feature = "nn")]
+    if crate::nn::is_model(&arguments.config) {
+        return tune(&mut model::Trials::new(arguments, shared, device)?, arguments, shared);
+    }
+    #[cfg(feature = "nn")]
+    arguments.model.refuse_for_config(&arguments.config)?;
+    tune(&mut receiver::Trials::new(arguments, shared, device)?, arguments, shared)
+}
+
+fn tune(subject: &mut dyn Subject, arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let Arguments { config, deadline, out, .. } = arguments;
+    refuse_clash(out, subject.inputs().iter().chain([config]))?;
+    let knobs = subject.knobs(shared.threads);
+    ensure!(
+        !knobs.is_empty(),
+        "on a GPU a model has only its batch to tune, and that is fixed: export it with a dynamic \
+         first axis, and leave out --batch"
+    );
+    for &knob in &knobs {
+        subject.set(knob, knob.while_others_turn(deadline.is_some()));
     }
 
     let mut output = Output::new(shared.json);
     let mut chosen = Vec::new();
-    for knob in &knobs {
-        let points = sweep(knob, &config, &trials)?;
-        let choice = Choice::among(knob.key(), points, arguments.deadline);
+    for &knob in &knobs {
+        let points = sweep(subject, knob, *deadline)?;
+        let choice = Choice::among(subject.name(knob), points, *deadline);
         output.print(&choice)?;
         output.flush()?;
-        knob.set(&mut config, choice.value);
+        subject.set(knob, choice.value);
         chosen.push(choice);
     }
-    let last = chosen.last().expect("every device has a setting");
-    if !last.meets_deadline {
-        return Err(Error::Device(
-            "no setting meets the deadline: raise it, or lighten the receiver".into(),
-        ));
+    if chosen.last().is_some_and(|last| !last.meets_deadline) {
+        let why = "no setting meets the deadline: raise it, or lighten the work";
+        return Err(Error::Device(why.into()));
     }
-    if let Some(out) = &arguments.out {
-        write_config(&arguments.config, &chosen, out)?;
+    if let Some(out) = out {
+        let mut file = OutputFile::create(out)?;
+        file.write(subject.settings_file(config, &chosen)?.as_bytes())?;
+        file.finish()?;
     }
     let settings = chosen.iter().map(|choice| (choice.setting.to_owned(), choice.value.into()));
-    let lines: Vec<_> = chosen.iter().map(|it| format!("{} = {}", it.setting, it.value)).collect();
     let json = json!({"type": "tuned", "settings": serde_json::Map::from_iter(settings)});
-    output.either(&json, &lines.join("\n"))?;
+    output.either(&json, &subject.summary(&chosen))?;
     output.flush()
 }
 
 /// Larger values only need more memory, so the first that does not fit ends the sweep.
-fn sweep(knob: &Knob, config: &Config, trials: &Trials) -> Result<Vec<Point>> {
-    let (mut config, mut points) = (config.clone(), Vec::new());
+fn sweep(subject: &mut dyn Subject, knob: Knob, deadline: Option<Duration>) -> Result<Vec<Point>> {
+    let mut points: Vec<Point> = Vec::new();
     for value in knob.values() {
-        knob.set(&mut config, value);
-        match trials.measure(&config, value) {
+        subject.set(knob, value);
+        match subject.measure(value) {
             Err(Error::DoesNotFit(refusal)) if !points.is_empty() => {
-                let planned_bytes = refusal.sheet.total_bytes() - trials.held_bytes();
+                let planned_bytes = refusal.sheet.total_bytes() - subject.held_bytes();
                 points.push(Point { value, planned_bytes, speed: None });
+                break;
+            }
+            // A graph may declare a dynamic axis, and still work for only some lengths.
+            Err(Error::Invalid(why)) if knob == Knob::Batch && !points.is_empty() => {
+                note(format_args!("a batch of {value} is refused: {why}"));
                 break;
             }
             point => points.push(point?),
         }
-    }
-    Ok(points)
-}
-
-fn write_config(original: &Path, chosen: &[Choice], out: &Path) -> Result<()> {
-    let text = typed_file::read(original)?;
-    let mut config: toml::Table = typed_file::parse_toml(&text, &original.display().to_string())?;
-    for Choice { setting, value, .. } in chosen {
-        let (table, key) = setting.split_once('.').expect("a setting is in a table");
-        if let toml::Value::Table(table) = config.entry(table).or_insert(toml::Table::new().into())
-        {
-            table.insert(key.into(), (*value as i64).into());
+        let p99_us = points.last().and_then(|point| point.speed).map_or(0.0, |it| it.p99_us);
+        if knob.ends_at(Duration::from_secs_f64(p99_us / 1e6), deadline) {
+            break;
         }
     }
-    let mut file = OutputFile::create(out)?;
-    file.write(config.to_string().as_bytes())?;
-    file.finish()
+    Ok(points)
 }

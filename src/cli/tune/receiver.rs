@@ -1,36 +1,38 @@
 //! Measuring one config on a recording that is held in memory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::Arguments;
-use super::knee::{Point, Speed};
+use super::knee::{Choice, Point, Speed};
+use super::knob::Knob;
+use super::{Arguments, Subject};
 use crate::cli::shared::Shared;
 use crate::cli::tx;
 use crate::error::{Error, Result, ensure};
 use crate::io::Recording;
 use crate::memory::{ByteSize, Known};
-use crate::{Config, Device, Receiver, Target};
+use crate::{Config, Device, Receiver, Target, typed_file};
 
 /// Of a longer recording, only the start is played.
 const HELD_BYTES_MAX: usize = 32 << 20;
 const PIECE_BYTES: usize = 128 << 10;
-const REPEATS: usize = 3;
 /// Enough to fill the largest batch and the deepest queue.
 const FRAMES: usize = 1024;
 const SLOTS_OR_BURSTS: usize = 20;
+#[cfg(feature = "nn")]
+const SILENCE_SAMPLES: usize = 1 << 20;
 
 pub(super) struct Trials {
+    config: Config,
+    /// What its waveform runs several of at once.
+    batch: Option<Knob>,
     /// The recording's files.
-    pub paths: Vec<PathBuf>,
+    paths: Vec<PathBuf>,
     samples: Vec<u8>,
     stride: usize,
     each: Duration,
     device: Device,
     target: Target,
-    /// Making a context takes longer than a trial, so one is kept between them.
-    #[cfg(feature = "cuda")]
-    _context: Option<crate::device::cuda::Context>,
 }
 
 /// A folder of our own, removed with this.
@@ -50,66 +52,58 @@ fn record(config: &Config) -> Result<(Scratch, PathBuf)> {
     Ok((scratch, path))
 }
 
-impl Trials {
-    /// Completes `config` with what the recording says of itself.
-    pub(super) fn new(arguments: &Arguments, config: &mut Config, shared: &Shared) -> Result<Self> {
-        let device = shared.device()?;
-        let (_scratch, path) = match &arguments.input {
-            Some(path) => (None, path.clone()),
-            None => record(config).map(|(scratch, path)| (Some(scratch), path))?,
-        };
-        let recording = Recording::open_for(&path, config)?;
-        let (paths, stride) = (recording.paths().to_vec(), recording.input().stride());
-        let most = recording.bytes().map_or(HELD_BYTES_MAX, |all| HELD_BYTES_MAX.min(all as usize));
-        let most = most - most % stride;
-        let (mut reader, mut samples) = (recording.start(), Vec::with_capacity(most));
-        while samples.len() < most
-            && let Some(chunk) = reader.next()?
-        {
-            samples.extend_from_slice(&chunk[..chunk.len().min(most - samples.len())]);
-        }
-        ensure!(!samples.is_empty(), "{} holds no samples", path.display());
-        let held = ByteSize(samples.len() as u64);
-        Ok(Self {
-            target: shared.target(Some(&device))?.with_item(
-                "the recording, held",
-                held,
-                Known::Exact,
-            ),
-            #[cfg(feature = "cuda")]
-            _context: device.gpu().map(crate::device::cuda::Context::primary).transpose()?,
-            each: arguments.each,
-            paths,
-            samples,
+/// The start of a recording, its stride and its files.
+type Held = (Vec<u8>, usize, Vec<PathBuf>);
+
+/// Completes `config` with what the recording says of itself.
+fn hold(path: &Path, config: &mut Config) -> Result<Held> {
+    let recording = Recording::open_for(path, config)?;
+    let (paths, stride) = (recording.paths().to_vec(), recording.input().stride());
+    let most = recording.bytes().map_or(HELD_BYTES_MAX, |all| HELD_BYTES_MAX.min(all as usize));
+    let most = most - most % stride;
+    let (mut reader, mut samples) = (recording.start(), Vec::with_capacity(most));
+    while samples.len() < most
+        && let Some(chunk) = reader.next()?
+    {
+        samples.extend_from_slice(&chunk[..chunk.len().min(most - samples.len())]);
+    }
+    ensure!(!samples.is_empty(), "{} holds no samples", path.display());
+    Ok((samples, stride, paths))
+}
+
+fn made_up(config: &mut Config) -> Result<Held> {
+    #[cfg(feature = "nn")]
+    if config.classifier.is_some() {
+        // A model takes the same time for any samples.
+        let stride = config.setup()?.input.stride();
+        return Ok((
+            vec![0; SILENCE_SAMPLES.min(HELD_BYTES_MAX / stride) * stride],
             stride,
-            device,
-        })
+            vec![],
+        ));
     }
+    let (_scratch, path) = record(config)?;
+    hold(&path, config)
+}
 
-    pub(super) fn is_cuda(&self) -> bool {
-        self.target.is_cuda()
-    }
-
-    /// On the sheet while tuning, but no part of the receiver.
-    pub(super) fn held_bytes(&self) -> u64 {
-        self.samples.len() as u64
-    }
-
-    /// The medians of several repeats, after a pass to warm up.
-    pub(super) fn measure(&self, config: &Config, value: usize) -> Result<Point> {
-        let plan = Receiver::plan(config, &self.target)?;
-        let planned_bytes = plan.planned_bytes() - self.held_bytes();
-        let mut receiver = plan.bind(&self.device)?;
-        self.play(&mut receiver, Duration::ZERO)?;
-        let repeats = (0..REPEATS).map(|_| self.play(&mut receiver, self.each / REPEATS as u32));
-        let speeds = repeats.collect::<Result<Vec<Speed>>>()?;
-        let median = |figure: fn(&Speed) -> f64| {
-            let mut figures: Vec<f64> = speeds.iter().map(figure).collect();
-            figures.sort_unstable_by(f64::total_cmp);
-            figures[REPEATS / 2]
+impl Trials {
+    pub(super) fn new(arguments: &Arguments, shared: &Shared, device: Device) -> Result<Self> {
+        let mut config = arguments.overrides.load(&arguments.config, shared)?;
+        let (samples, stride, paths) = match &arguments.input {
+            Some(path) => hold(path, &mut config)?,
+            None => made_up(&mut config)?,
         };
-        let (samples_per_s, p99_us) = (median(|it| it.samples_per_s), median(|it| it.p99_us));
-        Ok(Point { value, planned_bytes, speed: Some(Speed { samples_per_s, p99_us }) })
+        let (target, held) = (shared.target(Some(&device))?, ByteSize(samples.len() as u64));
+        let target = target.with_item("the recording, held", held, Known::Exact);
+        let batch = config.wifi.as_ref().map(|_| Knob::Frames);
+        #[cfg(feature = "nn")]
+        let batch = match &config.classifier {
+            Some(table) => {
+                crate::nn::Model::load(&table.path)?.takes_batches().then_some(Knob::Batch)
+            }
+            None => batch,
+        };
+        Ok(Self { config, batch, paths, samples, stride, each: arguments.each, device, target })
     }
 
     /// Plays the recording as fast as it is taken, at least once.
@@ -133,10 +127,75 @@ impl Trials {
             results > 0,
             "the receiver finds nothing in the recording: tune on one with traffic"
         );
-        let samples = (passes * self.samples.len() / self.stride) as f64;
-        Ok(Speed {
-            samples_per_s: samples / start.elapsed().as_secs_f64(),
-            p99_us: receiver.latency().quantile(0.99).as_secs_f64() * 1e6,
-        })
+        let samples = passes * self.samples.len() / self.stride;
+        Ok(Speed::new(samples as u64, start.elapsed(), receiver.latency()))
+    }
+}
+
+impl Subject for Trials {
+    fn knobs(&self, threads: Option<usize>) -> Vec<Knob> {
+        let sharing = if self.target.is_cuda() { Knob::InFlight } else { Knob::threads(threads) };
+        self.batch.into_iter().chain([sharing]).collect()
+    }
+
+    fn name(&self, knob: Knob) -> &'static str {
+        match knob {
+            Knob::Frames => "wifi.frames_in_flight",
+            Knob::Batch => "classifier.batch",
+            Knob::InFlight => "runtime.in_flight",
+            Knob::Threads { .. } => "runtime.threads",
+        }
+    }
+
+    fn set(&mut self, knob: Knob, value: usize) {
+        let config = &mut self.config;
+        match knob {
+            Knob::Frames => config.wifi.iter_mut().for_each(|wifi| wifi.frames_in_flight = value),
+            Knob::Batch => {
+                #[cfg(feature = "nn")]
+                config.classifier.iter_mut().for_each(|table| table.batch = Some(value));
+            }
+            Knob::InFlight => config.runtime.in_flight = value,
+            Knob::Threads { .. } => config.runtime.threads = Some(value),
+        }
+    }
+
+    fn measure(&self, value: usize) -> Result<Point> {
+        let plan = Receiver::plan(&self.config, &self.target)?;
+        let planned_bytes = plan.planned_bytes() - self.held_bytes();
+        let mut receiver = plan.bind(&self.device)?;
+        let speed = Speed::measure(self.each, |time| self.play(&mut receiver, time))?;
+        Ok(Point { value, planned_bytes, speed: Some(speed) })
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.samples.len() as u64
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        #[cfg_attr(not(feature = "nn"), allow(unused_mut))]
+        let mut paths = self.paths.clone();
+        #[cfg(feature = "nn")]
+        paths.extend(self.config.classifier.iter().map(|table| table.path.clone()));
+        paths
+    }
+
+    fn summary(&self, chosen: &[Choice]) -> String {
+        let keys: Vec<_> =
+            chosen.iter().map(|it| format!("{} = {}", it.setting, it.value)).collect();
+        keys.join("\n")
+    }
+
+    fn settings_file(&self, original: &Path, chosen: &[Choice]) -> Result<String> {
+        let (text, name) = (typed_file::read(original)?, original.display().to_string());
+        let mut config: toml::Table = typed_file::parse_toml(&text, &name)?;
+        for Choice { setting, value, .. } in chosen {
+            let (table, key) = setting.split_once('.').expect("a setting is in a table");
+            let table = config.entry(table).or_insert(toml::Table::new().into());
+            if let toml::Value::Table(table) = table {
+                table.insert(key.into(), (*value as i64).into());
+            }
+        }
+        Ok(config.to_string())
     }
 }
