@@ -9,7 +9,7 @@ mod fake_driver;
 mod layouts;
 #[cfg(feature = "nn")]
 mod nn;
-#[cfg(all(feature = "nn", feature = "daemon"))]
+#[cfg(feature = "nn")]
 mod nn_streams;
 mod nr;
 mod ofdm;

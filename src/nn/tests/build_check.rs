@@ -2,7 +2,7 @@ use super::writer::Sketch;
 use crate::board::Board;
 use crate::build::{Check, with_file_buffers};
 use crate::memory::{Budget, ByteSize};
-use crate::nn::{Options, Precision};
+use crate::nn::{Model, Options, Precision};
 use crate::{DeviceChoice, Error};
 
 #[test]
@@ -18,8 +18,11 @@ fn the_build_time_check_plans_a_model_and_refuses_one_that_is_too_large() {
 
     let target = Board::load("nano-2gb").unwrap().target(DeviceChoice::Auto).unwrap();
     let options = Options::new().batch(8);
-    let planned =
-        sketch.model().plan(&options, &with_file_buffers(target)).unwrap().planned_bytes();
+    let planned = Model::load(&path)
+        .unwrap()
+        .plan(&options, &with_file_buffers(target))
+        .unwrap()
+        .planned_bytes();
     let constants = check(options.clone()).constants().unwrap();
     assert!(constants.contains(&format!("PLANNED_BYTES: u64 = {planned};")), "{constants}");
 
