@@ -21,8 +21,7 @@ cc "${strict[@]}" -fsanitize=address bindings/c/tests/interface.c "${static[@]}"
 
 cell=tests/clients/cell.toml
 target/debug/arenaphy tx $cell --out "$work/cell.sigmf-meta" --slots 6 --payloads "$work/sent"
-# Optimised Rust compares the unused bytes of an empty Option, which valgrind would report.
-valgrind -q --undef-value-errors=no --error-exitcode=9 --leak-check=full --errors-for-leak-kinds=definite \
+valgrind -q --error-exitcode=9 --leak-check=full --errors-for-leak-kinds=definite \
   "$work/receive" $cell ci16 2 1.92e6 <"$work/cell.sigmf-data" >"$work/lines"
 diff <(awk '$2 == "ok" { printf "%s", $3 }' "$work/lines") <(od -An -v -tx1 "$work/sent" | tr -d ' \n')
 "$work/interface" $cell "$work/cell.sigmf-data"

@@ -21,7 +21,9 @@ pub enum Priority {
 /// The CPU or one GPU. Opening one reserves nothing: a CUDA context is made at the first bind.
 #[derive(Clone, Debug)]
 pub struct Device {
-    pub(crate) gpu: Option<GpuProperties>,
+    /// Boxed, because optimised code reads the fields of an absent one that is inline and then
+    /// discards them, which valgrind reports in the programs of those who link to us.
+    pub(crate) gpu: Option<Box<GpuProperties>>,
     pub(crate) isa: Isa,
     pub(crate) priority: Priority,
     /// The host program's `CUcontext` and `CUstream`.
@@ -59,7 +61,7 @@ impl Device {
                 probe(0).inspect_err(|why| log::warn!("using the CPU: {why}")).ok()
             }
         };
-        Ok(Self { gpu, ..Self::cpu() })
+        Ok(Self { gpu: gpu.map(Box::new), ..Self::cpu() })
     }
 
     /// GPU `ordinal`, through the host program's `CUcontext` and `CUstream`. The context's limits
@@ -92,7 +94,7 @@ impl Device {
     /// Confines the kernels to this many of the GPU's multiprocessors, and leaves the card's settings
     /// alone. Binding then needs CUDA 12.4, and fails for a count that the GPU cannot set apart.
     pub fn with_multiprocessors(mut self, count: usize) -> Result<Self> {
-        let all = self.gpu.as_ref().map_or(0, |gpu| gpu.multiprocessors);
+        let all = self.gpu().map_or(0, |gpu| gpu.multiprocessors);
         ensure!(all > 0, "the multiprocessors cannot be limited: the device is not a GPU");
         ensure!(
             self.adopted.is_none(),
@@ -135,7 +137,7 @@ impl Device {
 
     /// The GPU, unless this is the CPU.
     pub fn gpu(&self) -> Option<&GpuProperties> {
-        self.gpu.as_ref()
+        self.gpu.as_deref()
     }
 
     /// `cpu` or `cuda`.
@@ -150,7 +152,7 @@ impl Device {
 
     /// This machine as something to plan for, with what it has free as the budget.
     pub fn target(&self) -> Target {
-        let gpu = self.gpu.as_ref().map(GpuProperties::gpu);
+        let gpu = self.gpu().map(GpuProperties::gpu);
         let mut target = gpu.map_or(Target::cpu(self.threads), Target::cuda);
         target.mapped = gpu.is_some() && self.mapped.unwrap_or(target.mapped);
         if let (Some(gpu), Some(count)) = (&mut target.gpu, self.multiprocessors) {
@@ -160,7 +162,7 @@ impl Device {
         if let Some(board) = self.board.as_deref().or(Board::detect_on(&machine).as_ref()) {
             board.set_overheads(&mut target.overheads);
         }
-        let card = self.gpu.as_ref().filter(|gpu| !gpu.integrated);
+        let card = self.gpu().filter(|gpu| !gpu.integrated);
         target.budget = machine.room(&target, card.map_or(0, |gpu| gpu.memory_bytes));
         if let Some(board) = &self.board {
             board.set_limits(&mut target);

@@ -71,7 +71,7 @@ impl Pipeline {
                 |buffer: usize| Span { buffer, start: 0, bytes: places[buffer].bytes as usize };
             born.filter(|_| poisons).map(|&(buffer, _)| span(buffer)).collect()
         };
-        let executor = match &device.gpu {
+        let executor = match device.gpu() {
             #[cfg(feature = "cuda")]
             Some(gpu) => {
                 Executor::Cuda(CudaExecutor::new(&plan, (device, gpu), &mut addresses, poisoned)?)
