@@ -1,4 +1,41 @@
 //! Radio samples to bits, inside a memory budget that is known before anything runs.
+//!
+//! A [`Config`] describes a receiver. [`Receiver::plan`] turns it into a [`Plan`], which lists every
+//! byte that the process will hold and reserves none. Binding the plan to a [`Device`] reserves
+//! them all, and from then on nothing allocates.
+//!
+//! ```
+//! use arenaphy::{Config, Device, DeviceChoice, Event, Receiver, SampleFormat};
+//!
+//! let mut config = Config::load("examples/nr.toml")?;
+//! config.input.format = Some(SampleFormat::Ci16);
+//! config.input.antennas = Some(4);
+//! let mut receiver = Receiver::new(&config, &Device::open(DeviceChoice::Auto)?)?;
+//!
+//! let mut passed = 0;
+//! let mut count = |event: Event<'_>| {
+//!     passed += usize::from(event.checksum_ok() == Some(true));
+//!     Ok(())
+//! };
+//! for chunk in std::fs::read("examples/nr.sigmf-data")?.chunks(1472) {
+//!     receiver.feed(chunk, &mut count)?;
+//! }
+//! receiver.finish()?;
+//! while let Some(event) = receiver.wait()? {
+//!     count(event)?;
+//! }
+//! assert_eq!(passed, 4);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `cuda` | GPUs. The driver is loaded at run time, so nothing of CUDA is needed to build |
+//! | `nn` | the module `nn`: ONNX models, alone or in a receiver |
+//! | `io` | the modules `io` and `sim`: recordings, and link simulations |
+//! | `cli` | the `arenaphy` binary, with its daemon; needs `io` |
+//!
+//! All are on by default.
 
 extern crate alloc;
 
@@ -10,7 +47,7 @@ pub mod cli;
 pub mod config;
 #[cfg(feature = "cli")]
 mod daemon;
-pub mod device;
+mod device;
 mod error;
 #[cfg(test)]
 mod fuzz;
@@ -38,9 +75,9 @@ mod typed_file;
 pub mod wifi;
 
 pub use config::Config;
-pub use device::{Device, DeviceChoice, Target};
+pub use device::{Device, DeviceChoice, GpuProperties, Priority, Target};
 pub use error::{Error, Result};
 pub use num_complex::Complex32;
 pub use pipeline::{Plan, StageCost};
-pub use receiver::{Element, Event, Latency, Receiver, ReceiverPlan, SharedBudget};
+pub use receiver::{Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget};
 pub use sample::SampleFormat;

@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 .PHONY: all header install
 
 all:
-	cargo build --release --no-default-features --features cuda
+	cargo build --release --no-default-features --features cuda,nn
 
 header:
 	cbindgen --quiet --config cbindgen.toml --output $(HEADER) src/lib.rs

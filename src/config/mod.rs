@@ -22,6 +22,16 @@ use crate::{nr, ofdm, typed_file, wifi};
 ///
 /// Read one with [`load`](Self::load) or `parse`, or start from a waveform with `Config::from`.
 /// Values are checked when it is planned.
+///
+/// ```
+/// use arenaphy::{Config, wifi};
+///
+/// let typed: Config = "[wifi]\nbandwidth_mhz = 10".parse()?;
+/// let mut waveform = wifi::Config::default();
+/// waveform.bandwidth_mhz = 10;
+/// assert_eq!(Config::from(waveform), typed);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -19,6 +19,17 @@ pub enum Priority {
 }
 
 /// The CPU or one GPU. Opening one reserves nothing: a CUDA context is made at the first bind.
+///
+/// ```
+/// use arenaphy::Device;
+///
+/// let device = Device::open("auto".parse()?)?.with_threads(2);
+/// match device.gpu() {
+///     Some(gpu) => println!("on {}", gpu.name),
+///     None => println!("on the CPU, with {}", device.simd()),
+/// }
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Device {
     /// Boxed, because optimised code reads the fields of an absent one that is inline and then

@@ -54,6 +54,17 @@ impl Overheads {
 /// The machine that a plan is made for, and its budget.
 ///
 /// [`Device::target`](crate::Device::target) describes the machine at hand.
+///
+/// ```
+/// use arenaphy::memory::{ByteSize, Known};
+/// use arenaphy::{Receiver, Target};
+///
+/// let (config, alone) = ("[wifi]".parse()?, Target::cpu(1));
+/// let shared = alone.clone().with_item("our radio's driver", ByteSize::mib(5), Known::Estimated);
+/// let [alone, shared] = [Receiver::plan(&config, &alone)?, Receiver::plan(&config, &shared)?];
+/// assert_eq!(shared.planned_bytes() - alone.planned_bytes(), 5 << 20);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     /// `None` plans for the CPU.

@@ -9,6 +9,17 @@ use crate::error::Result;
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// A SigMF, NPY, WAV or raw file, read a chunk at a time.
+///
+/// ```
+/// use arenaphy::Config;
+/// use arenaphy::io::Samples;
+///
+/// let mut config = Config::load("examples/nr.toml")?;
+/// let mut samples = Samples::open("examples/nr.sigmf-meta", &mut config)?;
+/// assert_eq!(config.input.antennas, Some(4));
+/// assert!(!samples.read()?.is_empty());
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 pub struct Samples {
     decoder: Decoder,
     chunk: Vec<u8>,

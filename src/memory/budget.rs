@@ -24,7 +24,7 @@ impl Budget {
     }
 
     /// The refusal of `sheet`, if it passes this budget.
-    pub fn refuse(&self, sheet: &Sheet) -> Option<Refusal> {
+    pub(crate) fn refuse(&self, sheet: &Sheet) -> Option<Refusal> {
         (sheet.total_bytes() > self.bytes).then(|| Refusal {
             sheet: sheet.clone(),
             budget: self.clone(),

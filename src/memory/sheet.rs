@@ -8,6 +8,7 @@ use super::ByteSize;
 
 /// How a figure on the sheet is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Known {
     /// Computed to the byte.
     Exact,
@@ -51,7 +52,7 @@ pub struct Sheet {
 
 impl Sheet {
     /// Adds a line, or adds to the line of that name. Zero bytes make no line.
-    pub fn add(&mut self, name: &str, bytes: u64, known: Known) {
+    pub(crate) fn add(&mut self, name: &str, bytes: u64, known: Known) {
         match self.items.iter_mut().find(|item| item.name == name && item.known == known) {
             Some(item) => item.bytes = item.bytes.saturating_add(bytes),
             None if bytes > 0 => self.items.push(Item { name: name.into(), bytes, known }),

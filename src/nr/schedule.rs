@@ -15,6 +15,7 @@ use crate::error::{Result, invalid};
 
 /// A grant for one slot. As JSON it is the grant's keys, and `slot`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ScheduledGrant {
     /// Counted from the first sample.
     pub slot: u64,

@@ -127,6 +127,24 @@ pub(crate) trait Describe: Sized {
 }
 
 /// A function from arrays to arrays, with its sizes.
+///
+/// ```
+/// use arenaphy::ops::Operator;
+/// use arenaphy::ops::matmul::Matmul;
+/// use arenaphy::{Complex32, Device};
+///
+/// let job = Matmul::new(&[1, 2], &[2, 1])?;
+/// let names = Vec::from_iter(job.operands()?.iter().map(|operand| operand.name));
+/// assert_eq!(names, ["left", "right", "product"]);
+///
+/// let (mut bound, mut product) = (job.bind(&Device::cpu())?, [Complex32::ZERO]);
+/// bound.write("left", &[Complex32::I; 2])?;
+/// bound.write("right", &[Complex32::I; 2])?;
+/// bound.run()?;
+/// bound.read("product", &mut product)?;
+/// assert_eq!(product[0].re, -2.0);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[expect(private_bounds, reason = "the trait is sealed")]
 pub trait Operator: Describe {
     /// Its inputs, and then its outputs. An error if its sizes are impossible.

@@ -14,6 +14,18 @@ use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
 
 /// Every byte that a receiver or an operator will need. Making one reserves nothing and needs no
 /// GPU. Prints as the sheet and the verdict.
+///
+/// ```
+/// use arenaphy::memory::{Budget, ByteSize};
+/// use arenaphy::{Config, Error, Receiver, Target};
+///
+/// let config = Config::load("examples/nr.toml")?;
+/// let target = Target::cpu(1).with_budget(Budget::new(ByteSize::mib(8), "the example"));
+/// let plan = Receiver::plan(&config, &target)?;
+/// let Err(Error::DoesNotFit(refusal)) = plan.check() else { panic!("it fits") };
+/// assert_eq!(refusal.shortfall_bytes(), plan.planned_bytes() - (8 << 20));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Plan {
     pub(super) parts: Planner,
     pub(super) placement: Placement,

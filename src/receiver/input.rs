@@ -18,14 +18,14 @@ mod sealed {
 
 /// What a slice of samples may be made of: bytes for any format, or else the format's own numbers
 /// (`f32`, `i16` or `i8`), plain or as `Complex`.
-pub trait Element: sealed::Plain {}
+pub trait SampleType: sealed::Plain {}
 
 macro_rules! elements {
     ($($type:ty: $format:expr),*) => {$(
         impl sealed::Plain for $type {
             const FORMAT: Option<SampleFormat> = $format;
         }
-        impl Element for $type {}
+        impl SampleType for $type {}
     )*};
 }
 
@@ -63,14 +63,14 @@ impl Cursor {
 impl Receiver {
     /// Takes interleaved samples, cut anywhere, and gives the number of elements taken. That is
     /// fewer than all when results are waiting: [`wait`](Self::wait) for one, then go on.
-    pub fn push<T: Element>(&mut self, samples: &[T]) -> Result<usize> {
+    pub fn push<T: SampleType>(&mut self, samples: &[T]) -> Result<usize> {
         self.check_element(T::FORMAT, size_of::<T>())?;
         Ok(self.push_bytes(bytemuck::cast_slice(samples))? / size_of::<T>())
     }
 
     /// As [`push`](Self::push), with one slice of whole samples for each antenna. Gives the number
     /// of elements taken from each.
-    pub fn push_planar<T: Element>(&mut self, antennas: &[&[T]]) -> Result<usize> {
+    pub fn push_planar<T: SampleType>(&mut self, antennas: &[&[T]]) -> Result<usize> {
         self.check_element(T::FORMAT, size_of::<T>())?;
         let (count, sample_bytes) = (self.input.antennas, self.input.format.bytes());
         ensure!(antennas.len() == count, "{} slices for {count} antennas", antennas.len());
@@ -98,7 +98,7 @@ impl Receiver {
     }
 
     /// Pushes all of `samples`, and hands each result that is ready meanwhile to `handle`.
-    pub fn feed<T: Element>(
+    pub fn feed<T: SampleType>(
         &mut self,
         mut samples: &[T],
         mut handle: impl FnMut(Event<'_>) -> Result<()>,

@@ -12,7 +12,7 @@ mod shared_budget;
 use self::engine::Engine;
 pub use self::event::Event;
 use self::input::Cursor;
-pub use self::input::Element;
+pub use self::input::SampleType;
 pub use self::latency::Latency;
 pub use self::plan::ReceiverPlan;
 use self::shared_budget::Share;
@@ -24,6 +24,23 @@ use crate::{Config, Device, Target, nr};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
 /// return an error.
+///
+/// ```
+/// use arenaphy::{Complex32, Device, Receiver};
+///
+/// let mut receiver = Receiver::new(&"[wifi]".parse()?, &Device::cpu())?;
+/// let mut samples = &[Complex32::ZERO; 2000][..];
+/// while !samples.is_empty() {
+///     samples = &samples[receiver.push(samples)?..];
+///     while let Some(event) = receiver.wait()? {
+///         println!("{event}");
+///     }
+/// }
+/// // The radio lost 500 samples.
+/// receiver.seek(2500)?;
+/// assert_eq!(receiver.position(), 2500);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 pub struct Receiver {
     engine: Engine,
     /// The config that it was planned for.
@@ -33,6 +50,12 @@ pub struct Receiver {
     latency: Latency,
     /// Last, so that the budget gets its memory back only once that is free.
     share: Option<Share>,
+}
+
+impl std::fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Receiver").field("position", &self.position()).finish_non_exhaustive()
+    }
 }
 
 impl Receiver {

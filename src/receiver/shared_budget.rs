@@ -10,6 +10,20 @@ use crate::{Config, Device};
 
 /// A budget that receivers draw on when they are made, and return to when they are dropped.
 /// The program, and each GPU's context and libraries, count once. Clones are the same budget.
+///
+/// ```
+/// use arenaphy::memory::ByteSize;
+/// use arenaphy::{Config, Device, SharedBudget};
+///
+/// let (budget, device) = (SharedBudget::new(ByteSize::mib(64)), Device::cpu());
+/// let uplink = budget.receiver(&Config::load("examples/nr.toml")?, &device)?;
+/// let with_one = budget.used_bytes();
+/// let wifi = budget.receiver(&"[wifi]".parse()?, &device)?;
+/// assert!(budget.used_bytes() > with_one);
+/// drop(wifi);
+/// assert_eq!(budget.used_bytes(), with_one);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct SharedBudget(Arc<Mutex<Books>>);
 

@@ -10,6 +10,7 @@ pub enum Format {
     /// 802.11a, g and p.
     Legacy,
     /// 802.11n, mixed format.
+    #[non_exhaustive]
     Ht {
         /// 0 to 7 for one stream, 8 to 15 for two.
         mcs: u8,

@@ -192,8 +192,7 @@ pub unsafe extern "C" fn arenaphy_receiver_schedule(
     with(receiver, |handle| {
         // SAFETY: the header's rule for pointers.
         let json = unsafe { text(grant_json, "grant_json") }?;
-        let refused = |why: &dyn std::fmt::Display| Error::Invalid(why.to_string());
-        let line = nr::ScheduledGrant::from_json(json.as_bytes()).map_err(|why| refused(&why))?;
-        handle.receiver.schedule(line.slot, &line.grant).map_err(|why| refused(&why))
+        let line = nr::ScheduledGrant::from_json(json.as_bytes())?;
+        Ok(handle.receiver.schedule(line.slot, &line.grant)?)
     })
 }

@@ -352,7 +352,7 @@ fn tiled(mut tiled: Tiled, operands: Vec<Operand>) -> Prepared {
 fn channels(job: Channels, device: &Device) -> Result<Prepared> {
     let mut channels = job.bind_lent(device)?;
     let (gains, delays) =
-        (Array::new("gains", &channels.shape, "complex64", true), channels.delays.clone());
+        (Array::new("gains", &channels.shape(), "complex64", true), channels.delays().to_vec());
     // SAFETY: as for any lent operator.
     let prepared = Prepared::new(vec![gains], move |(addresses, stream, (seed, first))| unsafe {
         channels.draw(*seed, *first, addresses[0], *stream)
@@ -386,7 +386,7 @@ fn decoder(code: Code, [batch, llrs, iterations]: [usize; 3], device: &Device) -
     // SAFETY: the Python half holds each array, and has checked it and that none overlaps.
     Ok(Prepared::new(arrays, move |(addresses, ..)| unsafe {
         decoder.write(borrow(addresses[0], batch * llrs))?;
-        decoder.decode()?;
+        decoder.run()?;
         decoder.read(borrow_mut(addresses[1], batch * bytes), &mut outcomes)?;
         for (flag, outcome) in borrow_mut::<u8>(addresses[2], batch).iter_mut().zip(&outcomes) {
             *flag = outcome.converged().into();

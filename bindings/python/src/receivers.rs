@@ -107,7 +107,7 @@ pub fn schedule(arguments: Arguments<'_, '_>) -> Answer {
     let text: String = arguments.get_item(1)?.extract()?;
     Session::with(arguments, |Session { receiver, .. }| {
         let ScheduledGrant { slot, grant, .. } = ScheduledGrant::from_json(text.as_bytes())?;
-        receiver.schedule(slot, &grant).map_err(|error| Error::Invalid(error.to_string()))
+        Ok(receiver.schedule(slot, &grant)?)
     })?;
     Ok(arguments.py().None())
 }

@@ -35,7 +35,7 @@ pub(super) struct Arguments {
 
 impl Job for BoundDecoder {
     fn start(&mut self) -> Result<()> {
-        self.decode()
+        self.run()
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -2,6 +2,16 @@
 //!
 //! [`plan`] tries a few greedy orders, and searches only when they miss the capacity. [`check`]
 //! judges every layout before it is returned.
+//!
+//! ```
+//! use arenaphy::memory::layout::{Request, plan};
+//!
+//! let requests = [0..2, 1..3, 2..4].map(|live| Request { live, bytes: 100, align: 1 });
+//! let layout = plan(&requests, None)?;
+//! assert_eq!(layout.bytes, 200);
+//! assert_eq!(layout.offsets[0], layout.offsets[2]);
+//! # Ok::<(), arenaphy::memory::layout::LayoutError>(())
+//! ```
 
 mod check;
 mod greedy;
@@ -17,7 +27,7 @@ use core::ops::Range;
 pub use check::check;
 
 /// The most buffers in one layout. Placing and checking take time quadratic in their number.
-pub const MAX_BUFFERS: usize = 20_000;
+pub const BUFFERS_MAX: usize = 20_000;
 
 /// One buffer to place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +53,7 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LayoutError {
-    /// There are this many requests, which is more than [`MAX_BUFFERS`].
+    /// There are this many requests, which is more than [`BUFFERS_MAX`].
     TooMany(usize),
     /// The sizes add up to more than 64 bits can count.
     TooLarge,
@@ -64,7 +74,7 @@ pub enum LayoutError {
 impl fmt::Display for LayoutError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooMany(n) => write!(f, "{n} buffers are too many: the limit is {MAX_BUFFERS}"),
+            Self::TooMany(n) => write!(f, "{n} buffers are too many: the limit is {BUFFERS_MAX}"),
             Self::TooLarge => write!(f, "the buffers' sizes add up to more than 2^64 bytes"),
             Self::Backwards(i) => write!(f, "buffer {i} ends before it starts"),
             Self::ZeroAlignment(i) => write!(f, "buffer {i} has alignment 0: use 1 for none"),
@@ -112,7 +122,7 @@ pub fn peak_live_bytes(requests: &[Request]) -> u64 {
 
 /// After this, no sum of sizes and padding can overflow.
 fn validate(requests: &[Request]) -> Result<(), LayoutError> {
-    if requests.len() > MAX_BUFFERS {
+    if requests.len() > BUFFERS_MAX {
         return Err(LayoutError::TooMany(requests.len()));
     }
     let mut total = 0u64;

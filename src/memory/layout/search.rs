@@ -17,7 +17,7 @@ use super::{Request, height, peak_live_bytes};
 const RUN_FAILURES: u64 = 100;
 
 /// The search recurses once a buffer, so this bounds its stack.
-const MAX_BUFFERS: usize = 2_000;
+const SEARCHED_MAX: usize = 2_000;
 
 /// About a second of one core. Small problems get fewer: see [`improve`].
 const MAX_STEPS: u64 = 800_000_000;
@@ -27,7 +27,7 @@ const BISECTIONS: u64 = 6;
 
 /// Offsets under `capacity` if any are found, or else the lowest found, starting from `best`.
 pub(super) fn improve(requests: &[Request], mut best: Vec<u64>, capacity: u64) -> Vec<u64> {
-    if requests.len() > MAX_BUFFERS {
+    if requests.len() > SEARCHED_MAX {
         return best;
     }
     let steps = MAX_STEPS.min(40_000 * (requests.len() as u64).pow(2));

@@ -33,8 +33,8 @@ fn impossible_requests_are_errors() {
         plan(&[request(0..1, u64::MAX), request(0..1, 1)], None),
         Err(LayoutError::TooLarge)
     );
-    let crowd = vec![request(0..1, 1); MAX_BUFFERS + 1];
-    assert_eq!(plan(&crowd, None), Err(LayoutError::TooMany(MAX_BUFFERS + 1)));
+    let crowd = vec![request(0..1, 1); BUFFERS_MAX + 1];
+    assert_eq!(plan(&crowd, None), Err(LayoutError::TooMany(BUFFERS_MAX + 1)));
 }
 
 fn corpus_problem(name: char) -> Option<Vec<Request>> {

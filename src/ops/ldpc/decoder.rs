@@ -149,7 +149,7 @@ impl BoundDecoder {
     }
 
     /// Starts decoding. A GPU returns at once, and keeps calls in order.
-    pub fn decode(&mut self) -> Result<()> {
+    pub fn run(&mut self) -> Result<()> {
         self.pipeline.submit(0, Program::FIRST)
     }
 

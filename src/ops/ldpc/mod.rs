@@ -16,7 +16,7 @@
 //! let mut decoder = Decoder::new(code, llrs.len()).bind(&device)?;
 //! let (mut decoded, mut outcomes) = ([0; 10], [Default::default()]);
 //! decoder.write(&llrs)?;
-//! decoder.decode()?;
+//! decoder.run()?;
 //! decoder.read(&mut decoded, &mut outcomes)?;
 //! assert!(outcomes[0].converged() && decoded == [0b0101_0101; 10]);
 //! # Ok::<(), arenaphy::Error>(())

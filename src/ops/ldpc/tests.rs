@@ -35,7 +35,7 @@ fn run(decoder: Decoder, device: &Device, llrs: &[i8], batch: usize) -> (Vec<u8>
     let mut bound = decoder.with_batch(batch).bind(device).unwrap();
     let mut results = (vec![0; batch * decoder.message_bytes()], vec![Outcome::default(); batch]);
     bound.write(llrs).unwrap();
-    bound.decode().unwrap();
+    bound.run().unwrap();
     bound.read(&mut results.0, &mut results.1).unwrap();
     results
 }

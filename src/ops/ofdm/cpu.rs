@@ -29,7 +29,7 @@ fn runs(slots: &[i32]) -> Vec<Run> {
 struct Modem {
     fft: RowFft,
     runs: Vec<Run>,
-    fft_len: usize,
+    fft_size: usize,
     scale: f32,
 }
 
@@ -41,13 +41,13 @@ impl Modem {
         symbol: &mut [Complex32],
         scratch: &mut [Complex32],
     ) {
-        let (prefix, body) = symbol.split_at_mut(symbol.len() - self.fft_len);
+        let (prefix, body) = symbol.split_at_mut(symbol.len() - self.fft_size);
         body.fill(Complex32::ZERO);
         for Run { bins, slots } in &self.runs {
             copy_scaled(isa, &row[slots.clone()], self.scale, &mut body[bins.clone()]);
         }
         self.fft.run(body, scratch);
-        prefix.copy_from_slice(&body[self.fft_len - prefix.len()..]);
+        prefix.copy_from_slice(&body[self.fft_size - prefix.len()..]);
     }
 
     fn demodulate(
@@ -57,8 +57,8 @@ impl Modem {
         row: &mut [Complex32],
         scratch: &mut [Complex32],
     ) {
-        let (spectrum, scratch) = scratch.split_at_mut(self.fft_len);
-        spectrum.copy_from_slice(&body[..self.fft_len]);
+        let (spectrum, scratch) = scratch.split_at_mut(self.fft_size);
+        spectrum.copy_from_slice(&body[..self.fft_size]);
         self.fft.run(spectrum, scratch);
         for Run { bins, slots } in &self.runs {
             copy_scaled(isa, &spectrum[bins.clone()], self.scale, &mut row[slots.clone()]);
@@ -77,13 +77,13 @@ fn copy_scaled(isa: Isa, from: &[Complex32], scale: f32, to: &mut [Complex32]) {
 }
 
 pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut Planner) {
-    let (Buffers { from, to, bodies }, &Ofdm { fft_len, direction, .. }) = (buffers, job);
+    let (Buffers { from, to, bodies }, &Ofdm { fft_size, direction, .. }) = (buffers, job);
     let (used, frame_len, scale) = (job.used(), job.frame_len(), job.scale());
-    let plan = RowPlan::new(planner, fft_len, direction);
-    let share = (fft_len + RowPlan::scratch_len(fft_len)).next_multiple_of(8);
+    let plan = RowPlan::new(planner, fft_size, direction);
+    let share = (fft_size + RowPlan::scratch_len(fft_size)).next_multiple_of(8);
     let scratch = planner.transient("FFT scratch", share * planner.threads());
     let stage = job.bare_stage().reads(from).writes(to).reads(bodies).writes(scratch);
-    let prepare = move || Ok(Modem { fft: plan.build()?, runs: runs(&slots), fft_len, scale });
+    let prepare = move || Ok(Modem { fft: plan.build()?, runs: runs(&slots), fft_size, scale });
     planner.stage(stage.cpu_with(prepare, move |modem, scope| {
         let (isa, states) = (scope.isa(), scope.write(scratch).chunks_exact_mut(share));
         let (from, to, bodies) = (scope.read(from), scope.write(to), scope.read(bodies));
@@ -100,7 +100,7 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
         let symbols = to.chunks_exact_mut(frame_len).flat_map(|mut rest| {
             bodies.iter().map_while(move |&body| {
                 let start = frame_len - rest.len();
-                rest.split_off_mut(..body as usize + fft_len - start)
+                rest.split_off_mut(..body as usize + fft_size - start)
             })
         });
         scope.for_each_with(

@@ -28,10 +28,10 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
         used: job.used() as u32,
         scale: job.scale(),
     };
-    let threads = block_fft_threads(job.fft_len).filter(|_| !job.only_cufft);
+    let threads = block_fft_threads(job.fft_size).filter(|_| !job.only_cufft);
     let launch = |entry, from: Buf<Complex32>, to: Buf<Complex32>| {
         Launch::new(kernel_source!("ofdm_symbols.cu"), entry)
-            .define("POINTS", job.fft_len)
+            .define("POINTS", job.fft_size)
             .define("FUSED", u8::from(threads.is_some()))
             .reads(from)
             .writes(to)
@@ -49,7 +49,7 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
         return planner.stage(job.bare_stage().cuda(launch.block([threads, together])));
     }
     let fft =
-        Fft::new(job.fft_len).with_batch(job.symbols()).with_scaling(Scaling::None).with_cufft();
+        Fft::new(job.fft_size).with_batch(job.symbols()).with_scaling(Scaling::None).with_cufft();
     let rows = planner.transient("OFDM symbols", fft.values());
     let stage = |entry, from, to| {
         let launch = launch(entry, from, to).grid([rows.len().div_ceil(THREADS)]).block([THREADS]);

@@ -38,7 +38,7 @@ const SAMPLES_MAX: usize = (1 << 31) - 1;
 /// The operands are complex: `grid` is `[batch, symbols, bins]`, and `samples` is `[batch, frame]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ofdm {
-    fft_len: usize,
+    fft_size: usize,
     prefixes: Vec<usize>,
     bins: Option<Vec<i32>>,
     batch: usize,
@@ -57,10 +57,10 @@ struct Buffers {
 impl Ofdm {
     /// From `grid` to `samples`: one frame, with a symbol for each prefix length given, and every
     /// bin in the FFT's own order. The FFT has 1 to 65,536 points, and no prefix is longer than it.
-    pub fn modulator(fft_len: usize, prefixes: &[usize]) -> Self {
+    pub fn modulator(fft_size: usize, prefixes: &[usize]) -> Self {
         let direction = Direction::Inverse;
         Self {
-            fft_len,
+            fft_size,
             prefixes: prefixes.to_vec(),
             bins: None,
             batch: 1,
@@ -70,8 +70,8 @@ impl Ofdm {
     }
 
     /// The same frame, from `samples` to `grid`.
-    pub fn demodulator(fft_len: usize, prefixes: &[usize]) -> Self {
-        Self { direction: Direction::Forward, ..Self::modulator(fft_len, prefixes) }
+    pub fn demodulator(fft_size: usize, prefixes: &[usize]) -> Self {
+        Self { direction: Direction::Forward, ..Self::modulator(fft_size, prefixes) }
     }
 
     /// The bins that the grid holds, in its order. 0 is DC, and a negative bin counts back from it.
@@ -99,10 +99,10 @@ impl Ofdm {
 
     /// For each bin of the FFT, its place in a row of the grid, or -1.
     fn slots(&self) -> Result<Vec<i32>> {
-        let len = self.fft_len as i32;
+        let len = self.fft_size as i32;
         let Some(bins) = &self.bins else { return Ok((0..len).collect()) };
         ensure!(!bins.is_empty(), "no bins were given: the grid needs at least one");
-        let mut slots = vec![-1; self.fft_len];
+        let mut slots = vec![-1; self.fft_size];
         for (place, &bin) in (0..).zip(bins) {
             ensure!((-len / 2..len).contains(&bin), "bin {bin} is outside an FFT of {len} points");
             let slot = &mut slots[bin.rem_euclid(len) as usize];
@@ -113,16 +113,16 @@ impl Ofdm {
     }
 
     fn bare_stage(&self) -> Stage {
-        let passes = self.fft_len.next_power_of_two().ilog2() as usize;
+        let passes = self.fft_size.next_power_of_two().ilog2() as usize;
         Stage::new(if self.direction == Direction::Inverse { "modulate" } else { "demodulate" })
             .cost(
-                5 * passes * self.fft_len * self.symbols(),
+                5 * passes * self.fft_size * self.symbols(),
                 8 * (self.symbols() * self.used() + self.samples_len()),
             )
     }
 
     fn used(&self) -> usize {
-        self.bins.as_ref().map_or(self.fft_len, Vec::len)
+        self.bins.as_ref().map_or(self.fft_size, Vec::len)
     }
 
     /// In the whole batch.
@@ -131,12 +131,12 @@ impl Ofdm {
     }
 
     fn frame_len(&self) -> usize {
-        let lens = self.prefixes.iter().map(|prefix| prefix.saturating_add(self.fft_len));
+        let lens = self.prefixes.iter().map(|prefix| prefix.saturating_add(self.fft_size));
         lens.fold(0, usize::saturating_add)
     }
 
     fn scale(&self) -> f32 {
-        (self.fft_len as f32).sqrt().recip()
+        (self.fft_size as f32).sqrt().recip()
     }
 }
 
@@ -144,7 +144,7 @@ impl Operator for Ofdm {}
 
 impl Describe for Ofdm {
     fn describe(&self) -> Result<Vec<Operand>> {
-        let len = self.fft_len;
+        let len = self.fft_size;
         ensure!(
             (1..=FFT_LEN_MAX).contains(&len),
             "an OFDM symbol has 1 to 65536 points, not {len}"
@@ -171,8 +171,8 @@ impl Describe for Ofdm {
 
     fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
         let bodies = self.prefixes.iter().scan(0, |end, prefix| {
-            *end += prefix + self.fft_len;
-            Some((*end - self.fft_len) as u32)
+            *end += prefix + self.fft_size;
+            Some((*end - self.fft_size) as u32)
         });
         let buffers = Buffers {
             from: buffers[0].cast(),

@@ -101,13 +101,21 @@ fn prepare(fading: &mut Fading, pipeline: &mut Pipeline, seed: u64, first: u64) 
 pub struct LentChannels {
     lent: Lent,
     fading: Fading,
-    /// As [`BoundChannels::delays`].
-    pub delays: Vec<f64>,
-    /// As [`BoundChannels::shape`].
-    pub shape: [usize; 5],
+    delays: Vec<f64>,
+    shape: [usize; 5],
 }
 
 impl LentChannels {
+    /// As [`BoundChannels::shape`].
+    pub fn shape(&self) -> [usize; 5] {
+        self.shape
+    }
+
+    /// As [`BoundChannels::delays`].
+    pub fn delays(&self) -> &[f64] {
+        &self.delays
+    }
+
     /// Starts the batch that begins at draw `first`, with its gains at the address `gains`.
     ///
     /// # Safety
