@@ -116,9 +116,9 @@ pub(crate) enum ZmqSocket {
 pub(crate) struct Soapy {
     #[serde(default)]
     pub device: String,
-    pub frequency: f64,
+    pub frequency_hz: f64,
     pub gain_db: Option<f64>,
-    pub bandwidth: Option<f64>,
+    pub bandwidth_hz: Option<f64>,
     pub antenna: Option<String>,
     pub channels: Option<Vec<usize>>,
     /// What the library and its driver are expected to take.

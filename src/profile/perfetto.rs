@@ -31,8 +31,10 @@ pub(crate) fn write(spans: &[Span], file: &mut OutputFile) -> Result<()> {
             "args": {"kernel": span.command.1, "flops": span.stage.flops, "bytes": span.stage.bytes},
         })
     });
+    let process =
+        json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "arenaphy"}});
     file.write(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
-    for (index, event) in names.chain(slices).enumerate() {
+    for (index, event) in [process].into_iter().chain(names).chain(slices).enumerate() {
         file.write(format!("{}\n{event}", if index > 0 { "," } else { "" }).as_bytes())?;
     }
     file.write(b"\n]}\n")

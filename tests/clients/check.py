@@ -228,7 +228,7 @@ def answer_requests(radios: list[Any], unsent: list[bytes]) -> None:
 
 def check_soapy(case: Case) -> None:
     def source(faults: str) -> str:
-        return f'[serve.source.soapy]\ndevice = "driver=file,path={case.data}{faults}"\nfrequency = 3.5e9'
+        return f'[serve.source.soapy]\ndevice = "driver=file,path={case.data}{faults}"\nfrequency_hz = 3.5e9'
 
     with Daemon(case, source("")) as daemon:
         daemon.expect(case.blocks)

@@ -33,10 +33,10 @@ pub(super) struct Arguments {
     /// The recording to write
     #[arg(long, value_name = "FILE.sigmf-meta")]
     out: PathBuf,
-    /// How many frames, slots or bursts
-    #[arg(long, visible_aliases = ["slots", "bursts"], value_name = "N", default_value_t = 4)]
+    /// How many slots, frames or bursts
+    #[arg(long, visible_aliases = ["slots", "frames", "bursts"], value_name = "N", default_value_t = 4)]
     #[arg(value_parser = count(u32::MAX as usize))]
-    frames: usize,
+    units: usize,
     /// The power of one stream at one antenna, over the noise in the same band
     #[arg(long, value_name = "DB", default_value_t = 30.0, allow_negative_numbers = true)]
     snr: f32,
@@ -99,11 +99,11 @@ fn send(config: &Config, arguments: &Arguments) -> Result<Written> {
 }
 
 /// Writes a recording of this many frames, slots or bursts, as the command does by default.
-pub(super) fn record(config: &Config, out: &std::path::Path, frames: usize) -> Result<()> {
+pub(super) fn record(config: &Config, out: &std::path::Path, units: usize) -> Result<()> {
     let command = Arguments::augment_args(clap::Command::new("tx"));
     let matches = command.get_matches_from(["tx", "unread.toml", "--out", "unset"]);
     let defaults = Arguments::from_arg_matches(&matches).expect("these are its own arguments");
-    send(config, &Arguments { out: out.into(), frames, ..defaults }).map(drop)
+    send(config, &Arguments { out: out.into(), units, ..defaults }).map(drop)
 }
 
 /// What a waveform says of its signal.

@@ -26,7 +26,7 @@ pub(super) fn send(
     let mut recorder =
         Recorder::create_at(arguments, config, &signal, transmitter.sample_rate(waveform.domain))?;
     let mut rng = fastrand::Rng::with_seed(arguments.seed);
-    for slot in 0..arguments.frames as u64 {
+    for slot in 0..arguments.units as u64 {
         let grants = file
             .as_mut()
             .map_or_else(|| Ok(waveform.pusch.clone()), |file| grants_of(file, slot))?;

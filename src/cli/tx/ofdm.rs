@@ -29,7 +29,7 @@ pub(super) fn send(
             rng.usize(waveform.fft_size..4 * waveform.fft_size) * waveform.streams
         ]
     };
-    for _ in 0..arguments.frames {
+    for _ in 0..arguments.units {
         let payload = transmitter.random_payload(&mut rng);
         recorder.send(&silence(&mut rng))?;
         recorder.send(&transmitter.burst(&payload))?;

@@ -81,7 +81,7 @@ pub(super) fn send(
     };
     let mut rng = fastrand::Rng::with_seed(arguments.seed);
     let gap = arguments.wifi.gap.unwrap_or(DEFAULT_GAP);
-    for kind in traffic.iter().cycle().take(arguments.frames) {
+    for kind in traffic.iter().cycle().take(arguments.units) {
         let frame = kind.send(&mut rng);
         radio.send(&[], gap)?;
         radio.send(&frame.streams, frame.streams[0].len())?;

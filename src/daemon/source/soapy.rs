@@ -18,9 +18,9 @@ const SILENCE_MAX: Duration = Duration::from_secs(2);
 pub(super) fn plan(settings: &serve::Soapy, input: Input, sheet: &mut Sheet) -> Result<usize> {
     ensure!(input.sample_rate.is_some(), "a radio needs `sample_rate` under [input]");
     ensure!(
-        settings.frequency.is_finite(),
-        "`frequency` is {}: give it in hertz",
-        settings.frequency
+        settings.frequency_hz.is_finite(),
+        "`frequency_hz` is {}: give it in hertz",
+        settings.frequency_hz
     );
     let channels = settings.channels.as_ref().map_or(input.antennas, Vec::len);
     ensure!(

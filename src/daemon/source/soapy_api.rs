@@ -176,12 +176,12 @@ impl Radio {
                 "set the sample rate",
             )?;
             let tuned =
-                (api.set_frequency)(device, RX, channel, settings.frequency, ptr::null_mut());
+                (api.set_frequency)(device, RX, channel, settings.frequency_hz, ptr::null_mut());
             api.check(tuned == 0, "set the frequency")?;
             if let Some(gain) = settings.gain_db {
                 api.check((api.set_gain)(device, RX, channel, gain) == 0, "set the gain")?;
             }
-            if let Some(width) = settings.bandwidth {
+            if let Some(width) = settings.bandwidth_hz {
                 api.check(
                     (api.set_bandwidth)(device, RX, channel, width) == 0,
                     "set the bandwidth",
