@@ -11,6 +11,7 @@ mod doctor;
 mod grants;
 #[cfg(feature = "nn")]
 mod infer;
+mod interrupt;
 mod output;
 mod plan;
 mod plan_buffers;

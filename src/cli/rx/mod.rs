@@ -1,7 +1,6 @@
 //! `arenaphy rx`.
 
 mod files;
-pub(super) mod interrupt;
 mod slots;
 mod source;
 
@@ -12,6 +11,7 @@ use clap::Args;
 use self::files::{Files, Paths};
 use self::source::Source;
 use super::grants::GrantFile;
+use super::interrupt;
 use super::output::{Output, is_closed_pipe, note};
 use super::shared::{Overrides, Shared, count};
 use super::summary::Planned;

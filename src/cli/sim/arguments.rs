@@ -1,30 +1,21 @@
-//! `arenaphy sim`.
+//! The flags of `sim`, and the simulation that they describe.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::time::Instant;
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 
-use super::channel::ChannelOptions;
-use super::output::Output;
-use super::rx::interrupt;
-use super::shared::{Shared, count, refuse_clash};
+use crate::cli::channel::ChannelOptions;
+use crate::cli::shared::{Shared, count, refuse_clash};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::io::OutputFile;
-use crate::memory::ByteSize;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
-use crate::sim::{BoundSimulation, Frames, Link, Report, Shard, Simulation, Uncoded};
+use crate::sim::{Frames, Link, Shard, Simulation, Uncoded};
 use crate::{Config, Device, DeviceChoice};
 
-const BAR_STEPS: u64 = 10_000;
-
 #[derive(Args)]
-pub(super) struct Arguments {
+pub(in crate::cli) struct Arguments {
     /// The receiver's TOML file
     #[arg(required_unless_present = "uncoded", conflicts_with_all = ["uncoded", "streams"])]
     config: Option<PathBuf>,
@@ -54,7 +45,7 @@ pub(super) struct Arguments {
     plot: Option<PathBuf>,
     /// Resume from this file, and keep it [default: --out, plus .resume, until the run is done]
     #[arg(long, value_name = "FILE")]
-    checkpoint: Option<PathBuf>,
+    pub(super) checkpoint: Option<PathBuf>,
     /// Run piece K of N. The pieces' counts add up to the whole run's
     #[arg(long, value_name = "K/N", default_value = "1/1")]
     shard: Shard,
@@ -119,7 +110,20 @@ fn whole(text: &str) -> Result<u64> {
 }
 
 impl Arguments {
-    /// With its name, for the plot.
+    /// With its link's name, for the plot.
+    pub(super) fn simulation(
+        &self,
+        checkpoint: Option<PathBuf>,
+        shared: &Shared,
+    ) -> Result<(Simulation, String)> {
+        let ((link, name), &Self { seed, errors, units, shard, .. }) = (self.link()?, self);
+        let (model, snr_db, budget) = (self.channel.model(), self.snr.0.clone(), shared.budget);
+        Ok((
+            Simulation { link, model, snr_db, seed, errors, units, shard, budget, checkpoint },
+            name,
+        ))
+    }
+
     fn link(&self) -> Result<(Link, String)> {
         let Some(path) = &self.config else {
             let (modulation, streams) =
@@ -141,7 +145,7 @@ impl Arguments {
         Ok((Link::Receiver(config.into(), frames), name))
     }
 
-    fn devices(&self, shared: &Shared) -> Result<Vec<Device>> {
+    pub(super) fn devices(&self, shared: &Shared) -> Result<Vec<Device>> {
         let both = !self.devices.is_empty() && shared.device != DeviceChoice::Auto;
         ensure!(!both, "give --device or --devices, not both");
         let choices = if self.devices.is_empty() { &[shared.device][..] } else { &self.devices };
@@ -154,7 +158,7 @@ impl Arguments {
     }
 
     /// The table, the plot and the checkpoint.
-    fn outputs(&self) -> Result<[Option<PathBuf>; 3]> {
+    pub(super) fn outputs(&self) -> Result<[Option<PathBuf>; 3]> {
         let is_file = |path: &&Path| {
             path.metadata().map_or(true, |it| it.is_file()) && !path.starts_with("/dev")
         };
@@ -174,125 +178,5 @@ impl Arguments {
             }
         }
         Ok(outputs)
-    }
-}
-
-pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
-    let ((link, name), [table, plot, checkpoint]) = (arguments.link()?, arguments.outputs()?);
-    let Arguments { seed, errors, units, shard, .. } = *arguments;
-    let (model, snr_db, budget) =
-        (arguments.channel.model(), arguments.snr.0.clone(), shared.budget);
-    let simulation =
-        Simulation { link, model, snr_db, seed, errors, units, shard, budget, checkpoint };
-    let devices = arguments.devices(shared)?;
-    let mut bound = simulation.bind(&devices)?;
-    let total_units =
-        |report: &Report| report.points.iter().map(|point| point.counts.units).sum::<u64>();
-    let (resumed_units, start) = (total_units(&bound.report()), Instant::now());
-    let mut output = Output::new(shared.json);
-    let (report, printed) = watch(&mut bound, &mut output)?;
-    let (seconds, units) = (start.elapsed().as_secs_f64(), total_units(&report) - resumed_units);
-
-    let title = format!("{name}, {}", simulation.model.channel);
-    for (path, text) in [(table, report.to_csv()), (plot, report.to_svg(&title))] {
-        let Some(mut file) = path.as_deref().map(OutputFile::create).transpose()? else { continue };
-        file.write(text.as_bytes())?;
-        file.finish()?;
-    }
-    if let (Some(path), None, true) =
-        (&simulation.checkpoint, &arguments.checkpoint, report.is_complete())
-    {
-        std::fs::remove_file(path).map_err(Error::io(path))?;
-    }
-    let mut started =
-        report.points[printed..].iter().filter(|it| it.is_complete() || it.counts.units > 0);
-    started.try_for_each(|point| output.print(point))?;
-    let memory = Memory {
-        arena_bytes: bound.arena_bytes,
-        planned_bytes: bound.sheet().total_bytes(),
-        peak_bytes: devices.iter().map(Device::peak_bytes).max().unwrap_or(0),
-    };
-    let (device, workers, units_per_second) =
-        (devices[0].kind(), devices.len(), units as f64 / seconds);
-    output.print(&Summary {
-        device,
-        workers,
-        units,
-        resumed_units,
-        seconds,
-        units_per_second,
-        memory,
-    })?;
-    output.flush()?;
-    let advice = match simulation.checkpoint {
-        Some(_) => "the same command goes on from here",
-        None => "a run with --out or --checkpoint can be resumed",
-    };
-    if report.is_complete() { Ok(()) } else { Err(Error::Device(format!("interrupted: {advice}"))) }
-}
-
-/// Runs with a progress bar, printing points in order as they are completed. Says how many it did.
-fn watch(bound: &mut BoundSimulation, output: &mut Output) -> Result<(Report, usize)> {
-    let style = ProgressStyle::with_template("{bar:30} {percent:>3} % {elapsed:>4}  {msg}");
-    let bar = ProgressBar::new(BAR_STEPS).with_style(style.expect("the template is valid"));
-    let (mut printed, mut printing) = (0, Ok(()));
-    interrupt::watch();
-    let report = bound.run(|Report { points }| {
-        while let Some(point) =
-            points.get(printed).filter(|it| it.is_complete() && printing.is_ok())
-        {
-            printing = bar.suspend(|| output.print(point).and_then(|()| output.flush()));
-            printed += 1;
-        }
-        let done = points.iter().map(|point| point.progress).sum::<f64>() / points.len() as f64;
-        bar.set_position((done * BAR_STEPS as f64) as u64);
-        if let Some(point) = points.get(printed) {
-            let blocks = point.counts.blocks;
-            bar.set_message(format!(
-                "{} dB: {} of {} blocks wrong",
-                point.snr_db, blocks.errors, blocks.sent
-            ));
-        }
-        printing.is_ok() && !interrupt::happened()
-    });
-    bar.finish_and_clear();
-    printing.and(report).map(|report| (report, printed))
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "summary")]
-struct Summary {
-    device: &'static str,
-    workers: usize,
-    /// In this run.
-    units: u64,
-    /// From the checkpoint.
-    resumed_units: u64,
-    seconds: f64,
-    units_per_second: f64,
-    memory: Memory,
-}
-
-#[derive(Serialize)]
-struct Memory {
-    arena_bytes: u64,
-    planned_bytes: u64,
-    peak_bytes: u64,
-}
-
-impl fmt::Display for Summary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { device, workers, units, resumed_units, seconds, units_per_second, memory } =
-            self;
-        write!(
-            f,
-            "{units} units in {seconds:.2} s ({units_per_second:.1} a second) by {workers} worker(s) on {device}"
-        )?;
-        if *resumed_units > 0 {
-            write!(f, ", after {resumed_units} from the checkpoint")?;
-        }
-        let [arena, planned, peak] =
-            [memory.arena_bytes, memory.planned_bytes, memory.peak_bytes].map(ByteSize);
-        write!(f, "\nmemory: arena {arena}, planned {planned}, peak {peak}")
     }
 }

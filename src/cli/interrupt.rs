@@ -10,7 +10,7 @@ extern "C" fn on_signal(signal: libc::c_int) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-pub(in crate::cli) fn watch() {
+pub(super) fn watch() {
     // SAFETY: the handler does only what a handler may.
     unsafe {
         // A shell's background job ignores the signal, and should go on doing so.
@@ -21,6 +21,6 @@ pub(in crate::cli) fn watch() {
     }
 }
 
-pub(in crate::cli) fn happened() -> bool {
+pub(super) fn happened() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }

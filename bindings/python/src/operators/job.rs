@@ -1,0 +1,224 @@
+//! The operators that Python can ask for, and their settings.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use arenaphy::nn::{Model, Options};
+use arenaphy::ops::Operator;
+use arenaphy::ops::channel::{Covariance, MeanPower, Pattern, Precode, RaySum, Response};
+use arenaphy::ops::demap::{Demap, Method};
+use arenaphy::ops::equalize::{Detector, Equalize, Noise};
+use arenaphy::ops::fft::{Fft, Scaling};
+use arenaphy::ops::ldpc::{BaseGraph, Code};
+use arenaphy::ops::matmul::Matmul;
+use arenaphy::ops::ofdm::Ofdm;
+use arenaphy::ops::search::{Detect, Search};
+use arenaphy::sim::Channels;
+use arenaphy::{Device, Error, Result, Target};
+use serde::Deserialize;
+
+use super::prepared::{Prepared, channels, decoder, encoder, lent, model, tiled};
+use crate::settings::{Fading, Place, parse};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Job {
+    Equalize {
+        size: [usize; 3],
+        detector: Detector,
+        noise: usize,
+        sinr: bool,
+    },
+    Detect {
+        size: [usize; 3],
+        detector: Detector,
+        noise: usize,
+        modulation: String,
+        k: usize,
+        iterations: usize,
+        damping: f32,
+        exact: bool,
+    },
+    Demap {
+        symbols: usize,
+        modulation: String,
+        exact: bool,
+    },
+    Matmul {
+        left: Vec<usize>,
+        right: Vec<usize>,
+    },
+    Ofdm {
+        batch: usize,
+        fft_size: usize,
+        prefixes: Vec<usize>,
+        bins: Vec<i32>,
+        modulate: bool,
+    },
+    Response {
+        gains: [usize; 6],
+        bins: usize,
+        normalize: bool,
+    },
+    Precode {
+        size: [usize; 3],
+        regularization: f32,
+    },
+    Covariance {
+        size: [usize; 3],
+        noise: Option<f32>,
+    },
+    MeanPower {
+        shape: Vec<usize>,
+        axes: Vec<usize>,
+    },
+    RaySum {
+        size: [usize; 3],
+        antennas: [usize; 2],
+        sectors: [bool; 2],
+        subclusters: bool,
+    },
+    Fft {
+        size: [usize; 3],
+        inverse: bool,
+        unitary: bool,
+    },
+    Ldpc {
+        graph: u8,
+        lifting: usize,
+        batch: usize,
+        llrs: Option<usize>,
+        iterations: usize,
+    },
+    Channels {
+        channel: Fading,
+        size: [usize; 4],
+        sample_rate: f64,
+    },
+    Model {
+        path: PathBuf,
+        precision: String,
+        shapes: BTreeMap<String, Vec<usize>>,
+    },
+}
+
+#[derive(Deserialize)]
+pub(super) struct Settings {
+    job: Job,
+    place: Place,
+    /// Whether the arrays are in the host's memory and stream through a tile.
+    tiled: bool,
+}
+
+impl Settings {
+    pub(super) fn prepare(&self) -> Result<Prepared> {
+        let device = &self.place.open()?;
+        let kind = |noise: usize| [Noise::Shared, Noise::PerItem, Noise::Covariance][noise];
+        match self.job {
+            Job::Equalize { size: [batch, antennas, streams], detector, noise, sinr } => {
+                let job = Equalize::new(batch, antennas, streams)
+                    .with_detector(detector)
+                    .with_noise(kind(noise));
+                if sinr { self.operator(job.sinr(), device) } else { self.operator(job, device) }
+            }
+            Job::Detect {
+                size: [batch, antennas, streams],
+                detector,
+                noise,
+                ref modulation,
+                k,
+                iterations,
+                damping,
+                exact,
+            } => {
+                let search = match detector {
+                    Detector::Ml => Search::ml(exact),
+                    Detector::Kbest => Search::kbest(k),
+                    Detector::Ep => Search::ep(iterations, damping),
+                    _ => {
+                        return Err(Error::Invalid(format!(
+                            "{detector} is linear: use equalize, then demap"
+                        )));
+                    }
+                };
+                let job = Detect::new(search, batch, antennas, streams, parse(modulation)?);
+                self.operator(job.with_noise(kind(noise)), device)
+            }
+            Job::Demap { symbols, ref modulation, exact } => {
+                let method = if exact { Method::Exact } else { Method::MaxLog };
+                self.operator(Demap::new(parse(modulation)?, symbols).with_method(method), device)
+            }
+            Job::Matmul { ref left, ref right } => self.operator(Matmul::new(left, right)?, device),
+            Job::Ofdm { batch, fft_size, ref prefixes, ref bins, modulate } => {
+                let job = if modulate {
+                    Ofdm::modulator(fft_size, prefixes)
+                } else {
+                    Ofdm::demodulator(fft_size, prefixes)
+                };
+                self.operator(job.with_bins(bins.iter().copied()).with_batch(batch), device)
+            }
+            Job::Response { gains, bins, normalize } => {
+                let job = Response::new(gains, bins);
+                self.operator(if normalize { job.normalized() } else { job }, device)
+            }
+            Job::Precode { size: [batch, layers, antennas], regularization } => self.operator(
+                Precode::new(batch, layers, antennas).with_regularization(regularization),
+                device,
+            ),
+            Job::Covariance { size: [batch, rows, columns], noise } => match noise {
+                Some(noise) => {
+                    self.operator(Covariance::of_channels(batch, rows, columns, noise), device)
+                }
+                None => self.operator(Covariance::of_samples(batch, rows, columns), device),
+            },
+            Job::MeanPower { ref shape, ref axes } => {
+                self.operator(MeanPower::new(shape, axes), device)
+            }
+            Job::RaySum { size: [links, clusters, times], antennas, sectors, subclusters } => {
+                let patterns =
+                    sectors.map(|it| if it { Pattern::Sector } else { Pattern::Isotropic });
+                let job = RaySum::new(links, clusters, times)
+                    .with_receive_array(antennas[0], patterns[0])
+                    .with_transmit_array(antennas[1], patterns[1]);
+                self.operator(if subclusters { job } else { job.without_subclusters() }, device)
+            }
+            Job::Fft { size: [batch, rows, columns], inverse, unitary } => {
+                let scaling = if unitary { Scaling::Unitary } else { Scaling::Inverse };
+                let job = Fft::new_2d(rows, columns).with_batch(batch).with_scaling(scaling);
+                Ok(lent(job.bind_lent(device, inverse)?))
+            }
+            Job::Ldpc { graph, lifting, batch, llrs, iterations } => {
+                let code =
+                    Code::new(if graph == 1 { BaseGraph::One } else { BaseGraph::Two }, lifting)?;
+                llrs.map_or_else(
+                    || encoder(code, batch, device),
+                    |llrs| decoder(code, [batch, llrs, iterations], device),
+                )
+            }
+            Job::Channels {
+                ref channel,
+                size: [batch, antennas, transmitters, times],
+                sample_rate,
+            } => {
+                let job = Channels::new(channel.model()?, antennas, transmitters).with_batch(batch);
+                channels(job.with_times(times, sample_rate), device)
+            }
+            Job::Model { ref path, ref precision, ref shapes } => {
+                let options = Options::new().precision(parse(precision)?);
+                let options = shapes
+                    .iter()
+                    .fold(options, |options, (name, shape)| options.shape(name, shape));
+                let target =
+                    self.place.budget()?.into_iter().fold(device.target(), Target::with_budget);
+                model(Model::load(path)?.plan(&options, &target)?, device)
+            }
+        }
+    }
+
+    fn operator(&self, job: impl Operator, device: &Device) -> Result<Prepared> {
+        match self.place.budget()?.filter(|_| self.tiled) {
+            Some(budget) => Ok(tiled(job.bind_tiled(device, budget)?, job.operands()?)),
+            None => job.bind_lent(device).map(lent),
+        }
+    }
+}
