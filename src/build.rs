@@ -61,7 +61,7 @@ impl Check {
     }
 
     /// Plans for this device. Left alone, that is the board's GPU.
-    pub fn device(self, device: DeviceChoice) -> Self {
+    pub fn with_device(self, device: DeviceChoice) -> Self {
         Self { device, ..self }
     }
 
@@ -72,7 +72,7 @@ impl Check {
 
     /// The shapes and the precision of a model, if an `.onnx` file stands in for the config.
     #[cfg(feature = "nn")]
-    pub fn model_options(self, options: crate::nn::Options) -> Self {
+    pub fn with_model_options(self, options: crate::nn::Options) -> Self {
         Self { options, ..self }
     }
 

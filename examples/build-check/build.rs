@@ -4,5 +4,5 @@ use arenaphy::build::Check;
 fn main() {
     let on_gpu = std::env::var_os("CARGO_FEATURE_CUDA").is_some();
     let device = if on_gpu { DeviceChoice::Cuda(0) } else { DeviceChoice::Cpu };
-    Check::new("receiver.toml", "nano-2gb").device(device).run();
+    Check::new("receiver.toml", "nano-2gb").with_device(device).run();
 }

@@ -12,7 +12,7 @@ use crate::pipeline::Program;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct LayerReport {
-    /// The node that it is known by, which [`Options::keep_f32`] takes.
+    /// The node that it is known by, which [`Options::with_f32_node`] takes.
     pub node: String,
     /// That node's operator.
     pub operator: String,
@@ -45,7 +45,7 @@ impl Model {
             Ok(bound)
         };
         let (mut exact, mut tried) =
-            (run(&options.clone().precision(Precision::F32))?, run(options)?);
+            (run(&options.clone().with_precision(Precision::F32))?, run(options)?);
         let mut reports = Vec::new();
         for op in 0..tried.network.traces.len() {
             let (want, got) = (exact.result(op)?, tried.result(op)?);

@@ -5,7 +5,7 @@
 //! use arenaphy::nn::{Model, Options, Precision};
 //!
 //! let device = Device::cpu();
-//! let options = Options::new().shape("x", &[16, 32]).precision(Precision::Bf16);
+//! let options = Options::new().with_shape("x", &[16, 32]).with_precision(Precision::Bf16);
 //! let plan = Model::load("model.onnx")?.plan(&options, &device.target())?;
 //! println!("{plan}");
 //! let mut model = plan.bind(&device)?;

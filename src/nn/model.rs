@@ -41,13 +41,13 @@ impl Model {
         graph.inputs.iter().map(|input| &*input.name).filter(|name| !graph.has_initializer(name))
     }
 
-    /// Whether an input's first axis is dynamic, so that [`Options::batch`] applies.
+    /// Whether an input's first axis is dynamic, so that [`Options::with_batch`] applies.
     pub fn takes_batches(&self) -> bool {
         let graph = &self.onnx.graph;
         graph.inputs.iter().any(|it| !graph.has_initializer(&it.name) && it.has_batch_axis())
     }
 
-    /// The inputs whose values decide a shape, and which therefore need [`Options::fix`].
+    /// The inputs whose values decide a shape, and which therefore need [`Options::with_fixed`].
     pub fn inputs_to_fix(&self) -> impl Iterator<Item = &str> {
         let deciding = deciding_shapes(&self.onnx.graph);
         self.input_names().filter(move |name| deciding.contains(name))
@@ -57,8 +57,11 @@ impl Model {
     pub fn plan(&self, options: &Options, target: &Target) -> Result<ModelPlan> {
         let mut planned = self.plan_with(options, target, Ports::Host)?;
         if !planned.fits() && options.precision == Precision::F32 {
-            let halved =
-                self.plan_with(&options.clone().precision(Precision::F16), target, Ports::Host);
+            let halved = self.plan_with(
+                &options.clone().with_precision(Precision::F16),
+                target,
+                Ports::Host,
+            );
             planned.plan.remedy =
                 halved.is_ok_and(|plan| plan.fits()).then(|| "--precision f16".into());
         }

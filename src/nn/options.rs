@@ -91,27 +91,27 @@ impl Options {
 
     /// Sets the precision.
     #[must_use]
-    pub fn precision(self, precision: Precision) -> Self {
+    pub fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
 
     /// Sets an input's shape. A named dynamic axis takes this length in the other inputs too.
     #[must_use]
-    pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
+    pub fn with_shape(mut self, input: &str, shape: &[usize]) -> Self {
         self.shapes.insert(input.into(), shape.to_vec());
         self
     }
 
     /// Sets the first axis of every input in which that is dynamic, whatever
-    /// [`shape`](Self::shape) says of it. Inputs that are [fixed](Self::fix) keep their shapes.
+    /// [`with_shape`](Self::with_shape) says of it. Inputs that are [fixed](Self::with_fixed) keep their shapes.
     #[must_use]
-    pub fn batch(self, batch: usize) -> Self {
+    pub fn with_batch(self, batch: usize) -> Self {
         Self { batch: Some(batch), ..self }
     }
 
     /// Makes an input a constant, so that what depends only on constants is computed once.
     #[must_use]
-    pub fn fix(mut self, input: &str, value: Tensor) -> Self {
+    pub fn with_fixed(mut self, input: &str, value: Tensor) -> Self {
         self.shapes.insert(input.into(), value.shape.clone());
         self.fixed.insert(input.into(), value);
         self
@@ -119,14 +119,14 @@ impl Options {
 
     /// Keeps a node in f32, with all that it is fused with. A final `*` matches any ending.
     #[must_use]
-    pub fn keep_f32(mut self, node: &str) -> Self {
+    pub fn with_f32_node(mut self, node: &str) -> Self {
         self.in_f32.push(node.into());
         self
     }
 
     /// Computes this output. Unless one is named, all are computed.
     #[must_use]
-    pub fn output(mut self, name: &str) -> Self {
+    pub fn with_output(mut self, name: &str) -> Self {
         self.outputs.push(name.into());
         self
     }

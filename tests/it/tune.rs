@@ -19,7 +19,7 @@ fn the_written_config_has_the_chosen_settings_and_their_plan() {
         "cpu",
         "--threads",
         "2",
-        "--each",
+        "--duration",
         "1ms",
         "--json",
         "--out",
@@ -52,7 +52,7 @@ fn the_batch_of_a_model_or_a_classifier_is_tuned_inside_the_budget() {
     };
     for (path, setting) in [(&model, "--batch"), (&config, "classifier.batch")] {
         let to = format!("--out={}", out.display());
-        let sweeps = run("tune", path, &["--each=1ms", "--threads=1", &to]).lines("sweep");
+        let sweeps = run("tune", path, &["--duration=1ms", "--threads=1", &to]).lines("sweep");
         let (batch, points) = (&sweeps[0]["value"], sweeps[0]["points"].as_array().unwrap());
         assert!(sweeps[0]["setting"] == setting && points.len() > 4);
         let chosen = points.iter().find(|point| point["value"] == *batch).unwrap();
@@ -66,7 +66,7 @@ fn the_batch_of_a_model_or_a_classifier_is_tuned_inside_the_budget() {
     }
 
     let budget = run("plan", &model, &["--batch=8"]).lines("plan")[0]["planned_bytes"].to_string();
-    let sweeps = run("tune", &model, &["--each=1ms", "--threads=1", "--budget", &budget]);
+    let sweeps = run("tune", &model, &["--duration=1ms", "--threads=1", "--budget", &budget]);
     let last = sweeps.lines("sweep")[0]["points"].as_array().unwrap().last().unwrap().clone();
     assert!(last["value"] == 16 && last.get("samples_per_s").is_none(), "{last}");
     run("tune", &config, &["--batch=2"]).assert_fails(2, "no .onnx file");
@@ -83,7 +83,7 @@ fn an_impossible_deadline_fails_and_writes_nothing() {
             OFDM,
             "--device",
             device,
-            "--each",
+            "--duration",
             "1ms",
             "--deadline",
             "1ns",

@@ -48,7 +48,7 @@ impl ModelFlags {
     pub(in crate::cli) fn load(&self, path: &Path) -> Result<Job> {
         let model = Model::load(path)?;
         let names: Vec<&str> = model.input_names().collect();
-        let mut options = Options::new().precision(self.precision.unwrap_or_default());
+        let mut options = Options::new().with_precision(self.precision.unwrap_or_default());
         for given in &self.shape {
             let (name, text) = named(given, &names)?;
             let sizes = text
@@ -58,7 +58,7 @@ impl ModelFlags {
             let shape: Result<Vec<usize>, _> = sizes.collect();
             let shape =
                 shape.map_err(|_| invalid!("{text:?} is no shape: write it as 1x3x224x224"))?;
-            options = options.shape(name, &shape);
+            options = options.with_shape(name, &shape);
         }
         let mut inputs = BTreeMap::new();
         for given in &self.input {
@@ -67,7 +67,7 @@ impl ModelFlags {
             ensure!(!inputs.contains_key(name), "input {name:?} is given twice");
             let agrees = options.shapes.get(name).is_none_or(|shape| shape == tensor.shape());
             ensure!(agrees, "{file} is {:?}, which is not what --shape says", tensor.shape());
-            options = options.shape(name, tensor.shape());
+            options = options.with_shape(name, tensor.shape());
             inputs.insert(name.to_owned(), tensor);
         }
         let deciding = model.inputs_to_fix().filter(|name| inputs.contains_key(*name));
@@ -75,7 +75,7 @@ impl ModelFlags {
             let tensor = inputs
                 .get(name)
                 .ok_or_else(|| invalid!("--fix {name} needs --input {name}=FILE"))?;
-            options = options.fix(name, tensor.clone());
+            options = options.with_fixed(name, tensor.clone());
         }
         (options.in_f32, options.outputs) = (self.keep_f32.clone(), self.output.clone());
         options.batch = self.batch;

@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     deadline: Option<Duration>,
     /// How long each value is measured
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "300ms")]
-    each: Duration,
+    duration: Duration,
     /// Write the config, with the chosen settings, to this file; for a model, the flags
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,

@@ -26,7 +26,7 @@ impl Trials {
         );
         let (job, target) =
             (arguments.model.load(&arguments.config)?, shared.target(Some(&device))?);
-        Ok(Self { job, each: arguments.each, device, target })
+        Ok(Self { job, each: arguments.duration, device, target })
     }
 }
 

@@ -103,7 +103,7 @@ impl Trials {
             }
             None => batch,
         };
-        Ok(Self { config, batch, paths, samples, stride, each: arguments.each, device, target })
+        Ok(Self { config, batch, paths, samples, stride, each: arguments.duration, device, target })
     }
 
     /// Plays the recording as fast as it is taken, at least once.

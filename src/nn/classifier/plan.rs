@@ -53,9 +53,9 @@ pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Resul
     let options = Options {
         batch: (batch > 1).then_some(batch),
         in_f32: config.keep_f32.clone(),
-        ..Options::new().precision(config.precision)
+        ..Options::new().with_precision(config.precision)
     };
-    let options = options.shape(name, &shape).output(&model.onnx.graph.outputs[0].name);
+    let options = options.with_shape(name, &shape).with_output(&model.onnx.graph.outputs[0].name);
 
     let mut planner = Planner::new(target, setup.in_flight);
     let mut network = model.embed(&mut planner, &options, Ports::Stages).map_err(named)?;

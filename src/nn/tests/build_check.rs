@@ -14,10 +14,10 @@ fn the_build_time_check_plans_a_model_and_refuses_one_that_is_too_large() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
     std::fs::write(&path, sketch.bytes()).unwrap();
-    let check = |options: Options| Check::new(&path, "nano-2gb").model_options(options);
+    let check = |options: Options| Check::new(&path, "nano-2gb").with_model_options(options);
 
     let target = Board::load("nano-2gb").unwrap().target(DeviceChoice::Auto).unwrap();
-    let options = Options::new().batch(8);
+    let options = Options::new().with_batch(8);
     let planned = Model::load(&path)
         .unwrap()
         .plan(&options, &with_file_buffers(target))
@@ -30,7 +30,10 @@ fn the_build_time_check_plans_a_model_and_refuses_one_that_is_too_large() {
         move |target: crate::Target| target.with_budget(Budget::new(ByteSize(planned - 1), "test"));
     let refusal = check(options.clone()).adjust(tight).constants().unwrap_err();
     assert!(matches!(refusal, Error::DoesNotFit(_)) && refusal.to_string().contains("f16"));
-    check(options.precision(Precision::F16)).adjust(tight).constants().unwrap();
-    assert!(matches!(check(Options::new().batch(1 << 20)).constants(), Err(Error::DoesNotFit(_))));
+    check(options.with_precision(Precision::F16)).adjust(tight).constants().unwrap();
+    assert!(matches!(
+        check(Options::new().with_batch(1 << 20)).constants(),
+        Err(Error::DoesNotFit(_))
+    ));
     assert!(check(Options::new()).constants().unwrap_err().to_string().contains("dynamic shapes"));
 }

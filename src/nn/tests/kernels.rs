@@ -29,7 +29,8 @@ fn assert_gives(sketch: &Sketch, want: &[f64], precision: Precision) {
     let largest = want.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
     let tolerance = largest * [1e-5, 4e-3, 3e-2][precision as usize];
     for (device, target) in targets(precision) {
-        let got = sketch.run_for(&Options::new().precision(precision), &target, &device).unwrap();
+        let got =
+            sketch.run_for(&Options::new().with_precision(precision), &target, &device).unwrap();
         assert_eq!(got.len(), want.len());
         for (index, (&got, want)) in got.iter().zip(want).enumerate() {
             let kind = (device.simd(), target.gpu, precision);

@@ -22,11 +22,13 @@ fn assert_faults<T>(outcome: crate::Result<T>, naming: &str) {
 
 #[test]
 fn an_overflow_names_its_node_and_can_be_avoided() {
-    let (sketch, half) = (squaring(300.0), Options::new().precision(Precision::F16));
+    let (sketch, half) = (squaring(300.0), Options::new().with_precision(Precision::F16));
     for device in devices() {
         assert_faults(sketch.run(&half, &device), "\"square\" (MatMul): a value overflows f16");
         assert_faults(squaring(7e4).run(&half, &device), "\"square\" (MatMul): a weight overflows");
-        for options in [half.clone().keep_f32("squ*"), Options::new().precision(Precision::Bf16)] {
+        for options in
+            [half.clone().with_f32_node("squ*"), Options::new().with_precision(Precision::Bf16)]
+        {
             assert!((sketch.run(&options, &device).unwrap()[0] - 90.0).abs() < 0.5);
         }
         let reports =
@@ -42,7 +44,7 @@ fn a_run_after_a_fault_is_clean_and_relu_keeps_nan() {
     for device in devices() {
         let plan = squaring(300.0)
             .model()
-            .plan(&Options::new().precision(Precision::F16), &device.target());
+            .plan(&Options::new().with_precision(Precision::F16), &device.target());
         let mut model = plan.unwrap().bind(&device).unwrap();
         for (x, is_sound) in [(300.0, false), (1.0, true), (f32::NAN, true)] {
             model.input("x").unwrap()[0] = x;

@@ -31,7 +31,7 @@ impl Demapper {
     ) -> Result<Self> {
         let (rows, name) = (front.symbols.len(), model.input_names().next().expect("it has one"));
         let mut network =
-            model.embed(planner, &options.clone().shape(name, &[rows, 2]), Ports::Stages)?;
+            model.embed(planner, &options.clone().with_shape(name, &[rows, 2]), Ports::Stages)?;
         let (input, (port, output)) = (network.inputs[0].1, network.outputs[0].clone());
         ensure!(
             matches!(port.shape[..], [len, columns] if len == rows && columns >= bits),

@@ -54,8 +54,10 @@ impl Neural {
         } else {
             front.add_stages(planner, transforms, true);
         }
-        let options =
-            Options { in_f32: table.keep_f32.clone(), ..Options::new().precision(table.precision) };
+        let options = Options {
+            in_f32: table.keep_f32.clone(),
+            ..Options::new().with_precision(table.precision)
+        };
         let named = |error| invalid!("[nr.model] {}: {error}", table.path.display());
         let (bits, scale) = (rules.bits_per_symbol, table.input_scale.unwrap_or(1.0));
         let demapper = rules

@@ -62,10 +62,10 @@ impl NeuralReceiver {
         ];
         let options = (inputs
             .iter()
-            .fold(options.clone(), |options, (name, shape)| options.shape(name, shape)))
-        .fix("active_dmrs_ports", Tensor::new(&[1, 1], &[1.0])?)
-        .fix("dmrs_subcarrier_pos", Tensor::new(&[1, 6], &[0.0, 2.0, 4.0, 6.0, 8.0, 10.0])?)
-        .output("output_1");
+            .fold(options.clone(), |options, (name, shape)| options.with_shape(name, shape)))
+        .with_fixed("active_dmrs_ports", Tensor::new(&[1, 1], &[1.0])?)
+        .with_fixed("dmrs_subcarrier_pos", Tensor::new(&[1, 6], &[0.0, 2.0, 4.0, 6.0, 8.0, 10.0])?)
+        .with_output("output_1");
         let network = model.embed(planner, &options, Ports::Stages)?;
         let (shape, wanted) = (&network.outputs[0].0.shape, [1, bits, 1, width, GRANT_SYMBOLS]);
         ensure!(*shape == wanted, "it gives {shape:?}, and its modulation needs {wanted:?}");

@@ -204,10 +204,10 @@ impl Settings {
                 channels(job.with_times(times, sample_rate), device)
             }
             Job::Model { ref path, ref precision, ref shapes } => {
-                let options = Options::new().precision(parse(precision)?);
+                let options = Options::new().with_precision(parse(precision)?);
                 let options = shapes
                     .iter()
-                    .fold(options, |options, (name, shape)| options.shape(name, shape));
+                    .fold(options, |options, (name, shape)| options.with_shape(name, shape));
                 let target =
                     self.place.budget()?.into_iter().fold(device.target(), Target::with_budget);
                 model(Model::load(path)?.plan(&options, &target)?, device)
