@@ -21,6 +21,7 @@ mod rx;
 mod serve;
 mod shared;
 mod sim;
+mod stage_time;
 mod summary;
 mod tune;
 mod tx;

@@ -26,7 +26,7 @@ struct Stage {
     name: &'static str,
     flops: u64,
     bytes: u64,
-    us: [f64; 2],
+    time_us: [f64; 2],
 }
 
 impl Estimate {
@@ -57,7 +57,7 @@ impl Estimate {
             name: cost.name,
             flops: cost.flops,
             bytes: cost.bytes,
-            us: times.map(micros),
+            time_us: times.map(micros),
         });
         let unit_us = [0, 1].map(|end| micros(times.iter().map(|times| times[end]).sum()));
         Ok(Some(Self { known: "estimated", unit, unit_us, deadline_us, stages: stages.collect() }))
@@ -76,7 +76,7 @@ impl fmt::Display for Estimate {
             };
             write!(f, ", which lasts {deadline:.0} µs: it {verdict}")?;
         }
-        let longest = self.stages.iter().max_by(|a, b| a.us[1].total_cmp(&b.us[1]));
+        let longest = self.stages.iter().max_by(|a, b| a.time_us[1].total_cmp(&b.time_us[1]));
         longest.map_or(Ok(()), |stage| write!(f, "\nlongest stage: {}", stage.name))
     }
 }

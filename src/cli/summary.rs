@@ -113,7 +113,7 @@ impl fmt::Display for Summary {
             "{samples} samples in {seconds:.4} s ({rate:.1} MS/s) on {device} ({processor})"
         )?;
         for (name, value) in extra {
-            writeln!(f, "{}: {}", name.replace('_', " "), value.to_string().replace('"', ""))?;
+            writeln!(f, "{}: {}", name.replace('_', " "), in_words(value))?;
         }
         let Quantiles { p50, p99, p999, max } = latency_us;
         writeln!(
@@ -129,4 +129,12 @@ impl fmt::Display for Summary {
             memory.allocations_after_ready
         )
     }
+}
+
+/// Of a set of counters, only those that are not zero.
+fn in_words(value: &serde_json::Value) -> String {
+    let Some(counters) = value.as_object() else { return value.to_string().replace('"', "") };
+    let counted = counters.iter().filter(|(_, count)| **count != 0);
+    let words = counted.map(|(name, count)| format!("{} {count}", name.replace('_', " ")));
+    words.reduce(|all, next| format!("{all}, {next}")).unwrap_or("none".into())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::pipeline::trace::{Activity, Span};
 
@@ -25,6 +25,7 @@ pub(crate) struct Breakdown {
 #[derive(Serialize)]
 pub(crate) struct StageTime {
     pub name: &'static str,
+    #[serde(rename = "time_us", serialize_with = "as_micros")]
     pub seconds: f64,
     pub flops: f64,
     pub bytes: f64,
@@ -34,7 +35,12 @@ pub(crate) struct StageTime {
 #[derive(Serialize)]
 pub(crate) struct KernelTime {
     pub name: &'static str,
+    #[serde(rename = "time_us", serialize_with = "as_micros")]
     pub seconds: f64,
+}
+
+fn as_micros<S: Serializer>(seconds: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(1e6 * seconds)
 }
 
 impl Breakdown {

@@ -27,6 +27,8 @@ fn a_profile_accounts_for_its_time_and_writes_a_page_and_a_trace() {
         // Three passes over 2 antennas × 2 streams × 20 symbols × 64 tones.
         let flops = detect["flops"].as_f64().unwrap() / (3.0 * 8.0 * 5120.0);
         assert!((0.5..2.0).contains(&flops), "{flops}");
+        let time_us = detect["time_us"].as_f64().unwrap();
+        assert!(time_us > 0.1 && time_us < profile["traced_us"]["unit"].as_f64().unwrap());
         assert_eq!(detect["kernels"].get(0).is_some(), device == "cuda");
 
         let html = fs::read_to_string(&page).unwrap();

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::arrays::file_name;
 use crate::cli::output::{Output, note};
+use crate::cli::stage_time::StageTime;
 use crate::error::Result;
 use crate::nn::{BoundModel, LayerReport, Port};
 use crate::pipeline::Program;
@@ -52,15 +53,9 @@ pub(super) fn stages(model: &mut BoundModel, repeats: u32, output: &mut Output) 
         let is_copy = matches!(cost.name, "upload" | "download");
         let node =
             if is_copy { "" } else { ops.next().map_or("", |&op| &model.network.labels[op].0) };
-        let micros = time.as_secs_f64() * 1e6;
-        let rate = cost.flops as f64 / micros / 1e3;
-        let record = json!({
-            "type": "stage", "name": cost.name, "node": node, "us": micros, "flops": cost.flops, "bytes": cost.bytes,
-        });
-        output.either(
-            &record,
-            &format!("{micros:>10.1} µs  {rate:>8.1} GFLOP/s  {:<12}  {node}", cost.name),
-        )?;
+        let mut line = StageTime::new(cost, time);
+        line.node = node;
+        output.print(&line)?;
     }
     Ok(())
 }

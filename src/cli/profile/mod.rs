@@ -133,21 +133,21 @@ fn repeat(workload: &mut dyn Workload, at_least: Duration) -> Result<f64> {
 
 fn print(profile: &Profile, shared: &Shared) -> Result<()> {
     let (breakdown, bottleneck) = (&profile.breakdown, profile.bottleneck());
-    let [reading, copying, computing] = breakdown.activities.map(|(_, seconds)| seconds);
+    let [reading, copying, computing] = breakdown.activities.map(|(_, seconds)| 1e6 * seconds);
     let line = json!({
         "type": "profile",
         "processor": profile.processor,
         "bottleneck": bottleneck,
         "units": profile.latency.count(),
-        "seconds_per_unit": profile.seconds_per_unit,
-        "deadline_seconds": profile.deadline.map(|deadline| deadline.as_secs_f64()),
+        "unit_us": 1e6 * profile.seconds_per_unit,
+        "deadline_us": profile.deadline.map(|deadline| 1e6 * deadline.as_secs_f64()),
         "late_share": profile.late_share(),
-        "traced_seconds": {
-            "unit": breakdown.wall,
+        "traced_us": {
+            "unit": 1e6 * breakdown.wall,
             "reading": reading,
             "copying": copying,
             "computing": computing,
-            "overlap": breakdown.overlap,
+            "overlap": 1e6 * breakdown.overlap,
         },
         "stages": breakdown.stages,
         "ceilings": profile.ceilings,

@@ -1,12 +1,9 @@
 //! What `rx` does for 5G alone.
 
-use std::fmt;
-
-use serde::Serialize;
-
 use super::Arguments;
 use crate::cli::grants::{GrantFile, Refusal};
 use crate::cli::output::{Output, note};
+use crate::cli::stage_time::StageTime;
 use crate::cli::summary::Summary;
 use crate::error::{Result, ensure};
 use crate::{Config, Event, Receiver};
@@ -67,21 +64,8 @@ pub(super) fn report(
     }
     if stages {
         for (cost, time) in slots.time_stages(STAGE_REPEATS)? {
-            output.print(&StageTime { name: cost.name, time_us: time.as_nanos() as f64 / 1e3 })?;
+            output.print(&StageTime::new(cost, time))?;
         }
     }
     Ok(())
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "stage")]
-struct StageTime {
-    name: &'static str,
-    time_us: f64,
-}
-
-impl fmt::Display for StageTime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:<18}{:>10.1} µs", self.name, self.time_us)
-    }
 }
