@@ -26,7 +26,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         |device: Device| shared.target(Some(&device)).map(|target| Machine { device, target });
     let blueprint = load()?;
     let chosen = machine(shared.device()?)?;
-    let cpu = machine(Device::cpu().with_threads(shared.threads.unwrap_or(1)))?;
+    let cpu = machine(shared.cpu()?)?;
     let plan = blueprint.plan(&chosen.target)?;
     plan.check()?;
     note(plan);

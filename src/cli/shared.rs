@@ -102,10 +102,18 @@ impl Shared {
         self.configure(Device::open(self.device)?)
     }
 
+    /// The CPU, whichever device was asked for.
+    pub(super) fn cpu(&self) -> Result<Device> {
+        self.configure_host(Device::cpu())
+    }
+
     pub(super) fn configure(&self, device: Device) -> Result<Device> {
-        let device = device.with_threads(self.threads.unwrap_or(1)).with_locked_memory(self.mlock);
         let device = self.mapped.into_iter().fold(device, Device::with_mapped_memory);
-        let device = self.sms.into_iter().try_fold(device, Device::with_multiprocessors)?;
+        self.configure_host(self.sms.into_iter().try_fold(device, Device::with_multiprocessors)?)
+    }
+
+    fn configure_host(&self, device: Device) -> Result<Device> {
+        let device = device.with_threads(self.threads.unwrap_or(1)).with_locked_memory(self.mlock);
         Ok(self.board()?.into_iter().fold(device, Device::with_board))
     }
 

@@ -12,8 +12,9 @@ use crate::resident;
 const DATAGRAM_BYTES_MAX: usize = 64 << 10;
 const SOCKET_BUFFER_BYTES: usize = 256 << 10;
 pub(super) const GRANTS_BYTES: usize = DATAGRAM_BYTES_MAX + SOCKET_BUFFER_BYTES;
-/// Keeps a flood of datagrams from starving the samples.
-const DATAGRAMS_A_TURN: usize = 64;
+/// Keeps a flood of datagrams from starving the samples, but is more than the socket can hold:
+/// the kernel counts over 256 bytes for each.
+const DATAGRAMS_A_TURN: usize = SOCKET_BUFFER_BYTES / 256;
 
 pub(super) struct GrantPort {
     pub address: SocketAddr,

@@ -57,10 +57,7 @@ impl Worker {
                     stats.collect(receiver, false);
                     published = Instant::now();
                 }
-                if let Some(grants) = grants {
-                    grants.serve(receiver, &stats);
-                }
-                if step(drain, receiver, results)? {
+                if step(drain, grants.as_mut(), receiver, results)? {
                     return Ok(Halt::Drained);
                 }
             }
@@ -80,8 +77,18 @@ impl Worker {
 }
 
 /// Handles the ring's next piece, and says whether that was the last.
-fn step(drain: &mut Drain, receiver: &mut Receiver, results: &mut Results) -> Result<bool> {
-    match drain.peek() {
+fn step(
+    drain: &mut Drain,
+    grants: Option<&mut GrantPort>,
+    receiver: &mut Receiver,
+    results: &mut Results,
+) -> Result<bool> {
+    let piece = drain.peek();
+    // In this order, so that a grant which came before these samples is never late.
+    if let Some(grants) = grants {
+        grants.serve(receiver, &results.stats);
+    }
+    match piece {
         Piece::Samples(first, bytes) => {
             let stride = receiver.stride();
             let samples = bytes.len().min(STEP_BYTES) / stride;

@@ -260,3 +260,27 @@ fn after_a_gpu_fault_the_daemon_exits_or_goes_on_with_the_cpu() {
     assert!(summary["device"] == "cpu" && summary["counters"]["gpu_faults"] == 1, "{summary}");
     assert_eq!(last["payload"], cell.blocks[SLOTS - 1].1);
 }
+
+#[test]
+fn the_cpu_that_a_daemon_may_fall_back_on_keeps_to_the_board_too() {
+    use crate::serve::{Daemon, PIPE};
+
+    let (fake, cell) = (Fake::modern(), crate::cell::Cell::new());
+    // Only a plan for the GPU has the card's memory to draw on.
+    let board = cell.write(
+        "board.toml",
+        "name = 'tight'\nmemory.total = '1 MiB'\n\
+         gpu = { integrated = false, compute_capability = '9.0', sms = 8, memory = '8 GiB' }",
+    );
+    let serve = |policy: &str| {
+        let config = format!("on_gpu_fault = \"{policy}\"\n{PIPE}");
+        let daemon = Daemon::start_with(&cell, &config, |command| {
+            command.args(["--device", "cuda", "--board"]).arg(&board);
+            command.env("LD_LIBRARY_PATH", fake.path("")).env("FAKE_REPORT", fake.path("report"));
+            command.env("ARENAPHY_CACHE_DIR", fake.path("cache"))
+        });
+        daemon.end_input()
+    };
+    assert_eq!(serve("exit").status, Some(0));
+    serve("cpu").assert_fails(3, "tight");
+}

@@ -166,3 +166,23 @@ fn grants_arrive_over_udp() {
     assert_eq!(rntis[2..5], [17, 99, 17]);
     assert_eq!(outcome.lines("summary")[0]["counters"]["grants"], 1);
 }
+
+#[test]
+fn a_grant_behind_a_backlog_of_datagrams_is_in_time_for_samples_that_came_after_it() {
+    let cell = Cell::new();
+    let mut daemon = Daemon::start(&cell, &format!("grants = 0\n{PIPE}"));
+    let config: arenaphy::Config = crate::cell::CONFIG.parse().unwrap();
+    let mut grant = serde_json::to_value(config.nr.unwrap().pusch[0]).unwrap();
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.connect(daemon.address("grants on udp://")).unwrap();
+    for (slot, samples) in cell.samples.chunks(SLOT_BYTES).enumerate() {
+        grant["slot"] = slot.into();
+        daemon.signal(libc::SIGSTOP);
+        (0..200).for_each(|_| _ = socket.send(b"\n").unwrap());
+        socket.send(grant.to_string().as_bytes()).unwrap();
+        daemon.pipe(samples);
+        daemon.signal(libc::SIGCONT);
+        daemon.await_metric("crc_passed", slot + 1);
+    }
+    assert_eq!(daemon.end_input().summary()["counters"]["grants"], SLOTS);
+}
