@@ -133,6 +133,7 @@ fn calibration_gives_measured_lines_that_cover_the_peak() {
     let calibrate = format!("calibrate receiver.toml --out here.toml --device {device} --json");
     site.run(&calibrate).lines("board");
     site.run(&calibrate).assert_fails(2, "--force");
+    site.run("calibrate receiver.toml --out receiver.toml --force").assert_fails(2, "overwrite");
     let plan = site.plan("--board here.toml");
     let items = plan["items"].as_array().unwrap();
     assert!(items.iter().all(|item| item["known"] != "estimated"), "{plan}");

@@ -2,7 +2,6 @@
 
 mod probe;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,12 +10,13 @@ use clap::Args;
 use self::probe::{Reading, Workload};
 use super::boards;
 use super::output::{Output, note};
-use super::shared::Shared;
+use super::shared::{Shared, refuse_clash};
 use crate::board::figure::{Capability, Figure, Size};
 use crate::board::file::{Cpu, Gpu, Overheads, Profile};
 use crate::board::{Board, Machine};
 use crate::device::GpuProperties;
 use crate::error::{Error, Result, ensure, invalid};
+use crate::io::OutputFile;
 use crate::{Config, Device};
 
 const SOURCE: &str = concat!("arenaphy calibrate ", env!("CARGO_PKG_VERSION"));
@@ -48,6 +48,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     if let Some(path) = arguments.out.as_ref().filter(|_| !arguments.force) {
         ensure!(!path.exists(), "{} exists: add --force to replace it", path.display());
     }
+    refuse_clash(&arguments.out, &arguments.configs)?;
+    let file = arguments.out.as_deref().map(OutputFile::create).transpose()?;
     let mut workloads = Workload::built_in();
     for path in &arguments.configs {
         Config::load(path)?;
@@ -61,11 +63,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     profile.gpu = device.gpu().map(describe);
 
     let text = profile.to_toml();
-    if let Some(path) = &arguments.out {
-        let mut options = std::fs::File::options();
-        options.write(true).create(true).truncate(true).create_new(!arguments.force);
-        let written = options.open(path).and_then(|mut file| file.write_all(text.as_bytes()));
-        written.map_err(Error::io(path))?;
+    if let Some((mut file, path)) = file.zip(arguments.out.as_ref()) {
+        file.write(text.as_bytes())?;
+        file.finish()?;
         note(format_args!("wrote {0}: use it with --board {0}", path.display()));
     }
     output.either(&boards::to_json(&text.parse()?), &text.trim_end())?;
