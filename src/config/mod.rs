@@ -88,6 +88,17 @@ impl Config {
         self
     }
 
+    /// `origin`, which this config was read from, and the models that it names.
+    #[cfg(feature = "cli")]
+    pub(crate) fn files(&self, origin: &Path) -> Vec<std::path::PathBuf> {
+        let files = std::iter::once(origin);
+        #[cfg(feature = "nn")]
+        let files = files
+            .chain(self.nr.iter().flat_map(|nr| &nr.model).map(|model| &*model.path))
+            .chain(self.classifier.iter().map(|classifier| &*classifier.path));
+        files.map(Into::into).collect()
+    }
+
     fn parse(text: &str, origin: &str) -> Result<Self> {
         let config: Self = typed_file::parse_toml(text, origin)?;
         config.waveform().map_err(|error| invalid!("{origin}: {error}"))?;

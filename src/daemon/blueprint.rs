@@ -54,7 +54,7 @@ impl Blueprint {
                 origin.display()
             )
         })?;
-        let mut taken = vec![origin.to_owned()];
+        let mut taken = config.files(origin);
         match &serve.source {
             serve::Source::Replay(replay) => {
                 taken.extend_from_slice(Recording::open_for(&replay.path, &mut config)?.paths());

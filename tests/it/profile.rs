@@ -47,3 +47,17 @@ fn a_profile_accounts_for_its_time_and_writes_a_page_and_a_trace() {
     let html = fs::read_to_string(&page).unwrap();
     assert!(html.contains("<title>received tones: ") && html.contains("short by"));
 }
+
+#[test]
+#[cfg(feature = "nn")]
+fn no_command_overwrites_the_model_that_its_config_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let [config, model, samples] =
+        ["classifier.toml", "classifier.onnx", "air.cf32"].map(|name| folder.path().join(name));
+    fs::write(&config, include_str!("../../examples/classifier/classifier.toml")).unwrap();
+    fs::write(&model, include_bytes!("../../examples/classifier/classifier.onnx")).unwrap();
+    fs::write(&samples, [0; 1 << 16]).unwrap();
+    for command in ["rx", "profile", "tune"] {
+        arenaphy!(command, config, samples, "--out", model).assert_fails(2, "would overwrite");
+    }
+}

@@ -30,7 +30,7 @@ pub(super) fn bind(
     let recording = Recording::open_for(&path, &mut config)?;
     ensure!(recording.bytes().is_some(), "the input is played many times: give a file, not a pipe");
     let plan = Receiver::plan(&config, target)?;
-    prepare(&plan, recording.paths())?;
+    prepare(&plan, &[recording.paths(), &config.files(&arguments.config)].concat())?;
     Ok(Box::new(Player { receiver: plan.bind(device)?, config, path, samples: 0 }))
 }
 

@@ -48,7 +48,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let mut config = arguments.overrides.load(&arguments.config, shared)?;
     let recording = Recording::open_for(&arguments.input, &mut config)?;
     let mut inputs = recording.paths().to_vec();
-    inputs.push(arguments.config.clone());
+    inputs.extend(config.files(&arguments.config));
     inputs.extend(arguments.grants.clone());
     arguments.paths.prepare(&mut config, &inputs)?;
     let mut grants = slots::open_grants(arguments, &config)?;

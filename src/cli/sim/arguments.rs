@@ -111,12 +111,9 @@ fn whole(text: &str) -> Result<u64> {
 
 impl Arguments {
     /// With its link's name, for the plot.
-    pub(super) fn simulation(
-        &self,
-        checkpoint: Option<PathBuf>,
-        shared: &Shared,
-    ) -> Result<(Simulation, String)> {
+    pub(super) fn simulation(&self, shared: &Shared) -> Result<(Simulation, String)> {
         let ((link, name), &Self { seed, errors, units, shard, .. }) = (self.link()?, self);
+        let checkpoint = None;
         let (model, snr_db, budget) = (self.channel.model(), self.snr.0.clone(), shared.budget);
         Ok((
             Simulation { link, model, snr_db, seed, errors, units, shard, budget, checkpoint },
@@ -158,7 +155,7 @@ impl Arguments {
     }
 
     /// The table, the plot and the checkpoint.
-    pub(super) fn outputs(&self) -> Result<[Option<PathBuf>; 3]> {
+    pub(super) fn outputs(&self, link: &Link) -> Result<[Option<PathBuf>; 3]> {
         let is_file = |path: &&Path| {
             path.metadata().map_or(true, |it| it.is_file()) && !path.starts_with("/dev")
         };
@@ -170,7 +167,11 @@ impl Arguments {
             self.plot.clone().or(beside.map(|path| path.with_extension("svg"))),
             self.checkpoint.clone().or(beside.map(resume)),
         ];
-        refuse_clash(outputs.iter().flatten(), self.config.iter().chain(&self.channel.file()))?;
+        let inputs = match (link, &self.config) {
+            (Link::Receiver(config, _), Some(path)) => config.files(path),
+            _ => Vec::new(),
+        };
+        refuse_clash(outputs.iter().flatten(), inputs.into_iter().chain(self.channel.file()))?;
         for path in outputs.iter().flatten() {
             // Better to fail now than after the run.
             if is_file(&path.as_path()) {

@@ -20,8 +20,9 @@ use crate::sim::{BoundSimulation, Report};
 const BAR_STEPS: u64 = 10_000;
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
-    let [table, plot, checkpoint] = arguments.outputs()?;
-    let (simulation, name) = arguments.simulation(checkpoint, shared)?;
+    let (mut simulation, name) = arguments.simulation(shared)?;
+    let [table, plot, checkpoint] = arguments.outputs(&simulation.link)?;
+    simulation.checkpoint = checkpoint;
     let devices = arguments.devices(shared)?;
     let mut bound = simulation.bind(&devices)?;
     let total_units =

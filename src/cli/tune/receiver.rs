@@ -103,6 +103,7 @@ impl Trials {
             }
             None => batch,
         };
+        let paths = [paths, config.files(&arguments.config)].concat();
         Ok(Self { config, batch, paths, samples, stride, each: arguments.duration, device, target })
     }
 
@@ -173,11 +174,7 @@ impl Subject for Trials {
     }
 
     fn inputs(&self) -> Vec<PathBuf> {
-        #[cfg_attr(not(feature = "nn"), allow(unused_mut))]
-        let mut paths = self.paths.clone();
-        #[cfg(feature = "nn")]
-        paths.extend(self.config.classifier.iter().map(|table| table.path.clone()));
-        paths
+        self.paths.clone()
     }
 
     fn summary(&self, chosen: &[Choice]) -> String {

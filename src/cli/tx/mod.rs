@@ -74,7 +74,11 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let recording = ["sigmf-meta", "sigmf-data"].map(|kind| arguments.out.with_extension(kind));
     refuse_clash(
         recording.iter().chain(&arguments.payloads),
-        [&arguments.config].into_iter().chain(&arguments.grants).chain(&arguments.channel.file()),
+        config
+            .files(&arguments.config)
+            .iter()
+            .chain(&arguments.grants)
+            .chain(&arguments.channel.file()),
     )?;
     ensure!(
         config.wifi.is_some() || arguments.wifi == wifi::Options::default(),
