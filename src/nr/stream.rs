@@ -239,7 +239,9 @@ impl Stream for SlotStream {
                 .front
                 .carrier
                 .locate(self.slot, samples.saturating_add(self.filled as u64));
-            self.slots_lost += slot - self.slot;
+            // A stream that is joined late has lost nothing.
+            let has_begun = (self.slot, self.filled) != (0, 0);
+            self.slots_lost += if has_begun { slot - self.slot } else { 0 };
             (self.slot, self.filled, self.is_broken) = (slot, filled, filled > 0);
             self.layout.schedule.skip_to(slot);
         }

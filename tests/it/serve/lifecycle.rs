@@ -71,6 +71,8 @@ fn reloads_good_and_bad_lose_no_slot() {
         daemon.await_metric(counter, count);
     }
     daemon.pipe(pieces.next().unwrap());
+    daemon.await_metric("units_total", SLOTS);
+    assert_eq!(daemon.metric("units_dropped"), 0);
     let outcome = daemon.end_input();
     let early: String = outcome.stdout.lines().take(20).map(|line| format!("{line}\n")).collect();
     let late = std::fs::read_to_string(cell.path("later.jsonl")).unwrap();
