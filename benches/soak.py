@@ -47,17 +47,20 @@ def serve(
     daemon = subprocess.Popen(
         command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )
-    resident = []
+    readings = []
     while daemon.poll() is None:
-        resident.append(resident_kib(daemon.pid))
+        readings.append((time.monotonic(), resident_kib(daemon.pid)))
         time.sleep(0.2)
+    ended = time.monotonic()
     assert daemon.returncode == 0 and daemon.stdout, "the daemon failed"
     summary = json.load(daemon.stdout)
     memory = summary["memory"]
     assert memory["allocations_after_ready"] == 0, summary
     assert memory["peak_bytes"] <= memory["planned_bytes"], summary
     assert summary["counters"]["crc_failed"] == 0, summary
-    return summary, resident[-int(summary["seconds"] * 5 * 0.9) - 2 : -2]
+    resident = [kib for at, kib in readings[:-2] if at > ended - summary["seconds"]]
+    assert not resident or max(resident) - resident[0] <= GROWTH_MAX_KIB, "it grew"
+    return summary, resident
 
 
 def rate(summary: Any) -> float:
@@ -94,10 +97,9 @@ def main() -> None:
             f"soak: {soak['units']} slots in {soak['seconds']:.1f} s on {soak['processor']}"
         )
         print(
-            f"  resident heap and arena: {resident[0]} KiB early on, at most {max(resident)} KiB after"
+            f"  resident heap and arena: {resident[0]} KiB when ready, at most {max(resident)} KiB after"
         )
         print(f"  {json.dumps(soak['memory'])}")
-        assert max(resident) - resident[0] <= GROWTH_MAX_KIB, "memory grew"
 
         capacity = rate(
             serve(
