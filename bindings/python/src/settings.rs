@@ -56,6 +56,7 @@ pub struct Description {
     sample_rate: Option<f64>,
     antennas: Option<usize>,
     detector: Option<String>,
+    threads: Option<usize>,
     #[serde(default)]
     keep: Vec<String>,
 }
@@ -71,6 +72,7 @@ impl Description {
         config.input.sample_rate = self.sample_rate.or(config.input.sample_rate);
         config.input.antennas = self.antennas.or(config.input.antennas);
         config.detector.kind = self.detector.as_deref().map_or(Ok(config.detector.kind), parse)?;
+        config.runtime.threads = self.threads.or(config.runtime.threads);
         config.memory.budget = budget.or(config.memory.budget);
         for name in &self.keep {
             *match name.as_str() {

@@ -101,3 +101,9 @@ def test_shards_on_a_dask_cluster_add_up_to_one_run(monkeypatch: pytest.MonkeyPa
         report = example.sweep(client)
     assert report == example.simulate(1, 1)
     assert report["block_errors"][0] == 24 and report["complete"].all()
+
+
+def test_threads_take_the_place_of_the_configs() -> None:
+    config = "[wifi]\n[runtime]\nthreads = 4\n"
+    assert "worker stacks" in str(arenaphy.plan(config, device="cpu"))
+    assert "worker stacks" not in str(arenaphy.plan(config, device="cpu", threads=1))
