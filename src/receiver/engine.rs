@@ -42,15 +42,12 @@ impl Layout {
             Waveform::Ofdm(ofdm) => {
                 ofdm::plan(ofdm, &setup, target).map(|(plan, it)| (plan, Self::Ofdm(it.into())))
             }
-
             Waveform::Nr(nr) => {
                 nr::plan(nr, &setup, target).map(|(plan, it)| (plan, Self::Nr(it.into())))
             }
-
             #[cfg(feature = "nn")]
             Waveform::Classifier(table) => classifier::plan(table, &setup, target)
                 .map(|(plan, it)| (plan, Self::Classifier(it.into()))),
-
             Waveform::Wifi(wifi) => {
                 wifi::plan(wifi, &setup, target).map(|(plan, it)| (plan, Self::Wifi(it.into())))
             }

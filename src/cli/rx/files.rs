@@ -38,12 +38,9 @@ impl Paths {
             Waveform::Ofdm(_) => {
                 ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice())
             }
-
             Waveform::Nr(_) => ("[nr]", ["--out", "--llr", "--pcap"].as_slice()),
-
             #[cfg(feature = "nn")]
             Waveform::Classifier(_) => ("[classifier]", ["--out"].as_slice()),
-
             Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels", "--pcap"].as_slice()),
         };
         let flags = [
@@ -87,12 +84,9 @@ impl Files {
                 files.llrs = npy(&paths.llr, &shape)?;
                 files.channels = npy(&paths.channels, &[config.antennas(), shape[0], shape[2]])?;
             }
-
             Waveform::Nr(_) => files.llrs = npy(&paths.llr, &[])?,
-
             #[cfg(feature = "nn")]
             Waveform::Classifier(_) => {}
-
             Waveform::Wifi(_) => {
                 files.channels = npy(&paths.channels, &[config.antennas(), 2, 64])?
             }

@@ -15,6 +15,7 @@ use self::metadata::Metadata;
 pub(crate) use self::writer::SigmfWriter;
 use super::dataset::{Dataset, Handle};
 use crate::error::{Error, Result, ensure, invalid};
+use crate::hex::Hex;
 
 const META: &str = "sigmf-meta";
 const DATA: &str = "sigmf-data";
@@ -189,7 +190,7 @@ fn sha512(handle: &Handle, bytes: &Range<u64>) -> io::Result<String> {
     let (mut hash, mut block) = (Sha512::new(), [0; 16 << 10]);
     loop {
         match data.read(&mut block)? {
-            0 => return Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
+            0 => return Ok(Hex(&hash.finalize()).to_string()),
             read => hash.update(&block[..read]),
         }
     }
