@@ -21,6 +21,7 @@ mod cuda;
 pub(crate) mod reference;
 #[cfg(test)]
 mod tests;
+mod trellis;
 
 use bytemuck::{Pod, Zeroable};
 
