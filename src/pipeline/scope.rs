@@ -106,7 +106,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Calls `body` once for each item, on all threads.
-    pub(crate) fn for_each<T>(
+    pub(crate) fn for_each<T: Send>(
         &self,
         items: impl Iterator<Item = T> + Send,
         body: impl Fn(T) + Sync,
@@ -115,7 +115,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The same, with one of `states` for each thread, such as `scratch.chunks_exact_mut(len)`.
-    pub(crate) fn for_each_with<S, T>(
+    pub(crate) fn for_each_with<S, T: Send>(
         &self,
         states: impl Iterator<Item = S> + Send,
         items: impl Iterator<Item = T> + Send,

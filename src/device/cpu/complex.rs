@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::Isa;
+use super::{Isa, with_simd};
 
 /// How many `f32` a vector of `S` holds.
 #[inline(always)]
@@ -18,6 +18,21 @@ pub(crate) const fn lanes<S: Simd>() -> usize {
 pub(crate) fn pair_sums<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
     let (even, odd) = a.deinterleave(b);
     even + odd
+}
+
+/// Fills `to` with the first values of `from`, each times `factor`.
+pub(crate) fn copy_scaled(isa: Isa, from: &[Complex32], factor: Complex32, to: &mut [Complex32]) {
+    #[inline(always)]
+    fn body<S: Simd>(simd: S, from: &[Complex32], factor: Complex32, to: &mut [Complex32]) {
+        let whole = to.len() / lanes::<S>();
+        for at in (0..whole).map(|vector| vector * lanes::<S>()) {
+            (Cx::load(simd, &from[at..]) * Cx::splat(simd, factor)).store(&mut to[at..]);
+        }
+        for at in whole * lanes::<S>()..to.len() {
+            to[at] = from[at] * factor;
+        }
+    }
+    with_simd!(isa, simd => body(simd, from, factor, to));
 }
 
 /// One complex number in each lane.
@@ -103,6 +118,12 @@ impl<S: Simd> Cx<S> {
     #[inline(always)]
     pub(crate) fn scale(self, factor: S::f32s) -> Self {
         Self::new(self.re * factor, self.im * factor)
+    }
+
+    /// `self · factor + sum`, for a real factor.
+    #[inline(always)]
+    pub(crate) fn scale_add(self, factor: S::f32s, sum: Self) -> Self {
+        Self::new(self.re.mul_add(factor, sum.re), self.im.mul_add(factor, sum.im))
     }
 
     #[inline(always)]

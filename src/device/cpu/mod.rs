@@ -1,15 +1,20 @@
 //! The CPU: SIMD dispatch, the worker pool and host memory.
 
 mod complex;
+mod hands;
 pub(crate) mod math;
 mod phasor;
 mod pool;
+mod prefetch;
+mod scattered;
 mod simd;
 mod slab;
 pub(crate) mod transpose;
 
-pub(crate) use complex::{Cx, lanes, pair_sums};
+pub(crate) use complex::{Cx, copy_scaled, lanes, pair_sums};
 pub(crate) use phasor::{cos_sin, phasors, ramp};
 pub(crate) use pool::{Pool, WORKER_STACK_BYTES};
+pub(crate) use prefetch::prefetch;
+pub(crate) use scattered::Scattered;
 pub(crate) use simd::{Isa, with_simd};
 pub(crate) use slab::HostSlab;

@@ -6,17 +6,24 @@ use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::hands::Hands;
 use crate::error::{Error, Result};
 use crate::lock::lock;
 
 pub(crate) const WORKER_STACK_BYTES: usize = 512 << 10;
 
-/// Long enough to bridge the gap between two stages, as waking a thread takes tens of microseconds.
-const SPIN: Duration = Duration::from_micros(100);
+/// Long enough to bridge the gap between two stages, and the copy of a wide slot's samples, as
+/// waking a thread takes tens of microseconds.
+const SPIN: Duration = Duration::from_micros(300);
+/// A loop of up to this many items is dealt out in runs. Threads take a longer one's in turn.
+const DEALT_MAX: usize = 256;
+
+/// What each thread does, given its seat. The caller's is 0.
+type Job<'a> = dyn Fn(usize) + Sync + 'a;
 
 #[derive(Default)]
 struct Board {
-    job: Option<&'static (dyn Fn() + Sync)>,
+    job: Option<&'static Job<'static>>,
     sleepers: usize,
     closed: bool,
 }
@@ -51,7 +58,7 @@ impl Pool {
                 .stack_size(WORKER_STACK_BYTES)
                 .spawn(move || {
                     announce.wait();
-                    shared.serve();
+                    shared.serve(index);
                 })
                 .map_err(|error| {
                     Error::Device(format!("cannot start thread {index} ({error}): use fewer"))
@@ -63,33 +70,39 @@ impl Pool {
     }
 
     /// Calls `body` once for each item. Each thread that joins in first takes one of `states`.
-    pub(crate) fn for_each_with<S, T>(
+    pub(crate) fn for_each_with<S, T: Send>(
         &self,
         states: impl Iterator<Item = S> + Send,
         items: impl Iterator<Item = T> + Send,
         body: impl Fn(&mut S, T) + Sync,
     ) {
-        let alone = items.size_hint().1.is_some_and(|most| most <= 1);
-        let (states, items) = (Mutex::new(states), Mutex::new(items.fuse()));
-        let job = || {
+        let most = items.size_hint().1.unwrap_or(usize::MAX);
+        let alone = most <= 1 || self.workers.is_empty() || self.busy.load(Ordering::Relaxed);
+        let (mut items, mut dealt) = (items.fuse(), heapless::Vec::<_, DEALT_MAX>::new());
+        if !alone && most <= DEALT_MAX {
+            dealt.extend(items.by_ref().map(Some));
+        }
+        let hands = Hands::deal(&mut dealt, self.workers.len() + 1);
+        let (states, items) = (Mutex::new(states), Mutex::new(items));
+        let next = |seat| hands.take(seat).or_else(|| lock(&items).next());
+        let job = |seat| {
             let Some(mut state) = lock(&states).next() else { return };
-            loop {
-                let Some(item) = lock(&items).next() else { return };
+            while let Some(item) = next(seat) {
                 body(&mut state, item);
             }
         };
         self.share(&job, alone);
-        assert!(lock(&items).next().is_none(), "a loop with items needs at least one state");
+        assert!(next(0).is_none(), "a loop with items needs at least one state");
     }
 
-    fn share(&self, job: &(dyn Fn() + Sync), alone: bool) {
-        if alone || self.workers.is_empty() || self.busy.swap(true, Ordering::Acquire) {
-            return job();
+    fn share(&self, job: &Job<'_>, alone: bool) {
+        if alone || self.busy.swap(true, Ordering::Acquire) {
+            return job(0);
         }
         let shared = &*self.shared;
         // SAFETY: below, even after a panic, the job is withdrawn and every worker that took it
         // is waited for, so none holds the reference once this function returns.
-        let posted: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(job) };
+        let posted: &'static Job<'static> = unsafe { std::mem::transmute(job) };
         let mut board = lock(&shared.board);
         board.job = Some(posted);
         shared.posted.fetch_add(1, Ordering::Release);
@@ -99,7 +112,7 @@ impl Pool {
             shared.wake.notify_all();
         }
 
-        let outcome = catch_unwind(AssertUnwindSafe(job));
+        let outcome = catch_unwind(AssertUnwindSafe(|| job(0)));
         lock(&shared.board).job = None;
         let finished = || shared.working.load(Ordering::Acquire) == 0;
         while !spin_until(finished) {
@@ -113,7 +126,7 @@ impl Pool {
 }
 
 impl Shared {
-    fn serve(&self) {
+    fn serve(&self, seat: usize) {
         let mut seen = 0;
         loop {
             spin_until(|| self.posted.load(Ordering::Acquire) != seen);
@@ -130,7 +143,7 @@ impl Shared {
             let Some(job) = board.job else { continue };
             self.working.fetch_add(1, Ordering::Relaxed);
             drop(board);
-            if catch_unwind(AssertUnwindSafe(job)).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| job(seat))).is_err() {
                 self.panicked.store(true, Ordering::Relaxed);
             }
             self.working.fetch_sub(1, Ordering::Release);
@@ -174,11 +187,13 @@ mod tests {
     #[test]
     fn every_item_is_visited_once_in_every_round() {
         let pool = Pool::new(4).unwrap();
-        let mut counts = [0; 37];
-        for _ in 0..500 {
-            pool.for_each_with(repeat(()), counts.iter_mut(), |(), count| *count += 1);
+        for (items, states) in [(3, 4), (37, 4), (37, 1), (DEALT_MAX, 2), (DEALT_MAX + 1, 4)] {
+            let mut counts = vec![0; items];
+            for _ in 0..200 {
+                pool.for_each_with(0..states, counts.iter_mut(), |_, count| *count += 1);
+            }
+            assert_eq!(counts, vec![200; items]);
         }
-        assert_eq!(counts, [500; 37]);
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! a row is harmless: on the way in its extra columns are ignored, and on the way out they are
 //! overwritten later.
 
+use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
 use super::{Cx, Isa, lanes};
@@ -91,11 +92,7 @@ fn holds_square<S: Simd>(rows: &[f32], width: usize) -> bool {
 
 /// The first columns, as many as there are lanes, of a row for each lane.
 #[inline(always)]
-pub(crate) fn square_to_lanes<S: Simd>(
-    simd: S,
-    rows: &[f32],
-    width: usize,
-) -> [S::f32s; Isa::LANES_MAX] {
+fn square_to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize) -> [S::f32s; Isa::LANES_MAX] {
     assert!(holds_square::<S>(rows, width));
     let (lanes, mut square) = (lanes::<S>(), [S::f32s::splat(simd, 0.0); Isa::LANES_MAX]);
     for (lane, row) in square[..lanes].iter_mut().enumerate() {
@@ -104,6 +101,31 @@ pub(crate) fn square_to_lanes<S: Simd>(
         *row = S::f32s::from_slice(simd, values);
     }
     transposed::<S>(square)
+}
+
+/// The first eight columns of a row for each lane. They leave most registers free for their user.
+#[inline(always)]
+pub(crate) fn eight_to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize) -> [S::f32s; 8] {
+    let (lanes, mut columns) = (lanes::<S>(), [S::f32s::splat(simd, 0.0); 8]);
+    if lanes <= 8 {
+        for square in 0..8 / lanes {
+            let found = square_to_lanes(simd, &rows[square * lanes..], width);
+            for lane in 0..lanes {
+                columns[square * lanes + lane] = found[lane];
+            }
+        }
+        return columns;
+    }
+    assert!(width.saturating_mul(15).saturating_add(8) <= rows.len());
+    for (pair, vector) in columns.iter_mut().enumerate() {
+        let (low, high) = (2 * pair * width, (2 * pair + 1) * width);
+        // SAFETY: the last row's values have just been found to end inside `rows`.
+        let (low, high) =
+            unsafe { (rows.get_unchecked(low..low + 8), rows.get_unchecked(high..high + 8)) };
+        let both = f32x8::from_slice(simd, low).combine(f32x8::from_slice(simd, high));
+        *vector = S::f32s::from_slice(simd, both.as_slice());
+    }
+    unshuffled::<S, 8>(unshuffled::<S, 8>(unshuffled::<S, 8>(columns)))
 }
 
 /// The inverse of [`to_lanes`], for as many rows as `rows` has. It may leave rubbish in less than a
@@ -152,34 +174,14 @@ fn shuffle_narrow<S: Simd, const WIDTH: usize, const TO_ROWS: bool>(
         *vector = S::f32s::from_slice(simd, from);
     }
     for _ in 0..WIDTH.ilog2() {
-        let before = vectors;
-        for at in 0..WIDTH / 2 {
-            let far = at + WIDTH / 2;
-            if TO_ROWS {
-                (vectors[2 * at], vectors[2 * at + 1]) = before[at].interleave(before[far]);
-            } else {
-                (vectors[at], vectors[far]) = before[2 * at].deinterleave(before[2 * at + 1]);
-            }
-        }
+        vectors = if TO_ROWS {
+            shuffled::<S, WIDTH>(vectors, WIDTH)
+        } else {
+            unshuffled::<S, WIDTH>(vectors)
+        };
     }
     for (vector, to) in vectors.iter().zip(to.chunks_exact_mut(lanes)) {
         vector.store_slice(to);
-    }
-}
-
-/// Asks for `values` to be brought into the cache, and does not wait for them.
-#[inline(always)]
-pub(crate) fn prefetch<T>(values: &[T]) {
-    for line in values.chunks(64 / size_of::<T>()) {
-        // SAFETY: a prefetch changes nothing that a program can see.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-                line.as_ptr().cast(),
-            );
-            #[cfg(target_arch = "aarch64")]
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags));
-        }
     }
 }
 
@@ -202,9 +204,11 @@ pub(crate) fn store_some<S: Simd>(vector: S::f32s, values: &mut [f32]) {
     if let Some(whole) = values.get_mut(..lanes) {
         return vector.store_slice(whole);
     }
-    let mut padded = [0.0; Isa::LANES_MAX];
-    vector.store_slice(&mut padded[..lanes]);
-    copy_short(&padded, values);
+    if !values.is_empty() {
+        let mut padded = [0.0; Isa::LANES_MAX];
+        vector.store_slice(&mut padded[..lanes]);
+        copy_short(&padded, values);
+    }
 }
 
 #[cold]
@@ -224,21 +228,33 @@ fn copy_rows(from: &[f32], pitch: usize, to: &mut [f32], rows: usize, width: usi
 /// One perfect shuffle for each bit of a lane's index is a transpose.
 #[inline(always)]
 fn transposed<S: Simd>(mut square: [S::f32s; Isa::LANES_MAX]) -> [S::f32s; Isa::LANES_MAX] {
-    square = shuffled::<S>(shuffled::<S>(square));
-    if lanes::<S>() >= 8 {
-        square = shuffled::<S>(square);
+    let lanes = lanes::<S>();
+    square = shuffled::<S, _>(shuffled::<S, _>(square, lanes), lanes);
+    if lanes >= 8 {
+        square = shuffled::<S, _>(square, lanes);
     }
-    if lanes::<S>() >= 16 {
-        square = shuffled::<S>(square);
+    if lanes >= 16 {
+        square = shuffled::<S, _>(square, lanes);
     }
     square
 }
 
+/// A perfect shuffle of the values in the first `count` vectors.
 #[inline(always)]
-fn shuffled<S: Simd>(square: [S::f32s; Isa::LANES_MAX]) -> [S::f32s; Isa::LANES_MAX] {
-    let (mut next, half) = (square, lanes::<S>() / 2);
-    for row in 0..half {
-        (next[2 * row], next[2 * row + 1]) = square[row].interleave(square[row + half]);
+fn shuffled<S: Simd, const N: usize>(vectors: [S::f32s; N], count: usize) -> [S::f32s; N] {
+    let mut next = vectors;
+    for at in 0..count / 2 {
+        (next[2 * at], next[2 * at + 1]) = vectors[at].interleave(vectors[at + count / 2]);
+    }
+    next
+}
+
+/// The even values of all the vectors, and then the odd ones.
+#[inline(always)]
+fn unshuffled<S: Simd, const N: usize>(vectors: [S::f32s; N]) -> [S::f32s; N] {
+    let mut next = vectors;
+    for at in 0..N / 2 {
+        (next[at], next[at + N / 2]) = vectors[2 * at].deinterleave(vectors[2 * at + 1]);
     }
     next
 }

@@ -3,8 +3,8 @@
 use fearless_simd::prelude::*;
 
 use super::offsets::Rotation;
-use super::{Grid, Modes, Pilots, load, ratio, scale_add, vectors};
-use crate::device::cpu::{Cx, with_simd};
+use super::{Grid, Modes, Pilots, load, ratio, vectors};
+use crate::device::cpu::{Cx, lanes, with_simd};
 use crate::nr::basis::{Basis, MODES};
 use crate::nr::dmrs::DMRS_SYMBOLS_MAX;
 use crate::nr::front_end::FrontEnd;
@@ -68,7 +68,7 @@ fn measure<S: Simd>(
                 for (course, shares) in courses.iter_mut().zip(&segment.time_analysis).take(terms) {
                     course.store(
                         at,
-                        scale_add(value, S::f32s::splat(simd, shares[d]), course.load(simd, at)),
+                        value.scale_add(S::f32s::splat(simd, shares[d]), course.load(simd, at)),
                     );
                 }
             }
@@ -79,17 +79,14 @@ fn measure<S: Simd>(
                 let mut sums = [Cx::zero(simd); 4];
                 for first in (0..segment.pilots().min(TILE_PILOTS)).step_by(4) {
                     for (pilot, sum) in (first..first + 4).zip(&mut sums) {
-                        *sum = scale_add(
-                            Cx::splat(simd, course.get(pilot)),
-                            load(simd, &basis.analysis[pilot], at),
-                            *sum,
-                        );
+                        *sum = Cx::splat(simd, course.get(pilot))
+                            .scale_add(load(simd, &basis.analysis[pilot], at), *sum);
                     }
                 }
                 let sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
                 modes[term * grid.antennas + antenna].store(at, sum);
                 let power = load(simd, &powers[term], at) + sum.norm_sqr();
-                power.store_slice(&mut powers[term][at..at + crate::device::cpu::lanes::<S>()]);
+                power.store_slice(&mut powers[term][at..at + lanes::<S>()]);
             }
         }
     }

@@ -9,9 +9,9 @@ use std::f32::consts::TAU;
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::llr::{self, Packed, Scattered};
+use super::llr::{self, Packed};
 use super::{phasor, vectors};
-use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::device::cpu::{Cx, Isa, Scattered, lanes, with_simd};
 use crate::nr::SYMBOLS;
 use crate::nr::front_end::FrontEnd;
 use crate::nr::slot::{Slot, User};

@@ -2,7 +2,7 @@
 
 use num_complex::Complex32;
 
-use crate::device::cpu::{Isa, with_simd};
+use crate::device::cpu::{copy_scaled, with_simd};
 use crate::nr::front_end::FrontEnd;
 use crate::nr::{SYMBOLS, slot::Header};
 use crate::ops::convert::cpu::gather;
@@ -67,8 +67,4 @@ pub(in crate::nr) fn unpack(front: &FrontEnd, scope: &Scope<'_>) {
             with_simd!(isa, _simd => for value in row { *value *= phase });
         }
     });
-}
-
-fn copy_scaled(isa: Isa, from: &[Complex32], factor: Complex32, to: &mut [Complex32]) {
-    with_simd!(isa, _simd => for (to, from) in to.iter_mut().zip(from) { *to = from * factor });
 }

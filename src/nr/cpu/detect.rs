@@ -4,11 +4,11 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::llr::{self, Packed, Scattered};
+use super::llr::{self, Packed};
 use super::noise::{HOLD_MAX, evaluate};
 use super::offsets::Rotation;
-use super::{Grid, Modes, Planar, load, prefetch, scale_add, vectors};
-use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use super::{Grid, Modes, Planar, load};
+use crate::device::cpu::{Cx, Isa, Scattered, lanes, prefetch, with_simd};
 use crate::nr::allocation::ones;
 use crate::nr::basis::{Basis, MARGIN, SPAN};
 use crate::nr::front_end::FrontEnd;
@@ -34,6 +34,8 @@ pub(in crate::nr) struct Workspace {
     /// `[layer][symbol of the run]`, with the user's offsets still in.
     symbols: [[Planar<TILE_SUBCARRIERS>; HOLD_MAX]; LAYERS_MAX],
     precisions: [[f32; TILE_SUBCARRIERS]; LAYERS_MAX],
+    /// Of one layer on one symbol. A symbol takes as many bytes as its LLRs can, so this holds either.
+    packed: [Packed; TILE_SUBCARRIERS],
 }
 
 struct Outputs<'a> {
@@ -114,9 +116,8 @@ impl Detection<'_> {
         }
         for (index, symbol) in ones(run).enumerate() {
             for (position, layer) in layers.iter().enumerate() {
-                let (symbols, precisions) =
-                    (&work.symbols[position][index], &work.precisions[position]);
-                with_simd!(isa, simd => self.deliver(simd, (layer, symbol), symbols, precisions, outputs));
+                let found = (&work.symbols[position][index], &work.precisions[position]);
+                with_simd!(isa, simd => self.deliver(simd, (layer, symbol), found, &mut work.packed, outputs));
             }
         }
     }
@@ -141,7 +142,8 @@ impl Detection<'_> {
 
     #[inline(always)]
     fn own_vectors<S: Simd>(&self) -> impl Iterator<Item = usize> + use<S> {
-        vectors::<S>(self.tile.segment.window as usize).skip(self.tile.skipped / lanes::<S>())
+        let (skipped, window) = (self.tile.skipped, self.tile.segment.window as usize);
+        (skipped / lanes::<S>()..window.div_ceil(lanes::<S>())).map(|vector| vector * lanes::<S>())
     }
 
     /// The channel to each antenna on the vector at `at`. Spare layers are left as they are.
@@ -160,7 +162,7 @@ impl Detection<'_> {
             for (row, modes) in channel.iter_mut().zip(modes) {
                 let mut sum = Cx::zero(simd);
                 for (mode, shape) in shapes.iter().enumerate() {
-                    sum = scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, from), sum);
+                    sum = Cx::splat(simd, modes.get(mode)).scale_add(load(simd, shape, from), sum);
                 }
                 row[position] = sum;
             }
@@ -180,8 +182,7 @@ impl Detection<'_> {
         for (antenna, row) in channel.iter().enumerate() {
             let values = self.grid.from(symbol, antenna, self.tile.start + at);
             // A tile reads more rows at once than the processor follows by itself.
-            prefetch(values.as_ptr().wrapping_add(AHEAD));
-            prefetch(values.as_ptr().wrapping_add(AHEAD + 8));
+            prefetch(values.as_ptr().wrapping_add(AHEAD), lanes::<S>());
             let mut value = Cx::load(simd, values);
             if self.noise.is_whitened != 0 {
                 received[antenna] = value;
@@ -274,8 +275,8 @@ impl Detection<'_> {
         &self,
         simd: S,
         (layer, symbol): (&Layer, usize),
-        symbols: &Planar<TILE_SUBCARRIERS>,
-        precisions: &[f32; TILE_SUBCARRIERS],
+        (symbols, precisions): (&Planar<TILE_SUBCARRIERS>, &[f32; TILE_SUBCARRIERS]),
+        packed: &mut [Packed; TILE_SUBCARRIERS],
         outputs: &Outputs<'_>,
     ) {
         let user = &self.users[layer.user as usize];
@@ -284,8 +285,6 @@ impl Detection<'_> {
         }
         let (bits, stride) = (user.bits_per_symbol as usize, user.layers as usize);
         let modulation = Modulation::from_bits(bits).expect("grants are checked");
-        // A symbol takes as many bytes as its LLRs can, so one array serves for either.
-        let mut packed: [Packed; TILE_SUBCARRIERS] = [[0; 8]; TILE_SUBCARRIERS];
         let mut turned = [Complex32::ZERO; Isa::LANES_MAX];
         for at in self.own_vectors::<S>() {
             let values = symbols.load(simd, at) * self.undo(simd, layer, symbol, at);
@@ -326,7 +325,7 @@ impl Detection<'_> {
                     .part(user.llr_offset as usize + first * bits, count * stride * bits);
                 // The next tile's lines, which its layers share out.
                 let next = llrs.as_ptr_range().end.wrapping_add(layer * count * bits);
-                (0..count * bits).step_by(64).for_each(|byte| prefetch(next.wrapping_add(byte)));
+                prefetch(next, count * bits);
                 return llr::spread(&packed[..count], bits, stride, &mut llrs[layer * bits..]);
             }
             let symbols = outputs.symbols.part(deferred, count * stride).chunks_exact_mut(stride);

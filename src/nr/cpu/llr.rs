@@ -1,38 +1,10 @@
 //! Symbols to saturated 8-bit LLRs, in the order of the codeword.
 
-use std::marker::PhantomData;
-
 use fearless_simd::prelude::*;
 
 use crate::device::cpu::{Cx, Isa, lanes};
 use crate::ops::demap::{self, Modulation};
 use crate::ops::ldpc::LLR_SCALE;
-
-/// A buffer in which threads write interleaved parts.
-pub(super) struct Scattered<'a, T> {
-    start: *mut T,
-    len: usize,
-    loan: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: the only access is `part`, whose callers keep their parts apart.
-unsafe impl<T: Send> Sync for Scattered<'_, T> {}
-
-impl<'a, T> Scattered<'a, T> {
-    pub(super) fn new(values: &'a mut [T]) -> Self {
-        Self { start: values.as_mut_ptr(), len: values.len(), loan: PhantomData }
-    }
-
-    /// # Safety
-    /// No other part that overlaps it may be in use.
-    #[allow(clippy::mut_from_ref)]
-    #[inline(always)]
-    pub(super) unsafe fn part(&self, start: usize, len: usize) -> &mut [T] {
-        assert!(start <= self.len && len <= self.len - start);
-        // SAFETY: it is inside the loan, and the caller has it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
-    }
-}
 
 /// One symbol's LLRs, first bit first, then rubbish.
 pub(super) type Packed = [i8; 8];
@@ -89,7 +61,10 @@ pub(super) fn spread(packed: &[Packed], bits: usize, stride: usize, llrs: &mut [
 
 #[inline(always)]
 fn spread_fixed<const BITS: usize>(packed: &[Packed], stride: usize, llrs: &mut [i8]) {
-    for (llrs, packed) in llrs.as_chunks_mut::<BITS>().0.iter_mut().step_by(stride).zip(packed) {
-        llrs.copy_from_slice(&packed[..BITS]);
+    let Some((last, packed)) = packed.split_last() else { return };
+    let (llrs, end) = llrs.as_chunks_mut::<BITS>().0.split_at_mut(packed.len() * stride);
+    for (llrs, packed) in llrs.chunks_exact_mut(stride).zip(packed) {
+        llrs[0].copy_from_slice(&packed[..BITS]);
     }
+    end[0].copy_from_slice(&last[..BITS]);
 }

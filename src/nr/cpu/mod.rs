@@ -70,24 +70,6 @@ fn load<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
     S::f32s::from_slice(simd, &values[at..at + lanes::<S>()])
 }
 
-/// `value · factor + sum`, for a real factor.
-#[inline(always)]
-fn scale_add<S: Simd>(value: Cx<S>, factor: S::f32s, sum: Cx<S>) -> Cx<S> {
-    Cx::new(value.re.mul_add(factor, sum.re), value.im.mul_add(factor, sum.im))
-}
-
-/// Starts fetching the cache line at `address`, which need not be valid.
-#[inline(always)]
-fn prefetch<T>(address: *const T) {
-    // SAFETY: a prefetch reads nothing that the program can see, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
-
 /// `value / divisor`, or 0 where there is nothing to divide by.
 fn ratio(value: f32, divisor: f32) -> f32 {
     if divisor > 1e-37 { value / divisor } else { 0.0 }

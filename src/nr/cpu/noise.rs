@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::{Grid, Modes, Pilots, load, ratio, scale_add, vectors};
+use super::{Grid, Modes, Pilots, load, ratio, vectors};
 use crate::device::cpu::{Cx, with_simd};
 use crate::nr::ANTENNAS_MAX;
 use crate::nr::basis::{Basis, MODES};
@@ -104,7 +104,7 @@ pub(super) fn evaluate<S: Simd>(simd: S, terms: &[Modes], stride: usize, values:
     for at in vectors::<S>(MODES) {
         let mut sum = Cx::zero(simd);
         for (term, &value) in values.iter().enumerate() {
-            sum = scale_add(terms[term * stride].load(simd, at), S::f32s::splat(simd, value), sum);
+            sum = terms[term * stride].load(simd, at).scale_add(S::f32s::splat(simd, value), sum);
         }
         modes.store(at, sum);
     }
@@ -173,7 +173,7 @@ impl Estimate<'_> {
                 let mut channel = Cx::zero(simd);
                 for (mode, shape) in shapes.iter().enumerate() {
                     channel =
-                        scale_add(Cx::splat(simd, modes.get(mode)), load(simd, shape, at), channel);
+                        Cx::splat(simd, modes.get(mode)).scale_add(load(simd, shape, at), channel);
                 }
                 residual.store(
                     at,

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::job::{Buffers, HARQ_COMBINE, HARQ_NONE, Job, POOL_UNIT, Report};
 use super::limits::pool_units;
-use crate::device::cpu::Isa;
+use crate::device::cpu::{Isa, Scattered};
 use crate::ops::crc::Crc;
 use crate::ops::ldpc::{self, Code, Outcome, Task};
 use crate::ops::rate_match::{Planes, recover};
@@ -19,24 +19,6 @@ pub(super) struct Worker {
     message: [u8; 1088],
 }
 
-/// The HARQ pool, for workers to take their places from in any order.
-struct SharedPool(*mut u8, usize);
-
-// SAFETY: it only hands out places, and `place` says when that is sound.
-unsafe impl Sync for SharedPool {}
-
-impl SharedPool {
-    /// # Safety
-    /// The pool must outlive the slice, and no other job of the slot may have the same place.
-    unsafe fn place<'a>(&self, job: &Job) -> &'a mut [u8] {
-        let start = job.pool_offset as usize * POOL_UNIT;
-        let len = pool_units(Code::from_word(job.code)) * POOL_UNIT;
-        assert!(start + len <= self.1);
-        // SAFETY: in bounds as just checked, and not aliased by the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.0.add(start), len) }
-    }
-}
-
 pub(super) fn stage(
     stage: Stage,
     buffers: Buffers,
@@ -48,8 +30,7 @@ pub(super) fn stage(
     stage.writes(pool).writes(workers).cpu(move |scope| {
         let (isa, llrs, mut payloads) = (scope.isa(), scope.read(llrs), scope.write(payloads));
         let jobs = &scope.read(buffers.jobs())[..scope.read(buffers.header())[0].jobs as usize];
-        let pool = scope.write(pool);
-        let pool = SharedPool(pool.as_mut_ptr(), pool.len());
+        let pool = Scattered::new(scope.write(pool));
         // The shares of a slot's jobs follow one another without a gap.
         let items = jobs.iter().zip(scope.write(reports)).map(move |(job, report)| {
             let share = payloads.split_off_mut(..job.share_bytes as usize);
@@ -59,9 +40,12 @@ pub(super) fn stage(
             scope.write(workers).iter_mut(),
             items,
             |worker, (job, report, share)| {
-                // SAFETY: the pool is on loan for the whole stage, and the directory leases an entry
-                // to one block of a slot, whose code blocks lie end to end in it.
-                let place = (job.harq != HARQ_NONE).then(|| unsafe { pool.place(job) });
+                let place = (job.harq != HARQ_NONE).then(|| {
+                    let units = pool_units(Code::from_word(job.code));
+                    // SAFETY: the directory leases an entry to one block of a slot, whose code
+                    // blocks lie end to end in it.
+                    unsafe { pool.part(job.pool_offset as usize * POOL_UNIT, units * POOL_UNIT) }
+                });
                 let received = &llrs[job.llr_offset as usize..][..job.coded_bits as usize];
                 *report = worker.run(isa, job, iterations, received, place, share);
             },

@@ -7,9 +7,9 @@ use num_complex::Complex32;
 use super::simd::{Gram, PIVOT_MIN, POWER_MAX, add_matched};
 use super::{Buffers, Detector, Equalize, Noise};
 use crate::device::cpu::transpose::{
-    Columns, columns_len, from_lanes, load_some, prefetch, square_to_lanes, to_lanes,
+    Columns, columns_len, eight_to_lanes, from_lanes, load_some, to_lanes,
 };
-use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::device::cpu::{Cx, Isa, lanes, prefetch, with_simd};
 use crate::pipeline::{Planner, Stage};
 
 /// About this many channel entries go to a thread at a time.
@@ -38,10 +38,24 @@ struct Tile<'a> {
     covariances: Columns<'a>,
     symbols: Columns<'a>,
     noise: &'a mut [f32],
-    /// The channels of the next items, which can be fetched while these are summed.
-    ahead: &'a [Complex32],
+    /// The channels and the samples of the next items, which can be fetched while these are summed.
+    ahead: [&'a [Complex32]; 2],
     /// The channels as they are stored, if they are transposed only as they are summed.
     stored: &'a [Complex32],
+}
+
+impl Tile<'_> {
+    /// Fetches one antenna's share of the next items.
+    #[inline(always)]
+    fn fetch_ahead<S: Simd>(&self, antenna: usize, streams: usize) {
+        for (values, len) in
+            [(self.ahead[0], lanes::<S>() * streams), (self.ahead[1], lanes::<S>())]
+        {
+            if (antenna + 1) * len <= values.len() {
+                prefetch(values.as_ptr().wrapping_add(antenna * len), len);
+            }
+        }
+    }
 }
 
 /// The inputs from some item on, and the outputs of the items to do.
@@ -86,16 +100,16 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
     let [channels, received, covariances, symbols, Columns(noise)] =
         part_lens(job).map(|len| Columns(scratch.split_off_mut(..len).expect("it was planned")));
     let mut tile =
-        Tile { channels, received, covariances, symbols, noise, ahead: &[], stored: &[] };
+        Tile { channels, received, covariances, symbols, noise, ahead: [&[]; 2], stored: &[] };
     let Equalize { antennas, streams, .. } = *job;
     for first in (0..task.noise.len() / streams).step_by(lanes::<S>()) {
         let (entries, channels) =
             (antennas * streams, &task.channels[first * antennas * streams..]);
-        (tile.stored, tile.ahead) =
+        (tile.stored, tile.ahead[0]) =
             channels.split_at_checked(lanes::<S>() * entries).unwrap_or_default();
+        tile.ahead[1] = task.received.get((first + lanes::<S>()) * antennas..).unwrap_or_default();
         let fused = matches!(streams, 1 | 2 | 4)
-            && 2 * streams <= lanes::<S>()
-            && (2 * entries).is_multiple_of(lanes::<S>())
+            && entries.is_multiple_of(4)
             && job.noise != Noise::Covariance;
         if !fused || tile.stored.is_empty() {
             to_lanes(simd, cast_slice(channels), 2 * entries, tile.channels.0);
@@ -156,7 +170,7 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
         || {
             let (mut gram, mut matched) = (Gram::<S, N>::zero(simd), [Cx::zero(simd); N]);
             // The usual case has a loop of its own, without branches.
-            if N <= 4 && 2 * N <= lanes::<S>() && !tile.stored.is_empty() {
+            if N <= 4 && !tile.stored.is_empty() {
                 sum_stored(simd, job.antennas, tile, &mut gram, &mut matched);
             } else if job.streams == N {
                 sum_antennas(simd, (job.antennas, N), tile, &mut gram, &mut matched);
@@ -186,11 +200,8 @@ fn sum_antennas<S: Simd, const N: usize>(
     gram: &mut Gram<S, N>,
     matched: &mut [Cx<S>; N],
 ) {
-    let mut ahead = tile.ahead.chunks_exact(lanes::<S>() * streams);
     for antenna in 0..antennas {
-        if let Some(ahead) = ahead.next() {
-            prefetch(ahead);
-        }
+        tile.fetch_ahead::<S>(antenna, streams);
         let channel = tile.channels.row(simd, antenna, streams);
         gram.add(&channel);
         add_matched(matched, &channel, tile.received.get(simd, antenna));
@@ -206,21 +217,18 @@ fn sum_stored<S: Simd, const N: usize>(
     gram: &mut Gram<S, N>,
     matched: &mut [Cx<S>; N],
 ) {
-    let (rows, together) = (cast_slice(tile.stored), lanes::<S>() / (2 * N));
-    let mut ahead = tile.ahead.chunks_exact(lanes::<S>() * together * N);
-    for square in 0..antennas / together {
-        let columns = square_to_lanes(simd, &rows[square * lanes::<S>()..], 2 * antennas * N);
-        if let Some(ahead) = ahead.next() {
-            prefetch(ahead);
-        }
+    let (rows, together) = (cast_slice(tile.stored), 4 / N);
+    for group in 0..antennas / together {
+        let columns = eight_to_lanes(simd, &rows[8 * group..], 2 * antennas * N);
         for antenna in 0..together {
+            tile.fetch_ahead::<S>(group * together + antenna, N);
             let mut channel = [Cx::zero(simd); N];
             for (stream, entry) in channel.iter_mut().enumerate() {
                 let at = 2 * (antenna * N + stream);
                 *entry = Cx::new(columns[at], columns[at + 1]);
             }
             gram.add(&channel);
-            add_matched(matched, &channel, tile.received.get(simd, square * together + antenna));
+            add_matched(matched, &channel, tile.received.get(simd, group * together + antenna));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use num_complex::Complex32;
 
 use super::{Direction, Fft, is_smooth};
-use crate::device::cpu::{Isa, with_simd};
+use crate::device::cpu::{Isa, Scattered, with_simd};
 use crate::error::{Error, Result};
 use crate::memory::Known;
 use crate::pipeline::{Buf, Planner, Scope, Stage};
@@ -153,22 +153,6 @@ fn finish_rows(isa: Isa, rows: &mut [Complex32], len: usize, direction: Directio
     });
 }
 
-/// The batch, shared between threads that each take different columns.
-struct Columns(*mut Complex32);
-
-// SAFETY: tasks touch disjoint columns; see `transform_columns`.
-unsafe impl Sync for Columns {}
-
-impl Columns {
-    /// # Safety
-    /// The range must be inside the batch, and no other thread may use it.
-    #[allow(clippy::mut_from_ref)]
-    unsafe fn part(&self, start: usize, len: usize) -> &mut [Complex32] {
-        // SAFETY: the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.0.add(start), len) }
-    }
-}
-
 fn transform_columns(
     fft: &Fft,
     direction: Direction,
@@ -177,15 +161,14 @@ fn transform_columns(
     data: &mut [Complex32],
     scratch: &mut [Complex32],
 ) {
-    assert_eq!(data.len(), fft.values());
-    let data = Columns(data.as_mut_ptr());
+    let data = Scattered::new(data);
     let (tiles, pitch) = (fft.columns.div_ceil(TILE), tile_pitch(fft.rows));
     let states = scratch.chunks_exact_mut(scratch_len(fft));
     scope.for_each_with(states, 0..fft.batch * tiles, |scratch, task| {
         let first = task % tiles * TILE;
         let width = TILE.min(fft.columns - first);
         let corner = task / tiles * fft.points() + first;
-        // SAFETY: `row` is below `fft.rows`, and no other task has these columns of this transform.
+        // SAFETY: no other task has these columns of this transform.
         let part = |row: usize| unsafe { data.part(corner + row * fft.columns, width) };
         let (tile, scratch) = scratch.split_at_mut(TILE * pitch);
         for row in 0..fft.rows {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use num_complex::Complex32;
 
 use super::{Buffers, Ofdm};
-use crate::device::cpu::{Isa, with_simd};
+use crate::device::cpu::{Isa, copy_scaled};
 use crate::ops::fft::{Direction, RowFft, RowPlan};
 use crate::pipeline::Planner;
 
@@ -30,7 +30,7 @@ struct Modem {
     fft: RowFft,
     runs: Vec<Run>,
     fft_size: usize,
-    scale: f32,
+    scale: Complex32,
 }
 
 impl Modem {
@@ -66,19 +66,9 @@ impl Modem {
     }
 }
 
-fn copy_scaled(isa: Isa, from: &[Complex32], scale: f32, to: &mut [Complex32]) {
-    let (from, to): (&[f32], &mut [f32]) =
-        (bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
-    with_simd!(isa, _simd => {
-        for (to, from) in to.iter_mut().zip(from) {
-            *to = from * scale;
-        }
-    });
-}
-
 pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut Planner) {
     let (Buffers { from, to, bodies }, &Ofdm { fft_size, direction, .. }) = (buffers, job);
-    let (used, frame_len, scale) = (job.used(), job.frame_len(), job.scale());
+    let (used, frame_len, scale) = (job.used(), job.frame_len(), job.scale().into());
     let plan = RowPlan::new(planner, fft_size, direction);
     let share = (fft_size + RowPlan::scratch_len(fft_size)).next_multiple_of(8);
     let scratch = planner.transient("FFT scratch", share * planner.threads());
