@@ -34,6 +34,7 @@ fn random_broadcasts_match_the_reference() {
         (vec![1, 1], vec![1, 1]),
         (vec![200, 8, 8], vec![200, 8, 8]),
         (vec![70, 45], vec![3, 45, 37]),
+        (vec![35, 7, 1, 9], vec![7, 9, 50]),
         (vec![9, 3, 50, 1, 12], vec![3, 50, 12, 10]),
     ];
     for _ in 0..10 {
