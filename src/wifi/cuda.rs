@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
-use super::deinterleave::{ROW, TILE};
+use super::deinterleave::ROW;
 use super::job::SLIP_MAX;
 use super::mode::Mode;
 use super::plan::Batch;
@@ -13,6 +13,8 @@ use super::track::GAIN_STEP;
 use crate::ops::search::Search;
 use crate::pipeline::{Buf, Launch, Planner, kernel_source};
 
+/// The symbols that a block works on together.
+const TILE: usize = 8;
 /// The pilots' polarity repeats after 127 symbols, and their pattern after 4.
 const SIGNS_PERIOD: usize = 4 * 127;
 /// The samples in a symbol with the short guard interval.

@@ -55,6 +55,12 @@ impl Job {
         (self.symbols * self.symbol_samples) as usize + 2 * SLIP_MAX
     }
 
+    /// A symbol's FFT window, from the first one's, once the symbols have come `slip` samples late.
+    #[inline(always)]
+    pub(super) fn offset(&self, symbol: usize, slip: i32) -> i32 {
+        (symbol as u32 * self.symbol_samples) as i32 + slip
+    }
+
     /// The words that it takes in the Viterbi decoder.
     pub(super) fn words(&self) -> usize {
         (self.symbols as usize * Mode::from_index(self.mode).data_bits()).div_ceil(WORD_BITS)

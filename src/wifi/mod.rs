@@ -26,6 +26,7 @@ mod scrambler;
 mod search;
 mod signal;
 mod smoothing;
+mod spectra;
 mod stream;
 mod subcarriers;
 mod sync;

@@ -11,6 +11,10 @@ pub(super) const PLANES_PER_STREAM: usize = 6;
 /// Where a punctured bit is taken from: past every plane.
 pub(super) const PUNCTURED: u16 = (STREAMS_MAX * PLANES_PER_STREAM * BINS) as u16;
 
+pub(super) const fn place(stream: usize, bit: usize, bin: usize) -> usize {
+    (stream * PLANES_PER_STREAM + bit) * BINS + bin
+}
+
 /// The eight legacy rates from the slowest, then MCS 0 to 15.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mode(u8);
@@ -117,7 +121,7 @@ impl Mode {
             let j =
                 i / per_axis * per_axis + (i + per_stream - columns * i / per_stream) % per_axis;
             let r = (j + per_stream - 22 * stream * bits) % per_stream;
-            ((stream * PLANES_PER_STREAM + r % bits) * BINS + bins[r / bits]) as u16
+            place(stream, r % bits, bins[r / bits]) as u16
         })
     }
 }

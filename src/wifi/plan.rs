@@ -9,8 +9,9 @@ use super::deinterleave;
 use super::demodulate::{Demodulator, Scratch};
 use super::job::{Job, SLIP_MAX};
 use super::mode::{Mode, SERVICE_BITS, TAIL_BITS};
-use super::planes::{Planes, Transform};
+use super::planes::Planes;
 use super::signal::DATA_SAMPLES_MAX;
+use super::spectra::Transformer;
 use super::stream::{FrameStream, Record};
 use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_PREAMBLE, STREAMS_MAX, SYMBOL};
 use super::{Config, cuda, finder};
@@ -123,18 +124,18 @@ fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>)
         return planner.stage(launches.into_iter().fold(stage, Stage::cuda));
     }
     let scratch = planner.transient::<Scratch>("demodulator scratch", planner.threads());
-    let routine = move |transform: &Transform<BINS>, scope: &Scope<'_>| {
+    let routine = move |transformer: &Transformer, scope: &Scope<'_>| {
         let (isa, jobs, mut rest) = (scope.isa(), scope.read(jobs), scope.write(soft));
         let planes = Planes { samples: scope.read(samples), antennas };
         let (places, scratch) = (scope.read(places), scope.write(scratch).iter_mut());
         let frames = jobs[..jobs.partition_point(|job| job.symbols > 0)].iter().map(|job| {
             (job, rest.split_off_mut(..2 * WORD_BITS * job.words()).expect("the batch fits"))
         });
-        let demodulator = Demodulator { isa, transform, places, search, planes };
+        let demodulator = Demodulator { isa, transformer, places, search, planes };
         scope.for_each_with(scratch, frames, |scratch, (job, soft)| {
             demodulator.run(job, soft, scratch)
         });
     };
     let stage = stage.reads(jobs).reads(samples).reads(places).writes(soft).writes(scratch);
-    planner.stage(stage.cpu_with(|| Ok(Transform::new()), routine));
+    planner.stage(stage.cpu_with(|| Ok(Transformer::new()), routine));
 }

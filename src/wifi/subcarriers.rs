@@ -33,8 +33,14 @@ pub(super) fn occupied(edge: i32) -> impl Iterator<Item = i32> + Clone {
     (-edge..0).chain(1..edge + 1)
 }
 
+/// Of the subcarriers inside the edges.
+#[inline(always)]
+pub(super) const fn is_data(subcarrier: i32) -> bool {
+    !matches!(subcarrier.abs(), 0 | 7 | 21)
+}
+
 pub(super) fn data_bins(edge: i32) -> impl Iterator<Item = usize> {
-    occupied(edge).filter(|subcarrier| !matches!(subcarrier.abs(), 7 | 21)).map(bin)
+    occupied(edge).filter(|&subcarrier| is_data(subcarrier)).map(bin)
 }
 
 /// The HT long training symbol. The legacy one is its subcarriers −26 to 26.
@@ -111,8 +117,10 @@ impl Pilots {
         (turned ^ (flipped * 15)) & 15
     }
 
+    #[inline(always)]
     pub(super) fn values(self, symbol: usize) -> [f32; 4] {
-        let negative = self.negative(symbol);
-        std::array::from_fn(|pilot| 1.0 - 2.0 * f32::from(negative >> pilot & 1))
+        const PAIRS: [[f32; 2]; 4] = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]];
+        let negative = usize::from(self.negative(symbol));
+        bytemuck::cast([PAIRS[negative % 4], PAIRS[negative / 4 % 4]])
     }
 }

@@ -6,9 +6,12 @@
 use std::f32::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
+use fearless_simd::f32x4;
+use fearless_simd::prelude::*;
 
 use super::job::SLIP_MAX;
 use super::subcarriers::{BINS, PILOTS, STREAMS_MAX};
+use crate::device::cpu::cos_sin;
 
 /// How much of the gain's error each symbol corrects.
 pub(super) const GAIN_STEP: f32 = 0.02;
@@ -16,8 +19,8 @@ pub(super) const GAIN_STEP: f32 = 0.02;
 /// A value that changes at a nearly steady rate, in turns and turns a symbol.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Drift {
-    pub value: f32,
+struct Drift {
+    value: f32,
     rate: f32,
     value_variance: f32,
     covariance: f32,
@@ -44,7 +47,7 @@ impl Drift {
     }
 
     #[inline(always)]
-    pub(super) fn predict(&mut self) {
+    fn predict(&mut self) {
         self.value += self.rate;
         self.value_variance += 2.0 * self.covariance + self.rate_variance + self.value_wander;
         self.covariance += self.rate_variance;
@@ -52,7 +55,7 @@ impl Drift {
     }
 
     #[inline(always)]
-    pub(super) fn correct(&mut self, error: f32) {
+    fn correct(&mut self, error: f32) {
         let share = (self.value_variance + self.noise).recip();
         let (value_gain, rate_gain) = (self.value_variance * share, self.covariance * share);
         self.value += value_gain * error;
@@ -63,18 +66,26 @@ impl Drift {
     }
 }
 
+/// What undoes a symbol's rotation and gain: subcarrier `k` is turned by `phase + k · slope`.
+#[derive(Clone, Copy)]
+pub(super) struct Correction {
+    pub phase: f32,
+    pub slope: f32,
+    pub scale: f32,
+}
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Tracker {
     /// The phase at subcarrier `centre`.
-    pub phase: Drift,
+    phase: Drift,
     /// The phase from one subcarrier to the next, which clock drift makes.
-    pub slope: Drift,
+    slope: Drift,
     /// The pilots' weighted mean subcarrier, where the two errors are independent.
-    pub centre: f32,
+    centre: f32,
     /// The reciprocal of their weighted variance about it.
-    pub leverage: f32,
-    pub gain: f32,
+    leverage: f32,
+    gain: f32,
 }
 
 impl Tracker {
@@ -94,6 +105,36 @@ impl Tracker {
             centre,
             leverage,
             gain: 1.0,
+        }
+    }
+
+    /// Takes the next symbol's weighted pilots, which the `carrier` and the window's `slip` have
+    /// turned by known amounts.
+    #[inline(always)]
+    pub(super) fn follow<S: Simd>(
+        &mut self,
+        (re, im): (f32x4<S>, f32x4<S>),
+        carrier: f32,
+        slip: i32,
+    ) -> Correction {
+        const SUBCARRIERS: [f32; 4] =
+            [PILOTS[0] as f32, PILOTS[1] as f32, PILOTS[2] as f32, PILOTS[3] as f32];
+        let (subcarriers, slipped) =
+            (f32x4::load_array(re.token(), SUBCARRIERS), slip as f32 / BINS as f32);
+        let (arms, known) = (subcarriers - self.centre, subcarriers.mul_add(slipped, carrier));
+        self.phase.predict();
+        self.slope.predict();
+        let (cosine, sine) = cos_sin(arms.mul_add(self.slope.value, known + self.phase.value));
+        let errors = im.mul_sub(cosine, re * sine);
+        let to_turns = (TAU * self.gain).recip();
+        self.phase.correct(errors.reduce_sum() * to_turns);
+        self.slope.correct((errors * (arms * (self.leverage * to_turns))).reduce_sum());
+        let gain = re.mul_add(cosine, im * sine).reduce_sum().clamp(0.25, 4.0);
+        self.gain += GAIN_STEP * (gain - self.gain);
+        Correction {
+            phase: self.centre * self.slope.value - self.phase.value - carrier,
+            slope: -self.slope.value - slipped,
+            scale: self.gain.recip(),
         }
     }
 

@@ -14,6 +14,7 @@
 //! ```
 
 mod block;
+pub(crate) mod butterfly;
 mod cpu;
 mod cuda;
 #[cfg(test)]
