@@ -39,6 +39,43 @@ struct Code {
           message_columns(word >> 24 ? 10 : 22) {}
 };
 
+// A byte for each sendable position, in shared memory that `Decoder::load` overwrites only after it
+// has asked for that position: the core columns lie in the core rows' states, and the others in the
+// posteriors.
+class Inbox {
+public:
+    __device__ Inbox(LdpcShared& shared, Code code)
+        : bytes((signed char*)&shared), z(code.z), core_bytes((code.message_columns + 2) * code.z) {}
+
+    // Zeroes the core columns and those up to the last of `rows`, and does not wait.
+    __device__ void clear(unsigned long long rows) const {
+        const unsigned extension_bytes = rows ? (64 - __clzll(rows) - CORE_ROWS) * z : 0;
+        for (unsigned at = 16 * threadIdx.x; at < max(core_bytes, extension_bytes); at += 16 * LDPC_THREADS) {
+            if (at < core_bytes) *(uint4*)(bytes + STATES + at) = make_uint4(0, 0, 0, 0);
+            if (at < extension_bytes) *(uint4*)(bytes + at) = make_uint4(0, 0, 0, 0);
+        }
+    }
+
+    __device__ signed char& operator[](unsigned position) const {
+        return bytes[min(position + STATES, position - core_bytes)];
+    }
+
+    // With `row` as `Decoder::load` gives it.
+    __device__ int at(unsigned row, unsigned position) const {
+        return bytes[row ? position - core_bytes : position + STATES];
+    }
+
+    // Free until `Decoder::load`: a bit for each sendable position, and two words more.
+    __device__ unsigned* spare() const { return (unsigned*)(bytes + SPARE); }
+
+private:
+    static constexpr unsigned STATES = sizeof(LdpcShared::posteriors), SPARE = 42 * 384;
+    static_assert(SPARE + 66 * 384 / 8 + 8 <= STATES, "the spare words lie in the posteriors");
+
+    signed char* const bytes;
+    const unsigned z, core_bytes;
+};
+
 class Decoder {
 public:
     // `spill` takes the rows that shared memory has no room for.
@@ -75,12 +112,6 @@ public:
     template <class Source>
     __device__ void load(Source source) {
         if (active) {
-            char* mine = shared.posteriors + 4 * threadIdx.x;
-            *(unsigned*)mine = *(unsigned*)(mine + COLUMN_STRIDE) = 0;
-#pragma unroll 4
-            for (unsigned column = 0; column < code.message_columns + 2; ++column) {
-                *(unsigned*)(mine + (column + 2) * COLUMN_STRIDE) = widen(gather(source, 0, column));
-            }
 #pragma unroll 2
             for (unsigned step = 0; step < extension; ++step) {
                 const unsigned row = shared.schedule[step] >> 24;
@@ -90,9 +121,24 @@ public:
                     parity = own;
                 });
             }
-            for (unsigned step = 0; step < CORE_ROWS; ++step) core_state(step) = RowState{0, 0, 0};
         }
         __syncthreads();
+        if (active) {
+            char* mine = shared.posteriors + 4 * threadIdx.x;
+            *(unsigned*)mine = *(unsigned*)(mine + COLUMN_STRIDE) = 0;
+            // Both graphs have a multiple of four such columns. Their loads travel together.
+            for (unsigned first = 0; first < code.message_columns + 2; first += 4) {
+                unsigned llrs[4];
+#pragma unroll
+                for (unsigned column = 0; column < 4; ++column) llrs[column] = gather(source, 0, first + column);
+#pragma unroll
+                for (unsigned column = 0; column < 4; ++column) {
+                    *(unsigned*)(mine + (first + column + 2) * COLUMN_STRIDE) = widen(llrs[column]);
+                }
+            }
+        }
+        __syncthreads();
+        for (unsigned step = 0; active && step < CORE_ROWS; ++step) core_state(step) = RowState{0, 0, 0};
     }
 
 #define LDPC_ROW(DEGREE, OWN) \

@@ -4,6 +4,7 @@
 #define ARENAPHY_NR_CUH
 
 #include "equalize.cuh"
+#include "overlap.cuh"
 
 // The limits that the receiver is planned for.
 #ifndef ANTENNAS
@@ -121,7 +122,7 @@ typedef float2 Whitener[ANTENNAS][ANTENNAS];
 
 // Copies words with the whole block, and does not wait. These kernels are short, so their time goes
 // on trips to memory that wait for one another; shared memory turns many trips into one.
-INLINE void stage(void* to, const void* __restrict__ from, int bytes) {
+INLINE void stage(void* to, const void* from, int bytes) {
     const int threads = blockDim.x * blockDim.y;
 #pragma unroll 4
     for (int word = threadIdx.y * blockDim.x + threadIdx.x; word < bytes / 4; word += threads) {

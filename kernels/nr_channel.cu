@@ -6,17 +6,19 @@ enum { THREADS = 256, TEAMS = THREADS / MODES, ROUNDS = TILE_PILOTS / MODES };
 // A block for each tile, and a team of 16 threads for each layer and antenna in turn.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_analyse(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
-               const Offsets* __restrict__ offsets, const GridSymbol* __restrict__ grid,
+               const Offsets* offsets, const GridSymbol* grid,
                TilePilots* __restrict__ all_pilots, TileModes* all_modes,
                TilePowers* __restrict__ powers) {
     __shared__ TilePilots factors;
     __shared__ float2 courses[TEAMS][TERMS][TILE_PILOTS];
     __shared__ float analysis[TILE_PILOTS][MODES];
+    admit_next_kernel();
     const int segment_index = own_segment(slot);
-    if (segment_index < 0) return;
+    if (segment_index < 0) return await_earlier_kernels();
     const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
     stage(analysis, bases[segment.basis].analysis, sizeof analysis);
+    await_earlier_kernels();
     TileModes& modes = all_modes[blockIdx.x];
     const int pilots = segment.pilots(), layers = segment.layer_count, terms = segment.terms;
     for (int item = threadIdx.x; item < layers * TILE_PILOTS; item += THREADS) {
@@ -81,15 +83,17 @@ enum { WEIGH_SLICES = 4, WEIGH_LAYERS = (LAYERS + 1) / 2 * 2 };
 // A block for each segment, and 16 threads for each layer and slice of the tiles.
 extern "C" __global__ void __launch_bounds__(WEIGH_SLICES * WEIGH_LAYERS * MODES, 1)
     nr_weigh(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
-             const TilePowers* __restrict__ powers, Gains (*__restrict__ all_gains)[LAYERS]) {
+             const TilePowers* powers, Gains (*__restrict__ all_gains)[LAYERS]) {
     __shared__ float totals[WEIGH_SLICES][WEIGH_LAYERS][TERMS][MODES];
-    if ((int)blockIdx.x >= slot->segment_count) return;
+    admit_next_kernel();
+    if ((int)blockIdx.x >= slot->segment_count) return await_earlier_kernels();
     const Segment& segment = staged(slot->segments[blockIdx.x]);
     const Basis& basis = bases[segment.basis];
     const int signal_modes = basis.signal_modes, noise_modes = basis.noise_modes;
     const float unit_noise = basis.noise[threadIdx.x % MODES];
     const int mode = threadIdx.x % MODES, slice = threadIdx.y, terms = segment.terms;
     const int position = threadIdx.x / MODES, layer = min(position, segment.layer_count - 1);
+    await_earlier_kernels();
     float power[TERMS] = {};
     for (int first = slice; first < segment.tiles; first += 9 * WEIGH_SLICES) {
         EACH(step, 9)

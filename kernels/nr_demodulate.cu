@@ -54,6 +54,7 @@ extern "C" __global__ void __launch_bounds__(256)
 nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
     typedef BlockFft<FFT_SIZE> Fft;
     __shared__ float2 room[Fft::room_len];
+    admit_next_kernel();
     const int symbol = blockIdx.y;
     const LoadWindow window{raw, slot->bodies[symbol]};
     const float2 factor = phase_of(slot, symbol) * rsqrtf(FFT_SIZE);
@@ -70,6 +71,7 @@ nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridS
 extern "C" __global__ void __launch_bounds__(256)
 nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
     __shared__ float2 data[PADDED(PART_SIZE)];
+    admit_next_kernel();
     const int symbol = blockIdx.y;
     if (!(slot->symbols >> symbol & 1)) return;
     FixedFft<PART_SIZE>::run(data, LoadWindow{raw, slot->bodies[symbol]});
@@ -108,6 +110,7 @@ nr_store_bins(const Slot* __restrict__ slot, const float2 (*__restrict__ spectra
 // For input that is a grid already: a thread for each stored value of each symbol.
 extern "C" __global__ void __launch_bounds__(256)
 nr_unpack_grid(const Slot* __restrict__ slot, const void* __restrict__ raw, GridSymbol* __restrict__ grid) {
+    admit_next_kernel();
     const unsigned symbol = blockIdx.y, index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= ANTENNAS * SUBCARRIERS || !(slot->symbols >> symbol & 1)) return;
     const float2 value = load_sample<FORMAT>(raw, symbol * ANTENNAS * SUBCARRIERS + index);

@@ -218,22 +218,21 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
 // A block for each tile and run of symbols, and a thread for each subcarrier.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
-              const Offsets* __restrict__ offsets, const GridSymbol* __restrict__ grid,
-              const TileModes* __restrict__ all_modes, const Noise* __restrict__ noises,
-              const Whitener* __restrict__ whiteners, unsigned char* __restrict__ llrs
+              const Offsets* offsets, const GridSymbol* grid, const TileModes* all_modes,
+              const Noise* noises, const Whitener* whiteners, unsigned char* __restrict__ llrs
 #if DEFERS
               ,
               float2* __restrict__ symbols, float* __restrict__ precisions
 #endif
     ) {
     __shared__ Shared shared;
-    const Noise noise = noises[blockIdx.x];
+    // The decoder is not admitted early: its blocks would pair up on the first free multiprocessors.
     const int segment_index = own_segment(slot);
-    if (segment_index < 0) return;
+    if (segment_index < 0) return await_earlier_kernels();
     const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
-    stage(shared.synthesis, bases[segment.basis].synthesis,
-          noise.used_modes * SPAN * sizeof(float));
+    const Basis& basis = bases[segment.basis];
+    stage(shared.synthesis, basis.synthesis, basis.signal_modes * SPAN * sizeof(float));
     for (int item = threadIdx.x; item < segment.layer_count * 16; item += THREADS) {
         const Layer& layer = segment.layers[item / 16];
         const User& user = slot->users[layer.user];
@@ -244,13 +243,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                                         ? user.elements_before[symbol] * user.layers + layer.index
                                         : -1;
         } else if (symbol == SYMBOLS) {
-            stream.offsets = offsets[layer.user];
             stream.offset = layer.offset, stream.layers = user.layers,
             stream.bits = user.bits_per_symbol;
             stream.llr_offset = user.llr_offset,
             stream.deferred_offset = user.flags ? user.deferred_offset : -1;
             stream.first_prb = (tile.start - user.first_subcarrier) / 12;
         }
+    }
+    await_earlier_kernels();
+    const Noise noise = noises[blockIdx.x];
+    if (threadIdx.x < segment.layer_count) {
+        shared.streams[threadIdx.x].offsets = offsets[segment.layers[threadIdx.x].user];
     }
     for (int item = threadIdx.x; noise.is_whitened && item < ANTENNAS * ANTENNAS; item += THREADS) {
         shared.whitener[item / ANTENNAS][item % ANTENNAS] =

@@ -21,7 +21,7 @@ struct Estimate {
 
 // Loads one DMRS symbol: the received pilots of every empty CDM group, and what predicts them.
 INLINE void load_symbol(Estimate& estimate, const Tile& tile, int d,
-                        const GridSymbol* __restrict__ grid, const TilePilots& factors,
+                        const GridSymbol* grid, const TilePilots& factors,
                         const TileModes& modes) {
     const Segment& segment = tile.segment;
     const int symbol = segment.dmrs_symbols[d], pilots = segment.pilots();
@@ -119,19 +119,21 @@ INLINE void invert_root(Whitener& covariance, Whitener& whitener) {
 // A block for each tile. Leaves its modes weighted and, where the noise is not white, whitened.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
-             const GridSymbol* __restrict__ grid, const TilePilots* __restrict__ all_pilots,
-             const Gains (*__restrict__ all_gains)[LAYERS], TileModes* all_modes,
+             const GridSymbol* grid, const TilePilots* all_pilots,
+             const Gains (*all_gains)[LAYERS], TileModes* all_modes,
              Noise* __restrict__ noises, Whitener* __restrict__ whiteners,
              Quality* __restrict__ qualities) {
     __shared__ Estimate estimate;
     __shared__ float2 parts[SLICES][ENTRIES];
     __shared__ Whitener covariance, whitener;
+    admit_next_kernel();
     const int segment_index = own_segment(slot);
-    if (segment_index < 0) return;
+    if (segment_index < 0) return await_earlier_kernels();
     const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
-    stage(estimate.gains, all_gains[segment_index], segment.layer_count * sizeof(Gains));
     stage(estimate.at_pilots, bases[segment.basis].at_pilots, sizeof estimate.at_pilots);
+    await_earlier_kernels();
+    stage(estimate.gains, all_gains[segment_index], segment.layer_count * sizeof(Gains));
     __syncthreads();
     const Gains* gains = estimate.gains;
     TileModes& modes = all_modes[blockIdx.x];

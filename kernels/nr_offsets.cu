@@ -39,16 +39,18 @@ INLINE float2 pilot_value(const Sequence& sequence, unsigned first, unsigned pil
 // into channel values, and correlates those values across frequency and time.
 extern "C" __global__ void __launch_bounds__(32 * LAYERS, 1)
     nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps,
-             const GridSymbol* __restrict__ grid, TilePilots* __restrict__ all_pilots,
+             const GridSymbol* grid, TilePilots* __restrict__ all_pilots,
              Sounding (*__restrict__ soundings)[LAYERS]) {
     __shared__ unsigned words[LAYERS][DMRS_SYMBOLS][4];
     __shared__ Sequence sequences[LAYERS][DMRS_SYMBOLS];
+    admit_next_kernel();
     const int segment_index = own_segment(slot);
-    if (segment_index < 0) return;
+    if (segment_index < 0) return await_earlier_kernels();
     const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
     const int index = threadIdx.x / 32, pair = threadIdx.x % 32;
     if (index >= segment.layer_count) {
+        await_earlier_kernels();
         if (pair == 0) soundings[blockIdx.x][index] = Sounding{ZERO, ZERO, {}, -1};
         return;
     }
@@ -74,6 +76,11 @@ extern "C" __global__ void __launch_bounds__(32 * LAYERS, 1)
             factors[d][side] =
                 conj(pilot_value(sequences[index][d], first, 2 * pair + side, words[index][d])) *
                 (sign * scale);
+        }
+    await_earlier_kernels();
+    EACH(d, DMRS_SYMBOLS)
+        EACH(side, 2) {
+            if (d >= segment.dmrs_count || pair >= pairs) continue;
             all_pilots[blockIdx.x][index][d][2 * pair + side] = factors[d][side];
         }
 
@@ -117,12 +124,14 @@ extern "C" __global__ void __launch_bounds__(32 * LAYERS, 1)
 
 // A warp for each user.
 extern "C" __global__ void __launch_bounds__(32, 1)
-    nr_offsets(const Slot* __restrict__ slot, const Sounding* __restrict__ soundings,
+    nr_offsets(const Slot* __restrict__ slot, const Sounding* soundings,
                Offsets* __restrict__ offsets, Offsets* __restrict__ reported) {
+    admit_next_kernel();
     const int user = blockIdx.x, count = slot->tile_count * LAYERS;
     const int length = slot->users[user].dmrs_length, pitch = slot->users[user].dmrs_pitch;
     unsigned remaining = slot->users[user].dmrs_symbols;
-    if (user >= slot->user_count) return;
+    if (user >= slot->user_count) return await_earlier_kernels();
+    await_earlier_kernels();
     Sounding sums = {};
     for (int first = threadIdx.x; first < count; first += 5 * 32) {
         Sounding parts[5];
@@ -159,19 +168,21 @@ extern "C" __global__ void __launch_bounds__(32, 1)
 
 // A block for each antenna and symbol.
 extern "C" __global__ void __launch_bounds__(256, 1)
-    nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* __restrict__ offsets,
+    nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* offsets,
                       GridSymbol* __restrict__ grid) {
     __shared__ float2 padded[SUBCARRIERS + 2 * LEAK_TAPS];
+    admit_next_kernel();
     for (int s = 0; s < slot->segment_count; s++) {
         const Segment& segment = slot->segments[s];
         if (!(segment.symbols >> blockIdx.y & 1)) continue;
-        float spin = 0.0f;
-        int bits = 0;
+        int users[LAYERS], bits = 0;
         EACH(index, LAYERS) {
-            if (index >= segment.layer_count) continue;
-            spin += offsets[segment.layers[index].user].spin;
-            bits = max(bits, slot->users[segment.layers[index].user].bits_per_symbol);
+            users[index] = segment.layers[index < segment.layer_count ? index : 0].user;
+            bits = max(bits, slot->users[users[index]].bits_per_symbol);
         }
+        await_earlier_kernels();
+        float spin = 0.0f;
+        EACH(index, LAYERS) spin += index < segment.layer_count ? offsets[users[index]].spin : 0.0f;
         const float offset = __fdividef(spin, segment.layer_count * (1.0f + PREFIX));
         if (!(fabsf(offset) * (1 << bits / 2) > 0.05f)) continue;
         float2* row = &grid[blockIdx.y][blockIdx.x][segment.first_subcarrier];
@@ -193,4 +204,5 @@ extern "C" __global__ void __launch_bounds__(256, 1)
         }
         __syncthreads();
     }
+    await_earlier_kernels();
 }

@@ -35,6 +35,7 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("half2.cuh"),
     kernel_source!("ldpc.cuh"),
     kernel_source!("ldpc_row.cuh"),
+    kernel_source!("overlap.cuh"),
     kernel_source!("philox.cuh"),
     kernel_source!("search.cuh"),
     kernel_source!("search_ep.cuh"),
@@ -46,6 +47,7 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("nn.cuh"),
     kernel_source!("nn_window.cuh"),
     kernel_source!("tensor.cuh"),
+    kernel_source!("transport_llrs.cuh"),
 ];
 
 /// A source file specialised by macros: one compilation.

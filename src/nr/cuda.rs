@@ -28,6 +28,12 @@ pub(super) fn launch(front: &FrontEnd, source: Source, entry: &'static str) -> L
     specialised(front, source, entry).reads(front.descriptor_copy.unwrap_or(front.descriptor))
 }
 
+/// A kernel that reads the descriptor early, while the one before it runs. In a second pass a
+/// kernel has written the descriptor, so that must wait.
+fn overlapping(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
+    launch(front, source, entry).overlapping(!front.is_second_pass)
+}
+
 /// Stored samples to the grid: one kernel, or cuFFT between two.
 pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command> {
     let (carrier, size) = (&front.carrier, front.carrier.fft_size);
@@ -63,7 +69,7 @@ pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command
 }
 
 fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    launch(front, kernel_source!("nr_offsets.cu"), entry)
+    overlapping(front, kernel_source!("nr_offsets.cu"), entry)
         .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
 }
 
@@ -94,7 +100,7 @@ pub(super) fn cancel_leakage(front: &FrontEnd) -> Launch {
 }
 
 fn channel_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    launch(front, kernel_source!("nr_channel.cu"), entry)
+    overlapping(front, kernel_source!("nr_channel.cu"), entry)
         .grid([front.layout.tiles])
         .reads(front.bases)
 }
@@ -117,7 +123,7 @@ pub(super) fn weigh(front: &FrontEnd) -> Launch {
 }
 
 pub(super) fn noise(front: &FrontEnd) -> Launch {
-    launch(front, kernel_source!("nr_noise.cu"), "nr_noise")
+    overlapping(front, kernel_source!("nr_noise.cu"), "nr_noise")
         .define("REJECT_INTERFERENCE", u8::from(front.rejects_interference))
         .grid([front.layout.tiles])
         .reads(front.bases)
@@ -135,7 +141,7 @@ pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> 
     let tiles = front.carrier.prbs.div_ceil(TILE_PRBS);
     let block_symbols =
         [1, 2].into_iter().find(|&run| tiles * SYMBOLS / run <= 4 * multiprocessors).unwrap_or(7);
-    let launch = launch(front, kernel_source!("nr_detect.cu"), "nr_detect")
+    let launch = overlapping(front, kernel_source!("nr_detect.cu"), "nr_detect")
         .define("DETECTOR", front.detector as u32)
         .define("BLOCK_SYMBOLS", block_symbols)
         .define("DEFERS", u8::from(defers))

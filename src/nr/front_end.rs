@@ -35,6 +35,7 @@ pub(super) struct FrontEnd {
     pub search: Option<Search>,
     pub rejects_interference: bool,
     pub uses_cufft: bool,
+    pub is_second_pass: bool,
 
     pub samples: Buf<u8>,
     pub descriptor: Buf<u32>,
@@ -175,6 +176,7 @@ impl FrontEnd {
             detector: setup.detector,
             search: setup.search.filter(|_| layers > 1),
             uses_cufft: config.cufft,
+            is_second_pass: false,
             rejects_interference: config.interference_rejection,
             samples,
             descriptor,
@@ -227,8 +229,12 @@ impl FrontEnd {
         if defers {
             stages.extend(self.despreading(transforms));
             stages.extend([self.tracking(), self.retuning()]);
-            let second =
-                Self { descriptor: self.second_descriptor, descriptor_copy: None, ..*self };
+            let second = Self {
+                descriptor: self.second_descriptor,
+                descriptor_copy: None,
+                is_second_pass: true,
+                ..*self
+            };
             let [sound, _, leakage, channel, weights, noise] = second.estimation();
             stages.extend([sound, leakage, channel, weights, noise]);
             stages.push(second.detection(defers, multiprocessors));

@@ -220,6 +220,10 @@ impl Stream for SlotStream {
         Ok(&mut self.lanes.pipeline.write(lane, self.layout.front.samples)[start..start + bytes])
     }
 
+    fn uploads_room(&self) -> bool {
+        self.lanes.pipeline.uploads(self.layout.front.samples)
+    }
+
     fn commit(&mut self, samples: usize) -> Result<()> {
         self.filled += samples;
         if self.filled < self.layout.front.carrier.slot_samples(self.slot) {

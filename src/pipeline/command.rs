@@ -106,6 +106,15 @@ impl Argument {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Plain,
+    /// May start before the kernel in front of it ends.
+    Overlapping,
+    /// An upload or a download. Nothing overlaps it: it brings what kernels read early.
+    Transfer,
+}
+
 /// One kernel launch. `reads`, `writes` and `value` each add the kernel's next parameter.
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
@@ -114,12 +123,20 @@ pub(crate) struct Launch {
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
     pub(super) arguments: Vec<Argument>,
+    pub(super) role: Role,
 }
 
 impl Launch {
     pub(crate) fn new(source: Source, entry: &'static str) -> Self {
         let module = Module { source, defines: Vec::new() };
-        Self { module, entry, grid: [1; 3], block: [1; 3], arguments: Vec::new() }
+        Self {
+            module,
+            entry,
+            grid: [1; 3],
+            block: [1; 3],
+            arguments: Vec::new(),
+            role: Role::Plain,
+        }
     }
 
     /// Launches of one source with the same macros, in the same order, share a compilation.
@@ -137,6 +154,12 @@ impl Launch {
     pub(crate) fn block<const AXES: usize>(mut self, threads: [usize; AXES]) -> Self {
         self.block = extents(&threads);
         self
+    }
+
+    /// Lets it start while the kernel before it runs, on a GPU that can, so that its launch and its
+    /// first loads are hidden. The kernel must keep the rules in `kernels/overlap.cuh`.
+    pub(crate) fn overlapping(self, overlaps: bool) -> Self {
+        Self { role: if overlaps { Role::Overlapping } else { Role::Plain }, ..self }
     }
 
     pub(crate) fn reads<T>(mut self, buf: Buf<T>) -> Self {

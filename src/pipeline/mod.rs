@@ -20,6 +20,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trace;
+mod transfer;
 
 pub(crate) use bound::{BindOptions, Pipeline};
 pub(crate) use command::{Command, Launch};

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::planner::{Buffer, Life, Twin};
+use super::planner::{Buffer, Life};
 use super::{Command, Stage};
 use crate::error::{Result, invalid};
 use crate::memory::Region;
-use crate::memory::arena::{ALIGNMENT, Extent, Place, Span};
+use crate::memory::arena::{ALIGNMENT, Extent, Place};
 use crate::memory::layout::{self, Request};
 
 /// Gives each program its own copy of a transient that an earlier one uses too. Nothing in it
@@ -28,38 +28,6 @@ pub(super) fn split_transients(buffers: &mut Vec<Buffer>, programs: &mut [Vec<St
             }
         }
     }
-}
-
-/// Adds the copies between device buffers and their pinned twins to a program.
-pub(super) fn add_transfers(buffers: &[Buffer], stages: &mut Vec<Stage>) {
-    let transfer = |name, from: Span, to| {
-        let copy = Command::Copy { from, to };
-        Stage { uses: copy.uses(), ..Stage::new(name).cost(0, from.bytes).cuda(copy) }
-    };
-    for (index, buffer) in buffers.iter().enumerate() {
-        let (Some(twin), Some(live)) = (buffer.twin, lifetime(stages, index)) else { continue };
-        let used = |written_only: bool| {
-            let uses = stages.iter().flat_map(|stage| &stage.uses);
-            let uses =
-                uses.filter(|claim| claim.span.buffer == index && claim.writes >= written_only);
-            uses.map(|claim| claim.span).reduce(hull)
-        };
-        match twin {
-            Twin::Source(buffer) => {
-                let Some(to) = used(false) else { continue };
-                stages.insert(live.start, transfer("upload", Span { buffer, ..to }, to));
-            }
-            Twin::Destination(buffer) => {
-                let Some(from) = used(true) else { continue };
-                stages.push(transfer("download", from, Span { buffer, ..from }));
-            }
-        }
-    }
-}
-
-fn hull(a: Span, b: Span) -> Span {
-    let start = a.start.min(b.start);
-    Span { start, bytes: (a.start + a.bytes).max(b.start + b.bytes) - start, ..a }
 }
 
 /// The stages of a program from the first that uses `buffer` to the last.

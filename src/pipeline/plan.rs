@@ -38,7 +38,7 @@ impl Plan {
     pub(super) fn new(mut parts: Planner) -> Result<Self> {
         placement::split_transients(&mut parts.buffers, &mut parts.programs);
         for stages in &mut parts.programs {
-            placement::add_transfers(&parts.buffers, stages);
+            super::transfer::add_transfers(&parts.target, &parts.buffers, stages);
         }
         let placement = Placement::new(&parts.buffers, &parts.programs, None)?;
         let mut plan = Self { parts, placement, sheet: Sheet::default(), remedy: None };

@@ -30,6 +30,11 @@ pub(crate) trait Stream: Send {
     /// It is empty only while results are waiting, which `advance(true)` clears.
     fn room(&mut self) -> Result<&mut [u8]>;
 
+    /// Whether the room crosses a bus to the GPU as it is, and the host never reads it.
+    fn uploads_room(&self) -> bool {
+        false
+    }
+
     /// The first `samples` of the room are filled. Starts a unit of work if that completes one.
     fn commit(&mut self, samples: usize) -> Result<()>;
 

@@ -147,3 +147,24 @@ fn programs_that_use_the_same_transients_need_no_more_than_one_does() {
         assert_eq!(arena_with(3), arena_with(1));
     }
 }
+
+#[test]
+fn transfers_of_any_length_and_alignment_arrive_whole() {
+    for device in devices() {
+        for (start, len) in [(0, 1), (0, 16), (16, 37), (3, 100), (0, 16_400), (32, 3_000_001)] {
+            let mut planner = Planner::new(&device.target(), 1);
+            let input = planner.input::<u8>("in", start + len).slice(start..start + len);
+            let output = planner.output::<u8>("out", start + len).slice(start..start + len);
+            let stage = Stage::new("copy").reads(input).writes(output);
+            planner.stage(
+                (stage.cuda(Command::copy(input, output)))
+                    .cpu(move |scope| scope.write(output).copy_from_slice(scope.read(input))),
+            );
+            let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
+            let sent = Vec::from_iter((0..len).map(|at| (at % 251 + 1) as u8));
+            pipeline.write(0, input).copy_from_slice(&sent);
+            pipeline.run(0, Program::FIRST).unwrap();
+            assert!(pipeline.read(0, output) == sent, "{len} bytes from {start} on {device:?}");
+        }
+    }
+}

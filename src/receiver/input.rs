@@ -3,11 +3,15 @@
 use num_complex::Complex;
 
 use super::{Event, Receiver};
+use crate::device::cpu::copy_past_cache;
 use crate::error::{Result, ensure};
 use crate::sample::{SampleFormat, interleave};
 
 /// Far beyond any radio, and far enough from overflow for every sum of positions.
 const POSITION_MAX: u64 = 1 << 62;
+
+/// Planes for a card are interleaved in pieces that stay in the first cache.
+const WOVEN_BYTES: usize = 8 << 10;
 
 mod sealed {
     pub trait Plain: bytemuck::Pod {
@@ -80,16 +84,28 @@ impl Receiver {
                 && antennas.iter().all(|it| size_of_val(*it) == bytes),
             "every antenna's slice must hold the same whole number of samples"
         );
-        let mut taken = 0;
+        let weave = |from: usize, out: &mut [u8]| {
+            for (antenna, plane) in antennas.iter().enumerate() {
+                let plane = &bytemuck::cast_slice(plane)[from..][..out.len() / count];
+                interleave(plane, sample_bytes, antenna, count, out);
+            }
+        };
+        let (mut taken, stride) = (0, self.stride());
+        let is_uploaded = self.engine.stream_mut().uploads_room() && stride <= WOVEN_BYTES;
         while taken < bytes {
             let room = self.room()?;
             let len = (room.len() / count).min(bytes - taken);
             if len == 0 {
                 break;
             }
-            for (antenna, plane) in antennas.iter().enumerate() {
-                let plane = &bytemuck::cast_slice(plane)[taken..][..len];
-                interleave(plane, sample_bytes, antenna, count, room);
+            if is_uploaded {
+                let (mut woven, piece) = ([0; WOVEN_BYTES], WOVEN_BYTES / stride * stride);
+                for (index, part) in room[..len * count].chunks_mut(piece).enumerate() {
+                    weave(taken + index * piece / count, &mut woven[..part.len()]);
+                    copy_past_cache(&woven[..part.len()], part);
+                }
+            } else {
+                weave(taken, &mut room[..len * count]);
             }
             self.accept(len / sample_bytes)?;
             taken += len;
@@ -187,6 +203,7 @@ impl Receiver {
 
     fn push_bytes(&mut self, bytes: &[u8]) -> Result<usize> {
         let (stride, mut rest) = (self.stride(), bytes);
+        let is_uploaded = self.engine.stream_mut().uploads_room();
         while self.cursor.partial.len() + rest.len() >= stride {
             if self.open_room()?.is_empty() {
                 return Ok(bytes.len() - rest.len());
@@ -195,7 +212,10 @@ impl Receiver {
             let samples = room.len().min(partial.len() + rest.len()) / stride;
             let (head, tail) = room[..samples * stride].split_at_mut(partial.len());
             head.copy_from_slice(partial);
-            tail.copy_from_slice(&rest[..tail.len()]);
+            match is_uploaded {
+                true => copy_past_cache(&rest[..tail.len()], tail),
+                false => tail.copy_from_slice(&rest[..tail.len()]),
+            }
             rest = &rest[tail.len()..];
             partial.clear();
             self.accept(samples)?;

@@ -10,6 +10,7 @@ mod scattered;
 mod simd;
 mod slab;
 pub(crate) mod transpose;
+mod uncached;
 
 pub(crate) use complex::{Cx, copy_scaled, lanes, pair_sums};
 pub(crate) use phasor::{cos_sin, phasors, ramp};
@@ -18,3 +19,4 @@ pub(crate) use prefetch::prefetch;
 pub(crate) use scattered::Scattered;
 pub(crate) use simd::{Isa, with_simd};
 pub(crate) use slab::HostSlab;
+pub(crate) use uncached::copy_past_cache;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use cudarc::driver::sys;
 
@@ -101,22 +102,75 @@ impl LoadedModule {
     }
 }
 
+/// `cuLaunchKernelEx`, where the driver can also record an overlap in a graph.
+fn launch_with_attributes() -> Option<LaunchWithAttributes> {
+    const OLDEST_DRIVER: u32 = 12030;
+    static FOUND: OnceLock<Option<LaunchWithAttributes>> = OnceLock::new();
+    *FOUND.get_or_init(|| {
+        driver::start().ok().filter(|&version| version >= OLDEST_DRIVER)?;
+        // SAFETY: this is the function's type.
+        unsafe { driver::symbol("cuLaunchKernelEx") }
+    })
+}
+
+type LaunchWithAttributes = unsafe extern "C" fn(
+    *const sys::CUlaunchConfig,
+    sys::CUfunction,
+    *mut *mut c_void,
+    *mut *mut c_void,
+) -> u32;
+
 impl Function {
+    /// Whether it may start before the kernel in front of it ends. Code for a GPU before compute
+    /// capability 9.0 has no instruction to wait with.
+    pub(crate) fn can_overlap(self) -> bool {
+        let (attribute, mut version) =
+            (sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION, 0);
+        // SAFETY: a driver this new has the function, and the kernel's module is loaded.
+        launch_with_attributes().is_some()
+            && unsafe { call!(cuFuncGetAttribute(&mut version, attribute, self.0 as _)) }.is_ok()
+            && version >= 90
+    }
+
+    /// Only a kernel that [`can_overlap`](Self::can_overlap) may be given `overlaps`.
+    ///
     /// # Safety
     /// The module must be loaded, `arguments` must point at values of the kernel's parameter
     /// types, and what the kernel touches must stay valid and unborrowed until it is done.
     pub(crate) unsafe fn launch(
         self,
         stream: &Stream,
-        [gx, gy, gz]: [u32; 3],
-        [bx, by, bz]: [u32; 3],
+        ([gx, gy, gz], [bx, by, bz]): ([u32; 3], [u32; 3]),
         arguments: &mut [*mut c_void],
+        overlaps: bool,
     ) -> Result<()> {
         let (kernel, stream, arguments) = (self.0 as _, stream.raw(), arguments.as_mut_ptr());
-        // SAFETY: the caller's promise.
-        unsafe {
-            call!(cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, 0, stream, arguments, null_mut()))
-        }
+        let Some(launch) = overlaps.then(launch_with_attributes).flatten() else {
+            let extra = null_mut();
+            // SAFETY: the caller's promise.
+            return unsafe {
+                call!(cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, 0, stream, arguments, extra))
+            };
+        };
+        // SAFETY: zeros are the attribute that is ignored.
+        let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        overlap.id =
+            sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        overlap.value.programmaticStreamSerializationAllowed = 1;
+        let config = sys::CUlaunchConfig {
+            gridDimX: gx,
+            gridDimY: gy,
+            gridDimZ: gz,
+            blockDimX: bx,
+            blockDimY: by,
+            blockDimZ: bz,
+            sharedMemBytes: 0,
+            hStream: stream,
+            attrs: &raw mut overlap,
+            numAttrs: 1,
+        };
+        // SAFETY: the caller's promise, and the config outlives the call.
+        driver::check(unsafe { launch(&config, kernel, arguments, null_mut()) }, "cuLaunchKernelEx")
     }
 }
 

@@ -48,6 +48,7 @@ impl Grid {
         Launch::new(kernel_source!("transport.cu"), "transport_decode")
             .grid([self.blocks])
             .block([ldpc::cuda::THREADS])
+            .overlapping(true)
             .reads(buffers.orders)
             .reads(buffers.llrs)
             .writes(buffers.reports)

@@ -1,5 +1,5 @@
-//! What the host tells the device of each code block, and what it hears back. `kernels/transport.cu`
-//! has the same three structs.
+//! What the host tells the device of each code block, and what it hears back. The kernel has the
+//! same three structs.
 
 use bytemuck::{Pod, Zeroable};
 

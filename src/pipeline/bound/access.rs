@@ -14,6 +14,11 @@ use crate::pipeline::scope::{slice, slice_mut};
 use crate::pipeline::{Buf, Scope};
 
 impl Pipeline {
+    /// Whether a run starts by copying this input to the GPU.
+    pub(crate) fn uploads<T>(&self, buf: Buf<T>) -> bool {
+        self.map.buffers[buf.span().buffer].twin.is_some()
+    }
+
     /// A buffer that the host can reach. While the lane runs, only one that no stage writes.
     pub(crate) fn read<T: Pod>(&self, lane: usize, buf: Buf<T>) -> &[T] {
         let range = self.host_range(lane, buf.span(), false);

@@ -6,7 +6,7 @@ use super::arena::GpuArena;
 use crate::device::cuda::{Context, FftPlan, FftShape, Function, Image, LoadedModule, Stream};
 use crate::device::kernel::Module;
 use crate::error::Result;
-use crate::pipeline::command::Argument;
+use crate::pipeline::command::{Argument, Role};
 use crate::pipeline::{Command, Launch};
 
 const ARGUMENTS_MAX: usize = 48;
@@ -18,6 +18,7 @@ pub(super) enum Step {
         grid: [u32; 3],
         block: [u32; 3],
         values: Vec<Vec<u64>>,
+        role: Role,
     },
     Fft {
         plan: usize,
@@ -77,7 +78,11 @@ impl Commands {
                 });
                 let Launch { entry, grid, block, .. } = *launch;
                 let function = self.function(launch)?;
-                Step::Launch { entry, function, grid, block, values: values.collect() }
+                let role = match launch.role {
+                    Role::Overlapping if !function.can_overlap() => Role::Plain,
+                    role => role,
+                };
+                Step::Launch { entry, function, grid, block, values: values.collect(), role }
             }
             Command::Fft { rows, columns, data, work, inverse } => {
                 let shape = FftShape { rows, columns, batch: data.bytes / (rows * columns * 8) };
@@ -108,15 +113,23 @@ impl Commands {
     /// # Safety
     /// The arena must outlive the work, and the host must leave alone what the steps use of it.
     pub(super) unsafe fn enqueue(&self, steps: &mut [Step], stream: &Stream) -> Result<()> {
+        let mut follows_kernel = false;
         // SAFETY: the caller's promise; `prepare` checked every range against its buffer, and each
         // operator answers for its kernel's parameters and bounds.
         steps.iter_mut().try_for_each(|step| unsafe {
+            let may_overlap = std::mem::take(&mut follows_kernel);
             match *step {
                 Step::Launch { ref grid, .. } if grid.contains(&0) => Ok(()),
-                Step::Launch { function, grid, block, ref mut values, .. } => {
+                Step::Launch { function, grid, block, ref mut values, role, .. } => {
+                    follows_kernel = role != Role::Transfer;
                     let mut pointers: heapless::Vec<*mut c_void, ARGUMENTS_MAX> =
                         values.iter_mut().map(|words| words.as_mut_ptr().cast()).collect();
-                    function.launch(stream, grid, block, &mut pointers)
+                    function.launch(
+                        stream,
+                        (grid, block),
+                        &mut pointers,
+                        may_overlap && role == Role::Overlapping,
+                    )
                 }
                 Step::Fft { plan, data, work, inverse } => {
                     self.ffts[plan].1.run(stream, data, work, inverse)

@@ -6,6 +6,7 @@ use super::commands::Step;
 use crate::device::cuda::{Context, Event, Stream};
 use crate::error::Result;
 use crate::pipeline::StageCost;
+use crate::pipeline::command::Role;
 use crate::pipeline::trace::{self, Activity, Span};
 
 /// A lane's events. It makes them during the first runs that are traced, and then reuses them.
@@ -27,6 +28,7 @@ pub(super) struct Label {
 impl Step {
     pub(super) fn kind(&self) -> (Activity, &'static str) {
         match self {
+            Self::Launch { role: Role::Transfer, .. } => (Activity::Copy, ""),
             Self::Launch { entry, .. } => (Activity::Compute, entry),
             Self::Fft { .. } => (Activity::Compute, "cuFFT"),
             Self::Fill { .. } => (Activity::Compute, "fill"),
