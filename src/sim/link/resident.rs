@@ -14,6 +14,9 @@ use crate::sim::channel::{Ends, Fading, Order, Propagation};
 use crate::sim::{Counts, Model};
 use crate::{Config, Target};
 
+/// Each of `runtime.in_flight` stands for two slots, or for up to eight that have this many samples.
+const FILLING_SAMPLES: usize = 1 << 18;
+
 struct Resident {
     transmitter: CudaTransmitter,
     fading: Fading,
@@ -36,9 +39,11 @@ pub(super) fn takes(waveform: &nr::Config) -> bool {
 pub(super) fn blueprint(config: &Config, model: &Model, target: &Target) -> Result<Blueprint> {
     let (setup, waveform) = (config.setup()?, config.nr.as_ref().expect("the link is 5G"));
     let (antennas, sample_rate) = (setup.input.antennas, setup.input.sample_rate);
-    let mut planner = Planner::new(target, 2 * setup.in_flight);
     let host = nr::Transmitter::new(waveform, sample_rate, antennas)?;
     let (samples, occupancy) = (host.slot_samples(0), host.occupancy());
+    // A slot's kernels wait for one another, so a GPU is filled by many slots at once.
+    let lanes = setup.in_flight * (FILLING_SAMPLES / (antennas * samples)).clamp(2, 8);
+    let mut planner = Planner::new(target, lanes);
     let ends = Ends {
         antennas,
         transmitters: host.antennas(),
