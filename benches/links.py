@@ -1,11 +1,9 @@
 """The detectors and the link simulation beside Sionna's, on one GPU.
 
-Usage: links.py ARENAPHY [detectors] [slots]. Needs PyTorch and sionna-no-rt.
+Usage: links.py ARENAPHY [detectors] [slots] [receiver]. Needs PyTorch and sionna-no-rt.
 """
 
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from measure import records
 from sionna.phy import channel, mapping, mimo, nr
 
 BINARY = sys.argv[1]
@@ -35,8 +34,7 @@ dmrs = {{ additional_position = 1, ports = {ports} }}
 
 
 def ours(words: str) -> list[dict[str, Any]]:
-    command = [BINARY, *words.split(), "--device", "cuda", "--json"]
-    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    return records(BINARY, *words.split(), "--device", "cuda")
 
 
 def seconds(job: Callable[[], object], repeats: int) -> float:
@@ -76,16 +74,30 @@ def detectors() -> None:
         )
 
 
-def sionna_link(
-    prbs: int, layers: int, antennas: int, mcs: int, snr_db: float
-) -> Callable[[int], float]:
-    """Runs a batch of slots, and gives their block error rate."""
+def sionna_sender(prbs: int, layers: int, mcs: int, mcs_table: int = 1) -> Any:
     config = nr.PUSCHConfig()
     config.carrier.subcarrier_spacing, config.carrier.n_size_grid = 30, prbs
     config.num_antenna_ports = config.num_layers = layers
     config.dmrs.dmrs_port_set, config.dmrs.additional_position = list(range(layers)), 1
-    config.tb.mcs_index = mcs
-    sender = nr.PUSCHTransmitter(config)
+    config.tb.mcs_table, config.tb.mcs_index = mcs_table, mcs
+    return nr.PUSCHTransmitter(config)
+
+
+def receiver_alone() -> None:
+    """Prints the microseconds of one full 100 MHz slot, from a grid on the card. nr.py uses it."""
+    sender = sionna_sender(273, 4, 21, mcs_table=2)
+    receiver, noise = nr.PUSCHReceiver(sender), torch.tensor(1e-3, device="cuda")
+    grid, bits = sender(1)
+    grid = grid + noise.sqrt() * torch.randn_like(grid)
+    assert (receiver(grid, noise) == bits).all()
+    print(1e6 * seconds(partial(receiver, grid, noise), 8))
+
+
+def sionna_link(
+    prbs: int, layers: int, antennas: int, mcs: int, snr_db: float
+) -> Callable[[int], float]:
+    """Runs a batch of slots, and gives their block error rate."""
+    sender = sionna_sender(prbs, layers, mcs)
     receiver = nr.PUSCHReceiver(sender)
     # 3 m/s at 3.5 GHz is a Doppler shift of 35 Hz.
     model = channel.tr38901.TDL(
@@ -112,7 +124,7 @@ def slots() -> None:
                 SLOT.format(antennas=antennas, prbs=prbs, mcs=mcs, ports=list(range(layers)))
             )
             air = "--channel tdl-a --delay-spread 30e-9 --doppler 35"
-            point, summary = ours(f"sim {config} {air} --snr {snr_db} --errors 0 --units 5000")
+            point, summary = ours(f"sim {config} {air} --snr {snr_db} --errors 0 --units 10000")
         run = sionna_link(prbs, layers, antennas, mcs, snr_db)
         torch.cuda.reset_peak_memory_stats()
         theirs, rate = batch / seconds(partial(run, batch), 2), summary["units_per_second"]
@@ -128,4 +140,4 @@ def slots() -> None:
 if __name__ == "__main__":
     with torch.no_grad():
         for part in sys.argv[2:] or ["detectors", "slots"]:
-            {"detectors": detectors, "slots": slots}[part]()
+            {"detectors": detectors, "slots": slots, "receiver": receiver_alone}[part]()

@@ -8,12 +8,13 @@ settings. Its signal is too weak for the code rate, so that no code block stops 
 """
 
 import argparse
-import json
 import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+
+from measure import floor_us, heading, output_of, records, row
 
 PEER_PROFILE = "scs30_100MHz_256qam_rv0_4port_nlayer"
 PEER_CONFIG = """
@@ -36,22 +37,27 @@ kind = "zf"
 """
 
 
-def output_of(*command: object) -> str:
-    return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=True
-    ).stdout
-
-
-def receive(binary: Path, config: Path, recording: Path, slots: int, *options: object) -> Any:
-    """The summary of a run over a recording of two slots."""
-    arguments = "rx", config, recording, "--json", "--repeat", slots // 2, *options
-    return json.loads(output_of(binary, *arguments).splitlines()[-1])
-
-
-def row(job: str, summary: Any, peer_us: float | None = None) -> None:
+def time_slots(
+    job: str, rx: list[object], slots: int, device: str, threads: int = 1, peer_us: float = 0
+) -> float:
+    """Prints a row and gives its median. `rx` names a recording of two slots."""
+    command = [*rx, "--device", device, "--threads", threads]
+    summary = records(*command, "--repeat", slots // 2)[-1]
+    stages = [line for line in records(*command, "--stages") if line["type"] == "stage"]
     latency, arena = summary["latency_us"], summary["memory"]["arena_bytes"] / 2**20
-    peer = f"{peer_us:.0f} | {peer_us / latency['p50']:.1f}" if peer_us else " | "
-    print(f"| {job} | {latency['p50']:.0f} | {latency['p999']:.0f} | {arena:.1f} | {peer} |")
+    floor = "" if "--sms" in rx else f"{floor_us(rx[0], device, stages, threads):,.0f}"
+    peer = (f"{peer_us:,.0f}", f"{peer_us / latency['p50']:.2f}") if peer_us else ("", "")
+    row(job, f"{latency['p50']:,.0f}", f"{latency['p999']:,.0f}", floor, f"{arena:.1f}", *peer)
+    return float(latency["p50"])
+
+
+def sionna_us() -> float:
+    """Sionna's receiver on a grid of the same grant, eager, if it is installed."""
+    command = [sys.executable, str(Path(__file__).with_name("links.py")), "", "receiver"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        print("left out Sionna:", done.stderr.strip().rpartition("\n")[2], file=sys.stderr)
+    return 0 if done.returncode else float(done.stdout.split()[-1])
 
 
 def peer_times(peer: Path | None) -> dict[int, float]:
@@ -74,24 +80,26 @@ def main() -> None:
     parser.add_argument("--peer", type=Path)
     arguments = parser.parse_args()
     binary, recording = arguments.binary.resolve(), arguments.case / "rx.sigmf-meta"
-    print("| job | p50, µs | p99.9, µs | arena, MiB | peer's p50, µs | times as fast |")
-    print("|---|---|---|---|---|---|")
+    heading("job", "p50, µs", "p99.9, µs", "floor, µs", "arena, MiB", "beside it, µs", "times as fast")
     with tempfile.TemporaryDirectory() as folder:
         config, grid = Path(folder, "receiver.toml"), Path(folder, "grid.sigmf-meta")
         text = (arguments.case / "receiver.toml").read_text()
         config.write_text(text + "\n[runtime]\nin_flight = 1\n")
+        rx: list[object] = [binary, "rx", config, recording]
         if arguments.cuda:
-            row("CUDA", receive(binary, config, recording, arguments.cuda, "--device", "cuda"))
-        for threads in 1, 2:
-            options = "--device", "cpu", "--threads", threads
-            row(f"{threads} thread(s)", receive(binary, config, recording, 200, *options))
+            time_slots("GPU, beside Sionna", rx, arguments.cuda, "cuda", peer_us=sionna_us())
+            default: list[object] = [binary, "rx", arguments.case / "receiver.toml", recording]
+            time_slots("GPU, two slots in flight", default, 2000, "cuda")
+            time_slots("8 of its SMs", [*rx, "--sms", 8], 2000, "cuda")
+        alone = time_slots("one thread", rx, 400, "cpu")
+        time_slots("two threads, beside one", rx, 400, "cpu", 2, alone)
         peer = peer_times(arguments.peer)
         for layers in range(1, 5):
             config.write_text(PEER_CONFIG.format(ports=list(range(layers))))
             air = "--antennas", 4, "--snr", 15, "--channel", "multipath", "--format", "ci16"
             output_of(binary, "tx", config, "--out", grid, "--slots", 2, *air)
-            summary = receive(binary, config, grid, 200, "--device", "cpu", "--threads", 1)
-            row(f"the peer's grant, {layers} layer(s), 1 thread", summary, peer.get(layers))
+            job = f"one thread, the peer's grant, {layers} layer(s)"
+            time_slots(job, [binary, "rx", config, grid], 200, "cpu", peer_us=peer.get(layers, 0))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
 """Runs every benchmark that has a target, each beside its peer, and prints one Markdown report.
 
     python benches/targets.py target/release/arenaphy [SUITE ...] [--corpus FOLDER]
-        [--nr-peer PATH] [--wifi-peer COMMAND] [--no-cuda]
+        [--nr-peer PATH] [--ldpc-peer PATH] [--wifi-peer COMMAND] [--no-cuda]
 
 A suite that lacks a GPU or the corpus is left out, and the report says so.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from measure import records
 
 HERE = Path(__file__).parent
 
@@ -27,46 +28,53 @@ class Suite:
     needs_corpus: bool = False
 
 
-def suites(
-    corpus: Path, has_cuda: bool, nr_peer: str, wifi_peer: str
-) -> dict[str, Suite]:
-    slot = [str(corpus / "pusch/headline_100mhz")]
-    slot += ["--cuda", "100000"] if has_cuda else []
-    slot += ["--peer", nr_peer] if nr_peer else []
+def suites(binary: str, arguments: argparse.Namespace, has_cuda: bool) -> dict[str, Suite]:
+    def peer(command: str) -> list[str]:
+        return ["--peer", command] if command else []
+
+    corpus = arguments.corpus
+    slot = [binary, str(corpus / "pusch/headline_100mhz"), *peer(arguments.nr_peer)]
+    models = sorted({str(path.parent) for path in corpus.glob("models/**/input_*.npy")})
     return {
-        "operators-cuda": Suite(
-            "Operators on the GPU", "peers.py", [], needs_cuda=True
-        ),
-        "operators-cpu": Suite(
-            "Operators on one core", "peers.py", ["--device", "cpu"]
-        ),
+        "operators-cuda": Suite("Operators on the GPU", "peers.py", [binary], needs_cuda=True),
+        "operators-cpu": Suite("Operators on one core", "peers.py", [binary, "--device", "cpu"]),
         "nr": Suite(
             "The 5G receiver",
             "nr.py",
-            slot,
-            "a median of 100 µs on an H100; twice the peer's speed on one core",
+            slot + ["--cuda", "100000"] * has_cuda,
+            "on an H100, a median of 100 µs, a p99.9 of 500 µs and an arena of 16 MiB; 500 µs on 8 "
+            "SMs; twice the peer's speed on one core, and 1.8 times that on two",
             needs_corpus=True,
         ),
+        "ldpc": Suite(
+            "LDPC decoding, Mb/s",
+            "ldpc.py",
+            [binary, *peer(arguments.ldpc_peer)] + ["--cuda"] * has_cuda,
+            "twice the peer's speed on one core",
+        ),
         "wifi": Suite(
-            "The Wi-Fi receiver",
+            "The Wi-Fi receiver, in multiples of real time",
             "wifi.py",
-            ["--peer", wifi_peer] if wifi_peer else [],
+            [binary, *peer(arguments.wifi_peer)],
             "5 times real time and 3 times the peer when busy; 20 times real time when idle",
         ),
+        "models": Suite(
+            "Neural models",
+            "../tests/nn/timing.py",
+            models,
+            "twice ONNX Runtime's speed on one core, in under a third of its memory; aerial_nrx at "
+            "273 PRB on an H100 in 500 µs and 20 MB in f16, and 1.5 ms in f32; attention_1024 in 4 MiB",
+            needs_corpus=True,
+        ),
         "links": Suite(
-            "Detectors and link simulation",
-            "links.py",
-            [],
-            "20 times Sionna",
-            needs_cuda=True,
+            "Detectors and link simulation", "links.py", [binary], "20 times Sionna", needs_cuda=True
         ),
     }
 
 
 def finds_cuda(binary: str) -> bool:
-    command = [binary, "bench", "mf", "--shape", "1x1x1", "--repeat", "1", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return bool(json.loads(done.stdout)["device"] == "cuda")
+    summary = records(binary, "bench", "mf", "--shape", "1x1x1", "--repeat", 1)[-1]
+    return bool(summary["device"] == "cuda")
 
 
 def main() -> int:
@@ -79,6 +87,7 @@ def main() -> int:
     parser.add_argument(
         "--nr-peer", default="", help="srsRAN's pusch_processor_benchmark"
     )
+    parser.add_argument("--ldpc-peer", default="", help="its ldpc_decoder_benchmark")
     parser.add_argument("--wifi-peer", default="", help="as for wifi.py")
     parser.add_argument("--no-cuda", action="store_true")
     arguments = parser.parse_intermixed_args()
@@ -86,8 +95,9 @@ def main() -> int:
         parser.error(
             f"cannot run {arguments.binary}: build it with `cargo build --release`"
         )
-    has_cuda = not arguments.no_cuda and finds_cuda(arguments.binary)
-    known = suites(arguments.corpus, has_cuda, arguments.nr_peer, arguments.wifi_peer)
+    binary = os.path.abspath(arguments.binary)
+    has_cuda = not arguments.no_cuda and finds_cuda(binary)
+    known = suites(binary, arguments, has_cuda)
     if unknown := [name for name in arguments.suites if name not in known]:
         parser.error(f"there is no suite {unknown[0]}; there are: {', '.join(known)}")
 
@@ -101,13 +111,9 @@ def main() -> int:
         else:
             if suite.targets:
                 print(f"Targets: {suite.targets}.\n", flush=True)
-            command = [
-                sys.executable,
-                str(HERE / suite.script),
-                arguments.binary,
-                *suite.arguments,
-            ]
-            if status := subprocess.run(command, check=False).returncode:
+            command = [sys.executable, str(HERE / suite.script), *suite.arguments]
+            environment = os.environ | {"ARENAPHY_BINARY": binary}
+            if status := subprocess.run(command, env=environment, check=False).returncode:
                 print(f"Failed: {suite.script} ended with status {status}.")
                 failed = True
         print(flush=True)

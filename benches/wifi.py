@@ -5,13 +5,13 @@ The peer's command is given a cf32 file and a number of passes, and must decode 
 """
 
 import argparse
-import json
 import os
 import shlex
-import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from measure import heading, output_of, records, row
 
 # A name, the sample rate, and what `tx` sends. Frames are a short interframe space apart,
 # and at 30 dB unless stated. At 21 dB every frame has wrong bits, so the Viterbi decoder must search.
@@ -28,10 +28,6 @@ PASSES = 60
 PEER_PASSES = 4
 
 
-def run(*command: str) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a release build of arenaphy")
@@ -41,31 +37,31 @@ def main() -> None:
     if arguments.device == "cpu":
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-    print("| channel | arenaphy | peer | ratio |\n|---|---|---|---|")
+    heading("channel", "arenaphy", "peer", "ratio")
     with tempfile.TemporaryDirectory() as folder:
         config, recording = Path(folder, "wifi.toml"), Path(folder, "air.sigmf-meta")
         for name, rate, traffic in CHANNELS:
             config.write_text(f"[wifi]\n[input]\nsample_rate = {rate}\n")
-            run(arguments.binary, "tx", str(config), "--out", str(recording), *traffic.split())
-            rx = [arguments.binary, "rx", str(config), str(recording), "--json", "--threads", "1"]
+            output_of(arguments.binary, "tx", config, "--out", recording, *traffic.split())
+            rx = [arguments.binary, "rx", str(config), str(recording), "--threads", "1"]
             rx += ["--device", arguments.device, "--repeat", str(PASSES)]
-            summaries = [json.loads(run(*rx).splitlines()[-1]) for _ in range(3)]
+            summaries = [records(*rx)[-1] for _ in range(3)]
             summary = sorted(summaries, key=lambda each: each["seconds"])[1]
             assert summary["checksums_ok"] >= 0.95 * summary["results"] > 0, summary
             airtime = summary["samples"] / PASSES / rate
             ours = airtime * PASSES / summary["seconds"]
-            beside = "|"
+            beside = "", ""
             if arguments.peer and rate == 20e6 and "--mcs" not in traffic:
                 samples = str(recording.with_suffix(".sigmf-data"))
                 seconds = []
                 # The difference leaves the peer's start-up out.
                 for passes in (1, 1 + PEER_PASSES):
                     start = time.perf_counter()
-                    run(*shlex.split(arguments.peer), samples, str(passes))
+                    output_of(*shlex.split(arguments.peer), samples, str(passes))
                     seconds.append(time.perf_counter() - start)
                 theirs = airtime * PEER_PASSES / (seconds[1] - seconds[0])
-                beside = f"{theirs:.2f} | {ours / theirs:.0f}"
-            print(f"| {name} | {ours:.1f} | {beside} |", flush=True)
+                beside = f"{theirs:.2f}", f"{ours / theirs:.0f}"
+            row(name, f"{ours:.1f}", *beside)
 
 
 if __name__ == "__main__":
