@@ -1,5 +1,5 @@
-// What the kernels of the 5G receiver share. src/nr/slot.rs, basis.rs and records.rs declare the
-// same structures and explain their fields.
+// What the kernels of the 5G receiver share. src/nr/{slot,segment,basis,records}.rs declare
+// the same structures and explain their fields.
 #ifndef ARENAPHY_NR_CUH
 #define ARENAPHY_NR_CUH
 

@@ -41,7 +41,9 @@ mod neural;
 mod plan;
 mod records;
 mod schedule;
+mod segment;
 mod slot;
+mod stages;
 mod stream;
 #[cfg(test)]
 mod tests;
