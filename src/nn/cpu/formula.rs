@@ -1,64 +1,89 @@
 //! Evaluating a formula over a block of positions, one term at a time.
 
-use super::math::{binary, unary};
+use super::arithmetic::{Operand, binary, combined, fold, select};
+use super::math::unary;
 use super::memory::{Memory, runs};
 use crate::nn::Cause;
 use crate::nn::graph::{Expr, Op, Reduce, Term, identity, wrap_index};
+use crate::nn::schedule::SLACK;
 
 /// The most positions at a time: enough to hide the dispatch, and few enough for the first cache.
 pub(super) const BLOCK: usize = 512;
+/// With room for a short run to be copied in whole vectors.
+const REGISTER: usize = BLOCK + SLACK;
+
+pub(super) fn registers_len(expr: &Expr) -> usize {
+    expr.terms.len() * REGISTER
+}
 
 /// An operation's formula, with room for its terms.
 pub(super) struct Formula<'a> {
     pub memory: &'a Memory<'a>,
     pub op: usize,
     pub expr: &'a Expr,
-    /// [`BLOCK`] for each term.
+    /// As long as [`registers_len`] says.
     pub registers: &'a mut [f32],
 }
 
 impl Formula<'_> {
     /// Its values at up to [`BLOCK`] positions from `first` on, which `product` goes with.
-    fn evaluate(&mut self, first: usize, len: usize, product: &[f32]) -> &mut [f32] {
-        let (memory, isa) = (self.memory, self.memory.isa);
-        for (place, term) in self.expr.terms.iter().enumerate() {
-            let (earlier, rest) = self.registers.split_at_mut(place * BLOCK);
-            let (result, operand) =
-                (&mut rest[..len], |place: usize| &earlier[place * BLOCK..][..len]);
-            match *term {
-                Term::Literal(value) => result.fill(value as f32),
-                Term::Load(ref view) => memory.gather(view, first, result),
-                Term::Product => result.copy_from_slice(product),
-                Term::Gather { ref view, index, size, stride } => {
-                    let (array, indices) = (memory.array(view.buffer), operand(index));
-                    runs(view, first, len, |start, step, run| {
-                        for (at, position) in (0..).zip(run) {
-                            let steps = wrap_index(indices[position].into(), size);
-                            let steps = steps.unwrap_or_else(|| {
-                                memory.report(self.op, Cause::Index);
-                                0
-                            });
-                            result[position] = array.get(start + at * step + steps * stride);
-                        }
-                    });
-                }
-                Term::Unary(op, a) => {
-                    result.copy_from_slice(operand(a));
-                    unary(isa, op, result);
-                }
-                Term::Binary(op, a, b) => {
-                    result.copy_from_slice(operand(a));
-                    binary(isa, op, result, operand(b));
-                }
-                Term::Select(test, yes, no) => {
-                    let choices = operand(test).iter().zip(operand(yes).iter().zip(operand(no)));
-                    for (value, (&test, (&yes, &no))) in result.iter_mut().zip(choices) {
-                        *value = if test != 0.0 { yes } else { no };
-                    }
-                }
-            }
+    fn evaluate(&mut self, first: usize, len: usize, product: &[f32]) -> &[f32] {
+        let (memory, isa, terms) = (self.memory, self.memory.isa, &self.expr.terms);
+        if let Some(values) = self.expr.as_load().and_then(|view| memory.in_place(view, first, len))
+        {
+            return &values[..len];
         }
-        &mut self.registers[(self.expr.terms.len() - 1) * BLOCK..][..len]
+        // Terms are computed in whole vectors, and what lies past `len` is never looked at.
+        let whole = len.next_multiple_of(SLACK);
+        let mut operands = heapless::Vec::<Operand<'_>, { Expr::TERMS_MAX }>::new();
+        for (term, register) in terms.iter().zip(self.registers.chunks_exact_mut(REGISTER)) {
+            let is_last = operands.len() + 1 == terms.len();
+            let lent = match term {
+                Term::Load(view) => memory.in_place(view, first, len),
+                Term::Product => Some(product),
+                _ => None,
+            };
+            let operand = match (term, lent.and_then(|values| values.get(..whole))) {
+                (_, Some(values)) if !is_last => Operand::each(values),
+                (&Term::Literal(value), _) if !is_last => Operand::all(value as f32, register),
+                _ => {
+                    match *term {
+                        Term::Literal(value) => register[..len].fill(value as f32),
+                        Term::Load(ref view) => memory.gather(view, first, len, register),
+                        Term::Product => register[..len].copy_from_slice(product),
+                        Term::Gather { ref view, index, size, stride } => {
+                            let (array, indices) = (memory.array(view.buffer), operands[index]);
+                            runs(view, first, len, |start, step, run| {
+                                for (at, position) in (0..).zip(run) {
+                                    let steps = wrap_index(indices.at(position).into(), size);
+                                    let steps = steps.unwrap_or_else(|| {
+                                        memory.report(self.op, Cause::Index);
+                                        0
+                                    });
+                                    register[position] =
+                                        array.get(start + at * step + steps * stride);
+                                }
+                            });
+                        }
+                        Term::Unary(op, a) => {
+                            operands[a].copy_to(&mut register[..whole]);
+                            unary(isa, op, &mut register[..whole]);
+                        }
+                        Term::Binary(op, a, b) => {
+                            combined(isa, op, [operands[a], operands[b]], &mut register[..whole]);
+                        }
+                        Term::Select(test, yes, no) => {
+                            let all = [operands[test], operands[yes], operands[no]];
+                            select(isa, all, &mut register[..whole]);
+                        }
+                    }
+                    Operand::each(&register[..whole])
+                }
+            };
+            assert!(operands.push(operand).is_ok(), "a formula has a limit on its terms");
+        }
+        drop(operands);
+        &self.registers[(terms.len() - 1) * REGISTER..][..len]
     }
 
     /// Replaces products, from position `first` on, by what the formula makes of them.
@@ -79,19 +104,17 @@ impl Formula<'_> {
         unsafe { memory.scatter(index, &op.output, first, self.evaluate(first, len, &[])) };
     }
 
-    /// Fills `results` from result `first` on, of `all`. `partial` holds a block.
+    /// Fills `results` from result `first` on, of `all`.
     pub(super) fn reduce(
         &mut self,
         reduce: &Reduce,
         [first, all]: [usize; 2],
         results: &mut [f32],
-        partial: &mut [f32],
     ) {
-        let (isa, combine, start) =
-            (self.memory.isa, reduce.combine, identity(reduce.combine) as f32);
+        let (isa, combine, len) = (self.memory.isa, reduce.combine, reduce.len);
         if reduce.across {
-            results.fill(start);
-            for step in 0..reduce.len {
+            results.fill(identity(combine) as f32);
+            for step in 0..len {
                 binary(
                     isa,
                     combine,
@@ -99,24 +122,20 @@ impl Formula<'_> {
                     self.evaluate(step * all + first, results.len(), &[]),
                 );
             }
-            return;
-        }
-        for (index, result) in (first..).zip(results) {
-            let mut live = reduce.len.min(BLOCK);
-            partial[..live].fill(start);
-            for done in (0..reduce.len).step_by(BLOCK) {
-                let values =
-                    self.evaluate(index * reduce.len + done, BLOCK.min(reduce.len - done), &[]);
-                binary(isa, combine, partial, values);
+        } else if let together @ 1.. = BLOCK / len {
+            for (first, results) in (first..).step_by(together).zip(results.chunks_mut(together)) {
+                fold(isa, combine, self.evaluate(first * len, results.len() * len, &[]), results);
             }
-            while live > 8 {
-                let (kept, folded) = partial[..live].split_at_mut(live.div_ceil(2));
-                binary(isa, combine, kept, folded);
-                live = kept.len();
+        } else {
+            for (index, result) in (first..).zip(results) {
+                let (mut total, mut part) = (identity(combine), [0.0]);
+                for done in (0..len).step_by(BLOCK) {
+                    let values = self.evaluate(index * len + done, BLOCK.min(len - done), &[]);
+                    fold(isa, combine, values, &mut part);
+                    total = combine.apply(total, part[0].into());
+                }
+                *result = total as f32;
             }
-            *result =
-                partial[..live].iter().fold(start.into(), |sum, &x| combine.apply(sum, x.into()))
-                    as f32;
         }
     }
 }

@@ -1,13 +1,26 @@
-//! The matrix product under every layer: six rows by up to four vectors, held in registers.
+//! The matrix product under every layer: in tiles of up to 24 vectors that are held in registers.
 
 use fearless_simd::prelude::*;
 
+use crate::device::cpu::transpose::prefetch;
 use crate::device::cpu::{Isa, lanes, with_simd};
 use crate::nn::graph::NO_CLAMP;
+use crate::nn::schedule::Packing;
 
 /// Packed weights come in panels of this many columns.
 pub(super) const PANEL: usize = 4 * Isa::LANES_MAX;
-const TILE_ROWS: usize = 6;
+/// The values in a line of the cache.
+const LINE: usize = 16;
+
+pub(super) fn padded(columns: usize) -> usize {
+    columns.next_multiple_of(Isa::LANES_MAX)
+}
+
+/// Panels of `[row][column]`.
+pub(super) fn weight_place(packing: &Packing, row: usize, column: usize) -> usize {
+    let first = column / PANEL * PANEL;
+    first * packing.rows + row * PANEL.min(packing.columns - first) + column - first
+}
 
 /// `c = clamp(start + a b)`.
 ///
@@ -28,6 +41,8 @@ pub(super) struct Product<'a> {
     /// `None` adds to what `c` holds.
     pub bias: Option<&'a [f32]>,
     pub clamp: [f32; 2],
+    /// What is needed next. Its start is brought into the cache meanwhile.
+    pub upcoming: &'a [f32],
 }
 
 impl Product<'_> {
@@ -36,8 +51,8 @@ impl Product<'_> {
         if rows == 0 {
             return;
         }
-        let width = columns.next_multiple_of(Isa::LANES_MAX);
-        assert!((rows - 1) * a_strides[0] + (depth - 1) * a_strides[1] < self.a.len());
+        let width = padded(columns);
+        assert!(depth > 0 && (rows - 1) * a_strides[0] + (depth - 1) * a_strides[1] < self.a.len());
         assert!((depth - 1) * self.b_stride + width <= self.b.len());
         assert!((rows - 1) * self.c_stride + width <= c.len());
         assert!(self.bias.is_none_or(|bias| bias.len() >= width));
@@ -48,10 +63,9 @@ impl Product<'_> {
     /// # Safety
     /// Every operand must be as large as [`run`](Self::run) checks.
     #[inline(always)]
-    unsafe fn strips<S: Simd>(&self, simd: S, c: *mut f32) {
-        // AVX-512 and NEON have 32 registers, and the others 16.
-        let is_roomy = const { lanes::<S>() == 16 || cfg!(target_arch = "aarch64") };
-        let mut left = self.columns.div_ceil(lanes::<S>());
+    unsafe fn strips<S: Simd>(self, simd: S, c: *mut f32) {
+        let is_roomy = const { widest::<S>() == 4 };
+        let (mut left, mut upcoming) = (self.columns.div_ceil(lanes::<S>()), self.upcoming);
         while left > 0 {
             let vectors = if is_roomy && left >= 4 { 4 } else { left.min(2) };
             left -= vectors;
@@ -59,9 +73,10 @@ impl Product<'_> {
             // SAFETY: the caller's promise.
             unsafe {
                 match vectors {
-                    4 if is_roomy => self.strip::<S, 4>(simd, column, c),
-                    2 => self.strip::<S, 2>(simd, column, c),
-                    _ => self.strip::<S, 1>(simd, column, c),
+                    4 if is_roomy => self.strip::<S, 6, 4>(simd, column, c, &mut upcoming),
+                    2 if is_roomy => self.strip::<S, 8, 2>(simd, column, c, &mut upcoming),
+                    2 => self.strip::<S, 6, 2>(simd, column, c, &mut upcoming),
+                    _ => self.strip::<S, 8, 1>(simd, column, c, &mut upcoming),
                 }
             }
         }
@@ -70,47 +85,74 @@ impl Product<'_> {
     /// # Safety
     /// As [`strips`](Self::strips), with these vectors starting inside the columns.
     #[inline(always)]
-    unsafe fn strip<S: Simd, const VECTORS: usize>(&self, simd: S, column: usize, c: *mut f32) {
-        let whole = self.rows / TILE_ROWS * TILE_ROWS;
-        // SAFETY: the caller's promise, and each tile is inside the rows.
+    unsafe fn strip<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        column: usize,
+        c: *mut f32,
+        upcoming: &mut &[f32],
+    ) {
+        let (start, start_stride) = match self.bias {
+            Some(bias) => (bias.as_ptr(), 0),
+            None => (c.cast_const(), self.c_stride),
+        };
+        let mut strip = Strip {
+            a: self.a.as_ptr(),
+            b: self.b.as_ptr().wrapping_add(column),
+            c: c.wrapping_add(column),
+            start: start.wrapping_add(column),
+            start_stride,
+            ahead: self.b.as_ptr(),
+            ahead_step: 0,
+        };
+        let (whole, rest) = (self.rows / ROWS, self.rows % ROWS);
+        if VECTORS == widest::<S>() && !upcoming.is_empty() {
+            let terms = self.depth * (whole + rest.count_ones() as usize);
+            (strip.ahead, strip.ahead_step) = (upcoming.as_ptr(), LINE.min(upcoming.len() / terms));
+            *upcoming = &upcoming[terms * strip.ahead_step..];
+        }
+        // SAFETY: the caller's promise, and the tiles add up to the rows.
         unsafe {
-            for row in (0..whole).step_by(TILE_ROWS) {
-                self.tile::<S, TILE_ROWS, VECTORS>(simd, row, column, c);
+            for _ in 0..whole {
+                self.tile::<S, ROWS, VECTORS>(simd, &mut strip);
             }
-            for row in whole..self.rows {
-                self.tile::<S, 1, VECTORS>(simd, row, column, c);
+            if rest & 4 != 0 {
+                self.tile::<S, 4, VECTORS>(simd, &mut strip);
+            }
+            if rest & 2 != 0 {
+                self.tile::<S, 2, VECTORS>(simd, &mut strip);
+            }
+            if rest & 1 != 0 {
+                self.tile::<S, 1, VECTORS>(simd, &mut strip);
             }
         }
     }
 
+    /// Computes the strip's next rows, and moves past them.
+    ///
     /// # Safety
-    /// As [`strip`](Self::strip), with these rows inside the rows.
+    /// As [`strip`](Self::strip), with that many rows left.
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
     unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-        row: usize,
-        column: usize,
-        c: *mut f32,
+        strip: &mut Strip,
     ) {
         let ([a_row, a_column], width) = (self.a_strides, lanes::<S>());
-        let mut a = self.a.as_ptr().wrapping_add(row * a_row);
-        let mut b = self.b.as_ptr().wrapping_add(column);
-        let c = c.wrapping_add(row * self.c_stride + column);
-        let (start, start_stride) = match self.bias {
-            Some(bias) => (bias.as_ptr().wrapping_add(column), 0),
-            None => (c.cast_const(), self.c_stride),
-        };
+        let (mut a, mut b) = (strip.a, strip.b);
         let mut sums = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
         // SAFETY: the caller's promise covers every element that is read or written.
         unsafe {
             for r in 0..ROWS {
                 for v in 0..VECTORS {
-                    sums[r][v] = load(simd, start.add(r.wrapping_mul(start_stride)).add(v * width));
+                    sums[r][v] = load(simd, strip.start.add(v * width));
                 }
+                strip.start = strip.start.wrapping_add(strip.start_stride);
             }
-            for _ in 0..self.depth {
+            // Depth is at least 1, and a loop that is known to run needs less set-up.
+            let mut left = self.depth;
+            loop {
                 let mut factors = [S::f32s::splat(simd, 0.0); VECTORS];
                 for v in 0..VECTORS {
                     factors[v] = load(simd, b.add(v * width));
@@ -121,18 +163,58 @@ impl Product<'_> {
                         sums[r][v] = x.mul_add(factors[v], sums[r][v]);
                     }
                 }
-                (a, b) = (a.wrapping_add(a_column), b.wrapping_add(self.b_stride));
-            }
-            let clamps = self.clamp != NO_CLAMP;
-            for r in 0..ROWS {
-                for v in 0..VECTORS {
-                    let sum =
-                        if clamps { clamped(simd, sums[r][v], self.clamp) } else { sums[r][v] };
-                    store::<S>(sum, c.add(r.wrapping_mul(self.c_stride)).add(v * width));
+                if VECTORS == widest::<S>() {
+                    prefetch(std::slice::from_ref(&*strip.ahead));
+                    strip.ahead = strip.ahead.wrapping_add(strip.ahead_step);
+                }
+                (a, b, left) = (a.wrapping_add(a_column), b.wrapping_add(self.b_stride), left - 1);
+                if left == 0 {
+                    break;
                 }
             }
+            // As in `clamped`, but a ReLU pays for only its own side.
+            if self.clamp[0] != NO_CLAMP[0] {
+                for r in 0..ROWS {
+                    for v in 0..VECTORS {
+                        sums[r][v] = S::f32s::splat(simd, self.clamp[0]).max(sums[r][v]);
+                    }
+                }
+            }
+            if self.clamp[1] != NO_CLAMP[1] {
+                for r in 0..ROWS {
+                    for v in 0..VECTORS {
+                        sums[r][v] = S::f32s::splat(simd, self.clamp[1]).min(sums[r][v]);
+                    }
+                }
+            }
+            for r in 0..ROWS {
+                for v in 0..VECTORS {
+                    store::<S>(sums[r][v], strip.c.add(v * width));
+                }
+                strip.c = strip.c.wrapping_add(self.c_stride);
+            }
         }
+        strip.a = strip.a.wrapping_add(ROWS * a_row);
     }
+}
+
+/// The most vectors across a tile. AVX-512 and NEON have 32 registers, and the others 16.
+#[inline(always)]
+const fn widest<S: Simd>() -> usize {
+    if lanes::<S>() == 16 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
+}
+
+/// Where the next tile of some columns starts.
+struct Strip {
+    a: *const f32,
+    b: *const f32,
+    c: *mut f32,
+    /// The bias, or `c`.
+    start: *const f32,
+    start_stride: usize,
+    /// What is brought into the cache with each term.
+    ahead: *const f32,
+    ahead_step: usize,
 }
 
 /// With the operands in this order, a NaN comes through on every processor.

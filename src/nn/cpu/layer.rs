@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use super::formula::{BLOCK, Formula};
-use super::gemm::{PANEL, Product};
+use super::depthwise::Filter;
+use super::formula::{Formula, registers_len};
+use super::gemm::{self, PANEL, Product, padded};
+use super::input::{Input, Panel};
 use super::memory::{Array, Memory};
-use super::window::{Filter, Input, Panel};
+use super::unfold::Unfolding;
+use super::winograd::{self, Factors, Winograd};
 use super::{Draft, carve};
-use crate::device::cpu::Isa;
 use crate::nn::graph::{Layer, NO_CLAMP, View};
-use crate::nn::schedule::{Chain, Packing, Placed, SLACK, Scheduler};
+use crate::nn::schedule::{Chain, Packing, Placed, SLACK, Scheduler, has_tiles};
 use crate::nn::{Element, Precision};
 use crate::pipeline::Stage;
 
@@ -25,6 +27,8 @@ struct Step {
     output: View,
     storage: Precision,
     block: usize,
+    unfolding: Unfolding,
+    winograd: Option<Winograd>,
     /// The numbers that the stage knows the packed weights by.
     filter: Option<usize>,
     packed: Option<usize>,
@@ -36,15 +40,6 @@ struct Room<'a> {
     panel: &'a mut [f32],
     /// Weights, or one pixel, converted to f32.
     spare: &'a mut [f32],
-}
-
-fn padded(columns: usize) -> usize {
-    columns.next_multiple_of(Isa::LANES_MAX)
-}
-
-fn panel_place(packing: &Packing, row: usize, column: usize) -> usize {
-    let first = column / PANEL * PANEL;
-    first * packing.rows + row * PANEL.min(packing.columns - first) + column - first
 }
 
 pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
@@ -59,10 +54,10 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
     let lens = [
         between(0),
         between(1),
-        most(&|step| step.block * step.panel_stride()),
+        most(&|step| step.winograd.map_or(step.block * step.panel_stride(), |it| it.scratch_len())),
         most(&|step| padded(step.layer.channels()).max(step.depth_step() * PANEL)),
         most(&|step| step.block * step.layer.columns + SLACK),
-        most(&|step| step.layer.tail.terms.len() * BLOCK),
+        most(&|step| registers_len(&step.layer.tail)),
     ];
     let last = &steps[steps.len() - 1].layer;
     let (bands, groups, chain) =
@@ -115,21 +110,27 @@ impl Step {
         let (output, storage) =
             (described.output.clone(), scheduler.storage(described.output.buffer));
         let widest = layer.depth().max(layer.columns);
-        let block = ((PANEL_VALUES / widest).clamp(6, BLOCK_PIXELS) / 6 * 6)
-            .min(chain.pixels[op - chain.ops.start]);
+        let pixels = chain.pixels[op - chain.ops.start];
+        let is_tiled = has_tiles(scheduler.graph, &layer)
+            && chain.keeps_rows(scheduler.graph, op - chain.ops.start);
+        let winograd = is_tiled.then(|| Winograd::new(&layer, pixels)).flatten();
+        let block = ((PANEL_VALUES / widest).clamp(6, BLOCK_PIXELS) / 6 * 6).min(pixels);
         let mut step = Self {
             op,
+            unfolding: Unfolding::new(&layer),
             layer,
             output,
             storage,
-            block: block.max(1),
+            block: winograd.map_or(block, |it| it.block).max(1),
+            winograd,
             filter: None,
             packed: None,
             bias: None,
         };
         let (layer, columns) = (&step.layer, padded(step.layer.columns));
         let filter = scheduler.pack_depthwise(layer, 1, step.panel_stride());
-        let packing = Packing { channel_step: 1, rows: layer.depth(), columns, place: panel_place };
+        let place = if winograd.is_some() { winograd::weight_place } else { gemm::weight_place };
+        let packing = Packing { channel_step: 1, rows: layer.depth(), columns, place };
         let packed = scheduler.pack_dense(op, packing);
         let bias = layer
             .dense
@@ -148,7 +149,12 @@ impl Step {
     }
 
     fn panel_stride(&self) -> usize {
-        padded(self.layer.depth()) + Isa::LANES_MAX
+        padded(self.layer.depth()) + SLACK
+    }
+
+    /// Whether its weights are packed, and too many to stay in the cache.
+    fn streams(&self) -> bool {
+        self.packed.is_some() && self.layer.work_per_pixel() > PANEL_VALUES / 4
     }
 
     /// Rows that spill into one another cannot be added to.
@@ -194,21 +200,20 @@ impl Step {
             let start = source.offset + pixels.start as isize * row;
             return (&values[start as usize..], [row as usize, column as usize]);
         }
-        for input in inputs {
-            let panel = Panel { pixels: pixels.clone(), values: panel, stride };
-            match self.filter.and_then(|id| memory.array(id).floats()).zip(layer.depthwise.as_ref())
-            {
-                Some((weights, described)) => {
-                    input.convolve(
-                        isa,
-                        &layer.window,
-                        Filter { weights, clamp: described.clamp },
-                        panel,
-                        spare,
-                    );
+        match self.filter.and_then(|id| memory.array(id).floats()).zip(layer.depthwise.as_ref()) {
+            Some((weights, described)) => {
+                let filter = Filter { weights, clamp: described.clamp };
+                for input in inputs {
+                    let panel = Panel { pixels: pixels.clone(), values: panel, stride };
+                    input.convolve(isa, &layer.window, filter, panel, spare);
                 }
-                None => input.unfold(isa, &layer.window, layer.channels(), panel),
             }
+            None => self.unfolding.fill(
+                isa,
+                &layer.window,
+                inputs,
+                Panel { pixels, values: panel, stride },
+            ),
         }
         (panel, [stride, 1])
     }
@@ -224,6 +229,12 @@ impl Step {
     ) {
         let (isa, rows, all, depth) =
             (memory.isa, pixels.len(), self.layer.columns, self.layer.depth());
+        if let (Some(winograd), Some(packed), Some(bias)) = (self.winograd, self.packed, self.bias)
+        {
+            let (weights, bias) = (memory.array(packed), memory.array(bias).floats().expect("f32"));
+            let factors = Factors { layer: &self.layer, inputs, weights, bias };
+            return winograd.multiply(isa, &factors, pixels, room.panel, results);
+        }
         let (a, a_strides) = self.factor(memory, inputs, pixels, (room.panel, room.spare));
         let (Some(dense), Some(bias)) = (&self.layer.dense, self.bias) else {
             let pairs = results.chunks_exact_mut(all).zip(a.chunks(a_strides[0])).take(rows);
@@ -231,7 +242,10 @@ impl Step {
         };
         let bias = &memory.array(bias).floats().expect("biases are f32")[group * padded(all)..];
         let weights = memory.array(self.packed.unwrap_or(dense.buffer));
-        for first in (0..all).step_by(PANEL).rev() {
+        let panels = all.div_ceil(PANEL);
+        for panel in 0..panels {
+            // Forwards, so that the next weights follow these, unless rows spill.
+            let first = PANEL * if all == padded(all) { panel } else { panels - 1 - panel };
             let columns = PANEL.min(all - first);
             let (start, stride) = match self.packed {
                 Some(_) => ((group * padded(all) + first) * depth, padded(columns)),
@@ -256,6 +270,9 @@ impl Step {
                         (&*room.spare, PANEL)
                     }
                 };
+                let upcoming =
+                    b.get(part * b_stride..).filter(|_| self.streams()).unwrap_or_default();
+                let upcoming = &upcoming[..upcoming.len().min(DEPTH_STEP * PANEL)];
                 let (a, bias) = (&a[done * a_strides[1]..], (done == 0).then(|| &bias[first..]));
                 let clamp = if done + part == depth { dense.clamp } else { NO_CLAMP };
                 Product {
@@ -269,6 +286,7 @@ impl Step {
                     columns,
                     bias,
                     clamp,
+                    upcoming,
                 }
                 .run(isa, &mut results[first..]);
             }

@@ -1,11 +1,12 @@
-//! Element-wise functions over slices.
+//! Functions of one value, over slices.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use fearless_simd::prelude::*;
 
+use crate::device::cpu::transpose::{load_some, store_some};
 use crate::device::cpu::{Isa, lanes, with_simd};
-use crate::nn::graph::{Binary, Unary};
+use crate::nn::graph::Unary;
 
 /// The sum of `coefficients[k] xᵏ`.
 #[inline(always)]
@@ -20,6 +21,12 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, coefficients: [f32; 
 /// Adding this leaves the nearest integer, plus f32's exponent bias, in the low bits.
 const ROUNDER: f32 = 12_582_912.0 + 127.0;
 
+/// 2ⁿ, from n + [`ROUNDER`].
+#[inline(always)]
+fn power_of_two<S: Simd>(shifted: S::f32s) -> S::f32s {
+    (shifted.bitcast::<S::u32s>() << 23).bitcast()
+}
+
 /// 2ˣ for `x` up to 127, within 3 × 10⁻⁷; it is 0 from −127 down.
 #[inline(always)]
 pub(super) fn exp2<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
@@ -28,7 +35,7 @@ pub(super) fn exp2<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let shifted = x + ROUNDER;
     // Interpolated at the Chebyshev points of ±1/2.
     let series = [1.0, LN_2, 0.240_221_07, 0.055_503_57, 0.009_676_03, 0.001_339_09];
-    polynomial(simd, x - (shifted - ROUNDER), series) * S::f32s::from_bits(shifted.to_bits() << 23)
+    polynomial(simd, x - (shifted - ROUNDER), series) * power_of_two::<S>(shifted)
 }
 
 #[inline(always)]
@@ -42,8 +49,7 @@ fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     // In two factors, so that the result can reach both ends of the range.
     let half = whole.mul_add(0.5, ROUNDER);
     let other = whole - (half - ROUNDER) + ROUNDER;
-    let (half, other) = (half.to_bits() << 23, other.to_bits() << 23);
-    polynomial(simd, rest, series) * S::f32s::from_bits(half) * S::f32s::from_bits(other)
+    polynomial(simd, rest, series) * power_of_two::<S>(half) * power_of_two::<S>(other)
 }
 
 #[inline(always)]
@@ -60,57 +66,59 @@ fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let small = x * FRAC_2_SQRT_PI * polynomial(simd, x * x, series);
     let t = x.abs().mul_add(0.327_591_1, 1.0).recip();
     let fit = [0.0, 0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4];
-    let large = polynomial(simd, t, fit).mul_add(-exp(simd, -x * x), 1.0).copysign(x);
+    let large = polynomial(simd, t, fit).mul_add(-exp2(simd, x * x * -LOG2_E), 1.0).copysign(x);
     x.abs().simd_lt(0.5).select(small, large)
+}
+
+/// Within 3 × 10⁻⁷, by the series of the inverse hyperbolic tangent.
+#[inline(always)]
+fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let splat = |value| S::f32s::splat(simd, value);
+    let is_tiny = x.simd_lt(f32::MIN_POSITIVE);
+    let bits = is_tiny.select(x * 16_777_216.0, x).bitcast::<S::i32s>();
+    // This leaves a fraction from 1/√2 to √2.
+    let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let fraction: S::f32s = (bits - (exponent << 23)).bitcast();
+    let exponent = exponent.to_float::<S::f32s>() - is_tiny.select(splat(24.0), splat(0.0));
+    let t = (fraction - 1.0) / (fraction + 1.0);
+    let series = polynomial(simd, t * t, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let finite = x.simd_lt(f32::INFINITY).select(exponent.mul_add(LN_2, t * series), x);
+    x.simd_gt(0.0).select(finite, x.simd_eq(0.0).select(splat(f32::NEG_INFINITY), splat(f32::NAN)))
+}
+
+/// The logarithm of the rounded sum, corrected by what the rounding dropped.
+#[inline(always)]
+fn log1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let sum = x + 1.0;
+    let dropped = (x - (sum - 1.0)) / sum;
+    log(simd, sum) + x.abs().simd_lt(0.5).select(dropped, S::f32s::splat(simd, 0.0))
 }
 
 /// Replaces each value by `op` of it.
 pub(super) fn unary(isa: Isa, op: Unary, values: &mut [f32]) {
-    let is_vectorised = matches!(
-        op,
-        Unary::Abs | Unary::Sqrt | Unary::Exp | Unary::Sigmoid | Unary::Tanh | Unary::Erf
-    );
-    let whole = if is_vectorised { values.len() / Isa::LANES_MAX * Isa::LANES_MAX } else { 0 };
-    let (vectors, rest) = values.split_at_mut(whole);
-    with_simd!(isa, simd => unary_vectors(simd, op, vectors));
-    rest.iter_mut().for_each(|value| *value = op.apply((*value).into()) as f32);
+    use Unary::{Abs, Erf, Exp, Log, Log1p, Sigmoid, Sqrt, Tanh};
+    if !matches!(op, Abs | Sqrt | Exp | Log | Log1p | Sigmoid | Tanh | Erf) {
+        return values.iter_mut().for_each(|value| *value = op.apply((*value).into()) as f32);
+    }
+    with_simd!(isa, simd => unary_vectors(simd, op, values));
 }
 
 #[inline(always)]
 fn unary_vectors<S: Simd>(simd: S, op: Unary, values: &mut [f32]) {
-    for chunk in values.chunks_exact_mut(lanes::<S>()) {
-        let x = S::f32s::from_slice(simd, chunk);
+    for chunk in values.chunks_mut(lanes::<S>()) {
+        let x = load_some(simd, chunk);
         let y = match op {
             Unary::Abs => x.abs(),
             Unary::Sqrt => x.sqrt(),
             Unary::Exp => exp(simd, x),
+            Unary::Log => log(simd, x),
+            Unary::Log1p => log1p(simd, x),
             Unary::Sigmoid => (exp(simd, -x) + 1.0).recip(),
             Unary::Tanh => tanh(simd, x),
             _ => erf(simd, x),
         };
-        y.store_slice(chunk);
+        store_some::<S>(y, chunk);
     }
-}
-
-/// Replaces each of `values` by `op` of it and its partner in `others`.
-pub(super) fn binary(isa: Isa, op: Binary, values: &mut [f32], others: &[f32]) {
-    #[inline(always)]
-    fn each(values: &mut [f32], others: &[f32], op: impl Fn(f32, f32) -> f32) {
-        for (value, &other) in values.iter_mut().zip(others) {
-            *value = op(*value, other);
-        }
-    }
-    with_simd!(isa, _simd => match op {
-        Binary::Add => each(values, others, |a, b| a + b),
-        Binary::Sub => each(values, others, |a, b| a - b),
-        Binary::Mul => each(values, others, |a, b| a * b),
-        Binary::Div => each(values, others, |a, b| a / b),
-        Binary::Min => each(values, others, |a, b| if (a < b) | a.is_nan() { a } else { b }),
-        Binary::Max => each(values, others, |a, b| if (a > b) | a.is_nan() { a } else { b }),
-        Binary::Less => each(values, others, |a, b| f32::from(a < b)),
-        Binary::Equal => each(values, others, |a, b| f32::from(a == b)),
-        _ => each(values, others, |a, b| op.apply(a.into(), b.into()) as f32),
-    });
 }
 
 #[cfg(test)]
@@ -120,10 +128,13 @@ mod tests {
     #[test]
     fn the_vector_functions_match_f64_over_their_whole_range() {
         let steps = (-4000..4000).map(|step| (step as f32 / 700.0).sinh());
-        let special = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 88.7, -103.0, 1e-20];
+        let special =
+            [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 88.7, -103.0, 1e-20, 1e-42, -1.0];
         let inputs: Vec<f32> = special.into_iter().chain(steps).collect();
         for isa in Isa::available() {
-            for op in [Unary::Exp, Unary::Sigmoid, Unary::Tanh, Unary::Erf] {
+            for op in
+                [Unary::Exp, Unary::Log, Unary::Log1p, Unary::Sigmoid, Unary::Tanh, Unary::Erf]
+            {
                 let mut values = inputs.clone();
                 unary(isa, op, &mut values);
                 for (&x, got) in inputs.iter().zip(values) {

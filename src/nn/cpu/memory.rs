@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::device::cpu::{Isa, with_simd};
-use crate::nn::graph::{View, locate};
+use crate::nn::graph::{Dim, View, locate};
 use crate::nn::half::{BF16_OVERFLOW, F16_OVERFLOW, from_bf16, from_f16, to_bf16, to_f16};
-use crate::nn::schedule::Placed;
+use crate::nn::schedule::{Placed, SLACK};
 use crate::nn::{Cause, Precision};
 use crate::pipeline::{Buf, Scope};
 
@@ -59,27 +59,97 @@ impl<'a> Array<'a> {
             _ => (0..).zip(into).for_each(|(step, to)| *to = self.get(start + step * stride)),
         }
     }
+
+    /// The same for the first `len` of `room`, where it may overwrite a vector's length more. A
+    /// short run is then a few whole vectors, which costs much less than a call.
+    #[inline(always)]
+    pub(super) fn read_loosely(
+        self,
+        isa: Isa,
+        start: isize,
+        stride: isize,
+        len: usize,
+        room: &mut [f32],
+    ) {
+        let Self::F32(values) = self else {
+            return self.read(isa, start, stride, &mut room[..len]);
+        };
+        let mut done = 0;
+        match stride {
+            0 => return fill_loosely(values[start as usize], len, room),
+            1 => {
+                while let Some(from) = values[start as usize + done..].first_chunk::<SLACK>()
+                    && let Some(to) = room[done..].first_chunk_mut()
+                {
+                    (*to, done) = (*from, done + SLACK);
+                    if done >= len {
+                        return;
+                    }
+                }
+            }
+            _ => {}
+        }
+        for step in done..len {
+            room[step] = values[(start + step as isize * stride) as usize];
+        }
+    }
+
+    /// As many values as `room` holds from `start` on: where they lie, with those that follow, or
+    /// else converted into the room.
+    pub(super) fn as_floats<'r>(
+        self,
+        isa: Isa,
+        start: usize,
+        room: &'r mut [f32],
+    ) -> (&'r [f32], &'a [f32])
+    where
+        'a: 'r,
+    {
+        let Some(values) = self.floats() else {
+            self.read(isa, start as isize, 1, room);
+            return (room, &[]);
+        };
+        values[start..].split_at(room.len())
+    }
+}
+
+/// Fills the first `len` of `room`, and perhaps a vector's length more.
+#[inline(always)]
+pub(super) fn fill_loosely(value: f32, len: usize, room: &mut [f32]) {
+    let mut done = 0;
+    while let Some(to) = room[done..].first_chunk_mut() {
+        (*to, done) = ([value; SLACK], done + SLACK);
+        if done >= len {
+            return;
+        }
+    }
+    room[done..len].fill(value);
 }
 
 /// Calls `visit` with the start, the stride and the positions, counted from `first`, of each
 /// straight run in `len` positions of a view.
-#[inline]
+#[inline(always)]
 pub(super) fn runs(
     view: &View,
     first: usize,
     len: usize,
     mut visit: impl FnMut(isize, isize, Range<usize>),
 ) {
-    let Some((inner, outer)) = view.dims.split_last() else { return visit(view.offset, 0, 0..len) };
+    let (inner, outer) =
+        view.dims.split_last().unwrap_or((&Dim { size: usize::MAX, stride: 0 }, &[]));
+    let next = outer.last().unwrap_or(&Dim { size: 1, stride: 0 });
     let (mut row, mut column, mut done) = (first / inner.size, first % inner.size, 0);
     while done < len {
-        let end = len.min(done + inner.size - column);
-        visit(
-            view.offset + locate(outer, row) + column as isize * inner.stride,
-            inner.stride,
-            done..end,
-        );
-        (row, column, done) = (row + 1, 0, end);
+        // Until the next dim wraps, each row is one stride after the last.
+        let mut start = view.offset + locate(outer, row);
+        for _ in row % next.size..next.size {
+            let end = done + (len - done).min(inner.size - column);
+            visit(start + column as isize * inner.stride, inner.stride, done..end);
+            (row, column, done, start) = (row + 1, 0, end, start + next.stride);
+            if done == len {
+                break;
+            }
+        }
     }
 }
 
@@ -131,12 +201,19 @@ impl<'a> Memory<'a> {
         self.faults[op].store(cause as u32, Ordering::Relaxed);
     }
 
-    /// Fills `into` with the elements of a view, from position `first` on.
-    pub(super) fn gather(&self, view: &View, first: usize, into: &mut [f32]) {
+    /// Puts `len` elements of a view, from position `first` on, at the start of `room`.
+    pub(super) fn gather(&self, view: &View, first: usize, len: usize, room: &mut [f32]) {
         let array = self.array(view.buffer);
-        runs(view, first, into.len(), |start, stride, run| {
-            array.read(self.isa, start, stride, &mut into[run])
-        });
+        with_simd!(self.isa, _simd => runs(view, first, len, #[inline(always)] |start, stride, run| {
+            array.read_loosely(self.isa, start, stride, run.len(), &mut room[run.start..])
+        }));
+    }
+
+    /// Those elements and the rest of their buffer, if they are f32 and lie in a row.
+    pub(super) fn in_place(&self, view: &View, first: usize, len: usize) -> Option<&'a [f32]> {
+        let inner = view.dims.last().filter(|inner| inner.stride == 1)?;
+        let values = self.array(view.buffer).floats()?;
+        (first % inner.size + len <= inner.size).then(|| &values[view.at(first) as usize..])
     }
 
     /// Reports a finite value that `storage` would turn into infinity.
@@ -168,6 +245,7 @@ impl<'a> Memory<'a> {
     /// # Safety
     /// No other thread may touch these elements while the slice lives.
     #[allow(clippy::mut_from_ref)]
+    #[inline(always)]
     unsafe fn part<T>(&self, start: isize, len: usize) -> &mut [T] {
         assert!(start >= 0 && (start as usize + len) * size_of::<T>() <= self.output.buf.len());
         // SAFETY: the range was just checked, buffers are aligned, and the caller's promise.
@@ -216,6 +294,12 @@ impl<'a> Memory<'a> {
         };
         runs(view, first, values.len(), |start, stride, run| match stride {
             1 => write(start, &values[run]),
+            _ if storage == Precision::F32 => {
+                for (step, &value) in (0..).zip(&values[run]) {
+                    // SAFETY: as above.
+                    unsafe { self.part(start + step * stride, 1)[0] = value };
+                }
+            }
             _ => (0..)
                 .zip(values[run].chunks(1))
                 .for_each(|(step, one)| write(start + step * stride, one)),

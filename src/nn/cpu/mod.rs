@@ -1,15 +1,19 @@
 //! The CPU form of each operation.
 
+mod arithmetic;
 mod attention;
+mod depthwise;
 mod formula;
 mod gemm;
+mod input;
 mod layer;
 mod math;
 mod memory;
 mod recurrent;
-mod window;
+mod unfold;
+mod winograd;
 
-use self::formula::{BLOCK, Formula};
+use self::formula::{BLOCK, Formula, registers_len};
 use self::memory::{Claims, Memory};
 use super::graph::{Reduce, Work};
 use super::schedule::{Chain, Placed, Scheduler};
@@ -34,7 +38,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
 fn map(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
     let (index, op) = (chain.ops.start, scheduler.graph.ops[chain.ops.start].clone());
     let (len, expr) = (op.output.len(), op.expr().expect("a map has a formula").clone());
-    let (draft, lens) = (Draft::reading_all(scheduler, chain), [expr.terms.len() * BLOCK]);
+    let (draft, lens) = (Draft::reading_all(scheduler, chain), [registers_len(&expr)]);
     draft.finish(
         scheduler,
         "element-wise",
@@ -54,16 +58,15 @@ fn reduce(scheduler: &mut Scheduler<'_>, chain: &Chain, reduce: Reduce) -> Stage
     let (op, output) = (chain.ops.start, scheduler.graph.ops[chain.ops.start].output.clone());
     let (all, each) =
         (output.len(), if reduce.across { BLOCK } else { (SHARE / reduce.len).clamp(1, BLOCK) });
-    let lens = [BLOCK, BLOCK, reduce.expr.terms.len() * BLOCK];
+    let lens = [BLOCK, registers_len(&reduce.expr)];
     let draft = Draft::reading_all(scheduler, chain);
     draft.finish(scheduler, "reduce", &lens, all.div_ceil(each), move |memory, scratch, item| {
-        let ([results, partial, registers], first) = (carve(scratch, lens), item * each);
+        let ([results, registers], first) = (carve(scratch, lens), item * each);
         let results = &mut results[..each.min(all - first)];
         Formula { memory, op, expr: &reduce.expr, registers }.reduce(
             &reduce,
             [first, all],
             results,
-            partial,
         );
         // SAFETY: this thread alone has the item.
         unsafe { memory.scatter(op, &output, first, results) };

@@ -1,7 +1,8 @@
 //! The loop over a sequence, for a few of the batch's rows at a time.
 
+use super::arithmetic::binary;
 use super::gemm::Product;
-use super::math::{binary, unary};
+use super::math::unary;
 use super::memory::Memory;
 use super::{Draft, carve};
 use crate::device::cpu::Isa;
@@ -48,6 +49,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain, recurrent: &Re
                     columns: if cell == Cell::GruResetBefore { 2 * hidden } else { width },
                     bias: None,
                     clamp: NO_CLAMP,
+                    upcoming: &[],
                 };
                 product.run(isa, sums);
                 for (row, (state, sums)) in
@@ -115,6 +117,7 @@ fn advance(
                     columns,
                     bias: None,
                     clamp,
+                    upcoming: &[],
                 }
                 .run(isa, candidate);
             }

@@ -24,6 +24,14 @@ pub(crate) struct Softmax {
     pub zeroes_masked: bool,
 }
 
+/// A [`Value`] as it was before a product had it stored, in case that turns out to be attention.
+#[derive(Clone, Debug)]
+pub(crate) struct Factor {
+    pub shape: Vec<usize>,
+    pub expr: Expr,
+    pub nodes: Vec<usize>,
+}
+
 /// Formulas are written without `?`: the first failure is kept until [`check`](Self::check), and
 /// whatever failed gives zeros.
 #[derive(Default)]
@@ -34,8 +42,8 @@ pub(crate) struct Builder {
     pub node: Cell<usize>,
     /// The latest formulas to be stored, so that none is stored twice.
     pub(super) copies: RefCell<heapless::HistoryBuf<(Expr, Element, View), 128>>,
-    /// For the buffer of each batched product: its two factors and its depth.
-    pub products: RefCell<BTreeMap<usize, ([View; 2], usize)>>,
+    /// The two factors of each batched product, by its buffer.
+    pub products: RefCell<BTreeMap<usize, [Factor; 2]>>,
 }
 
 impl Builder {

@@ -9,7 +9,7 @@ mod op;
 mod value;
 mod view;
 
-pub(crate) use builder::{Builder, Softmax};
+pub(crate) use builder::{Builder, Factor, Softmax};
 pub(crate) use expr::{Binary, Expr, Term, Unary, wrap_index};
 pub(crate) use op::*;
 pub(crate) use value::{Value, broadcast_shape};

@@ -252,6 +252,16 @@ impl Window {
         [line / self.output[0], line % self.output[0], pixel % self.output[1]]
     }
 
+    /// The place of the next output pixel.
+    #[inline]
+    pub(crate) fn after(&self, [image, row, column]: [usize; 3]) -> [usize; 3] {
+        match (row + 1 < self.output[0], column + 1 < self.output[1]) {
+            (_, true) => [image, row, column + 1],
+            (true, false) => [image, row + 1, 0],
+            (false, false) => [image + 1, 0, 0],
+        }
+    }
+
     /// The input's row or column under a tap, unless that is padding.
     #[inline]
     pub(crate) fn under(&self, axis: usize, output: usize, tap: usize) -> Option<usize> {

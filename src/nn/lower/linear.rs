@@ -3,8 +3,8 @@
 use super::call::{Call, Rule};
 use crate::error::{Result, ensure};
 use crate::nn::graph::{
-    Attention, Binary, Expr, Layer, NO_CLAMP, Source, Term, Value, View, Weights, Window, Work,
-    broadcast_shape,
+    Attention, Binary, Expr, Factor, Layer, NO_CLAMP, Source, Term, Value, View, Weights, Window,
+    Work, broadcast_shape,
 };
 
 /// A wider head than this does not fit a GPU's shared memory.
@@ -69,26 +69,25 @@ fn product<'g>(left: &Value<'g>, right: &Value<'g>) -> Value<'g> {
     let source = source(&left.reshape(&[groups, 1, rows, 1, depth]), 0);
     let dense = weights(&right.reshape(&[groups, 1, depth, columns]));
     let window = Window::rows(rows);
-    let factors = [source.view(groups, &window), weights_view(&dense, [groups, 1, depth, columns])];
     let (sources, tail) = (vec![source], Expr::of(Term::Product));
     let layer =
         Layer { groups, window, sources, columns, depthwise: None, dense: Some(dense), tail };
     let work = Work::Layer(Box::new(layer));
     let result = left.builder.compute(work, &[groups, rows, columns], left.element, &[]);
     if let Some(view) = result.expr().as_load() {
-        left.builder.products.borrow_mut().insert(view.buffer, (factors, depth));
+        let factor = |x: &Value<'_>| Factor {
+            shape: x.shape.clone(),
+            expr: x.expr().clone(),
+            nodes: x.nodes.clone(),
+        };
+        let factors = [left, right].map(factor);
+        left.builder.products.borrow_mut().insert(view.buffer, factors);
     }
     result
 }
 
 fn sizes(x: &Value<'_>) -> [usize; 3] {
     [x.shape[0], x.shape[1], x.shape[2]]
-}
-
-fn weights_view(weights: &Weights, shape: [usize; 4]) -> View {
-    let dims = shape.iter().zip(weights.strides);
-    let dims: Vec<_> = dims.map(|(&size, stride)| crate::nn::graph::Dim { size, stride }).collect();
-    View::new(weights.buffer, weights.offset, &dims)
 }
 
 /// `x` is `[groups][images][rows][columns][channels]`.
@@ -122,25 +121,37 @@ pub(super) fn weights(w: &Value<'_>) -> Weights {
     Weights { buffer: view.buffer, offset: view.offset, strides, scale, bias, clamp: NO_CLAMP }
 }
 
+/// A factor without the number that it was last multiplied by, and that number.
+fn unscaled<'g>(beside: &Value<'g>, Factor { shape, mut expr, nodes }: Factor) -> (Value<'g>, f64) {
+    let mut scale = 1.0;
+    if let Some(&Term::Binary(step @ (Binary::Mul | Binary::Div), a, b)) = expr.terms.last()
+        && let Term::Literal(number) = expr.terms[b]
+    {
+        (expr, scale) = (expr.rooted_at(a), step.apply(1.0, number));
+    }
+    let mut value = Value::new(beside.builder, &shape, beside.element, expr);
+    value.nodes = nodes;
+    (value.stored(), scale)
+}
+
 /// The fused form, if `shares` is the softmax of a product. The unfused operations are then dead.
 fn attention<'g>(shares: &Value<'g>, values: &Value<'g>) -> Option<Value<'g>> {
     let (builder, softmax) = (shares.builder, shares.softmax.as_ref()?);
     let ([heads, queries, keys], width) = (sizes(shares), values.shape[2]);
-    let products = builder.products.borrow().clone();
-    let (place, ([q, k], depth)) =
-        softmax.scores.terms.iter().enumerate().find_map(|(place, term)| {
-            let Term::Load(view) = term else { return None };
-            let (factors, depth) = products.get(&view.buffer)?;
-            let is_whole =
-                *view == View::dense(view.buffer, builder.graph().buffers[view.buffer].len);
-            let lens = factors.each_ref().map(View::len);
-            let suits = lens == [heads * queries * depth, heads * depth * keys];
-            (is_whole && suits).then(|| (place, (factors.clone(), *depth)))
-        })?;
+    let (place, [q, k]) = softmax.scores.terms.iter().enumerate().find_map(|(place, term)| {
+        let Term::Load(view) = term else { return None };
+        let [q, k] = builder.products.borrow().get(&view.buffer)?.clone();
+        let is_whole = *view == View::dense(view.buffer, builder.graph().buffers[view.buffer].len);
+        let depth = q.shape[2];
+        let suits = q.shape == [heads, queries, depth] && k.shape == [heads, depth, keys];
+        (is_whole && suits).then_some((place, [q, k]))
+    })?;
+    let depth = q.shape[2];
     (depth.max(width) <= HEAD_WIDTH_MAX).then_some(())?;
-    let k = k.permuted(&[heads, depth, keys], &[0, 2, 1])?;
+    let [(q, q_scale), (k, k_scale)] = [q, k].map(|factor| unscaled(values, factor));
 
-    let (mut score, mut scale) = (softmax.scores.substituted(place, &Expr::of(Term::Product)), 1.0);
+    let (mut score, mut scale) =
+        (softmax.scores.substituted(place, &Expr::of(Term::Product)), q_scale * k_scale);
     while let Some((place, step @ (Binary::Mul | Binary::Div), &Term::Literal(factor), is_first)) =
         score.step_after_product()
         && (is_first || step == Binary::Mul)
@@ -149,8 +160,9 @@ fn attention<'g>(shares: &Value<'g>, values: &Value<'g>) -> Option<Value<'g>> {
         score = score.substituted(place, &Expr::of(Term::Product));
     }
     let score = score.with_views(&|view| view.permuted(&shares.shape, &[0, 2, 1]))?;
-    let v = values.expr().as_load().cloned().unwrap_or_else(|| values.copied());
-    let (operands, scale, zeroes_masked) = ([q, k, v], scale as f32, softmax.zeroes_masked);
+    let view = |x: &Value<'_>| x.expr().as_load().cloned().unwrap_or_else(|| x.copied());
+    let operands = [&q, &k.permute(&[0, 2, 1]), values].map(view);
+    let (scale, zeroes_masked) = (scale as f32, softmax.zeroes_masked);
     let fused =
         Attention { heads, queries, keys, depth, width, operands, scale, score, zeroes_masked };
     let work = Work::Attention(Box::new(fused));

@@ -13,6 +13,19 @@ const OPERANDS_MAX: usize = 56;
 /// The share of work that may be repeated where bands overlap.
 const REPEATED_MAX: f64 = 0.125;
 
+/// A CPU computes some convolutions in squares of this many pixels a side.
+pub(crate) const TILE_SIDE: usize = 4;
+
+/// Whether Winograd's method applies to a layer, and its channels are enough for that to pay.
+pub(crate) fn has_tiles(graph: &Graph, layer: &Layer) -> bool {
+    let window = &layer.window;
+    (layer.groups, window.kernel) == (1, [3; 2])
+        && [window.stride, window.dilation, window.spread] == [[1; 2]; 3]
+        && layer.depthwise.is_none()
+        && layer.dense.as_ref().is_some_and(|dense| graph.constant(dense.buffer).is_some())
+        && layer.channels().min(layer.columns) >= 8
+}
+
 /// Operations that make one stage. Only layers come more than one to a chain.
 #[derive(Clone, Debug)]
 pub(crate) struct Chain {
@@ -39,6 +52,17 @@ impl Chain {
         layers.rev().map(step).collect()
     }
 
+    /// Whether the layer at this place computes only whole rows of pixels, in every band.
+    pub(crate) fn keeps_rows(&self, graph: &Graph, place: usize) -> bool {
+        let layers: Vec<&Layer> =
+            graph.ops[self.ops.clone()].iter().filter_map(Op::layer).collect();
+        let (width, last) = (layers[place].window.output[1], layers.len() - 1);
+        (0..layers[last].window.pixels().div_ceil(self.band)).all(|band| {
+            let own = &self.needs(layers.iter().copied(), band)[last - place];
+            own.start.is_multiple_of(width) && own.end.is_multiple_of(width)
+        })
+    }
+
     /// With the share of work that is repeated.
     fn new(graph: &Graph, ops: Range<usize>, target: &Target) -> (Self, f64) {
         let layers: Vec<&Layer> = graph.ops[ops.clone()].iter().filter_map(Op::layer).collect();
@@ -47,17 +71,24 @@ impl Chain {
         let size = |layer: &&Layer| layer.window.pixels() * layer.columns;
         let live = (0..inner.len()).map(|at| inner[at..].iter().take(2).map(size).sum()).max();
         let overlaps = layers[1..].iter().any(|layer| !layer.window.is_pointwise());
+        let tiled = layers.iter().rfind(|layer| !target.is_cuda() && has_tiles(graph, layer));
         // The elements that may be live between layers, and the least band that is worth running.
         let (live_max, band_min) = match (target.is_cuda(), overlaps) {
             (true, _) => (5 << 19, 4096),
+            _ if tiled.is_some() => (1 << 19, 48),
             (false, true) => (1 << 17, 48),
-            (false, false) => (1 << 14, 96),
+            (false, false) => (1 << 13, 96),
         };
         let pixels = last.window.pixels();
         let sharers = if target.threads > 1 { 2 * target.threads } else { 1 };
         let bands = live.unwrap_or(0usize).div_ceil(live_max).min(pixels / band_min);
         let bands = bands.max(sharers.div_ceil(last.groups).min(pixels / 12)).max(1);
-        let step = if overlaps { last.window.output[1] } else { 6 };
+        let step = match tiled {
+            Some(layer) if !overlaps => TILE_SIDE * layer.window.output[1],
+            Some(_) => TILE_SIDE * last.window.output[1],
+            None if overlaps => last.window.output[1],
+            None => 6,
+        };
         chain.band = pixels.div_ceil(bands).next_multiple_of(step);
 
         let mut done = 0.0;

@@ -4,7 +4,7 @@ mod chain;
 mod storage;
 mod weights;
 
-pub(super) use self::chain::Chain;
+pub(super) use self::chain::{Chain, TILE_SIDE, has_tiles};
 pub(super) use self::storage::{Placed, SLACK, Scheduler};
 pub(super) use self::weights::Packing;
 use super::graph::{Graph, View};

@@ -129,6 +129,32 @@ fn random_convolutions_match_plain_loops() {
     }
 }
 
+/// Sizes at which a CPU takes Winograd's method: with ragged tiles, several images, more than one
+/// panel of columns and step of channels, and in bands behind one another.
+#[test]
+fn wide_3_by_3_convolutions_match_plain_loops() {
+    let cases: [([usize; 4], &[usize], usize); 5] = [
+        ([1, 70, 7, 7], &[80], 1),
+        ([3, 24, 9, 14], &[37], 0),
+        ([2, 16, 5, 250], &[16], 2),
+        ([1, 33, 130, 10], &[20, 32], 1),
+        ([1, 72, 14, 13], &[64], 1),
+    ];
+    for (seed, (shape, widths, pad)) in (0..).zip(cases) {
+        let mut sketch = Sketch::new(seed);
+        let mut image = Image { shape, values: sketch.operand("x", &shape, false) };
+        let names: &[&str] = if widths.len() == 1 { &["x", "c"] } else { &["x", "b", "c"] };
+        for (&outputs, names) in widths.iter().zip(names.windows(2)) {
+            let convolution =
+                Convolution { outputs, kernel: [3; 2], pad, ..Convolution::POINTWISE };
+            image = convolution.apply(&mut sketch, [names[0], names[1]], &image, true);
+        }
+        sketch.node("y Relu c", &[]);
+        let want: Vec<f64> = image.values.iter().map(|value| value.max(0.0)).collect();
+        assert_gives(&sketch, &want, if seed == 4 { Precision::F16 } else { Precision::F32 });
+    }
+}
+
 #[test]
 fn a_residual_block_of_separable_convolutions_is_one_stage_in_bands() {
     let mut sketch = Sketch::new(1);

@@ -1,67 +1,13 @@
-//! Filling a panel with what a block of pixels multiplies: their windows side by side, or the
-//! depthwise convolution of those.
-
-use std::ops::Range;
+//! Filling a panel with the depthwise convolution of a block of pixels.
 
 use fearless_simd::prelude::*;
 
 use super::gemm::{clamped, load, store};
-use super::memory::Array;
+use super::input::{Input, Panel};
 use crate::device::cpu::{Isa, lanes, with_simd};
-use crate::nn::graph::{Source, Window};
-
-/// One source of a layer, for one group.
-#[derive(Clone, Copy)]
-pub(super) struct Input<'a> {
-    pub array: Array<'a>,
-    pub source: Source,
-    /// Where its channels start in a row of the panel.
-    pub column: usize,
-}
+use crate::nn::graph::Window;
 
 impl Input<'_> {
-    #[inline]
-    fn at(&self, [image, row, column]: [usize; 3]) -> isize {
-        let [_, per_image, per_row, per_column, _] = self.source.strides;
-        self.source.offset
-            + image as isize * per_image
-            + row as isize * per_row
-            + column as isize * per_column
-    }
-
-    /// Copies each pixel's window, with `channels` between taps, to its row of the panel.
-    pub(super) fn unfold(&self, isa: Isa, window: &Window, channels: usize, panel: Panel<'_>) {
-        let (own, [.., per_column, per_channel]) = (self.source.channels, self.source.strides);
-        let taps = window.kernel[1];
-        // Then a row of the window is one run, in the input and in the panel.
-        let is_dense = own == channels
-            && (per_column, per_channel) == (own as isize, 1)
-            && (window.dilation[1], window.spread[1]) == (1, 1);
-        for (pixel, unfolded) in panel.pixels.zip(panel.values.chunks_mut(panel.stride)) {
-            let [image, y, x] = window.place(pixel);
-            let run =
-                window.under(1, x, 0).filter(|first| is_dense && first + taps <= window.input[1]);
-            for (down, line) in
-                unfolded.chunks_mut(taps * channels).take(window.kernel[0]).enumerate()
-            {
-                let row = window.under(0, y, down);
-                if let Some((row, column)) = row.zip(run) {
-                    self.array.read(isa, self.at([image, row, column]), 1, line);
-                    continue;
-                }
-                for (across, part) in line.chunks_mut(channels).enumerate() {
-                    let into = &mut part[self.column..][..own];
-                    match row.zip(window.under(1, x, across)) {
-                        Some((row, column)) => {
-                            self.array.read(isa, self.at([image, row, column]), per_channel, into)
-                        }
-                        None => into.fill(0.0),
-                    }
-                }
-            }
-        }
-    }
-
     /// It may overwrite a vector's length past its own channels, so sources go from left to right.
     pub(super) fn convolve(
         &self,
@@ -94,9 +40,12 @@ impl Input<'_> {
         let span = own.next_multiple_of(lanes::<S>());
         let in_place = self.array.floats().filter(|_| per_channel == 1);
         let weights = |tap: usize| &filter.weights[tap * panel.stride + self.column..][..span];
-        for (pixel, row) in panel.pixels.zip(panel.values.chunks_mut(panel.stride)) {
-            let ([image, y, x], sums) = (window.place(pixel), &mut row[self.column..][..span]);
-            sums.copy_from_slice(weights(window.taps()));
+        let mut place = window.place(panel.pixels.start);
+        for row in panel.values.chunks_mut(panel.stride).take(panel.pixels.len()) {
+            let ([image, y, x], sums) = (place, &mut row[self.column..][..span]);
+            // The first tap adds to the biases.
+            let mut so_far = weights(window.taps()).as_ptr();
+            let sums = sums.as_mut_ptr();
             for down in 0..window.kernel[0] {
                 let Some(row) = window.under(0, y, down) else { continue };
                 for across in 0..window.kernel[1] {
@@ -106,24 +55,36 @@ impl Input<'_> {
                         self.array.read(isa, at, per_channel, &mut spare[..own]);
                     }
                     let values = in_place.map_or(&*spare, |values| &values[at as usize..]);
-                    let (values, weights) =
-                        (&values[..span], weights(down * window.kernel[1] + across));
-                    for at in (0..span / lanes::<S>()).map(|vector| vector * lanes::<S>()) {
-                        // SAFETY: all three were sliced to `span`.
+                    let (values, weights) = (
+                        values[..span].as_ptr(),
+                        weights(down * window.kernel[1] + across).as_ptr(),
+                    );
+                    for vector in 0..span / lanes::<S>() {
+                        let at = vector * lanes::<S>();
+                        // SAFETY: all four were sliced to `span`.
                         unsafe {
-                            let (value, weight) = (
-                                load(simd, values.as_ptr().add(at)),
-                                load(simd, weights.as_ptr().add(at)),
+                            let (value, weight) =
+                                (load(simd, values.add(at)), load(simd, weights.add(at)));
+                            store::<S>(
+                                value.mul_add(weight, load(simd, so_far.add(at))),
+                                sums.add(at),
                             );
-                            let sum = sums.as_mut_ptr().add(at);
-                            store::<S>(value.mul_add(weight, load(simd, sum)), sum);
                         }
                     }
+                    so_far = sums;
                 }
             }
-            for sum in sums.chunks_exact_mut(lanes::<S>()) {
-                clamped(simd, S::f32s::from_slice(simd, sum), filter.clamp).store_slice(sum);
+            for vector in 0..span / lanes::<S>() {
+                let at = vector * lanes::<S>();
+                // SAFETY: both were sliced to `span`.
+                unsafe {
+                    store::<S>(
+                        clamped(simd, load(simd, so_far.add(at)), filter.clamp),
+                        sums.add(at),
+                    )
+                };
             }
+            place = window.after(place);
         }
     }
 
@@ -198,13 +159,6 @@ impl Input<'_> {
             pixel += end - first;
         }
     }
-}
-
-/// A row of `stride` values for each of some output pixels.
-pub(super) struct Panel<'a> {
-    pub pixels: Range<usize>,
-    pub values: &'a mut [f32],
-    pub stride: usize,
 }
 
 /// Depthwise weights, in rows as long as the panel's: one for each tap, then the biases.

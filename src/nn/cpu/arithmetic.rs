@@ -1,0 +1,131 @@
+//! Operators with several operands, over slices.
+
+use fearless_simd::prelude::*;
+
+use crate::device::cpu::{Isa, lanes, with_simd};
+use crate::nn::graph::{Binary, identity};
+
+/// A whole number of vectors on any processor.
+const CHUNK: usize = Isa::LANES_MAX;
+
+/// Has `$body` compiled for each cheap binary operator, with `$apply` as that function of two
+/// `f32`, so that its loops vectorise.
+macro_rules! with_operator {
+    ($isa:expr, $op:expr, $apply:ident => $body:expr) => {
+        with_operator!($isa, $op, $apply => $body; a, b;
+            Binary::Add => a + b,
+            Binary::Sub => a - b,
+            Binary::Mul => a * b,
+            Binary::Div => a / b,
+            Binary::Min => if (a < b) | a.is_nan() { a } else { b },
+            Binary::Max => if (a > b) | a.is_nan() { a } else { b },
+            Binary::Less => f32::from(a < b),
+            Binary::Equal => f32::from(a == b),
+            _ => $op.apply(a.into(), b.into()) as f32
+        )
+    };
+    ($isa:expr, $op:expr, $apply:ident => $body:expr; $a:ident, $b:ident; $($case:pat => $value:expr),*) => {
+        with_simd!($isa, _simd => match $op {
+            $($case => {
+                let $apply = |$a: f32, $b: f32| $value;
+                $body
+            })*
+        })
+    };
+}
+
+/// Replaces each of `values` by `op` of it and its partner in `others`.
+pub(super) fn binary(isa: Isa, op: Binary, values: &mut [f32], others: &[f32]) {
+    with_operator!(isa, op, apply => {
+        for (value, &other) in values.iter_mut().zip(others) {
+            *value = apply(*value, other);
+        }
+    });
+}
+
+/// Fills `results`, which are whole chunks, with `op` of two operands.
+pub(super) fn combined(isa: Isa, op: Binary, [a, b]: [Operand<'_>; 2], results: &mut [f32]) {
+    with_operator!(isa, op, apply => {
+        for (index, result) in results.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
+            let (a, b) = (a.chunk(index), b.chunk(index));
+            for lane in 0..CHUNK {
+                result[lane] = apply(a[lane], b[lane]);
+            }
+        }
+    });
+}
+
+/// Fills `results`, which are whole chunks, with `yes` where `test` is not 0, and else `no`.
+pub(super) fn select(isa: Isa, [test, yes, no]: [Operand<'_>; 3], results: &mut [f32]) {
+    with_simd!(isa, _simd => {
+        for (index, result) in results.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
+            let (test, yes, no) = (test.chunk(index), yes.chunk(index), no.chunk(index));
+            for lane in 0..CHUNK {
+                result[lane] = std::hint::select_unpredictable(test[lane] != 0.0, yes[lane], no[lane]);
+            }
+        }
+    });
+}
+
+/// Cuts `values` into a run for each result, and combines each run's values by `op`.
+pub(super) fn fold(isa: Isa, op: Binary, values: &[f32], results: &mut [f32]) {
+    let len = values.len() / results.len();
+    if op == Binary::Add {
+        return with_simd!(isa, simd => sum_runs(simd, values, len, results));
+    }
+    for (run, result) in values.chunks_exact(len).zip(results) {
+        let mut partial = [identity(op) as f32; 4 * CHUNK];
+        run.chunks(partial.len()).for_each(|part| binary(isa, op, &mut partial, part));
+        let used = partial.iter().take(len);
+        *result = used.fold(identity(op), |so_far, &x| op.apply(so_far, x.into())) as f32;
+    }
+}
+
+#[inline(always)]
+fn sum_runs<S: Simd>(simd: S, values: &[f32], len: usize, results: &mut [f32]) {
+    for (run, result) in values.chunks_exact(len).zip(results) {
+        let (mut sum, vectors) = (S::f32s::splat(simd, 0.0), run.chunks_exact(lanes::<S>()));
+        let rest: f32 = vectors.remainder().iter().sum();
+        for vector in vectors {
+            sum += S::f32s::from_slice(simd, vector);
+        }
+        *result = sum.reduce_sum() + rest;
+    }
+}
+
+/// A term's values in whole chunks, or one chunk that stands for all of them.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'a> {
+    chunks: &'a [[f32; CHUNK]],
+    step: usize,
+}
+
+impl<'a> Operand<'a> {
+    #[inline]
+    pub(super) fn each(values: &'a [f32]) -> Self {
+        Self { chunks: values.as_chunks().0, step: 1 }
+    }
+
+    #[inline]
+    pub(super) fn all(value: f32, room: &'a mut [f32]) -> Self {
+        room[..CHUNK].copy_from_slice(&[value; CHUNK]);
+        Self { chunks: room.as_chunks().0, step: 0 }
+    }
+
+    #[inline(always)]
+    fn chunk(self, index: usize) -> [f32; CHUNK] {
+        self.chunks[index * self.step]
+    }
+
+    #[inline]
+    pub(super) fn at(self, position: usize) -> f32 {
+        self.chunks[position / CHUNK * self.step][position % CHUNK]
+    }
+
+    pub(super) fn copy_to(self, values: &mut [f32]) {
+        match self.step {
+            0 => values.fill(self.at(0)),
+            _ => values.copy_from_slice(self.chunks.as_flattened()),
+        }
+    }
+}
