@@ -2,8 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::device::cpu::transpose::prefetch;
-use crate::device::cpu::{Isa, lanes, with_simd};
+use crate::device::cpu::{Isa, lanes, prefetch, with_simd};
 use crate::nn::graph::NO_CLAMP;
 use crate::nn::schedule::Packing;
 
@@ -164,7 +163,7 @@ impl Product<'_> {
                     }
                 }
                 if VECTORS == widest::<S>() {
-                    prefetch(std::slice::from_ref(&*strip.ahead));
+                    prefetch(strip.ahead, 1);
                     strip.ahead = strip.ahead.wrapping_add(strip.ahead_step);
                 }
                 (a, b, left) = (a.wrapping_add(a_column), b.wrapping_add(self.b_stride), left - 1);
@@ -200,7 +199,7 @@ impl Product<'_> {
 
 /// The most vectors across a tile. AVX-512 and NEON have 32 registers, and the others 16.
 #[inline(always)]
-const fn widest<S: Simd>() -> usize {
+pub(super) const fn widest<S: Simd>() -> usize {
     if lanes::<S>() == 16 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
 }
 
