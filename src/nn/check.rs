@@ -30,6 +30,18 @@ impl Model {
     /// Runs the model as `options` say and in f32, each with the inputs that `fill` writes.
     ///
     /// Both keep every layer's result, so this needs far more memory than a plan does.
+    ///
+    /// ```
+    /// use arenaphy::nn::{Model, Options, Precision};
+    ///
+    /// let model = Model::load("examples/classifier/classifier.onnx")?;
+    /// let options = Options::new().batch(1).precision(Precision::F16);
+    /// let layers = model.check(&options, &arenaphy::Device::cpu(), &mut |bound| {
+    ///     bound.input("samples").map(|samples| samples.fill(1e6))
+    /// })?;
+    /// assert!(layers.iter().any(|layer| layer.overflowed));
+    /// # Ok::<(), arenaphy::Error>(())
+    /// ```
     pub fn check(
         &self,
         options: &Options,

@@ -1,17 +1,15 @@
 //! Neural inference: ONNX models as pipelines, with their memory known before they run.
 //!
-//! ```no_run
+//! ```
 //! use arenaphy::Device;
 //! use arenaphy::nn::{Model, Options, Precision};
 //!
-//! let device = Device::cpu();
-//! let options = Options::new().with_shape("x", &[16, 32]).with_precision(Precision::Bf16);
-//! let plan = Model::load("model.onnx")?.plan(&options, &device.target())?;
-//! println!("{plan}");
-//! let mut model = plan.bind(&device)?;
-//! model.input("x")?.fill(0.5);
+//! let (device, options) = (Device::cpu(), Options::new().batch(1).precision(Precision::Bf16));
+//! let model = Model::load("examples/classifier/classifier.onnx")?;
+//! let mut model = model.plan(&options, &device.target())?.bind(&device)?;
+//! model.input("samples")?.fill(0.5);
 //! model.run()?;
-//! println!("{:?}", model.output("y")?);
+//! assert!((model.output("scores")?.iter().sum::<f32>() - 1.0).abs() < 0.02);
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 

@@ -14,6 +14,12 @@ use crate::pipeline::{Pipeline, Planner, Program};
 use crate::{Device, Plan, Target};
 
 /// An ONNX model's graph. Its weights stay in their file until a plan is bound.
+///
+/// ```
+/// let model = arenaphy::nn::Model::load("examples/classifier/classifier.onnx")?;
+/// assert!(model.input_names().eq(["samples"]) && model.takes_batches());
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 pub struct Model {
     pub(super) onnx: Onnx,
 }
@@ -100,6 +106,17 @@ impl fmt::Debug for Model {
 }
 
 /// A [`Plan`] that can become a [`BoundModel`].
+///
+/// ```
+/// use arenaphy::Target;
+/// use arenaphy::nn::{Model, Options};
+///
+/// let model = Model::load("examples/classifier/classifier.onnx")?;
+/// let plan = model.plan(&Options::new().batch(8), &Target::cpu(1))?;
+/// assert_eq!(plan.outputs().next().unwrap().shape, [8, 4]);
+/// assert!(plan.weight_bytes() < plan.arena_bytes());
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 pub struct ModelPlan {
     pub(crate) plan: Plan,
     network: Network,

@@ -11,6 +11,13 @@ use super::{Element, Tensor};
 use crate::error::{Error, Result, ensure, invalid};
 
 /// How weights and activations are stored. Sums are always taken in f32.
+///
+/// ```
+/// use arenaphy::nn::Precision;
+///
+/// assert_eq!("bf16".parse::<Precision>()?, Precision::Bf16);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -73,6 +80,12 @@ impl Port {
 }
 
 /// The shapes and the precision that a model is planned for.
+///
+/// ```
+/// use arenaphy::nn::{Options, Precision};
+///
+/// let options = Options::new().batch(8).precision(Precision::F16).keep_f32("/head/*");
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) precision: Precision,

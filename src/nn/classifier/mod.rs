@@ -16,6 +16,23 @@ use super::Precision;
 ///
 /// The model has one input. One of its axes is the window, and the others together are I and Q of
 /// each antenna: `[1, 2, N]`, `[1, N, 2]`, `[1, antennas, 2, N]` and the like.
+///
+/// ```
+/// use arenaphy::nn::Classifier;
+/// use arenaphy::{Complex32, Config, Device, Event, Receiver, SampleFormat};
+///
+/// let mut config = Config::from(Classifier::new("examples/classifier/classifier.onnx"));
+/// config.input.format = Some(SampleFormat::Cf32);
+/// let mut receiver = Receiver::new(&config, &Device::cpu())?;
+/// let tone: Vec<_> = (0..256).map(|n| Complex32::cis(0.7 * n as f32)).collect();
+/// receiver.push(&tone)?;
+/// match receiver.wait()? {
+///     Some(Event::Window(window)) => assert_eq!(window.class, 1),
+///     Some(Event::Fault(fault)) => panic!("{fault}"),
+///     _ => unreachable!("256 samples are one window"),
+/// }
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
