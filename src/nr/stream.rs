@@ -26,6 +26,8 @@ pub(crate) struct SlotStream {
     filled: usize,
     /// Whether some of those were lost.
     is_broken: bool,
+    /// Whether the input began in its middle. A stream that is joined late has lost nothing.
+    is_joined: bool,
     slots_lost: u64,
     /// The lane and the grant of the result that was handed out last.
     current: Option<(usize, usize)>,
@@ -48,6 +50,7 @@ impl SlotStream {
             slot: 0,
             filled: 0,
             is_broken: false,
+            is_joined: false,
             slots_lost: 0,
             current: None,
         }
@@ -107,6 +110,13 @@ impl SlotStream {
 
     fn stride(&self) -> usize {
         self.layout.front.antennas * self.layout.front.format.bytes()
+    }
+
+    /// Leaves the current slot, and counts `lost` slots from it on.
+    fn move_to(&mut self, slot: u64, filled: usize, lost: u64) {
+        self.slots_lost += lost.saturating_sub(std::mem::take(&mut self.is_joined).into());
+        (self.slot, self.filled, self.is_broken) = (slot, filled, filled > 0);
+        self.layout.schedule.skip_to(slot);
     }
 
     /// Starts decoding the slot that has just been filled, unless it has no grant.
@@ -230,9 +240,7 @@ impl Stream for SlotStream {
             return Ok(());
         }
         let submitted = if self.is_broken { Ok(()) } else { self.submit() };
-        self.slots_lost += u64::from(self.is_broken);
-        (self.slot, self.filled, self.is_broken) = (self.slot + 1, 0, false);
-        self.layout.schedule.skip_to(self.slot);
+        self.move_to(self.slot + 1, 0, self.is_broken.into());
         submitted
     }
 
@@ -243,18 +251,16 @@ impl Stream for SlotStream {
                 .front
                 .carrier
                 .locate(self.slot, samples.saturating_add(self.filled as u64));
-            // A stream that is joined late has lost nothing.
             let has_begun = (self.slot, self.filled) != (0, 0);
-            self.slots_lost += if has_begun { slot - self.slot } else { 0 };
-            (self.slot, self.filled, self.is_broken) = (slot, filled, filled > 0);
-            self.layout.schedule.skip_to(slot);
+            let is_joined = filled > 0 && (!has_begun || self.is_joined && slot == self.slot);
+            self.move_to(slot, filled, if has_begun { slot - self.slot } else { 0 });
+            self.is_joined = is_joined;
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.slots_lost += u64::from(self.filled > 0);
-        (self.slot, self.filled, self.is_broken) = (0, 0, false);
+        self.move_to(0, 0, (self.filled > 0).into());
         self.layout.schedule.clear();
         Ok(())
     }

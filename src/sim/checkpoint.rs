@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::schedule::Strand;
 use super::{Channel, Simulation};
 use crate::error::{Error, Result, ensure, invalid};
+use crate::hex::Hex;
 use crate::io::OutputFile;
 
 /// More than one strand takes as text.
@@ -75,5 +76,5 @@ fn fingerprint(simulation: &Simulation) -> Result<String> {
         }
     }
     hash.update(format!("{} {deciding:?}", env!("CARGO_PKG_VERSION")));
-    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(Hex(&hash.finalize()).to_string())
 }

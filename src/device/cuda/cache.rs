@@ -2,7 +2,6 @@
 //!
 //! A file is the SHA-256 of the image, then the image. One that fails that check is a miss.
 
-use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use sha2::{Digest, Sha256};
 
 use crate::device::kernel::{HEADERS, Module};
+use crate::hex::Hex;
 
 const DIGEST_BYTES: usize = 32;
 const FILE_BYTES_MAX: u64 = 64 << 20;
@@ -35,11 +35,8 @@ impl Entry {
             hash.update(part);
             hash.update([0]);
         }
-        let mut name = format!("{}-sm{architecture}-", module.source.name.trim_end_matches(".cu"));
-        for byte in &hash.finalize()[..16] {
-            let _ = write!(name, "{byte:02x}");
-        }
-        Self { name }
+        let stem = module.source.name.trim_end_matches(".cu");
+        Self { name: format!("{stem}-sm{architecture}-{}", Hex(&hash.finalize()[..16])) }
     }
 
     pub(super) fn read(&self) -> Option<Vec<u8>> {

@@ -92,3 +92,14 @@ fn a_gap_loses_the_slots_that_it_touches_and_no_more() {
     assert_eq!(right(&heard, &[0, 12, 13].map(|slot| sent[slot].clone())), 3);
     assert_eq!(receiver.slots().unwrap().slots_lost(), 11);
 }
+
+#[test]
+fn a_stream_that_is_joined_in_a_slot_has_lost_none() {
+    let mut link = Link::new(carrier(4, &[grant(1, 0..4, (1, 9), &[0])]), 1, 25.0, 3);
+    let (samples, _) = link.record(4, &[Path::default()]);
+    let (mut receiver, joined) = (link.receiver(&Device::cpu()), samples.len() * 3 / 8);
+    receiver.seek(joined as u64).unwrap();
+    let heard = hear(&mut receiver, &samples[joined..]);
+    assert_eq!(heard.iter().map(|heard| heard.slot).collect::<Vec<_>>(), [2, 3]);
+    assert_eq!(receiver.slots().unwrap().slots_lost(), 0);
+}
