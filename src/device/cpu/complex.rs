@@ -149,7 +149,10 @@ impl<S: Simd> Cx<S> {
     /// `self · conj(other) + sum`.
     #[inline(always)]
     pub(crate) fn mul_conj_add(self, other: Self, sum: Self) -> Self {
-        self.mul_add(other.conj(), sum)
+        Self::new(
+            self.im.mul_add(other.im, self.re.mul_add(other.re, sum.re)),
+            (-self.re).mul_add(other.im, self.im.mul_add(other.re, sum.im)),
+        )
     }
 
     /// `self` in the lanes of `mask` and zero elsewhere, even where `self` is NaN.

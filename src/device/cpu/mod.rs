@@ -17,6 +17,6 @@ pub(crate) use phasor::{cos_sin, phasors, ramp};
 pub(crate) use pool::{Pool, WORKER_STACK_BYTES};
 pub(crate) use prefetch::prefetch;
 pub(crate) use scattered::Scattered;
-pub(crate) use simd::{Isa, with_simd};
+pub(crate) use simd::{Isa, vectorize, with_simd};
 pub(crate) use slab::HostSlab;
 pub(crate) use uncached::copy_past_cache;

@@ -1,6 +1,6 @@
 //! Choosing an instruction set at run time.
 
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd};
 
 /// An instruction set that this processor has. Holding one is the proof.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +55,20 @@ impl Isa {
     }
 }
 
+/// Runs `body`, which must be `#[inline(always)]`, in a function with the instructions of `simd`.
+#[inline(always)]
+pub(crate) fn vectorize<S: Simd, T>(simd: S, body: impl FnOnce() -> T) -> T {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            // Only a frame with something aligned in it gets aligned. In any other, most vectors
+            // that are spilled straddle two cache lines.
+            std::hint::black_box(&std::mem::MaybeUninit::<S::u8s>::uninit());
+            body()
+        },
+    )
+}
+
 /// Compiles `$body` once for each instruction set and runs the one for `$isa`, with `$simd` bound
 /// to its [`fearless_simd::Simd`] token.
 ///
@@ -65,25 +79,25 @@ macro_rules! with_simd {
         use $crate::device::cpu::Isa;
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512($simd) => fearless_simd::Simd::vectorize(
+            Isa::Avx512($simd) => $crate::device::cpu::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2($simd) => fearless_simd::Simd::vectorize(
+            Isa::Avx2($simd) => $crate::device::cpu::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            Isa::Sse2($simd) => fearless_simd::Simd::vectorize(
+            Isa::Sse2($simd) => $crate::device::cpu::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "aarch64")]
-            Isa::Neon($simd) => fearless_simd::Simd::vectorize(
+            Isa::Neon($simd) => $crate::device::cpu::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,

@@ -7,7 +7,7 @@
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::{Cx, Isa, lanes};
+use super::{Cx, Isa, lanes, vectorize};
 
 /// The `f32` that hold `width` columns as vectors, on any processor.
 pub(crate) const fn columns_len(width: usize) -> usize {
@@ -54,7 +54,8 @@ impl Columns<'_> {
 /// short for are zero.
 #[inline(never)]
 pub(crate) fn to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize, columns: &mut [f32]) {
-    simd.vectorize(
+    vectorize(
+        simd,
         #[inline(always)]
         || {
             let lanes = lanes::<S>();
@@ -66,15 +67,30 @@ pub(crate) fn to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize, columns: &m
                     _ => {}
                 }
             }
-            let squares = columns.chunks_exact_mut(lanes * lanes).take(width.div_ceil(lanes));
-            for (index, out) in squares.enumerate() {
-                let rows = &rows[index * lanes..];
-                let square = if holds_square::<S>(rows, width) {
-                    square_to_lanes(simd, rows, width)
-                } else {
-                    copy_rows(rows, width, out, lanes, lanes);
-                    square_to_lanes(simd, out, lanes)
-                };
+            let len = width.next_multiple_of(lanes) * lanes;
+            windows_to_lanes(simd, rows, width, &mut columns[..len]);
+        },
+    );
+}
+
+/// As [`to_lanes`], for rows that are `pitch` apart and as wide as `columns` has whole squares for.
+#[inline(never)]
+pub(crate) fn windows_to_lanes<S: Simd>(simd: S, rows: &[f32], pitch: usize, columns: &mut [f32]) {
+    vectorize(
+        simd,
+        #[inline(always)]
+        || {
+            let lanes = lanes::<S>();
+            for (index, out) in columns.chunks_exact_mut(lanes * lanes).enumerate() {
+                let (mut rows, mut pitch) = (rows.get(index * lanes..).unwrap_or_default(), pitch);
+                if !holds_square::<S>(rows, pitch) {
+                    for lane in 0..lanes {
+                        let row = load_some(simd, rows.get(lane * pitch..).unwrap_or_default());
+                        row.store_slice(&mut out[lane * lanes..][..lanes]);
+                    }
+                    (rows, pitch) = (&*out, lanes);
+                }
+                let square = square_to_lanes(simd, rows, pitch);
                 for (lane, column) in square[..lanes].iter().enumerate() {
                     column.store_slice(&mut out[lane * lanes..][..lanes]);
                 }
@@ -132,7 +148,8 @@ pub(crate) fn eight_to_lanes<S: Simd>(simd: S, rows: &[f32], width: usize) -> [S
 /// vector's worth of what follows them, so fill rows in order.
 #[inline(never)]
 pub(crate) fn from_lanes<S: Simd>(simd: S, columns: &[f32], width: usize, rows: &mut [f32]) {
-    simd.vectorize(
+    vectorize(
+        simd,
         #[inline(always)]
         || {
             let lanes = lanes::<S>();
@@ -146,14 +163,25 @@ pub(crate) fn from_lanes<S: Simd>(simd: S, columns: &[f32], width: usize, rows: 
                 }
             }
             for index in (0..width.div_ceil(lanes)).rev() {
-                let (given, rows) = (&columns[index * lanes * lanes..], &mut rows[index * lanes..]);
+                let given = &columns[index * lanes * lanes..][..lanes * lanes];
+                let rows = &mut rows[index * lanes..];
                 let mut square = [S::f32s::splat(simd, 0.0); Isa::LANES_MAX];
                 for (lane, column) in square[..lanes].iter_mut().enumerate() {
                     *column = S::f32s::from_slice(simd, &given[lane * lanes..][..lanes]);
                 }
                 let square = transposed::<S>(square);
+                if holds_square::<S>(rows, width) {
+                    for (lane, row) in square[..lanes].iter().enumerate() {
+                        // SAFETY: the last lane's vector has just been found to end inside `rows`.
+                        row.store_slice(unsafe {
+                            rows.get_unchecked_mut(lane * width..lane * width + lanes)
+                        });
+                    }
+                    continue;
+                }
                 for (lane, row) in square[..lanes].iter().enumerate() {
-                    store_some::<S>(*row, rows.get_mut(lane * width..).unwrap_or_default());
+                    let Some(values) = rows.get_mut(lane * width..) else { break };
+                    store_some::<S>(*row, values);
                 }
             }
         },
@@ -193,7 +221,9 @@ pub(crate) fn load_some<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
         return S::f32s::from_slice(simd, whole);
     }
     let mut padded = [0.0; Isa::LANES_MAX];
-    copy_short(values, &mut padded);
+    if !values.is_empty() {
+        copy_short(values, &mut padded);
+    }
     S::f32s::from_slice(simd, &padded[..lanes])
 }
 
@@ -204,25 +234,15 @@ pub(crate) fn store_some<S: Simd>(vector: S::f32s, values: &mut [f32]) {
     if let Some(whole) = values.get_mut(..lanes) {
         return vector.store_slice(whole);
     }
-    if !values.is_empty() {
-        let mut padded = [0.0; Isa::LANES_MAX];
-        vector.store_slice(&mut padded[..lanes]);
-        copy_short(&padded, values);
-    }
+    let mut padded = [0.0; Isa::LANES_MAX];
+    vector.store_slice(&mut padded[..lanes]);
+    copy_short(&padded, values);
 }
 
 #[cold]
 fn copy_short(from: &[f32], to: &mut [f32]) {
     let len = from.len().min(to.len());
     to[..len].copy_from_slice(&from[..len]);
-}
-
-#[cold]
-fn copy_rows(from: &[f32], pitch: usize, to: &mut [f32], rows: usize, width: usize) {
-    to.fill(0.0);
-    for (from, to) in from.chunks(pitch).zip(to.chunks_exact_mut(width)).take(rows) {
-        copy_short(from, to);
-    }
 }
 
 /// One perfect shuffle for each bit of a lane's index is a transpose.

@@ -21,6 +21,11 @@ pub(crate) fn axis_llrs<S: Simd, const BITS: usize>(
         *llr *= match positive_levels {
             1 => position,
             2 => distance.max(distance.mul_sub(2.0, 2.0)).copysign(position),
+            4 => {
+                let inner = distance.max(distance.mul_sub(2.0, 2.0));
+                let outer = distance.mul_sub(3.0, 6.0).max(distance.mul_sub(4.0, 12.0));
+                inner.max(outer).copysign(position)
+            }
             _ => {
                 let nearest = (distance * 0.5).floor().min(f32::from(positive_levels - 1));
                 let offset = distance - nearest;

@@ -9,7 +9,7 @@ use super::{Buffers, Detector, Equalize, Noise};
 use crate::device::cpu::transpose::{
     Columns, columns_len, eight_to_lanes, from_lanes, load_some, to_lanes,
 };
-use crate::device::cpu::{Cx, Isa, lanes, prefetch, with_simd};
+use crate::device::cpu::{Cx, Isa, lanes, prefetch, vectorize, with_simd};
 use crate::pipeline::{Planner, Stage};
 
 /// About this many channel entries go to a thread at a time.
@@ -165,7 +165,8 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
 
 #[inline(never)]
 fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, tile: &mut Tile) {
-    simd.vectorize(
+    vectorize(
+        simd,
         #[inline(always)]
         || {
             let (mut gram, mut matched) = (Gram::<S, N>::zero(simd), [Cx::zero(simd); N]);
@@ -248,7 +249,8 @@ fn disown_unsound<S: Simd>(simd: S, streams: usize, tile: &mut Tile) {
 #[inline(never)]
 fn add_passed_noise<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
     let Equalize { antennas, streams, .. } = *job;
-    simd.vectorize(
+    vectorize(
+        simd,
         #[inline(always)]
         || {
             for (stream, noise) in

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::system::{Llrs, System};
 use super::{ep, tree};
-use crate::device::cpu::Cx;
+use crate::device::cpu::{Cx, vectorize};
 use crate::error::{Result, ensure};
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
@@ -138,7 +138,8 @@ impl Search {
     /// Compiled once for each instruction set, whoever calls it.
     #[inline(never)]
     pub(super) fn solve<S: Simd>(&self, mut system: System<S>, noise: S::f32s) -> Llrs<S> {
-        system.simd.vectorize(
+        vectorize(
+            system.simd,
             #[inline(always)]
             || {
                 system.normalise(noise);

@@ -6,7 +6,7 @@ use num_complex::Complex32;
 
 use super::Precode;
 use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, to_lanes};
-use crate::device::cpu::{Isa, lanes, with_simd};
+use crate::device::cpu::{Isa, lanes, vectorize, with_simd};
 use crate::ops::equalize::Detector;
 use crate::ops::equalize::simd::Gram;
 use crate::pipeline::{Buf, Planner, Stage};
@@ -77,7 +77,8 @@ fn run<S: Simd>(
 /// Replaces each antenna's row of `work` by its weights in the MMSE filter.
 #[inline(never)]
 fn solve<S: Simd, const N: usize>(simd: S, job: &Precode, work: &mut Columns) {
-    simd.vectorize(
+    vectorize(
+        simd,
         #[inline(always)]
         || {
             let mut gram = Gram::<S, N>::zero(simd);
