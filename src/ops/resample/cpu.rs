@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::Design;
+use super::{Design, periodic};
 use crate::device::cpu::{Cx, Isa, lanes, phasors, with_simd};
 
 /// Mixes one antenna's samples in place. `first` is the number of the first in the stream.
@@ -35,6 +35,11 @@ pub(crate) fn filter(
     output: &mut [Complex32],
 ) {
     for (antenna, plane) in planes.chunks(planes.len() / antennas).enumerate() {
+        if let Some(periods) = periodic::periods_max(design) {
+            let (filter, share) = ((design, table, periods), (antenna, antennas));
+            with_simd!(isa, simd => periodic::filter_plane(simd, filter, (plane, first), share, output));
+            continue;
+        }
         let mut walk = Walk::new(design, first);
         let plane = bytemuck::cast_slice(plane);
         with_simd!(isa, simd => filter_plane(simd, &mut walk, table, plane, (antenna, antennas), output));
@@ -42,7 +47,7 @@ pub(crate) fn filter(
 }
 
 /// Steps from output to output without dividing.
-struct Walk {
+pub(super) struct Walk {
     input: usize,
     part: u64,
     whole_step: usize,
@@ -53,7 +58,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn new(design: &Design, first: u64) -> Self {
+    pub(super) fn new(design: &Design, first: u64) -> Self {
         let Design { step, unit, taps, phases, .. } = *design;
         Self {
             input: (first / unit) as usize,
@@ -66,19 +71,20 @@ impl Walk {
         }
     }
 
-    /// The next output's samples and taps.
+    /// The next output's first input, and its taps.
     #[inline(always)]
-    fn next<'a>(&mut self, table: &'a [f32], plane: &'a [f32]) -> (&'a [f32], &'a [f32]) {
+    pub(super) fn next<'a>(&mut self, table: &'a [f32]) -> (usize, &'a [f32]) {
         let phase = (self.part as i64 as f64 * self.phases_per_part + 0.5) as i32 as usize;
-        let samples = &plane[2 * self.input..][..self.row_len];
+        let input = self.input;
         self.part += self.part_step;
         let carries = self.part >= self.unit;
         self.part -= self.unit * u64::from(carries);
         self.input += self.whole_step + usize::from(carries);
-        (samples, &table[phase * self.row_len..][..self.row_len])
+        (input, &table[phase * self.row_len..][..self.row_len])
     }
 }
 
+/// For any rates: each output is one product of vectors.
 #[inline(always)]
 fn filter_plane<S: Simd>(
     simd: S,
@@ -92,7 +98,8 @@ fn filter_plane<S: Simd>(
     for group in output.chunks_mut(lanes::<S>() * antennas) {
         let mut sums = [zero; Isa::LANES_MAX];
         for sum in &mut sums[..group.len() / antennas] {
-            let (samples, taps) = walk.next(table, plane);
+            let (input, taps) = walk.next(table);
+            let samples = &plane[2 * input..][..taps.len()];
             for (x, h) in samples.chunks_exact(lanes::<S>()).zip(taps.chunks_exact(lanes::<S>())) {
                 *sum = S::f32s::from_slice(simd, x).mul_add(S::f32s::from_slice(simd, h), *sum);
             }

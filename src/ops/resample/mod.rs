@@ -16,6 +16,7 @@
 
 pub(crate) mod cpu;
 mod design;
+mod periodic;
 #[cfg(test)]
 mod reference;
 #[cfg(test)]
@@ -130,7 +131,7 @@ impl Resample {
         let stage = Stage::new("resample").cost(4 * design.taps * output.len(), bytes);
         let stage = stage.reads(run).reads(mixed).reads(table).writes(output);
         planner.stage(stage.cuda(on_gpu).cpu(move |scope| {
-            const TASK: usize = 2048;
+            const TASK: usize = 8000;
             let (isa, Run { first, outputs, .. }) = (scope.isa(), scope.read(run)[0]);
             let (table, mixed) = (scope.read(table), scope.read(mixed));
             let output = &mut scope.write(output)[..outputs as usize * antennas];

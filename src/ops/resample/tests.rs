@@ -8,23 +8,26 @@ use crate::testing::{devices, gaussians, relative_error, widen};
 #[test]
 fn any_blocks_match_the_reference() {
     let mut rng = fastrand::Rng::with_seed(1);
+    // More than one period of 30.72 MS/s for each lane.
+    const LEN: usize = 3500;
     let cases = [
         (25e6, 0.0, 1, 2e-5),
         (30.72e6, -3.3e6, 2, 2e-5),
         (40e6, 10e6, 3, 2e-5),
         (20e6, 1e5, 1, 2e-5),
         (15.36e6, 0.0, 1, 2e-5),
+        (61.44e6, 0.0, 2, 2e-5),
         (22_222_223.0, 1e6, 1, 2e-3),
     ];
     for (from_hz, offset_hz, antennas, tolerance) in cases {
-        let input = gaussians(&mut rng, 900 * antennas);
+        let input = gaussians(&mut rng, LEN * antennas);
         let design = Design::new(from_hz, 20e6, offset_hz).unwrap();
-        let outputs = design.outputs_before(900 - design.taps as u64 / 2) as usize;
+        let outputs = design.outputs_before(LEN as u64 - design.taps as u64 / 2) as usize;
         let last =
             |all: &[Complex32]| all.chunks(antennas).map(|x| x[antennas - 1]).collect::<Vec<_>>();
         let want = reference::resample(&design, &widen(&last(&input)), outputs);
         for device in devices() {
-            let shape = Resample::new(from_hz, 20e6, antennas, 900).with_offset(offset_hz);
+            let shape = Resample::new(from_hz, 20e6, antennas, LEN).with_offset(offset_hz);
             let mut bound = shape.bind(&device).unwrap();
             let whole = bound.run(&input).unwrap().to_vec();
             let error = relative_error(&last(&whole), &want);
