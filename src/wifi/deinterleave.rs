@@ -23,28 +23,30 @@ pub(super) fn fill_table(table: &mut [u16]) {
 /// A vector for each four places of the coded order. Only the bits of its values matter.
 pub(super) type Words = [f32; columns_len(ROW / 4)];
 
-/// A vector of rounded soft bits for each place, as [`Mode::places`] numbers them.
+/// Adding this rounds a soft bit into the lowest byte, with its sign inverted. The rest stay fixed.
+const BIAS: f32 = 12_582_912.0 + 128.0;
+
+/// A vector of soft bits, each plus [`BIAS`], for each place as [`Mode::places`] numbers them.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(super) struct Levels([i32; (PUNCTURED as usize + 1) * Isa::LANES_MAX]);
+pub(super) struct Levels([f32; (PUNCTURED as usize + 1) * Isa::LANES_MAX]);
 
 impl Levels {
-    /// Stores `llr · gain`. Adding 1.5 · 2²³ leaves the rounded value in the low bits.
+    /// Stores `llr · gain`, which saturates as a byte does.
     #[inline(always)]
     pub(super) fn set<S: Simd>(&mut self, place: usize, llr: S::f32s, gain: f32) {
-        const BIAS: f32 = 12_582_912.0;
-        let biased: S::i32s = llr.mul_add(gain, BIAS).bitcast();
-        let level = biased - BIAS.to_bits() as i32;
+        let level = llr.mul_add(gain, BIAS).max(BIAS - 127.0).min(BIAS + 127.0);
         level.store_slice(&mut self.0[place * lanes::<S>()..][..lanes::<S>()]);
     }
 
     #[inline(always)]
-    fn get<S: Simd>(&self, simd: S, place: u16) -> S::i32s {
-        let place = usize::from(place.min(PUNCTURED));
-        S::i32s::from_slice(simd, &self.0[place * lanes::<S>()..][..lanes::<S>()])
+    fn get<S: Simd>(&self, simd: S, place: u16) -> S::u32s {
+        assert!(place <= PUNCTURED);
+        S::f32s::from_slice(simd, &self.0[usize::from(place) * lanes::<S>()..][..lanes::<S>()])
+            .bitcast()
     }
 
-    /// Fills `soft`, a whole number of symbols, from the first lanes. Levels saturate as bytes.
+    /// Fills `soft`, a whole number of symbols, from the first lanes.
     #[inline(always)]
     pub(super) fn deinterleave<S: Simd>(
         &mut self,
@@ -53,14 +55,15 @@ impl Levels {
         words: &mut Words,
         soft: &mut [i8],
     ) {
+        const ZERO: u32 = BIAS.to_bits();
+        const ZEROS: u32 = ZERO ^ ZERO << 8 ^ ZERO << 16 ^ ZERO << 24;
         let (lanes, width) = (lanes::<S>(), mode.data_bits() / 2);
-        self.0[usize::from(PUNCTURED) * lanes..][..lanes].fill(0);
-        let by_symbol = S::u8s::from_fn(simd, |byte| (byte % 4 * lanes + byte / 4) as u8);
+        self.set::<S>(PUNCTURED.into(), S::f32s::splat(simd, 0.0), 0.0);
         let places = &places[mode.index() * ROW..].as_chunks().0[..width];
         for (index, &[a, b, c, d]) in places.iter().enumerate() {
-            let early = self.get(simd, a).saturating_narrow(self.get(simd, b));
-            let late = self.get(simd, c).saturating_narrow(self.get(simd, d));
-            let word: S::f32s = early.saturating_narrow(late).swizzle_dyn(by_symbol).bitcast();
+            let early = self.get(simd, a) ^ self.get(simd, b) << 8 ^ ZEROS;
+            let word: S::f32s =
+                (early ^ self.get(simd, c) << 16 ^ self.get(simd, d) << 24).bitcast();
             word.store_slice(&mut words[index * lanes..][..lanes]);
         }
         from_lanes(simd, words, width, bytemuck::cast_slice_mut(soft));

@@ -14,7 +14,7 @@ use super::mode::{Mode, place};
 use super::planes::Planes;
 use super::search::search_bin;
 use super::spectra::{LaneSpectra, Transformer, Turns};
-use super::subcarriers::{ANTENNAS_MAX, BINS, PILOTS, STREAMS_MAX, bin, is_data};
+use super::subcarriers::{ANTENNAS_MAX, BINS, PILOTS, STREAMS_MAX, bin};
 use super::track::Tracker;
 use crate::device::cpu::{Cx, Isa, lanes, phasors, with_simd};
 use crate::ops::demap::simd::axis_llrs;
@@ -24,7 +24,7 @@ use crate::ops::search::Search;
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 pub(super) struct Scratch {
-    /// The spectra, and then the deinterleaver's words.
+    /// The spectra, then the streams' points, and then the deinterleaver's words.
     spectra: [LaneSpectra; ANTENNAS_MAX],
     levels: Levels,
 }
@@ -60,13 +60,20 @@ impl Demodulator<'_> {
                 let windows = (&self.planes.antenna(antenna)[start..], job.symbol_samples as usize);
                 self.transformer.run(simd, windows, (job.dc[antenna], &turns), spectra);
             }
-            let tile = Tile { simd, job, mode, spectra: &spectra[..self.planes.antennas] };
+            let mut tile = Tile { simd, job, mode, spectra: &mut spectra[..self.planes.antennas] };
             let turn = tile.track(&mut tracker, symbols.clone(), slip);
-            match (&self.search, mode.bits_per_subcarrier()) {
-                (Some(search), _) if mode.streams() > 1 => tile.search(search, turn, levels),
-                (_, 6) => tile.demap::<3>(turn, levels),
-                (_, 4) => tile.demap::<2>(turn, levels),
-                _ => tile.demap::<1>(turn, levels),
+            tile.correct(turn);
+            let (frame, points) = ((job, mode), &spectra[..mode.streams()]);
+            match (&self.search, points, mode.bits_per_subcarrier()) {
+                (Some(search), [first, second], _) => {
+                    for bin in mode.data_bins() {
+                        let points = [first.bin(simd, bin), second.bin(simd, bin)];
+                        search_bin(simd, search, job, bin, points, levels);
+                    }
+                }
+                (.., 6) => demap::<S, 3>(simd, frame, points, levels),
+                (.., 4) => demap::<S, 2>(simd, frame, points, levels),
+                _ => demap::<S, 1>(simd, frame, points, levels),
             }
             let words = bytemuck::cast_slice_mut(spectra).first_chunk_mut().expect("they fit");
             let soft = &mut soft[symbols.start * per_symbol..symbols.end * per_symbol];
@@ -82,19 +89,11 @@ struct Turn<S: Simd> {
     step: Cx<S>,
 }
 
-impl<S: Simd> Turn<S> {
-    #[inline(always)]
-    fn next(&mut self) -> Cx<S> {
-        let next = self.now * self.step;
-        std::mem::replace(&mut self.now, next)
-    }
-}
-
 struct Tile<'a, S> {
     simd: S,
     job: &'a Job,
     mode: Mode,
-    spectra: &'a [LaneSpectra],
+    spectra: &'a mut [LaneSpectra],
 }
 
 impl<S: Simd> Tile<'_, S> {
@@ -145,35 +144,40 @@ impl<S: Simd> Tile<'_, S> {
         Turn { now: lowest.scale(scale), step: phasors(slope) }
     }
 
-    /// The soft bits of the real axis and then of the imaginary one, `BITS` on each.
+    /// Replaces the first antennas' spectra by each stream's points.
     #[inline(always)]
-    fn demap<const BITS: usize>(&self, turn: Turn<S>, levels: &mut Levels) {
-        let (edge, one) = (self.mode.edge(), S::f32s::splat(self.simd, 1.0));
-        for (stream, gains) in self.job.soft_gains[..self.mode.streams()].iter().enumerate() {
-            let mut turn = turn;
-            for subcarrier in -edge..edge + 1 {
-                let (turn, bin) = (turn.next(), bin(subcarrier));
-                if !is_data(subcarrier) {
-                    continue;
-                }
-                let point = self.equalize(stream, bin) * turn;
-                let (re, im) =
-                    (axis_llrs::<S, BITS>(point.re, one), axis_llrs::<S, BITS>(point.im, one));
-                for bit in 0..BITS {
-                    levels.set::<S>(place(stream, bit, bin), re[bit], gains[bin]);
-                    levels.set::<S>(place(stream, BITS + bit, bin), im[bit], gains[bin]);
-                }
+    fn correct(&mut self, Turn { mut now, step }: Turn<S>) {
+        let (edge, has_second) = (self.mode.edge(), self.mode.streams() > 1);
+        for subcarrier in -edge..edge + 1 {
+            let bin = bin(subcarrier);
+            let first = self.equalize(0, bin) * now;
+            if has_second {
+                let second = self.equalize(1, bin) * now;
+                self.spectra[1].set_bin(bin, second);
             }
+            self.spectra[0].set_bin(bin, first);
+            now = now * step;
         }
     }
+}
 
-    #[inline(always)]
-    fn search(&self, search: &Search, mut turn: Turn<S>, levels: &mut Levels) {
-        for subcarrier in -self.mode.edge()..self.mode.edge() + 1 {
-            let (turn, bin) = (turn.next(), bin(subcarrier));
-            if is_data(subcarrier) {
-                let points = [self.equalize(0, bin) * turn, self.equalize(1, bin) * turn];
-                search_bin(self.simd, search, self.job, bin, points, levels);
+/// The soft bits of the real axis and then of the imaginary one, `BITS` on each.
+#[inline(always)]
+fn demap<S: Simd, const BITS: usize>(
+    simd: S,
+    (job, mode): (&Job, Mode),
+    points: &[LaneSpectra],
+    levels: &mut Levels,
+) {
+    let one = S::f32s::splat(simd, 1.0);
+    for (stream, gains) in job.soft_gains.iter().enumerate() {
+        let Some(points) = points.get(stream) else { break };
+        for bin in mode.data_bins() {
+            let (Cx { re, im }, gain) = (points.bin(simd, bin), gains[bin]);
+            let (re, im) = (axis_llrs::<S, BITS>(re, one), axis_llrs::<S, BITS>(im, one));
+            for bit in 0..BITS {
+                levels.set::<S>(place(stream, bit, bin), re[bit], gain);
+                levels.set::<S>(place(stream, BITS + bit, bin), im[bit], gain);
             }
         }
     }

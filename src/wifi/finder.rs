@@ -96,7 +96,7 @@ impl Finder {
     }
 
     /// Drops what is no longer needed, and says where in each plane the next `count` samples go.
-    /// [`Self::next`] must have returned `None`.
+    /// [`Self::next`] must have returned `None`. A second call before it moves nothing.
     pub(super) fn append(&mut self, window: &mut [Complex32], count: usize) -> usize {
         let mut unused = self.searched - HISTORY;
         if self.on_air {

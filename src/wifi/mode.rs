@@ -76,14 +76,15 @@ impl Mode {
         power.sqrt().recip()
     }
 
-    fn data_subcarriers(self) -> usize {
-        2 * self.edge() as usize - 4
+    #[inline(always)]
+    pub(super) fn data_bins(self) -> impl ExactSizeIterator<Item = usize> {
+        data_bins(self.edge()).iter().map(|&bin| usize::from(bin) % BINS)
     }
 
     /// Data bits in one OFDM symbol.
     pub(super) fn data_bits(self) -> usize {
         let (bits, rate) = self.modulation();
-        self.data_subcarriers() * self.streams() * bits * rate / (rate + 1)
+        self.data_bins().len() * self.streams() * bits * rate / (rate + 1)
     }
 
     pub(crate) fn rate_mbps(self, sample_rate: f64, short_gi: bool) -> f32 {
@@ -105,7 +106,7 @@ impl Mode {
             3 => b"111001",
             _ => b"1110011001",
         };
-        let bins: heapless::Vec<usize, BINS> = data_bins(self.edge()).collect();
+        let bins = data_bins(self.edge());
         let (per_stream, per_axis) = (bins.len() * bits, bits.div_ceil(2));
         let columns = if self.mcs().is_some() { 13 } else { 16 };
         let mut coded = 0;
@@ -121,7 +122,7 @@ impl Mode {
             let j =
                 i / per_axis * per_axis + (i + per_stream - columns * i / per_stream) % per_axis;
             let r = (j + per_stream - 22 * stream * bits) % per_stream;
-            place(stream, r % bits, bins[r / bits]) as u16
+            place(stream, r % bits, bins[r / bits].into()) as u16
         })
     }
 }
@@ -144,7 +145,7 @@ mod tests {
             let mut places: Vec<_> = mode.places().filter(|&place| place != PUNCTURED).collect();
             places.sort_unstable();
             places.dedup();
-            let coded = mode.data_subcarriers() * mode.streams() * mode.bits_per_subcarrier();
+            let coded = mode.data_bins().len() * mode.streams() * mode.bits_per_subcarrier();
             assert_eq!(places.len(), coded, "{mode:?}");
         }
     }

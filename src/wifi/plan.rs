@@ -20,10 +20,10 @@ use crate::memory::Known;
 use crate::ops::search::Search;
 use crate::ops::viterbi::{self, WORD_BITS};
 use crate::pipeline::{Buf, Pipeline, Planner, Scope, Setup, Stage};
-use crate::{Plan, Target};
+use crate::{Plan, SampleFormat, Target};
 
 /// The most samples that are taken at a time.
-const CHUNK: usize = 32_768;
+pub(super) const CHUNK: usize = 32_768;
 /// HT-SIG, the short training symbol and up to six long ones.
 const HT_PREAMBLE_MAX: usize = 9 * SYMBOL;
 /// FFT tables, smoothing bases and the two frames being acquired.
@@ -34,8 +34,11 @@ const TABLE_BYTES: usize = 96 << 10;
 pub(super) struct Batch {
     pub antennas: usize,
     pub jobs: Buf<Job>,
-    /// The frames' data symbols one after another, in a plane for each antenna.
+    /// The frames' data symbols, in a plane for each antenna.
     pub samples: Buf<Complex32>,
+    /// A GPU's are copied there, one frame after another. The CPU is through with a batch before
+    /// the search window moves, so it reads them from that.
+    pub is_copied: bool,
     pub code: viterbi::Buffers,
 }
 
@@ -49,7 +52,7 @@ impl Batch {
 pub(crate) struct Layout {
     pub(super) config: Config,
     pub(super) setup: Setup,
-    /// `window`, and then the samples as they are stored.
+    /// `window`, and then the samples as they are stored, unless that is just as `window` holds them.
     pub(super) inbox: Buf<Complex32>,
     pub(super) window: Buf<Complex32>,
     /// `[lane][frame][antenna][stream][subcarrier]`; empty unless they are wanted.
@@ -83,10 +86,20 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     let plane_len = (data_samples + 2 * SLIP_MAX).max(512 * frames).next_multiple_of(16);
 
     let mut planner = Planner::new(target, setup.in_flight);
+    let window_len = finder::window_len(LEGACY_PREAMBLE + HT_PREAMBLE_MAX + data_samples, CHUNK);
+    let is_plain = antennas == 1 && setup.input.format == SampleFormat::Cf32;
+    let raw_len = if is_plain { 0 } else { CHUNK * setup.input.stride() / size_of::<Complex32>() };
+    let inbox = planner.host("search window", antennas * window_len + raw_len);
+    let (window, is_copied) = (inbox.slice(0..antennas * window_len), planner.is_cuda());
     let batch = Batch {
         antennas,
+        is_copied,
         jobs: planner.mapped("frame descriptions", frames),
-        samples: planner.mapped("data symbols", antennas * plane_len),
+        samples: if is_copied {
+            planner.mapped("data symbols", antennas * plane_len)
+        } else {
+            window
+        },
         code: viterbi::Buffers {
             spans: planner.input("frame lengths", frames),
             soft: planner.transient("soft bits", 2 * WORD_BITS * words),
@@ -96,17 +109,14 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     add_demodulation(&mut planner, batch, setup.search.filter(|_| antennas > 1));
     batch.code.add_stage(&mut planner, steps);
 
-    let window_len = finder::window_len(LEGACY_PREAMBLE + HT_PREAMBLE_MAX + data_samples, CHUNK);
     let records = planner.lanes() * frames;
     let channels = usize::from(setup.channels) * records * antennas * STREAMS_MAX * BINS;
     planner.account("Wi-Fi tables", TABLE_BYTES + records * size_of::<Record>(), Known::Bounded);
-    let raw_len = CHUNK * setup.input.stride() / size_of::<Complex32>();
-    let inbox = planner.host("search window", antennas * window_len + raw_len);
     let layout = Layout {
         config: config.clone(),
         setup: *setup,
         inbox,
-        window: inbox.slice(0..antennas * window_len),
+        window,
         channels: planner.host("channel estimates", channels),
         batch,
     };
@@ -114,7 +124,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
 }
 
 fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>) {
-    let Batch { jobs, samples, code: viterbi::Buffers { soft, .. }, antennas } = batch;
+    let Batch { jobs, samples, code: viterbi::Buffers { soft, .. }, antennas, .. } = batch;
     let places =
         planner.constant("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
     // For a full batch: an FFT, two complex products and a detector's share for each sample.

@@ -77,13 +77,13 @@ pub(super) fn advance(isa: Isa, spectrum: &Spectrum, samples: f32) -> Spectrum {
     out
 }
 
-/// `Σ a · conj(b)`.
+/// `Σ a · conj(b)`, over `a`, which is whole vectors.
 pub(super) fn inner(isa: Isa, a: &[Complex32], b: &[Complex32]) -> Complex32 {
     #[inline(always)]
     fn body<S: Simd>(simd: S, a: &[Complex32], b: &[Complex32]) -> Complex32 {
         let mut sum = Cx::zero(simd);
-        for (a, b) in a.chunks(lanes::<S>()).zip(b.chunks(lanes::<S>())) {
-            sum = Cx::load_partial(simd, a).mul_conj_add(Cx::load_partial(simd, b), sum);
+        for at in (0..a.len() / lanes::<S>()).map(|vector| vector * lanes::<S>()) {
+            sum = sum + Cx::load(simd, &a[at..]).mul_conj(Cx::load(simd, &b[at..]));
         }
         sum.sum()
     }

@@ -6,7 +6,7 @@ use num_complex::Complex32;
 
 use super::planes::mix;
 use super::subcarriers::{BINS, Spectrum};
-use crate::device::cpu::transpose::{columns_len, to_lanes};
+use crate::device::cpu::transpose::{columns_len, windows_to_lanes};
 use crate::device::cpu::{Cx, Isa, lanes};
 use crate::ops::fft::butterfly::{eight, twiddle};
 
@@ -23,6 +23,11 @@ impl LaneSpectra {
     #[inline(always)]
     pub(super) fn bin<S: Simd>(&self, simd: S, bin: usize) -> Cx<S> {
         self.get(simd, bin % RADIX * RADIX + bin / RADIX)
+    }
+
+    #[inline(always)]
+    pub(super) fn set_bin<S: Simd>(&mut self, bin: usize, value: Cx<S>) {
+        self.set(bin % RADIX * RADIX + bin / RADIX, value);
     }
 
     #[inline(always)]
@@ -69,7 +74,7 @@ impl Transformer {
         out: &mut LaneSpectra,
     ) {
         let columns = &mut out.0[..2 * BINS * lanes::<S>()];
-        to_lanes(simd, bytemuck::cast_slice(samples), 2 * pitch, columns);
+        windows_to_lanes(simd, bytemuck::cast_slice(samples), 2 * pitch, columns);
         let (dc, mut values) = (Cx::splat(simd, dc), [Cx::zero(simd); RADIX]);
         for (first, twiddles) in self.twiddles.iter().enumerate() {
             for (index, value) in values.iter_mut().enumerate() {

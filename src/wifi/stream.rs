@@ -10,13 +10,13 @@ use super::frame::{Format, Frame, Skipped};
 use super::job::{Job, SLIP_MAX};
 use super::mode::{SERVICE_BITS, TAIL_BITS};
 use super::mpdu;
-use super::plan::Layout;
+use super::plan::{CHUNK, Layout};
 use super::scrambler::scramble;
 use super::signal::Header;
 use super::subcarriers::{BINS, STREAMS_MAX};
 use crate::device::cpu::Isa;
 use crate::error::Result;
-use crate::ops::convert::cpu::gather;
+use crate::ops::convert::cpu::{gather, sanitize};
 use crate::ops::viterbi::Span;
 use crate::pipeline::{Buf, Lanes, Pipeline, Program, Scope, Stream};
 
@@ -135,9 +135,6 @@ impl FrameStream {
         while self.searching {
             let window = self.lanes.pipeline.read(0, self.layout.window);
             let Some(frame) = self.finder.next(self.isa, window) else {
-                if let Some(sample) = self.resume_at.take() {
-                    self.finder.restart(self.lanes.pipeline.write(0, self.layout.window), sample);
-                }
                 self.searching = false;
                 break;
             };
@@ -155,10 +152,13 @@ impl FrameStream {
             self.records[lane].push(record);
             self.finder.take();
         }
-        match self.lanes.free() {
-            Some(lane) if self.filling.frames > 0 && lane == self.cursor.lane => self.submit(lane),
-            _ => Ok(()),
+        if self.filling.frames > 0 && self.lanes.free() == Some(self.cursor.lane) {
+            self.submit(self.cursor.lane)?;
         }
+        if let Some(sample) = self.resume_at.take() {
+            self.finder.restart(self.lanes.pipeline.write(0, self.layout.window), sample);
+        }
+        Ok(())
     }
 
     fn submit(&mut self, lane: usize) -> Result<()> {
@@ -217,16 +217,20 @@ impl Filling {
     /// The record's `sample` is a place in the window.
     fn add(&mut self, layout: &Layout, view: &Scope<'_>, lane: usize, frame: &Acquired) -> Record {
         let Acquired { start, header, to_data, snr_db, ref job, ref channel } = *frame;
-        let (batch, window) = (&layout.batch, view.read(layout.window));
-        let planes = view.write(batch.samples).chunks_mut(batch.plane_len());
-        for (plane, window) in planes.zip(window.chunks(window.len() / batch.antennas)) {
-            let samples = &window[start + to_data - SLIP_MAX..][..job.samples()];
-            plane[self.samples..][..job.samples()].copy_from_slice(samples);
+        let (batch, mut first_sample) = (&layout.batch, start + to_data);
+        if batch.is_copied {
+            let window = view.read(layout.window);
+            let planes = view.write(batch.samples).chunks_mut(batch.plane_len());
+            for (plane, window) in planes.zip(window.chunks(window.len() / batch.antennas)) {
+                let samples = &window[first_sample - SLIP_MAX..][..job.samples()];
+                plane[self.samples..][..job.samples()].copy_from_slice(samples);
+            }
+            first_sample = self.samples + SLIP_MAX;
         }
         let first_word = self.words as u32;
         let slot = &mut view.write(batch.jobs)[self.frames];
         *slot = *job;
-        (slot.first_sample, slot.first_word) = ((self.samples + SLIP_MAX) as u32, first_word);
+        (slot.first_sample, slot.first_word) = (first_sample as u32, first_word);
         let whole = SERVICE_BITS + 8 * header.bytes + TAIL_BITS;
         let steps = whole.min(job.symbols as usize * header.mode.data_bits());
         let span = Span { first_word, steps: steps as u32, terminated: (steps == whole).into() };
@@ -250,24 +254,29 @@ fn channel_of(layout: &Layout, lane: usize, frame: usize) -> Buf<Complex32> {
 
 impl Stream for FrameStream {
     fn room(&mut self) -> Result<&mut [u8]> {
-        Ok(if self.searching { &mut [] } else { self.lanes.pipeline.write(0, self.layout.raw()) })
+        if self.searching {
+            return Ok(&mut []);
+        }
+        if self.layout.raw().len() > 0 {
+            return Ok(self.lanes.pipeline.write(0, self.layout.raw()));
+        }
+        let window = self.lanes.pipeline.write(0, self.layout.window);
+        let at = self.finder.append(window, 0);
+        Ok(bytemuck::cast_slice_mut(&mut window[at..at + CHUNK]))
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
         let (input, inbox) =
             (self.layout.setup.input, self.lanes.pipeline.write(0, self.layout.inbox));
         let (window, raw) = inbox.split_at_mut(self.layout.window.len());
-        let raw = bytemuck::cast_slice(raw);
+        let raw: &[u8] = bytemuck::cast_slice(raw);
         let at = self.finder.append(window, samples);
         for (antenna, plane) in window.chunks_mut(window.len() / input.antennas).enumerate() {
-            gather(
-                self.isa,
-                input.format,
-                raw,
-                input.antennas,
-                antenna,
-                &mut plane[at..at + samples],
-            );
+            let new = &mut plane[at..at + samples];
+            match raw {
+                [] => sanitize(self.isa, new),
+                raw => gather(self.isa, input.format, raw, input.antennas, antenna, new),
+            }
         }
         self.searching = true;
         self.search()

@@ -33,14 +33,21 @@ pub(super) fn occupied(edge: i32) -> impl Iterator<Item = i32> + Clone {
     (-edge..0).chain(1..edge + 1)
 }
 
-/// Of the subcarriers inside the edges.
-#[inline(always)]
-pub(super) const fn is_data(subcarrier: i32) -> bool {
-    !matches!(subcarrier.abs(), 0 | 7 | 21)
-}
-
-pub(super) fn data_bins(edge: i32) -> impl Iterator<Item = usize> {
-    occupied(edge).filter(|&subcarrier| is_data(subcarrier)).map(bin)
+/// The bins that carry data, from the lowest subcarrier up.
+pub(super) fn data_bins(edge: i32) -> &'static [u8] {
+    static HT: [u8; 2 * HT_EDGE as usize - PILOTS.len()] = {
+        let (mut bins, mut count, mut subcarrier) = ([0; _], 0, -HT_EDGE);
+        while subcarrier <= HT_EDGE {
+            if !matches!(subcarrier.abs(), 0 | 7 | 21) {
+                bins[count] = bin(subcarrier) as u8;
+                count += 1;
+            }
+            subcarrier += 1;
+        }
+        bins
+    };
+    let unused = (HT_EDGE - edge) as usize;
+    &HT[unused..HT.len() - unused]
 }
 
 /// The HT long training symbol. The legacy one is its subcarriers −26 to 26.

@@ -10,7 +10,7 @@ use super::scrambler::scramble;
 use super::signal::Header;
 use super::subcarriers::{
     BINS, HT_EDGE, LEGACY_EDGE, LONG_GUARD, PILOTS, Pilots, STREAMS_MAX, SYMBOL, Spectrum,
-    TRAINING_SIGNS, bin, data_bins, long_training, short_training, subcarrier,
+    TRAINING_SIGNS, bin, long_training, short_training, subcarrier,
 };
 use crate::ops::demap::Modulation;
 use crate::ops::viterbi::encode;
@@ -137,7 +137,9 @@ impl Mapper {
         }
         let mut spectra = [[Complex32::ZERO; BINS]; STREAMS_MAX];
         for (spectrum, labels) in spectra.iter_mut().zip(&labels) {
-            data_bins(self.mode.edge()).for_each(|bin| spectrum[bin] = self.points[labels[bin]]);
+            for bin in self.mode.data_bins() {
+                spectrum[bin] = self.points[labels[bin]];
+            }
         }
         spectra
     }

@@ -26,6 +26,22 @@ pub(crate) fn gather(
     });
 }
 
+/// What [`gather`] does to one antenna of `cf32`, in place.
+pub(crate) fn sanitize(isa: Isa, row: &mut [Complex32]) {
+    let parts: &mut [f32] = bytemuck::cast_slice_mut(row);
+    with_simd!(isa, _simd => {
+        // Nearly always nothing needs writing.
+        if parts.iter().fold(0, |most, part| most.max(part.abs().to_bits())) > SAMPLE_MAX.to_bits() {
+            parts.iter_mut().for_each(|part| *part = sound(*part));
+        }
+    });
+}
+
+#[inline(always)]
+fn sound(part: f32) -> f32 {
+    if part.abs() <= SAMPLE_MAX { part } else { 0.0 }
+}
+
 #[inline(always)]
 fn pick<const BYTES: usize>(
     raw: &[u8],
@@ -60,10 +76,7 @@ fn strided<const BYTES: usize>(
 #[inline(always)]
 fn from_cf32(bytes: [u8; 8]) -> Complex32 {
     let [re, im]: [f32; 2] = bytemuck::cast(bytes);
-    Complex32::new(
-        if re.abs() <= SAMPLE_MAX { re } else { 0.0 },
-        if im.abs() <= SAMPLE_MAX { im } else { 0.0 },
-    )
+    Complex32::new(sound(re), sound(im))
 }
 
 #[inline(always)]

@@ -27,3 +27,18 @@ fn sizes_are_checked() {
     let mut bound = Convert::new(SampleFormat::Ci8, 1, 5).bind(&Device::cpu()).unwrap();
     assert!(bound.run(&[0; 9]).is_err());
 }
+
+#[test]
+fn samples_that_are_not_sound_become_zeros_in_place_too() {
+    use crate::device::cpu::Isa;
+
+    for isa in Isa::available() {
+        for (at, bad) in [(0, f32::NAN), (17, f32::NEG_INFINITY), (36, -2e12)] {
+            let mut want = [Complex32::new(-9e11, 0.5); 37];
+            let mut got = want;
+            (want[at].im, got[at].im) = (0.0, bad);
+            cpu::sanitize(isa, &mut got);
+            assert_eq!(got, want);
+        }
+    }
+}

@@ -11,11 +11,13 @@ use super::trellis::{
     BLOCK, Bytes, DECODED, PART, PARTS_MAX, Paths, ROUND, SPARE, Survivors, VECTOR, load, parts,
     price, table,
 };
-use crate::device::cpu::{Isa, with_simd};
+use crate::device::cpu::{Isa, prefetch, with_simd};
 
 /// The most blocks in one window, overlap included.
 const WINDOW_BLOCKS: usize = 138 * ROUND;
 const OVERLAP_BLOCKS: usize = OVERLAP / BLOCK;
+/// How far before their use survivors are fetched. Which of them is used is known only then.
+const AHEAD: usize = 8;
 
 /// The `u64`s of scratch that decoding needs.
 pub(crate) const fn scratch_len(steps: usize) -> usize {
@@ -186,6 +188,11 @@ fn trace_back<S: Simd>(
         for index in (0..ROUND).rev() {
             let block = ROUND * round + index;
             let record = block * parts::<S>();
+            let ahead = survivors.as_ptr().wrapping_add(record / PARTS_MAX).wrapping_sub(AHEAD);
+            prefetch(
+                ahead.cast::<u8>().wrapping_add(record % PARTS_MAX * VECTOR),
+                parts::<S>() * VECTOR,
+            );
             let (survivors, at) = (&survivors[record / PARTS_MAX], record % PARTS_MAX * PART);
             for part in 0..parts::<S>() {
                 let state = usize::from(states[part] & !SPARE);

@@ -5,7 +5,7 @@ use crate::ops::viterbi::reference;
 use crate::wifi::mode::{PLANES_PER_STREAM, PUNCTURED};
 use crate::wifi::planes::Transform;
 use crate::wifi::scrambler::scramble;
-use crate::wifi::subcarriers::{BINS, data_bins, subcarrier};
+use crate::wifi::subcarriers::{BINS, subcarrier};
 use crate::wifi::transmit::constellation;
 
 const BYTES: usize = 1000;
@@ -32,7 +32,7 @@ fn ideal_decodes(traffic: Traffic, samples: &[Complex32], snr_db: f32, mpdu: &[u
             };
             let mut spectrum = [std::array::from_fn(separate)];
             transform.run(&mut spectrum);
-            for bin in data_bins(mode.edge()) {
+            for bin in mode.data_bins() {
                 let shift = -std::f32::consts::TAU * (stream as i32 * subcarrier(bin)) as f32 / 8.0;
                 let value =
                     spectrum[0][bin] * Complex32::from_polar(tones.sqrt() / BINS as f32, shift);
