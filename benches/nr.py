@@ -14,8 +14,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import floor_us, heading, output_of, records, row
+from measure import Record, floor_us, heading, output_of, records, row
 
+LLRS_IN_A_FLOAT = {"cpu": 4, "cuda": 2}
 PEER_PROFILE = "scs30_100MHz_256qam_rv0_4port_nlayer"
 PEER_CONFIG = """
 [nr]
@@ -37,13 +38,21 @@ kind = "zf"
 """
 
 
+def stages_of(lines: list[Record], device: str) -> list[Record]:
+    """With the decoder's work as it was: the plan counts four iterations, and the ceiling is for f32."""
+    iterations = max(line["iterations"] for line in lines if line["type"] == "block")
+    share = iterations / 4 / LLRS_IN_A_FLOAT[device]
+    stages = [line for line in lines if line["type"] == "stage"]
+    return [it | {"flops": it["flops"] * share} if it["name"] == "decode" else it for it in stages]
+
+
 def time_slots(
     job: str, rx: list[object], slots: int, device: str, threads: int = 1, peer_us: float = 0
 ) -> float:
     """Prints a row and gives its median. `rx` names a recording of two slots."""
     command = [*rx, "--device", device, "--threads", threads]
     summary = records(*command, "--repeat", slots // 2)[-1]
-    stages = [line for line in records(*command, "--stages") if line["type"] == "stage"]
+    stages = stages_of(records(*command, "--stages"), device)
     latency, arena = summary["latency_us"], summary["memory"]["arena_bytes"] / 2**20
     floor = "" if "--sms" in rx else f"{floor_us(rx[0], device, stages, threads):,.0f}"
     peer = (f"{peer_us:,.0f}", f"{peer_us / latency['p50']:.2f}") if peer_us else ("", "")

@@ -53,6 +53,9 @@ transport_decode(const unsigned* orders, const signed char* llrs, Report* report
     const Header& header = order.header;
     const Job& job = order.job;
     const unsigned char* message = (const unsigned char*)shared.message;
+    // Worked out at each use: a Jetson Nano has no registers to keep them in.
+    const auto held = [&]() -> Report& { return *(Report*)(pool + (size_t)job.pool_offset * POOL_UNIT); };
+    const auto stored = [&] { return (signed char*)&held() + POOL_UNIT; };
     fetch(order, orders, blockIdx.x);
     if (blockIdx.x >= min(header.workers, header.jobs)) return await_earlier_kernels();
 
@@ -64,20 +67,18 @@ transport_decode(const unsigned* orders, const signed char* llrs, Report* report
         const Scattered scattered(job, Code(job.code), shared);
         if (!repeats) scattered.prepare(jumps);
         await_earlier_kernels();
-        Report* held = (Report*)(pool + (size_t)job.pool_offset * POOL_UNIT);
-        unsigned char* stored = (unsigned char*)held + POOL_UNIT;
-        if (job.harq == HARQ_COMBINE && held->outcome & 1) {
-            copy_bytes(payloads + job.payload_offset, (const unsigned*)stored, job.share_bytes);
-            if (threadIdx.x == 0) reports[index] = Report{1, held->remainder};
+        if (job.harq == HARQ_COMBINE && held().outcome & 1) {
+            copy_bytes(payloads + job.payload_offset, (const unsigned*)stored(), job.share_bytes);
+            if (threadIdx.x == 0) reports[index] = Report{1, held().remainder};
             continue;
         }
 
         const signed char* received = llrs + job.llr_offset;
         if (!repeats) scattered.fill(received);
         if (repeats) {
-            load_combined(decoder, job, Repeated(job, jumps, received), (signed char*)stored);
+            load_combined(decoder, job, Repeated(job, jumps, received), stored());
         } else if (job.harq != HARQ_NONE) {
-            load_combined(decoder, job, scattered, (signed char*)stored);
+            load_combined(decoder, job, scattered, stored());
         } else {
             decoder.load([&](unsigned row, unsigned first, unsigned second) {
                 return make_int2(scattered.at(row, first), scattered.at(row, second));
@@ -100,11 +101,11 @@ transport_decode(const unsigned* orders, const signed char* llrs, Report* report
         }
 
         copy_bytes(payloads + job.payload_offset, shared.message, job.share_bytes);
-        if (ok && job.harq != HARQ_NONE) copy_bytes(stored, shared.message, job.share_bytes);
+        if (ok && job.harq != HARQ_NONE) copy_bytes((unsigned char*)stored(), shared.message, job.share_bytes);
         if (threadIdx.x == 0) {
             const Report report{ok | iteration << 8, job.crc == CRC_24B ? remainders.y : 0};
             reports[index] = report;
-            if (job.harq != HARQ_NONE) *held = report;
+            if (job.harq != HARQ_NONE) held() = report;
         }
     }
 }
