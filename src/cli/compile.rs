@@ -67,6 +67,7 @@ fn plan(
 ) -> Result<Box<dyn Deref<Target = Plan>>> {
     #[cfg(feature = "nn")]
     if let Some(plan) = arguments.model.plan(&arguments.config, &|| Ok(target.clone()))? {
+        arguments.overrides.refuse_for_model()?;
         return Ok(Box::new(plan));
     }
     let config = arguments.overrides.load(&arguments.config, shared)?;

@@ -36,6 +36,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     };
     #[cfg(feature = "nn")]
     if let Some(plan) = arguments.model.plan(path, &|| shared.target(None))? {
+        arguments.overrides.refuse_for_model()?;
         return print(&plan, None, arguments, shared);
     }
     let config = arguments.overrides.load(path, shared)?;

@@ -137,7 +137,7 @@ impl Shared {
 }
 
 /// Flags that take the place of a config's keys.
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 pub(super) struct Overrides {
     /// The format of raw input: cf32, ci16, ci8 or cu8
     #[arg(long)]
@@ -157,8 +157,23 @@ pub(super) struct Overrides {
 }
 
 impl Overrides {
+    #[cfg(feature = "nn")]
+    pub(super) fn refuse_for_model(&self) -> Result<()> {
+        ensure!(
+            *self == Self::default(),
+            "a model takes no --format, --sample-rate, --antennas, --detector or --in-flight"
+        );
+        Ok(())
+    }
+
     /// The config at `path`, with the flags applied.
     pub(super) fn load(&self, path: &Path, shared: &Shared) -> Result<Config> {
+        #[cfg(feature = "nn")]
+        ensure!(
+            !crate::nn::is_model(path),
+            "{} is a model: run it with `infer`, or name it in a config's [classifier] or [nr.model]",
+            path.display()
+        );
         let mut config = Config::load(path)?;
         config.input.format = self.format.or(config.input.format);
         config.input.sample_rate = self.sample_rate.or(config.input.sample_rate);

@@ -171,6 +171,7 @@ impl Options {
                 describe(extents)
             );
         }
+        let has_batch = inputs.iter().any(|input| input.has_batch_axis());
         let (mut ports, mut open) = (Vec::new(), Vec::new());
         for Declared { name, element, shape: extents } in inputs {
             let size = |(place, extent): (usize, &Extent)| match extent {
@@ -197,8 +198,9 @@ impl Options {
         }
         ensure!(
             open.is_empty(),
-            "these inputs have dynamic shapes: {}; give each one, as in --shape NAME=1x3x224x224, or --batch N for a first axis",
-            open.join(", ")
+            "these inputs have dynamic shapes: {}; give each one, as in --shape NAME=1x3x224x224{}",
+            open.join(", "),
+            if self.batch.is_none() && has_batch { ", or --batch N for a first axis" } else { "" }
         );
         Ok(ports)
     }
@@ -210,7 +212,7 @@ impl Options {
         let is_open = |it: &&&Declared| it.has_batch_axis() && !self.fixed.contains_key(&it.name);
         ensure!(
             inputs.iter().any(|input| is_open(&input)),
-            "no input has a dynamic first axis to hold a batch: export the model with one"
+            "no input has a dynamic first axis to hold a batch: leave the batch out, or export the model with one"
         );
         for input in inputs.iter().filter(is_open) {
             if let Some([first, ..]) = shapes.get_mut(&input.name).map(Vec::as_mut_slice) {

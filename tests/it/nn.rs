@@ -93,6 +93,8 @@ fn plan_and_infer_agree_and_refuse_alike() {
     }
     assert!(!run("infer", &["--check", "--precision=f16"]).lines("layer").is_empty());
     arenaphy!("infer", CLASSIFIER_MODEL).assert_fails(2, "--batch N");
+    run("plan", &["--antennas=2"]).assert_fails(2, "a model takes no");
+    arenaphy!("rx", CLASSIFIER_MODEL, "-").assert_fails(2, "is a model");
     arenaphy!("infer", CLASSIFIER).assert_fails(2, "not ONNX");
 }
 

@@ -21,6 +21,7 @@ pub(super) fn bind(
         arguments.recording.is_none(),
         "a model takes no recording: give --input NAME=FILE.npy"
     );
+    arguments.overrides.refuse_for_model()?;
     let job = arguments.model.load(&arguments.config)?;
     let plan = job.model.plan(&job.options, target)?;
     prepare(&plan, &job.input_paths())?;

@@ -1,4 +1,4 @@
-//! The settings that trade memory and latency for throughput, and change no result.
+//! The settings that trade memory and latency for throughput.
 
 use std::time::Duration;
 

@@ -24,6 +24,7 @@ impl Trials {
             arguments.input.is_none(),
             "a model takes no recording: give --input NAME=FILE.npy"
         );
+        arguments.overrides.refuse_for_model()?;
         let (job, target) =
             (arguments.model.load(&arguments.config)?, shared.target(Some(&device))?);
         Ok(Self { job, each: arguments.duration, device, target })
