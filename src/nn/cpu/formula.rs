@@ -114,13 +114,13 @@ impl Formula<'_> {
         let (isa, combine, len) = (self.memory.isa, reduce.combine, reduce.len);
         if reduce.across {
             results.fill(identity(combine) as f32);
-            for step in 0..len {
-                binary(
-                    isa,
-                    combine,
-                    results,
-                    self.evaluate(step * all + first, results.len(), &[]),
-                );
+            // With all the results in hand, one step's operands follow the last one's.
+            let together = if results.len() == all { BLOCK / all } else { 1 };
+            for step in (0..len).step_by(together) {
+                let count = together.min(len - step) * results.len();
+                for values in self.evaluate(step * all + first, count, &[]).chunks(results.len()) {
+                    binary(isa, combine, results, values);
+                }
             }
         } else if let together @ 1.. = BLOCK / len {
             for (first, results) in (first..).step_by(together).zip(results.chunks_mut(together)) {

@@ -55,8 +55,18 @@ impl Product<'_> {
         assert!((depth - 1) * self.b_stride + width <= self.b.len());
         assert!((rows - 1) * self.c_stride + width <= c.len());
         assert!(self.bias.is_none_or(|bias| bias.len() >= width));
-        // SAFETY: the four checks above.
-        with_simd!(isa, simd => unsafe { self.strips(simd, c.as_mut_ptr()) });
+        let mut rest = *self;
+        if columns <= Isa::LANES_MAX / 2 {
+            // SAFETY: the four checks above.
+            let done = with_simd!(isa, simd => unsafe { self.narrow_rows(simd, c.as_mut_ptr()) });
+            if done == rows {
+                return;
+            }
+            (rest.a, rest.rows) = (&self.a[done * a_strides[0]..], rows - done);
+        }
+        let c = c[(rows - rest.rows) * self.c_stride..].as_mut_ptr();
+        // SAFETY: the same checks cover the last rows.
+        with_simd!(isa, simd => unsafe { rest.strips(simd, c) });
     }
 
     /// # Safety

@@ -15,7 +15,7 @@ use crate::nn::schedule::{Chain, Packing, Placed, SLACK, Scheduler, has_tiles};
 use crate::nn::{Element, Precision};
 use crate::pipeline::Stage;
 
-/// The most pixels in a block, and the most values in its panel.
+/// The most pixels in a block, unless its layer is very small, and the most values in its panel.
 const BLOCK_PIXELS: usize = 96;
 const PANEL_VALUES: usize = 1 << 17;
 /// Sums are cut to this length, so that their weights stay in the cache from row to row.
@@ -27,6 +27,8 @@ struct Step {
     output: View,
     storage: Precision,
     block: usize,
+    /// From pixel to pixel, if the input is a matrix as it lies.
+    row_stride: Option<usize>,
     unfolding: Unfolding,
     winograd: Option<Winograd>,
     /// The numbers that the stage knows the packed weights by.
@@ -103,6 +105,13 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
     })
 }
 
+fn row_stride(layer: &Layer) -> Option<usize> {
+    let [source] = &layer.sources[..] else { return None };
+    (layer.window.is_pointwise() && layer.depthwise.is_none() && source.strides[4] >= 0)
+        .then_some(())?;
+    source.pixel_stride(&layer.window)?.try_into().ok()
+}
+
 impl Step {
     fn new(scheduler: &mut Scheduler<'_>, draft: &mut Draft, chain: &Chain, op: usize) -> Self {
         let described = &scheduler.graph.ops[op];
@@ -114,9 +123,11 @@ impl Step {
         let is_tiled = has_tiles(scheduler.graph, &layer)
             && chain.keeps_rows(scheduler.graph, op - chain.ops.start);
         let winograd = is_tiled.then(|| Winograd::new(&layer, pixels)).flatten();
-        let block = ((PANEL_VALUES / widest).clamp(6, BLOCK_PIXELS) / 6 * 6).min(pixels);
+        let most = BLOCK_PIXELS * (PANEL / widest).clamp(1, 4);
+        let block = ((PANEL_VALUES / widest).clamp(6, most) / 6 * 6).min(pixels);
         let mut step = Self {
             op,
+            row_stride: row_stride(&layer),
             unfolding: Unfolding::new(&layer),
             layer,
             output,
@@ -192,13 +203,11 @@ impl Step {
         (panel, spare): (&'a mut [f32], &mut [f32]),
     ) -> (&'a [f32], [usize; 2]) {
         let (layer, isa, stride) = (&self.layer, memory.isa, self.panel_stride());
-        if let ([Input { array: Array::F32(values), source, .. }], None) = (inputs, self.filter)
-            && layer.window.is_pointwise()
-            && let (Some(row @ 0..), column @ 0..) =
-                (source.pixel_stride(&layer.window), source.strides[4])
+        if let ([Input { array: Array::F32(values), source, .. }], Some(row)) =
+            (inputs, self.row_stride)
         {
-            let start = source.offset + pixels.start as isize * row;
-            return (&values[start as usize..], [row as usize, column as usize]);
+            let start = source.offset + (pixels.start * row) as isize;
+            return (&values[start as usize..], [row, source.strides[4] as usize]);
         }
         match self.filter.and_then(|id| memory.array(id).floats()).zip(layer.depthwise.as_ref()) {
             Some((weights, described)) => {

@@ -9,6 +9,7 @@ mod input;
 mod layer;
 mod math;
 mod memory;
+mod narrow;
 mod recurrent;
 mod unfold;
 mod winograd;

@@ -219,8 +219,9 @@ impl Layer {
         depthwise + self.dense.as_ref().map_or(0, |_| self.depth() * self.columns)
     }
 
+    #[inline]
     pub(crate) fn has_tail(&self) -> bool {
-        self.tail.terms != [Term::Product]
+        !matches!(self.tail.terms[..], [Term::Product])
     }
 }
 

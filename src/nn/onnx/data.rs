@@ -67,6 +67,13 @@ impl Blob {
 }
 
 /// An array whose values are known when a model is planned.
+///
+/// ```
+/// use arenaphy::nn::{Options, Tensor};
+///
+/// let options = Options::new().fix("positions", Tensor::new(&[1, 3], &[0.0, 5.0, 10.0])?);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Tensor {
     pub(crate) element: Element,

@@ -87,6 +87,8 @@ impl Chain {
             Some(layer) if !overlaps => TILE_SIDE * layer.window.output[1],
             Some(_) => TILE_SIDE * last.window.output[1],
             None if overlaps => last.window.output[1],
+            // Whole tiles of a CPU's products.
+            None if !target.is_cuda() && pixels / bands >= 96 => 24,
             None => 6,
         };
         chain.band = pixels.div_ceil(bands).next_multiple_of(step);

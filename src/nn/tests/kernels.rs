@@ -203,9 +203,18 @@ fn product(a: &[f64], b: &[f64], [rows, depth, columns]: [usize; 3]) -> Vec<f64>
 
 #[test]
 fn products_of_every_tail_match_plain_loops() {
-    for (seed, [groups, rows, depth, columns]) in
-        (0..).zip([[1, 1, 1, 1], [1, 13, 300, 32], [3, 7, 5, 70], [2, 20, 33, 10], [1, 100, 2, 17]])
-    {
+    for (seed, [groups, rows, depth, columns]) in (0..).zip([
+        [1, 1, 1, 1],
+        [1, 13, 300, 32],
+        [3, 7, 5, 70],
+        [2, 20, 33, 10],
+        [1, 100, 2, 17],
+        [1, 37, 20, 3],
+        [2, 41, 32, 7],
+        [1, 19, 36, 2],
+        [1, 16, 16, 1],
+        [1, 21, 64, 68],
+    ]) {
         let mut sketch = Sketch::new(seed);
         let a = sketch.operand("a", &[groups, rows, depth], false);
         let b = sketch.operand("b", &[groups, depth, columns], seed != 2);
@@ -255,7 +264,7 @@ fn attention_takes_memory_in_proportion_to_the_sequence() {
 #[test]
 fn reductions_match_along_any_axes() {
     let shape = [3, 1100, 9];
-    for axes in [&[0, 1, 2][..], &[1], &[0, 2], &[2]] {
+    for axes in [&[0, 1, 2][..], &[0, 1], &[1], &[0, 2], &[2]] {
         let mut sketch = Sketch::new(5);
         let x = sketch.operand("x", &shape, false);
         sketch.node("y ReduceSumSquare x", &[("axes", axes)]);
