@@ -35,7 +35,7 @@ impl Model {
     /// use arenaphy::nn::{Model, Options, Precision};
     ///
     /// let model = Model::load("examples/classifier/classifier.onnx")?;
-    /// let options = Options::new().batch(1).precision(Precision::F16);
+    /// let options = Options::new().with_batch(1).with_precision(Precision::F16);
     /// let layers = model.check(&options, &arenaphy::Device::cpu(), &mut |bound| {
     ///     bound.input("samples").map(|samples| samples.fill(1e6))
     /// })?;

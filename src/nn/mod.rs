@@ -4,7 +4,8 @@
 //! use arenaphy::Device;
 //! use arenaphy::nn::{Model, Options, Precision};
 //!
-//! let (device, options) = (Device::cpu(), Options::new().batch(1).precision(Precision::Bf16));
+//! let device = Device::cpu();
+//! let options = Options::new().with_batch(1).with_precision(Precision::Bf16);
 //! let model = Model::load("examples/classifier/classifier.onnx")?;
 //! let mut model = model.plan(&options, &device.target())?.bind(&device)?;
 //! model.input("samples")?.fill(0.5);

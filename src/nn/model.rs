@@ -112,7 +112,7 @@ impl fmt::Debug for Model {
 /// use arenaphy::nn::{Model, Options};
 ///
 /// let model = Model::load("examples/classifier/classifier.onnx")?;
-/// let plan = model.plan(&Options::new().batch(8), &Target::cpu(1))?;
+/// let plan = model.plan(&Options::new().with_batch(8), &Target::cpu(1))?;
 /// assert_eq!(plan.outputs().next().unwrap().shape, [8, 4]);
 /// assert!(plan.weight_bytes() < plan.arena_bytes());
 /// # Ok::<(), arenaphy::Error>(())

@@ -84,7 +84,8 @@ impl Port {
 /// ```
 /// use arenaphy::nn::{Options, Precision};
 ///
-/// let options = Options::new().batch(8).precision(Precision::F16).keep_f32("/head/*");
+/// let half = Options::new().with_batch(8).with_precision(Precision::F16);
+/// let options = half.with_f32_node("/head/*");
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Options {

@@ -71,7 +71,7 @@ impl Blob {
 /// ```
 /// use arenaphy::nn::{Options, Tensor};
 ///
-/// let options = Options::new().fix("positions", Tensor::new(&[1, 3], &[0.0, 5.0, 10.0])?);
+/// let options = Options::new().with_fixed("positions", Tensor::new(&[1, 3], &[0.0, 5.0, 10.0])?);
 /// # Ok::<(), arenaphy::Error>(())
 /// ```
 #[derive(Clone, Debug)]
