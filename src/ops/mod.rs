@@ -40,3 +40,9 @@ fn check_size(shape: &[usize]) -> Result<()> {
     );
     Ok(())
 }
+
+/// Refuses a caller's slice that is not as long as its buffer.
+fn check_len(what: &str, given: usize, planned: usize) -> Result<()> {
+    ensure!(given == planned, "got {given} {what}, but {planned} were planned");
+    Ok(())
+}

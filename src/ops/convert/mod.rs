@@ -11,6 +11,7 @@ mod tests;
 
 use num_complex::Complex32;
 
+use super::check_len;
 use crate::error::{Result, ensure};
 use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
 use crate::{Device, Plan, SampleFormat, Target};
@@ -82,8 +83,7 @@ pub struct BoundConvert {
 impl BoundConvert {
     /// Converts `raw` on the device, and lends the result.
     pub fn run(&mut self, raw: &[u8]) -> Result<&[Complex32]> {
-        let planned = self.raw.len();
-        ensure!(raw.len() == planned, "got {} bytes, but {planned} were planned", raw.len());
+        check_len("bytes", raw.len(), self.raw.len())?;
         self.pipeline.upload(0, self.raw, raw)?;
         self.pipeline.run(0, Program::FIRST)?;
         Ok(self.pipeline.read(0, self.rows))

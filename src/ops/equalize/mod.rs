@@ -58,6 +58,16 @@ pub enum Noise {
     Covariance,
 }
 
+impl Noise {
+    pub(super) fn operand(self, batch: usize, antennas: usize) -> Operand {
+        match self {
+            Self::Shared => Operand::real("noise", &[1]),
+            Self::PerItem => Operand::real("noise", &[batch]),
+            Self::Covariance => Operand::complex("noise", &[batch, antennas, antennas]),
+        }
+    }
+}
+
 /// The detection of a batch of items, each with its own channel.
 ///
 /// | operand | shape |
@@ -181,10 +191,7 @@ impl Describe for Equalize {
             self.detector
         );
         let channels = Operand::complex("channels", &[batch, antennas, streams]);
-        let noise = match self.noise {
-            Noise::Covariance => Operand::complex("noise", &[batch, antennas, antennas]),
-            _ => Operand::real("noise", &[self.variances_len()]),
-        };
+        let noise = self.noise.operand(batch, antennas);
         if self.sinr_only {
             return Ok(vec![channels, noise, Operand::real("sinr", &[batch, streams]).output()]);
         }

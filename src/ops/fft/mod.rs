@@ -26,7 +26,7 @@ use num_complex::Complex32;
 
 pub(crate) use self::block::block_fft_threads;
 pub(crate) use self::cpu::{RowFft, RowPlan};
-use super::aligned_bytes;
+use super::{aligned_bytes, check_len};
 use crate::error::{Result, ensure};
 use crate::memory::Ledger;
 use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
@@ -223,7 +223,7 @@ pub struct BoundFft {
 impl BoundFft {
     /// Sets the whole batch.
     pub fn write(&mut self, values: &[Complex32]) -> Result<()> {
-        self.check_len(values.len())?;
+        check_len("values", values.len(), self.data.len())?;
         self.pipeline.upload(0, self.data, values)
     }
 
@@ -244,17 +244,12 @@ impl BoundFft {
 
     /// Waits, and gets the whole batch.
     pub fn read(&mut self, values: &mut [Complex32]) -> Result<()> {
-        self.check_len(values.len())?;
+        check_len("values", values.len(), self.data.len())?;
         self.pipeline.download(0, self.data, values)
     }
 
     /// The arena's books.
     pub fn ledger(&self) -> &Ledger {
         self.pipeline.ledger()
-    }
-
-    fn check_len(&self, len: usize) -> Result<()> {
-        ensure!(len == self.data.len(), "got {len} values, but {} were planned", self.data.len());
-        Ok(())
     }
 }

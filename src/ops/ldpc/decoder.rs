@@ -4,6 +4,7 @@ use super::{
     Code, ITERATIONS_DEFAULT, Outcome, Rows, Task, check_batch, check_iterations, cpu, cuda,
 };
 use crate::error::{Result, ensure};
+use crate::ops::check_len;
 use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
 use crate::{Device, Plan, Target};
 
@@ -165,9 +166,4 @@ impl BoundDecoder {
         self.pipeline.download(0, self.buffers.messages, messages)?;
         self.pipeline.download(0, self.buffers.outcomes, outcomes)
     }
-}
-
-fn check_len(what: &str, given: usize, planned: usize) -> Result<()> {
-    ensure!(given == planned, "got {given} {what}, but {planned} were planned");
-    Ok(())
 }

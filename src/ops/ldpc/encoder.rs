@@ -2,7 +2,8 @@
 
 use super::code::{CORE_ROWS, Code, LIFTING_MAX};
 use super::{check_batch, cuda};
-use crate::error::{Result, ensure};
+use crate::error::Result;
+use crate::ops::check_len;
 use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
 use crate::{Device, Plan, Target};
 
@@ -86,12 +87,7 @@ impl BoundEncoder {
     /// Takes [`Code::message_bits`] for each message, with zeros for filler, and lends
     /// [`Code::codeword_bits`] for each. Only the lowest bit of a byte counts.
     pub fn run(&mut self, messages: &[u8]) -> Result<&[u8]> {
-        let planned = self.messages.len();
-        ensure!(
-            messages.len() == planned,
-            "got {} bits, but {planned} were planned",
-            messages.len()
-        );
+        check_len("bits", messages.len(), self.messages.len())?;
         self.pipeline.upload(0, self.messages, messages)?;
         self.pipeline.run(0, Program::FIRST)?;
         Ok(self.pipeline.read(0, self.codewords))

@@ -69,6 +69,7 @@ impl Resample {
     }
 
     /// Brings this frequency of the input to the centre of the output.
+    #[must_use]
     pub const fn with_offset(self, offset_hz: f64) -> Self {
         Self { offset_hz, ..self }
     }

@@ -37,13 +37,10 @@ use num_complex::Complex32;
 
 pub use self::settings::Search;
 use super::demap::Modulation;
-use super::equalize::Noise;
+use super::equalize::{Noise, check_system};
 use super::{Describe, Operand, Operator};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::pipeline::{Buf, Planner, Stage};
-
-const ANTENNAS_MAX: usize = 64;
-const BATCH_MAX: usize = 1 << 30;
 
 /// The detection of a batch of items, each with its own channel.
 ///
@@ -101,22 +98,12 @@ impl Operator for Detect {}
 impl Describe for Detect {
     fn describe(&self) -> Result<Vec<Operand>> {
         let Self { search, batch, antennas, streams, modulation, .. } = *self;
-        ensure!(
-            (1..=BATCH_MAX).contains(&batch)
-                && (1..=ANTENNAS_MAX).contains(&antennas)
-                && streams > 0,
-            "cannot detect {batch} items × {antennas} antennas × {streams} streams: each must be at \
-             least 1, with at most 2^30 items and {ANTENNAS_MAX} antennas"
-        );
         search.check(streams, modulation)?;
+        check_system(batch, antennas, streams)?;
         Ok(vec![
             Operand::complex("channels", &[batch, antennas, streams]),
             Operand::complex("received", &[batch, antennas]),
-            match self.noise {
-                Noise::Shared => Operand::real("noise", &[1]),
-                Noise::PerItem => Operand::real("noise", &[batch]),
-                Noise::Covariance => Operand::complex("noise", &[batch, antennas, antennas]),
-            },
+            self.noise.operand(batch, antennas),
             Operand::real("llrs", &[batch, streams, modulation.bits()]).output(),
         ])
     }

@@ -78,6 +78,7 @@ impl Viterbi {
     }
 
     /// For frames that end in any state. Their last few bits are less sure.
+    #[must_use]
     pub const fn unterminated(self) -> Self {
         Self { terminated: false, ..self }
     }
