@@ -64,6 +64,8 @@ fn explain(error: &toml::de::Error, text: &str, origin: &str) -> Error {
 fn with_nearest_name(message: &str) -> String {
     let kinds = [("unknown field `", "key"), ("unknown variant `", "value")];
     let Some((_, kind)) = kinds.into_iter().find(|(start, _)| message.starts_with(start)) else {
+        let several = "wanted exactly 1 element, more than 1 element";
+        let message = message.replace(several, "this table has alternatives in it: keep only one");
         return message.replace("missing field", "missing key");
     };
     let Some((unknown, expected)) = message.split_once("`, expected ") else {

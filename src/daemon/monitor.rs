@@ -62,9 +62,11 @@ impl Monitor {
             &String::new,
         );
         report("samples lost before they arrived", stats.samples_lost.get(), &String::new);
-        for (trouble, all) in
-            [("grants refused", &stats.grants_refused), ("model faults", &stats.model_faults)]
-        {
+        for (trouble, all) in [
+            ("grants refused", &stats.grants_refused),
+            ("model faults", &stats.model_faults),
+            ("streams whose headers are taken for samples", &stats.stray_headers),
+        ] {
             report(trouble, all.get(), &|| format!(" ({})", all.latest()));
         }
         report("malformed packets", stats.packets_malformed.get(), &|| {

@@ -68,6 +68,8 @@ pub(super) struct Stats {
     pub packets_reordered: Counter,
     pub packets_malformed: Counter,
     pub last_malformed_bytes: Counter,
+    /// Streams whose sender writes a header that the config does not expect, with the cure.
+    pub stray_headers: Troubles,
     pub backlog_bytes: Counter,
     /// Turns of the receiver's loop, which stop only if it hangs.
     pub heartbeat: Counter,

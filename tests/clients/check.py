@@ -172,22 +172,30 @@ def check_gnuradio_udp(case: Case) -> None:
             daemon.expect(case.blocks)
 
 
+def zmq_source(graph: "subprocess.Popen[str]", ours: str) -> str:
+    assert graph.stdout
+    endpoint = next(line for line in graph.stdout if line.startswith("tcp://")).strip()
+    return f'[serve.source.zmq]\nconnect = "{endpoint}"\nsocket = "{ours}"'
+
+
 def check_gnuradio_zmq(case: Case) -> None:
     for kind in ["push", "push-tags", "pub", "pub-tags"]:
         with flowgraph(case, kind, "0") as graph:
-            assert graph.stdout
-            endpoint = next(
-                line for line in graph.stdout if line.startswith("tcp://")
-            ).strip()
-            ours, tags = (
-                "pull" if "push" in kind else "sub",
-                str("tags" in kind).lower(),
-            )
-            source = f'[serve.source.zmq]\nconnect = "{endpoint}"\nsocket = "{ours}"\ntags = {tags}'
-            with Daemon(case, source + '\nkey = "iq"') as daemon:
+            source = zmq_source(graph, "pull" if "push" in kind else "sub")
+            tags = str("tags" in kind).lower()
+            with Daemon(case, f'{source}\ntags = {tags}\nkey = "iq"') as daemon:
                 wait_for(lambda: daemon.metric("source_open"))
                 tell(graph)
                 daemon.expect(case.blocks)
+
+
+def check_unexpected_tags(case: Case) -> None:
+    with (
+        flowgraph(case, "push-tags", "0") as graph,
+        Daemon(case, zmq_source(graph, "pull")),
+    ):
+        tell(graph)
+        wait_for(lambda: "set `tags = true`" in Path("log").read_text())
 
 
 def check_srsran_zmq(case: Case) -> None:
@@ -300,7 +308,7 @@ def main() -> None:
         has_corpus = "ARENAPHY_CORPUS" in os.environ
         case = corpus_case("mu_2users") if has_corpus else generated_case()
         checks = [check_gnuradio_udp, check_gnuradio_zmq, check_srsran_zmq, check_soapy]
-        for check in [*checks, check_wireshark, check_example]:
+        for check in [*checks, check_unexpected_tags, check_wireshark, check_example]:
             check(case)
             print("ok", check.__name__, flush=True)
         if has_corpus:

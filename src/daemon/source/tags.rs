@@ -2,12 +2,14 @@
 
 use std::io::{self, ErrorKind, Read};
 
+/// With the version.
+pub(super) const MAGIC: [u8; 3] = [0xf0, 0x5f, 1];
 /// The most serialised values in one header. Nesting needs no limit, as nothing recurses.
 const VALUES_MAX: u64 = 1 << 20;
 
 /// Reads the header with all its tags, and returns the index of the message's first item.
 pub(super) fn read_header(message: &mut impl Read) -> io::Result<u64> {
-    if take(message)? != [0xf0, 0x5f, 1] {
+    if take(message)? != MAGIC {
         return Err(ErrorKind::InvalidData.into());
     }
     let index = u64::from_le_bytes(take(message)?);

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::UdpSocket;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::sequence::Sequencer;
@@ -20,6 +21,8 @@ const DATAGRAM_BYTES_MAX: usize = 1 << 16;
 const EMPTY_AT_END: u32 = 3;
 /// After this much silence, an old sequence number means a restarted sender and not a repeat.
 const RESTART_SILENCE: Duration = Duration::from_millis(200);
+/// This many datagrams in a row that start with rising numbers are numbered, and not just samples.
+const NUMBERED_IN_A_ROW: u64 = 8;
 
 fn header_bytes(header: UdpHeader) -> usize {
     match header {
@@ -46,6 +49,8 @@ pub(super) struct Udp {
     datagram: Vec<u8>,
     sequencer: Sequencer,
     empty_in_a_row: u32,
+    /// Without a header: what the latest datagrams' first words would be as sequence numbers.
+    apparent_numbers: Range<u64>,
 }
 
 impl Udp {
@@ -78,6 +83,7 @@ impl Udp {
             datagram: resident::zeros(DATAGRAM_BYTES_MAX),
             sequencer: Sequencer::new(sample_bytes, settings.reorder.into()),
             empty_in_a_row: 0,
+            apparent_numbers: 0..0,
         })
     }
 
@@ -93,7 +99,18 @@ impl Udp {
         match datagram.first_chunk() {
             _ if len == 0 => {}
             // With no header there is nothing to check, and other programs send any size.
-            _ if header == UdpHeader::None => feed.write(datagram),
+            first if header == UdpHeader::None => {
+                let (number, run) =
+                    (first.map_or(0, |&word| u64::from_le_bytes(word)), &self.apparent_numbers);
+                let start = if number == run.end { run.start } else { number };
+                self.apparent_numbers = start..number.saturating_add(1);
+                if number - start == NUMBERED_IN_A_ROW {
+                    feed.stats.stray_headers.add(format_args!(
+                        "the datagrams are numbered: set `header` as in the sender, and `payload_bytes = {len}`"
+                    ));
+                }
+                feed.write(datagram);
+            }
             Some(&number)
                 if len == usize::from(self.settings.payload_bytes)
                     && (header == UdpHeader::Sequence || states_its_size()) =>

@@ -117,6 +117,9 @@ impl Zmq {
                 interleave(plane, self.input.format.bytes(), antenna, endpoints, &mut self.staging);
             }
         }
+        if position == 0 && !self.settings.tags && plane.starts_with(&tags::MAGIC) {
+            feed.stats.stray_headers.add("the sink passes tags: set `tags = true`");
+        }
         feed.seek(position * endpoints as u64);
         feed.write(if endpoints == 1 { plane } else { &self.staging[..bytes * endpoints] });
         Ok(())

@@ -38,6 +38,25 @@ fn datagrams_that_are_lost_repeated_reordered_or_garbage_are_handled_and_counted
 }
 
 #[test]
+fn numbered_datagrams_are_pointed_out_when_no_header_is_expected() {
+    let cell = Cell::new();
+    let bare = datagrams(&cell).iter().map(|datagram| datagram[8..].to_vec()).collect();
+    for (sent, is_numbered) in [(datagrams(&cell), true), (bare, false)] {
+        let daemon = Daemon::start(&cell, &UDP.replace("sequence", "none"));
+        daemon.send(&sent[..40]);
+        let log = daemon.terminate().stderr;
+        assert_eq!(log.contains("`payload_bytes = 1009`"), is_numbered, "{log}");
+    }
+}
+
+#[test]
+fn a_second_source_is_refused_in_plain_words() {
+    let cell = Cell::new();
+    let outcome = Daemon::start(&cell, &format!("{UDP}{}", super::PIPE)).wait();
+    outcome.assert_fails(2, "keep only one");
+}
+
+#[test]
 fn joining_late_keeps_the_slots_and_a_new_stream_starts_them_again() {
     let cell = Cell::new();
     let daemon = Daemon::start(&cell, UDP);
