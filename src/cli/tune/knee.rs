@@ -80,7 +80,7 @@ impl Choice {
         let (value, speed) = good.or(quickest).expect("the first point was measured");
         let reason = match (good, deadline) {
             (None, _) => format!(
-                "none meets {limit_us:.0} µs, and this comes nearest, with {:.0} µs",
+                "the quickest, with {:.0} µs, but none meets {limit_us:.0} µs",
                 speed.p99_us
             ),
             (_, Some(_)) => format!(
