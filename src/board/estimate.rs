@@ -73,8 +73,8 @@ mod tests {
 
     #[test]
     fn no_board_is_expected_to_beat_its_ceilings() {
-        let arithmetic = StageCost { name: "arithmetic", flops: 1 << 40, bytes: 0 };
-        let traffic = StageCost { name: "traffic", flops: 0, bytes: 1 << 34 };
+        let arithmetic = StageCost { flops: 1 << 40, ..StageCost::named("arithmetic") };
+        let traffic = StageCost { bytes: 1 << 34, ..StageCost::named("traffic") };
         // The Nano's 128 lanes at 921 MHz do 236 GFLOP/s, and its memory moves 25.6 GB/s.
         let times = Board::load("nano-4gb").unwrap().estimate(&[arithmetic, traffic]).unwrap();
         for ([best, worst], floor) in times.into_iter().zip([4.66, 0.671]) {

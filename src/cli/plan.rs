@@ -37,7 +37,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     #[cfg(feature = "nn")]
     if let Some(plan) = arguments.model.plan(path, &|| shared.target(None))? {
         arguments.overrides.refuse_for_model()?;
-        return print(&plan, None, arguments, shared);
+        return print(&plan, None, std::slice::from_ref(path), arguments, shared);
     }
     let config = arguments.overrides.load(path, shared)?;
     let target = shared.target(None)?;
@@ -51,17 +51,18 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
             config.antennas()
         ));
     }
-    print(&plan, Estimate::of(&plan, &config, shared)?, arguments, shared)
+    print(&plan, Estimate::of(&plan, &config, shared)?, &config.files(path), arguments, shared)
 }
 
 fn print(
     plan: &Plan,
     estimate: Option<Estimate>,
+    sources: &[PathBuf],
     arguments: &Arguments,
     shared: &Shared,
 ) -> Result<()> {
-    if let (Some(html), Some(path)) = (&arguments.html, &arguments.config) {
-        super::profile::draw_plan(plan, path, html)?;
+    if let Some(html) = &arguments.html {
+        super::profile::draw_plan(plan, sources, html)?;
     }
     let mut output = Output::new(shared.json);
     // A refusal goes to standard error, as the command's failure.

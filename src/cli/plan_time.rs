@@ -23,7 +23,7 @@ pub(super) struct Estimate {
 
 #[derive(Serialize)]
 struct Stage {
-    name: &'static str,
+    name: String,
     flops: u64,
     bytes: u64,
     time_us: [f64; 2],
@@ -34,10 +34,15 @@ impl Estimate {
     pub(super) fn of(plan: &Plan, config: &Config, shared: &Shared) -> Result<Option<Self>> {
         let Some(board) = shared.board()?.filter(|_| plan.is_cuda()) else { return Ok(None) };
         let (unit, costs, deadline_us): (_, Vec<_>, _) = match config.waveform()? {
-            // The second program is the same slot by another route.
             Waveform::Nr(nr) => {
                 let slot_us = 15e3 / f64::from(nr.subcarrier_spacing_khz);
-                ("slot", plan.first_program().collect(), Some(slot_us))
+                // Each program is a whole slot: by the usual route first, and by a model last.
+                let mut programs = plan.programs();
+                let (unit, program) = match plan.stages().any(|stage| stage.node.is_some()) {
+                    true => ("slot through the model", programs.last()),
+                    false => ("slot", programs.next()),
+                };
+                (unit, program.unwrap_or_default(), Some(slot_us))
             }
             Waveform::Ofdm(_) => {
                 ("burst, with the search of one chunk", plan.stages().collect(), None)
@@ -52,9 +57,10 @@ impl Estimate {
             .estimate(&costs)
             .inspect_err(|why| note(format_args!("no estimate of time: {why}")));
         let Ok(times) = times else { return Ok(None) };
+        let titles = plan.titles();
         let micros = |seconds: f64| (seconds * 1e7).round() / 10.0;
         let stages = costs.iter().zip(&times).map(|(cost, times)| Stage {
-            name: cost.name,
+            name: titles.of(cost).into(),
             flops: cost.flops,
             bytes: cost.bytes,
             time_us: times.map(micros),
@@ -77,6 +83,8 @@ impl fmt::Display for Estimate {
             write!(f, ", which lasts {deadline:.0} µs: it {verdict}")?;
         }
         let longest = self.stages.iter().max_by(|a, b| a.time_us[1].total_cmp(&b.time_us[1]));
-        longest.map_or(Ok(()), |stage| write!(f, "\nlongest stage: {}", stage.name))
+        longest.map_or(Ok(()), |stage| {
+            write!(f, "\nlongest stage: {}", stage.name.replace(char::is_control, "\u{fffd}"))
+        })
     }
 }

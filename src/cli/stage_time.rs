@@ -20,7 +20,7 @@ pub(super) struct StageTime<'a> {
 }
 
 impl StageTime<'_> {
-    pub(super) fn new(StageCost { name, flops, bytes }: StageCost, time: Duration) -> Self {
+    pub(super) fn new(StageCost { name, flops, bytes, .. }: StageCost, time: Duration) -> Self {
         Self { name, node: "", time_us: time.as_nanos() as f64 / 1e3, flops, bytes }
     }
 }

@@ -6,6 +6,7 @@ use super::history::History;
 use super::search::{Finding, Search};
 use super::{Burst, Config};
 use crate::error::{Result, ensure};
+use crate::pipeline::trace::{Activity, timed};
 use crate::pipeline::{LANES_MAX, Lanes, Pipeline, Planner, Program, Setup, Stream};
 use crate::{Plan, Target};
 
@@ -122,7 +123,7 @@ impl BurstStream {
         let pipeline = &mut self.lanes.pipeline;
         history.load(pipeline, lane, search.raw, self.cursor + training_prefix);
         pipeline.run(lane, *searching)?;
-        let finding = search.find(&pipeline.view(lane));
+        let finding = timed(Activity::Compute, "find bursts", || search.find(&pipeline.view(lane)));
         let (Finding::Burst(offset) | Finding::NoneBefore(offset)) = finding;
         self.cursor += offset as i64;
         self.found = matches!(finding, Finding::Burst(_));

@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 use super::planner::Life;
-use super::{Plan, placement};
+use super::{Plan, StageCost, placement};
 use crate::memory::Region;
 
-/// The shared part of a region, and then one lane's.
-pub(crate) struct RegionMap {
+/// The shared part of a region, or its first lane.
+pub(crate) struct Band {
     pub region: Region,
-    pub bytes: u64,
-    pub lanes: usize,
+    pub bytes: Range<u64>,
+    /// How many there are like it; `None` for the shared part.
+    pub lanes: Option<usize>,
+    /// By their offsets.
     pub buffers: Vec<MappedBuffer>,
 }
 
@@ -21,22 +23,43 @@ pub(crate) struct MappedBuffer {
     pub live: Option<Range<u64>>,
 }
 
+/// What to call a plan's stages: a model's by their nodes, and others by their names.
+#[derive(Clone, Default)]
+pub(crate) struct Titles(Vec<String>);
+
+impl Titles {
+    pub(crate) fn of(&self, stage: &StageCost) -> &str {
+        stage.node.map_or(stage.name, |node| &self.0[node])
+    }
+}
+
 impl Plan {
-    pub(crate) fn map(&self) -> Vec<RegionMap> {
+    pub(crate) fn titles(&self) -> Titles {
+        Titles(self.parts.nodes.clone())
+    }
+
+    pub(crate) fn map(&self) -> Vec<Band> {
         let (buffers, programs) = (&self.parts.buffers, &self.parts.programs);
-        let draw = |region| {
+        let draw = |region, per_lane| {
             let extent = self.placement.extent(region);
+            let shared = extent.shared_bytes;
+            let bytes = if per_lane { shared..extent.bytes(1) } else { 0..shared };
             let places = self.placement.places.iter().enumerate();
-            let own = places.filter(|(_, place)| place.region == region && place.bytes > 0);
+            let own = places.filter(|(_, place)| {
+                (place.region, place.per_lane) == (region, per_lane) && place.bytes > 0
+            });
             let mapped = own.map(|(index, place)| {
-                let start = place.offset + if place.per_lane { extent.shared_bytes } else { 0 };
+                let start = bytes.start + place.offset;
                 let live = (buffers[index].life == Life::Transient)
                     .then(|| placement::request(buffers, programs, index).live);
                 MappedBuffer { name: buffers[index].name, bytes: start..start + place.bytes, live }
             });
-            let lanes = if extent.lane_bytes > 0 { self.parts.lanes } else { 1 };
-            RegionMap { region, bytes: extent.bytes(1), lanes, buffers: mapped.collect() }
+            let mut buffers: Vec<_> = mapped.collect();
+            buffers.sort_by_key(|buffer| buffer.bytes.start);
+            Band { region, bytes, lanes: per_lane.then_some(self.parts.lanes), buffers }
         };
-        Region::ALL.into_iter().map(draw).filter(|map| map.bytes > 0).collect()
+        let bands =
+            Region::ALL.into_iter().flat_map(|region| [true, false].map(|it| draw(region, it)));
+        bands.filter(|band| !band.bytes.is_empty()).collect()
     }
 }

@@ -158,9 +158,10 @@ impl Plan {
         self.parts.programs.iter().flatten().map(|stage| stage.cost)
     }
 
+    /// The same, a program at a time.
     #[cfg(feature = "cli")]
-    pub(crate) fn first_program(&self) -> impl Iterator<Item = StageCost> {
-        self.parts.programs[0].iter().map(|stage| stage.cost)
+    pub(crate) fn programs(&self) -> impl Iterator<Item = Vec<StageCost>> {
+        self.parts.programs.iter().map(|stages| stages.iter().map(|stage| stage.cost).collect())
     }
 
     #[cfg(feature = "cli")]

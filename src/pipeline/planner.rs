@@ -61,6 +61,12 @@ pub(crate) struct Planner {
     pub(super) constants: Vec<(Span, Fill)>,
     pub(super) programs: Vec<Vec<Stage>>,
     pub(super) outside: Sheet,
+    /// What a model calls each of its stages.
+    #[cfg_attr(
+        not(feature = "cli"),
+        allow(dead_code, reason = "only the command line shows them")
+    )]
+    pub(super) nodes: Vec<String>,
 }
 
 impl Planner {
@@ -76,6 +82,7 @@ impl Planner {
             constants: Vec::new(),
             programs: vec![Vec::new()],
             outside: Sheet::default(),
+            nodes: Vec::new(),
         }
     }
 
@@ -184,6 +191,14 @@ impl Planner {
             stage.cuda.clear();
         }
         self.programs.last_mut().expect("there is always a program").push(stage);
+    }
+
+    /// Adds a stage that does `count` of a model's operations, from the one of `node` on.
+    #[cfg(any(test, feature = "nn"))]
+    pub(crate) fn model_stage(&mut self, mut stage: Stage, node: &str, count: usize) {
+        stage.cost.node = Some(self.nodes.len());
+        self.nodes.push(if count > 1 { format!("{node} +{}", count - 1) } else { node.into() });
+        self.stage(stage);
     }
 
     /// Starts another program. The first exists already, and is returned while it is empty.

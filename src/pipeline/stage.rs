@@ -17,6 +17,14 @@ pub struct StageCost {
     pub flops: u64,
     /// The fewest bytes that it must read and write.
     pub bytes: u64,
+    /// For a model's stage, its place in the planner's `nodes`.
+    pub(crate) node: Option<usize>,
+}
+
+impl StageCost {
+    pub(crate) fn named(name: &'static str) -> Self {
+        Self { name, flops: 0, bytes: 0, node: None }
+    }
 }
 
 /// A stage may give both its forms: the planner takes the one for its target.
@@ -29,8 +37,7 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) fn new(name: &'static str) -> Self {
-        let cost = StageCost { name, flops: 0, bytes: 0 };
-        Self { cost, uses: Vec::new(), cpu: None, cuda: Vec::new() }
+        Self { cost: StageCost::named(name), uses: Vec::new(), cpu: None, cuda: Vec::new() }
     }
 
     /// Lets the CPU form read `buf`. CUDA commands declare their own buffers.

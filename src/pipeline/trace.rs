@@ -74,7 +74,7 @@ pub(super) fn add(span: Span) {
 /// Runs `work` on this thread, as one span if recording is on.
 #[inline]
 pub(crate) fn timed<T>(activity: Activity, name: &'static str, work: impl FnOnce() -> T) -> T {
-    timed_stage(activity, StageCost { name, flops: 0, bytes: 0 }, work)
+    timed_stage(activity, StageCost::named(name), work)
 }
 
 #[inline]

@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use serde::{Serialize, Serializer};
 
+use crate::pipeline::map::Titles;
 use crate::pipeline::trace::{Activity, Span};
 
 /// Every figure is for one unit, and every time is in seconds.
 pub(crate) struct Breakdown {
-    /// In the order in which they first ran. Stages of one name are added up.
+    /// In the order in which they first ran. Stages of one title are added up.
     pub stages: Vec<StageTime>,
     /// What the calling thread does besides stages, launches and waiting.
     pub host: [(&'static str, f64); 3],
@@ -18,13 +19,17 @@ pub(crate) struct Breakdown {
     pub overlap: f64,
     pub gpu_busy: Option<f64>,
     pub wall: f64,
+    /// How many units the spans cover.
+    pub units: f64,
     /// By their starts.
     pub spans: Vec<Span>,
+    pub titles: Titles,
 }
 
 #[derive(Serialize)]
 pub(crate) struct StageTime {
-    pub name: &'static str,
+    pub name: String,
+    pub on_gpu: bool,
     #[serde(rename = "time_us", serialize_with = "as_micros")]
     pub seconds: f64,
     pub flops: f64,
@@ -45,7 +50,7 @@ fn as_micros<S: Serializer>(seconds: &f64, serializer: S) -> Result<S::Ok, S::Er
 
 impl Breakdown {
     /// `spans` are the end of a run that did `units_per_second`, set-up aside.
-    pub(crate) fn new(mut spans: Vec<Span>, units_per_second: f64) -> Self {
+    pub(crate) fn new(mut spans: Vec<Span>, titles: Titles, units_per_second: f64) -> Self {
         spans.sort_by_key(|span| span.start);
         let covered =
             |wanted: &dyn Fn(&Span) -> bool| union(spans.iter().filter(|span| wanted(span)));
@@ -70,7 +75,7 @@ impl Breakdown {
         let any = each(&|span| three.iter().any(|(_, activity)| span.activity == *activity));
         let on_gpu = |span: &Span| span.lane.is_some();
         Self {
-            stages: stages(&spans, units),
+            stages: stages(&spans, &titles, units),
             host: [
                 ("reading of the input", on_host(Activity::Read)),
                 ("copying of the input", on_host(Activity::Copy)),
@@ -80,7 +85,9 @@ impl Breakdown {
             activities,
             gpu_busy: spans.iter().any(on_gpu).then(|| each(&on_gpu)),
             wall: wall / units,
+            units,
             spans,
+            titles,
         }
     }
 }
@@ -97,12 +104,18 @@ fn union<'a>(spans: impl Iterator<Item = &'a Span>) -> f64 {
     seconds
 }
 
-fn stages(spans: &[Span], units: f64) -> Vec<StageTime> {
+fn stages(spans: &[Span], titles: &Titles, units: f64) -> Vec<StageTime> {
     let mut stages: Vec<StageTime> = Vec::new();
     for span in spans.iter().filter(|span| span.is_stage()) {
-        let (name, (command, kernel)) = (span.stage.name, span.command);
-        let blank =
-            || StageTime { name, seconds: 0.0, flops: 0.0, bytes: 0.0, kernels: Vec::new() };
+        let (name, (command, kernel)) = (titles.of(&span.stage), span.command);
+        let blank = || StageTime {
+            name: name.into(),
+            on_gpu: span.lane.is_some(),
+            seconds: 0.0,
+            flops: 0.0,
+            bytes: 0.0,
+            kernels: Vec::new(),
+        };
         let stage = entry(&mut stages, |stage| stage.name == name, blank);
         let seconds = span.length.as_secs_f64() / units;
         stage.seconds += seconds;
@@ -141,9 +154,9 @@ mod tests {
             activity,
             lane,
             stage: StageCost {
-                name: if activity == Activity::Compute { "work" } else { "move" },
                 flops: 6,
                 bytes: 2,
+                ..StageCost::named(if activity == Activity::Compute { "work" } else { "move" })
             },
             command,
             start: epoch + Duration::from_secs(start),
@@ -158,11 +171,11 @@ mod tests {
             span(Activity::Compute, Some(0), (0, "a"), 11, 15),
         ];
         // Ten seconds, for two units.
-        let breakdown = Breakdown::new(spans, 0.2);
+        let breakdown = Breakdown::new(spans, Titles::default(), 0.2);
         assert_eq!(breakdown.activities, [("reading", 1.5), ("copying", 1.0), ("computing", 4.5)]);
         assert_eq!((breakdown.overlap, breakdown.gpu_busy, breakdown.wall), (2.0, Some(4.5), 5.0));
         let work = &breakdown.stages[0];
-        assert_eq!((work.name, work.seconds, work.flops), ("work", 5.0, 6.0));
+        assert_eq!((&*work.name, work.seconds, work.flops), ("work", 5.0, 6.0));
         assert_eq!((work.kernels[0].seconds, work.kernels[1].name), (4.0, "b"));
         assert_eq!(breakdown.host[2].1, 3.5);
     }

@@ -14,6 +14,8 @@ const CHAINS: usize = 12;
 const ROUNDS: usize = 4096;
 const BLOCK: usize = 256;
 const TRIALS: usize = 7;
+/// Larger than the caches.
+const COPY_BYTES_MIN: u64 = ByteSize::mib(64).0;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Ceilings {
@@ -28,7 +30,7 @@ pub(crate) struct Ceilings {
 impl Ceilings {
     pub(crate) fn measure(device: &Device, target: &Target) -> Result<Self> {
         let multiprocessors = target.gpu.map_or(0, |gpu| gpu.multiprocessors);
-        let mut copy_bytes = ByteSize::mib(64.max(2 * multiprocessors as u64)).0;
+        let mut copy_bytes = COPY_BYTES_MIN.max(ByteSize::mib(2 * multiprocessors as u64).0);
         let mut plan = describe(target, copy_bytes as usize)?;
         while !plan.fits() && copy_bytes > 1 << 16 {
             copy_bytes /= 2;
@@ -44,6 +46,11 @@ impl Ceilings {
             }
         }
         Ok(best)
+    }
+
+    /// Whether the budget cut the copy down so far that a cache may have held it.
+    pub(crate) fn may_be_cached(&self) -> bool {
+        self.copy_bytes < COPY_BYTES_MIN
     }
 
     /// The least time that this much work can take.

@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::Breakdown;
 use crate::error::Result;
 use crate::io::OutputFile;
-use crate::pipeline::trace::Span;
 
-/// `spans` must be sorted by their starts.
-pub(crate) fn write(spans: &[Span], file: &mut OutputFile) -> Result<()> {
+pub(crate) fn write(
+    Breakdown { spans, titles, .. }: &Breakdown,
+    file: &mut OutputFile,
+) -> Result<()> {
     let track = |lane: Option<usize>| lane.map_or(1, |lane| lane + 2);
     let lanes = spans.iter().filter_map(|span| span.lane).max().map_or(0, |last| last + 1);
     let names = [None].into_iter().chain((0..lanes).map(Some)).map(|lane| {
@@ -22,7 +24,7 @@ pub(crate) fn write(spans: &[Span], file: &mut OutputFile) -> Result<()> {
         *reached = start + span.length.as_nanos() as u64 + 1;
         json!({
             "ph": "X",
-            "name": span.stage.name,
+            "name": titles.of(&span.stage),
             "cat": format!("{:?}", span.activity),
             "pid": 1,
             "tid": track(span.lane),

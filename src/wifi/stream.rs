@@ -18,6 +18,7 @@ use crate::device::cpu::Isa;
 use crate::error::Result;
 use crate::ops::convert::cpu::{gather, sanitize};
 use crate::ops::viterbi::Span;
+use crate::pipeline::trace::{Activity, timed};
 use crate::pipeline::{Buf, Lanes, Pipeline, Program, Scope, Stream};
 
 /// What the host keeps of a frame while its data is decoded.
@@ -134,7 +135,9 @@ impl FrameStream {
     fn search(&mut self) -> Result<()> {
         while self.searching {
             let window = self.lanes.pipeline.read(0, self.layout.window);
-            let Some(frame) = self.finder.next(self.isa, window) else {
+            let found =
+                timed(Activity::Compute, "find frames", || self.finder.next(self.isa, window));
+            let Some(frame) = found else {
                 self.searching = false;
                 break;
             };

@@ -105,3 +105,22 @@ fn an_overflow_costs_a_5g_receiver_only_its_slot() {
         assert!(daemon.stderr.contains("slot 5 is lost: node \"large\""), "{}", daemon.stderr);
     }
 }
+
+#[test]
+fn a_board_estimate_and_a_profile_count_a_5g_receivers_model_by_its_nodes() {
+    let mut sketch = writer::Sketch::new(0);
+    sketch.input_of("x", &[0, 2], &[]);
+    sketch.weights_of("w", &[2, 2], &[9.0, 0.0, 0.0, 9.0]);
+    sketch.node("y MatMul x w", &[]);
+    let cell = Cell::new();
+    let model = cell.write("demapper.onnx", sketch.bytes());
+    let table = format!("[nr.model]\npath = {model:?}\nmodulation = 'qpsk'");
+    let config = cell.write("neural.toml", format!("{}\n{table}", cell::CONFIG));
+    let plan = arenaphy!("plan", config, "--board", "tx2", "--json").lines("plan").remove(0);
+    let (recording, page) = (cell.path("cell.sigmf-meta"), cell.path("page.html"));
+    let profile =
+        arenaphy!("profile", config, recording, "--out", page, "--duration=1ms", "--json");
+    for stages in [&plan["time"]["stages"], &profile.lines("profile")[0]["stages"]] {
+        assert!(stages.as_array().unwrap().iter().any(|stage| stage["name"] == "y"), "{stages}");
+    }
+}

@@ -24,6 +24,9 @@ fn a_profile_accounts_for_its_time_and_writes_a_page_and_a_trace() {
         assert_eq!(profile["late_share"], 1.0);
         let stages = profile["stages"].as_array().unwrap();
         let detect = stages.iter().find(|stage| stage["name"] == "detect").unwrap();
+        assert!(
+            stages.iter().any(|stage| stage["name"] == "find bursts" && stage["on_gpu"] == false)
+        );
         // Three passes over 2 antennas × 2 streams × 20 symbols × 64 tones.
         let flops = detect["flops"].as_f64().unwrap() / (3.0 * 8.0 * 5120.0);
         assert!((0.5..2.0).contains(&flops), "{flops}");
@@ -60,4 +63,5 @@ fn no_command_overwrites_the_model_that_its_config_names() {
     for command in ["rx", "profile", "tune"] {
         arenaphy!(command, config, samples, "--out", model).assert_fails(2, "would overwrite");
     }
+    arenaphy!("plan", config, "--html", model).assert_fails(2, "would overwrite");
 }

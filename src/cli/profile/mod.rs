@@ -54,6 +54,8 @@ trait Workload {
     fn pass(&mut self) -> Result<Duration>;
     /// Of every unit so far.
     fn latency(&self) -> &Latency;
+    /// What a unit is called.
+    fn unit(&self) -> &'static str;
     /// How long one unit's input lasts, if it is a signal with a known rate.
     fn unit_lasts(&self) -> Option<Duration>;
 }
@@ -74,6 +76,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         let files = (OutputFile::create(&arguments.out)?, OutputFile::create(&trace_path)?);
         drawn = Some((
             Page::new(&arguments.config.to_string_lossy(), plan),
+            plan.titles(),
             plan.budget().cloned(),
             files,
         ));
@@ -86,12 +89,12 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         }
         _ => receiver::bind(arguments, shared, (&device, &traced_target), &mut prepare)?,
     };
-    let (page, budget, (mut page_file, mut trace_file)) =
+    let (page, titles, budget, (mut page_file, mut trace_file)) =
         drawn.expect("every workload is prepared");
 
     let units_per_second = repeat(&mut *workload, arguments.duration)?;
-    let (latency, deadline) =
-        (workload.latency().clone(), arguments.deadline.or(workload.unit_lasts()));
+    let (latency, unit, unit_lasts) =
+        (workload.latency().clone(), workload.unit(), workload.unit_lasts());
     let (traced, spans) =
         trace::record(TRACE_SPANS, || repeat(&mut *workload, arguments.duration / 4));
     let peak_bytes = device.peak_bytes();
@@ -100,20 +103,23 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let profile = Profile {
         processor: match device.gpu() {
             Some(gpu) => gpu.name.clone(),
-            None => format!("{} CPU thread(s) with {}", target.threads, device.simd()),
+            None if target.threads == 1 => format!("one CPU thread with {}", device.simd()),
+            None => format!("{} CPU threads with {}", target.threads, device.simd()),
         },
+        unit,
         latency,
         seconds_per_unit: units_per_second.recip(),
-        deadline,
+        unit_lasts,
+        deadline: arguments.deadline.or(unit_lasts),
         peak_bytes,
-        breakdown: Breakdown::new(spans, traced?),
+        breakdown: Breakdown::new(spans, titles, traced?),
         ceilings: Ceilings::measure(
             &device,
             &budget.into_iter().fold(target, crate::Target::with_budget),
         )?,
     };
     page_file.write(page.of_profile(&profile).as_bytes())?;
-    perfetto::write(&profile.breakdown.spans, &mut trace_file)?;
+    perfetto::write(&profile.breakdown, &mut trace_file)?;
     page_file.finish().and(trace_file.finish())?;
     print(&profile, shared)
 }
@@ -138,6 +144,7 @@ fn print(profile: &Profile, shared: &Shared) -> Result<()> {
         "type": "profile",
         "processor": profile.processor,
         "bottleneck": bottleneck,
+        "unit": profile.unit,
         "units": profile.latency.count(),
         "unit_us": 1e6 * profile.seconds_per_unit,
         "deadline_us": profile.deadline.map(|deadline| 1e6 * deadline.as_secs_f64()),
@@ -153,20 +160,20 @@ fn print(profile: &Profile, shared: &Shared) -> Result<()> {
         "ceilings": profile.ceilings,
         "peak_bytes": profile.peak_bytes,
     });
-    let rows = breakdown
-        .stages
-        .iter()
-        .map(|stage| format!("{:>9}  {}\n", time(stage.seconds), stage.name.escape_debug()));
-    let text = rows.collect::<String>() + &bottleneck.replace(char::is_control, "\u{fffd}");
+    let rows = breakdown.stages.iter().map(|it| format!("{:>9}  {}", time(it.seconds), it.name));
+    let lines = rows.chain([profile.pace(), bottleneck]);
+    let text =
+        Vec::from_iter(lines.map(|line| line.replace(char::is_control, "\u{fffd}"))).join("\n");
     let mut output = Output::new(shared.json);
     output.either(&line, &text)?;
     output.flush()
 }
 
-/// Writes the map and the sheet of a plan, whether or not it fits.
-pub(super) fn draw_plan(plan: &Plan, source: &Path, html: &Path) -> Result<()> {
-    refuse_clash([html], [source])?;
+/// Writes the map and the sheet of a plan, whether or not it fits. The first of the files that it
+/// was made from names the page.
+pub(super) fn draw_plan(plan: &Plan, sources: &[PathBuf], html: &Path) -> Result<()> {
+    refuse_clash([html], sources)?;
     let mut file = OutputFile::create(html)?;
-    file.write(Page::new(&source.to_string_lossy(), plan).of_plan().as_bytes())?;
+    file.write(Page::new(&sources[0].to_string_lossy(), plan).of_plan().as_bytes())?;
     file.finish()
 }

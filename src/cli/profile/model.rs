@@ -42,6 +42,10 @@ impl Workload for Runner {
         &self.latency
     }
 
+    fn unit(&self) -> &'static str {
+        "run"
+    }
+
     fn unit_lasts(&self) -> Option<Duration> {
         None
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Arguments, Prepare, Workload};
 use crate::cli::shared::Shared;
+use crate::config::Waveform;
 use crate::error::{Result, ensure, invalid};
 use crate::io::Recording;
 use crate::pipeline::trace::{Activity, timed};
@@ -55,13 +56,24 @@ impl Workload for Player {
         }
         receiver.finish()?;
         while receiver.wait()?.is_some() {}
+        let elapsed = start.elapsed();
+        timed(Activity::SetUp, "close", || drop(reader));
         // What there is to say of the file has been said once.
         log::set_max_level(log::max_level().min(log::LevelFilter::Error));
-        Ok(start.elapsed())
+        Ok(elapsed)
     }
 
     fn latency(&self) -> &Latency {
         self.receiver.latency()
+    }
+
+    fn unit(&self) -> &'static str {
+        match self.config.waveform() {
+            Ok(Waveform::Nr(_)) => "slot",
+            Ok(Waveform::Ofdm(_)) => "burst",
+            Ok(Waveform::Wifi(_)) => "batch of frames",
+            _ => "batch of windows",
+        }
     }
 
     fn unit_lasts(&self) -> Option<Duration> {

@@ -105,7 +105,7 @@ impl Network {
             let bytes = moved.map(|buffer| scheduler.bytes(buffer)).sum();
             let flops = ops.iter().fold(0, |sum, op| op.flops().saturating_add(sum));
             let stage = add(&mut scheduler, chain).cost(flops, bytes);
-            scheduler.planner.stage(stage);
+            scheduler.planner.model_stage(stage, &self.labels[chain.ops.start].0, ops.len());
             self.stage_ops.push(chain.ops.start);
             if is_traced {
                 self.traces.push((scheduler.place(last.output.buffer), last.output.clone()));

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 
 /// The width of a letter in a chart, near enough.
-const LETTER: f64 = 6.2;
+const LETTER: f64 = 6.6;
 
 pub(super) struct Text<'a>(pub &'a str);
 
@@ -34,20 +34,19 @@ pub(super) struct Table(String);
 impl Table {
     pub(super) fn new(heads: &[&str]) -> Self {
         let heads: String = heads.iter().map(|head| format!("<th>{}", Text(head))).collect();
-        Self(format!("<table><tr>{heads}<th>"))
+        Self(format!("<div class=scroll><table><tr>{heads}<th>"))
     }
 
-    /// `share` is the bar's length, from 0 to 1. A `part` is set in under the row before.
-    pub(super) fn row(&mut self, cells: &[&str], share: f64, part: bool) {
+    /// The bar has `name`'s colour and a length from 0 to 1. A `part` is set in under the row before.
+    pub(super) fn row(&mut self, cells: &[&str], (name, share): (&str, f64), part: bool) {
         self.0 += if part { "\n<tr class=part>" } else { "\n<tr>" };
         cells.iter().for_each(|cell| self.0 += &format!("<td>{}", Text(cell)));
         let width = if share > 0.0 { 100.0 * share.min(1.0) } else { 0.0 };
-        self.0 +=
-            &format!("<td><div style='width:{width:.1}%;background:{}'></div>", colour(cells[0]));
+        self.0 += &format!("<td><div style='width:{width:.1}%;background:{}'></div>", colour(name));
     }
 
     pub(super) fn end(self) -> String {
-        self.0 + "</table>"
+        self.0 + "</table></div>"
     }
 }
 
@@ -76,7 +75,7 @@ pub(super) struct Chart(String);
 impl Chart {
     pub(super) fn new(width: f64, height: f64, description: &str) -> Self {
         Self(format!(
-            "<svg viewBox='0 0 {width} {height}' role=img aria-label='{}'>",
+            "<div class=scroll><svg viewBox='0 0 {width} {height}' role=img aria-label='{}'>",
             Text(description)
         ))
     }
@@ -124,18 +123,22 @@ impl Chart {
         let place = format!("translate({x:.1} {y:.1}) rotate(-35)");
         self.0 += &format!(
             "\n<text transform='{place}' text-anchor=end>{}</text>",
-            Text(&shortened(text, 18))
+            Text(&shortened(text, 24))
         );
     }
 
     pub(super) fn end(self) -> String {
-        self.0 + "</svg>"
+        self.0 + "</svg></div>"
     }
 }
 
+/// The names of a model's nodes are paths, which differ at their ends.
 pub(super) fn shortened(text: &str, letters: usize) -> String {
-    if text.chars().count() <= letters {
-        return text.into();
+    match text.chars().count() {
+        count if count <= letters => text.into(),
+        count if text.contains('/') => {
+            ['…'].into_iter().chain(text.chars().skip(count + 1 - letters)).collect()
+        }
+        _ => text.chars().take(letters - 1).chain(['…']).collect(),
     }
-    text.chars().take(letters - 1).chain(['…']).collect()
 }

@@ -5,7 +5,7 @@ mod memory;
 mod timing;
 
 use self::markup::Text;
-use super::{Profile, time};
+use super::Profile;
 use crate::Plan;
 use crate::memory::{ByteSize, Sheet};
 
@@ -42,9 +42,8 @@ impl Page {
 
     pub(crate) fn of_profile(&self, profile: &Profile) -> String {
         let lead = format!(
-            "<p>On {}: a unit every {}.</p><p class=verdict>{}</p>",
-            Text(&profile.processor),
-            time(profile.seconds_per_unit),
+            "<p>{}</p><p class=verdict>{}</p>",
+            Text(&profile.pace()),
             Text(&profile.bottleneck())
         );
         let sections = [
@@ -84,10 +83,12 @@ mod tests {
         const NAME: &str = "</title><script>alert('x')</script>\0";
         let mut planner = Planner::new(&Target::cpu(1), 1);
         let buffer = planner.transient::<u8>(NAME, 4096);
-        planner.stage(Stage::new(NAME).writes(buffer).cpu(|_| ()));
+        planner.model_stage(Stage::new("layers").writes(buffer).cpu(|_| ()), NAME, 1);
         planner.account(NAME, 1, Known::Exact);
         let page = Page::new(NAME, &planner.finish().unwrap()).of_plan();
         assert!(!page.contains("<script") && !page.contains("'x'") && !page.contains('\0'));
-        assert_eq!(page.matches("&#60;/title&#62;&#60;script").count(), 6);
+        assert!(
+            page.matches("&#60;/title&#62;&#60;script").count() >= 6 && !page.contains("layers")
+        );
     }
 }

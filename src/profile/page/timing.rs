@@ -4,56 +4,55 @@ use std::time::Duration;
 
 use super::markup::{Axis, Chart, Table, section, shortened};
 use crate::pipeline::trace::Activity;
-use crate::profile::{Profile, time};
+use crate::profile::{Profile, StageTime, time};
 
 const HALF: (f64, f64) = (590.0, 270.0);
 /// The stages that get a row, and the dots that get a label.
-const ROWS_MAX: usize = 40;
+const ROWS_MAX: usize = 20;
 const LABELS_MAX: usize = 8;
 
 pub(super) fn stages(profile: &Profile) -> String {
-    let mut stages: Vec<_> = profile.breakdown.stages.iter().collect();
+    let breakdown = &profile.breakdown;
+    let mut stages: Vec<_> = breakdown.stages.iter().collect();
     stages.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let total: f64 = stages.iter().map(|stage| stage.seconds).sum();
     let longest = stages.first().map_or(0.0, |stage| stage.seconds);
     let mut table = Table::new(&["stage and kernel", "time", "share", "floor"]);
-    let mut row = |name: &str, seconds: f64, floor: f64, part| {
+    let mut row = |text: &str, name: &str, seconds: f64, floor: Option<f64>, part| {
         let share = format!("{:.1} %", 100.0 * seconds / total);
-        let floor = if floor >= 5e-9 { time(floor) } else { String::new() };
-        table.row(&[name, &time(seconds), &share, &floor], seconds / longest, part);
+        let floor = floor.filter(|&floor| floor >= 5e-9).map(time).unwrap_or_default();
+        table.row(&[text, &time(seconds), &share, &floor], (name, seconds / longest), part);
     };
-    for stage in stages.iter().take(ROWS_MAX) {
-        let floor = profile.ceilings.floor_seconds(stage.flops, stage.bytes);
-        match &stage.kernels[..] {
-            [only] => row(&format!("{} ({})", stage.name, only.name), stage.seconds, floor, false),
-            kernels => {
-                row(stage.name, stage.seconds, floor, false);
-                kernels.iter().for_each(|kernel| row(kernel.name, kernel.seconds, 0.0, true));
-            }
+    for stage @ StageTime { name, seconds, kernels, .. } in stages.iter().take(ROWS_MAX) {
+        let short = shortened(name, 34);
+        let text = match &kernels[..] {
+            [only] => format!("{short} ({})", only.name),
+            _ if breakdown.gpu_busy.is_some() && !stage.on_gpu => format!("{short} (on the host)"),
+            _ => short,
+        };
+        row(&text, name, *seconds, profile.floor_seconds(stage), false);
+        for kernel in kernels.iter().filter(|_| kernels.len() > 1) {
+            row(kernel.name, name, kernel.seconds, None, true);
         }
     }
     if let Some(rest) = stages.get(ROWS_MAX..).filter(|rest| !rest.is_empty()) {
-        row(
-            &format!("{} more", rest.len()),
-            rest.iter().map(|stage| stage.seconds).sum(),
-            0.0,
-            false,
-        );
+        let seconds = rest.iter().map(|stage| stage.seconds).sum();
+        row(&format!("{} more", rest.len()), "", seconds, None, false);
     }
-    let caption = match profile.breakdown.gpu_busy {
-        Some(_) => "For one unit, from CUDA events between commands, which add a little to each.",
-        None => "For one unit.",
-    };
-    section(&format!("Stages: {}", time(total)), caption, false, &table.end())
+    let source =
+        breakdown.gpu_busy.map_or("", |_| ", from CUDA events, which add a little to each");
+    let caption = format!("For one {}{source}. A floor is the time at the roof.", profile.unit);
+    section(&format!("Stages: {}", time(total)), &caption, false, &table.end())
 }
 
 pub(super) fn timeline(profile: &Profile) -> String {
     let breakdown = &profile.breakdown;
-    // From the middle of the trace, where everything is warm.
-    let spans = &breakdown.spans[breakdown.spans.len() / 2..];
-    let spans =
-        &spans[spans.iter().position(|span| span.activity == Activity::Read).unwrap_or(0)..];
-    let x = Axis { values: 0.0..3.0 * breakdown.wall, pixels: 84.0..1200.0 };
+    // From the middle of the trace, where everything is warm, and from a read if one comes soon.
+    let shown = breakdown.units.min(3.0);
+    let spare = (breakdown.spans.len() as f64 * (1.0 - shown / breakdown.units)) as usize;
+    let read = (spare / 2..spare).find(|&at| breakdown.spans[at].activity == Activity::Read);
+    let spans = &breakdown.spans[read.unwrap_or(spare / 2)..];
+    let x = Axis { values: 0.0..shown * breakdown.wall, pixels: 84.0..1200.0 };
     let tracks =
         breakdown.spans.iter().filter_map(|span| span.lane).max().map_or(1, |last| last + 2);
     let bottom = 26.0 * tracks as f64;
@@ -79,18 +78,22 @@ pub(super) fn timeline(profile: &Profile) -> String {
             chart.block(
                 x.span(start, start + length),
                 top..top + 23.0,
-                span.stage.name,
+                breakdown.titles.of(&span.stage),
                 detail.trim(),
             );
         }
     }
     let parts = breakdown.activities.map(|(name, seconds)| format!("{name} {}", time(seconds)));
-    let caption = format!(
-        "A traced unit takes {}: {}, of which {} overlaps. Reading is the wait for the read-ahead thread.",
+    let mut caption = format!(
+        "A traced {} takes {}: {}; overlap {}.",
+        profile.unit,
         time(breakdown.wall),
         parts.join(", "),
         time(breakdown.overlap)
     );
+    if breakdown.spans.iter().any(|span| span.activity == Activity::Read) {
+        caption += " A thread reads the file ahead, and only the wait for it counts as reading.";
+    }
     section("Reading, copying and computing", &caption, true, &chart.end())
 }
 
@@ -115,7 +118,7 @@ pub(super) fn roofline(profile: &Profile) -> String {
         points.iter().map(|point| point.1).chain([roof, roof - ridge + across.start]).collect(),
     );
     let x = Axis { values: across, pixels: 56.0..HALF.0 - 20.0 };
-    let y = Axis { values: up, pixels: HALF.1 - 34.0..8.0 };
+    let y = Axis { values: up, pixels: HALF.1 - 34.0..24.0 };
 
     let mut chart = Chart::new(HALF.0, HALF.1, "Roofline");
     for decade in x.values.start as i32..=x.values.end as i32 {
@@ -128,35 +131,38 @@ pub(super) fn roofline(profile: &Profile) -> String {
         chart.line((x.pixels.start, at), (x.pixels.end, at), false);
         chart.label((x.pixels.start - 6.0, at + 4.0), "end", &power_of_ten(decade - 9));
     }
-    chart.label((HALF.0 / 2.0, HALF.1 - 4.0), "middle", "Gop/s against operations a byte");
+    chart.label((HALF.0 / 2.0, HALF.1 - 4.0), "middle", "operations a byte");
+    chart.label((x.pixels.start - 6.0, 10.0), "end", "Gop/s");
     let corner = (x.at(ridge), y.at(roof));
     chart.line((x.pixels.start, y.at(roof - ridge + x.values.start)), corner, true);
     chart.line(corner, (x.pixels.end, corner.1), true);
-    let mut labelled: Vec<(f64, f64)> = Vec::new();
+    let mut labels: Vec<((f64, f64), f64, &str)> = Vec::new();
     for (stage, point) in stages.iter().zip(&points) {
         let at = (x.at(point.0), y.at(point.1));
         let radius = 3.0 + 6.0 * (stage.seconds / stages[0].seconds).sqrt();
         let rates = [stage.flops, stage.bytes].map(|amount| amount / stage.seconds / 1e9);
-        chart.dot(at, radius, stage.name, &format!("{:.1} Gop/s, {:.1} GB/s", rates[0], rates[1]));
-        let clear = labelled
-            .iter()
-            .all(|other| (other.0 - at.0).abs() > 100.0 || (other.1 - at.1).abs() > 11.0);
-        if clear && labelled.len() < LABELS_MAX {
-            let (side, anchor) = if at.0 < HALF.0 - 140.0 { (1.0, "start") } else { (-1.0, "end") };
-            chart.label(
-                (at.0 + side * (radius + 3.0), at.1 + 4.0),
-                anchor,
-                &shortened(stage.name, 20),
-            );
-            labelled.push(at);
+        chart.dot(at, radius, &stage.name, &format!("{:.1} Gop/s, {:.1} GB/s", rates[0], rates[1]));
+        let apart =
+            |other: (f64, f64)| (other.0 - at.0).abs() > 160.0 || (other.1 - at.1).abs() > 11.0;
+        if labels.len() < LABELS_MAX && labels.iter().all(|label| apart(label.0)) {
+            labels.push((at, radius, &stage.name));
         }
     }
-    let caption = format!(
-        "Measured here: {:.0} Gflop/s in f32 and {:.1} GB/s. Caches, narrower types and tensor cores can \
-         pass the roof.",
-        peak / 1e9,
-        bandwidth / 1e9
-    );
+    // After the dots, which would hide them.
+    for (at, radius, name) in labels {
+        let (side, anchor) = if at.0 < HALF.0 - 180.0 { (1.0, "start") } else { (-1.0, "end") };
+        chart.label((at.0 + side * (radius + 3.0), at.1 + 4.0), anchor, &shortened(name, 24));
+    }
+    let mut caption =
+        format!("Measured here: {:.0} Gflop/s in f32 and {:.1} GB/s.", peak / 1e9, bandwidth / 1e9);
+    if profile.ceilings.may_be_cached() {
+        caption +=
+            " The budget left room for only a small copy, so that may be a cache's bandwidth.";
+    }
+    if stages.iter().any(|stage| profile.floor_seconds(stage).is_none()) {
+        caption += " A stage above the roof does less work than is counted for it, or gains from \
+                    caches, narrow types or tensor cores.";
+    }
     section("Roofline", &caption, false, &chart.end())
 }
 
@@ -181,7 +187,7 @@ pub(super) fn latency(profile: &Profile) -> String {
     };
     let within = |bar: u32| latency.count_within(Duration::from_secs_f64(edge(bar).exp()));
     let decades = (latency.count().max(2) as f64).log10().ceil();
-    let y = Axis { values: -0.3..decades, pixels: HALF.1 - 34.0..18.0 };
+    let y = Axis { values: -0.3..decades, pixels: HALF.1 - 34.0..24.0 };
 
     let mut chart = Chart::new(HALF.0, HALF.1, "The distribution of latency");
     for decade in 0..=decades as i32 {
@@ -199,11 +205,12 @@ pub(super) fn latency(profile: &Profile) -> String {
         chart.block(
             x.span(edge(bar), edge(bar + 1)),
             y.span(-1.0, (count as f64).log10()),
-            "units",
+            "count",
             &detail,
         );
     }
-    chart.label((HALF.0 / 2.0, HALF.1 - 4.0), "middle", "units against latency");
+    chart.label((HALF.0 / 2.0, HALF.1 - 4.0), "middle", "latency");
+    chart.label((x.pixels.start - 6.0, 10.0), "end", "count");
     let mut caption = format!(
         "p50 {}, p99 {}, p99.9 {}, longest {}.",
         time(p50),
@@ -215,7 +222,13 @@ pub(super) fn latency(profile: &Profile) -> String {
         let at = x.at(deadline.ln());
         chart.line((at, y.pixels.start), (at, 14.0), true);
         chart.label((at, 10.0), "middle", "deadline");
-        caption += &format!(" {:.2} % miss the deadline of {}.", 100.0 * late, time(deadline));
+        let missed = late * latency.count() as f64;
+        caption += &format!(
+            " {missed:.0} ({:.2} %) miss the deadline of {}.",
+            100.0 * late,
+            time(deadline)
+        );
     }
-    section(&format!("Latency of {} units", latency.count()), &caption, false, &chart.end())
+    let title = format!("Latency of a {}, measured {} times", profile.unit, latency.count());
+    section(&title, &caption, false, &chart.end())
 }
