@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# The profiler's pages, in headless Chromium.
+set -euo pipefail
+# shellcheck source=.ci/apt.sh
+. .ci/apt.sh
+[ -n "${CHROMIUM:-}" ] || need_apt chromium fonts-dejavu-core
+cargo build --locked --quiet
+python3 tests/page/check.py target/debug/arenaphy
