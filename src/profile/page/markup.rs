@@ -80,7 +80,7 @@ impl Chart {
         ))
     }
 
-    /// A box in `name`'s colour, with the name in it if there is room.
+    /// A box in `name`'s colour, with the name in it if there is room across or upright.
     pub(super) fn block(&mut self, x: Range<f64>, y: Range<f64>, name: &str, detail: &str) {
         let (width, height) = ((x.end - x.start - 0.6).max(0.5), (y.end - y.start - 0.6).max(0.5));
         self.0 += &format!(
@@ -91,11 +91,23 @@ impl Chart {
             Text(name),
             Text(detail)
         );
-        if height >= 10.0 && width >= LETTER * name.chars().count().min(6) as f64 + 4.0 {
-            let shown = shortened(name, ((width - 4.0) / LETTER) as usize);
-            let at = format!("x='{:.1}' y='{:.1}'", x.start + 3.0, y.start + height / 2.0 + 4.0);
-            self.0 += &format!("<text class=inside {at}>{}</text>", Text(&shown));
-        }
+        let fits = |along: f64, across: f64| {
+            let letters = ((along - 4.0) / LETTER) as usize;
+            (across >= 10.0 && letters >= name.chars().count().clamp(1, 6))
+                .then(|| shortened(name, letters))
+        };
+        let (place, shown) = match (fits(width, height), fits(height, width)) {
+            (Some(shown), _) => {
+                (format!("({:.1} {:.1})", x.start + 3.0, y.start + height / 2.0 + 4.0), shown)
+            }
+            (_, Some(shown)) => (
+                format!("({:.1} {:.1}) rotate(-90)", x.start + width / 2.0 + 4.0, y.end - 3.0),
+                shown,
+            ),
+            _ => return,
+        };
+        self.0 +=
+            &format!("<text class=inside transform='translate{place}'>{}</text>", Text(&shown));
     }
 
     pub(super) fn dot(&mut self, (x, y): (f64, f64), radius: f64, name: &str, detail: &str) {

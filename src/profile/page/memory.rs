@@ -98,7 +98,7 @@ fn list(bands: &[Band], stages: &[&str]) -> String {
         let cells = [name, live, &bytes.start.to_string(), &ByteSize(len(bytes)).to_string()];
         table.row(&cells, (name, len(bytes) as f64 / largest), part);
     };
-    let stage = |index: u64| shortened(stages.get(index as usize).unwrap_or(&""), 48);
+    let stage = |index: u64| shortened(stages.get(index as usize).unwrap_or(&""), 30);
     for band in bands {
         row(&title(band), "", &band.bytes, false);
         for buffer in &band.buffers {

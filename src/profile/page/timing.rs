@@ -24,7 +24,7 @@ pub(super) fn stages(profile: &Profile) -> String {
         table.row(&[text, &time(seconds), &share, &floor], (name, seconds / longest), part);
     };
     for stage @ StageTime { name, seconds, kernels, .. } in stages.iter().take(ROWS_MAX) {
-        let short = shortened(name, 34);
+        let short = shortened(name, 30);
         let text = match &kernels[..] {
             [only] => format!("{short} ({})", only.name),
             _ if breakdown.gpu_busy.is_some() && !stage.on_gpu => format!("{short} (on the host)"),
