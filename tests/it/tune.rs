@@ -43,8 +43,9 @@ fn the_written_config_has_the_chosen_settings_and_their_plan() {
 #[test]
 fn the_batch_of_a_model_or_a_classifier_is_tuned_inside_the_budget() {
     let folder = tempfile::tempdir().unwrap();
-    let [model, config, out] =
-        ["classifier.onnx", "classifier.toml", "tuned"].map(|name| folder.path().join(name));
+    let [model, config, out] = ["classifier.onnx", "classifier.toml", "elsewhere/tuned"]
+        .map(|name| folder.path().join(name));
+    std::fs::create_dir(out.parent().unwrap()).unwrap();
     std::fs::copy("examples/classifier/classifier.onnx", &model).unwrap();
     std::fs::copy("examples/classifier/classifier.toml", &config).unwrap();
     let run = |subcommand: &str, path: &std::path::Path, flags: &[&str]| {

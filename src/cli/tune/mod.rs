@@ -65,7 +65,7 @@ trait Subject {
     fn summary(&self, chosen: &[Choice]) -> String;
 
     /// What `--out` writes.
-    fn settings_file(&self, original: &Path, chosen: &[Choice]) -> Result<String>;
+    fn settings_file(&self, original_and_out: [&Path; 2], chosen: &[Choice]) -> Result<String>;
 }
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
@@ -111,7 +111,7 @@ fn tune(subject: &mut dyn Subject, arguments: &Arguments, shared: &Shared) -> Re
     }
     if let Some(out) = out {
         let mut file = OutputFile::create(out)?;
-        file.write(subject.settings_file(config, &chosen)?.as_bytes())?;
+        file.write(subject.settings_file([config, out], &chosen)?.as_bytes())?;
         file.finish()?;
     }
     let settings = chosen.iter().map(|choice| (choice.setting.to_owned(), choice.value.into()));

@@ -77,7 +77,7 @@ impl Subject for Trials {
         flags.join(" ")
     }
 
-    fn settings_file(&self, _: &Path, chosen: &[Choice]) -> Result<String> {
+    fn settings_file(&self, _: [&Path; 2], chosen: &[Choice]) -> Result<String> {
         Ok(self.summary(chosen) + "\n")
     }
 }

@@ -183,7 +183,7 @@ impl Subject for Trials {
         keys.join("\n")
     }
 
-    fn settings_file(&self, original: &Path, chosen: &[Choice]) -> Result<String> {
+    fn settings_file(&self, [original, out]: [&Path; 2], chosen: &[Choice]) -> Result<String> {
         let (text, name) = (typed_file::read(original)?, original.display().to_string());
         let mut config: toml::Table = typed_file::parse_toml(&text, &name)?;
         for Choice { setting, value, .. } in chosen {
@@ -191,6 +191,14 @@ impl Subject for Trials {
             let table = config.entry(table).or_insert(toml::Table::new().into());
             if let toml::Value::Table(table) = table {
                 table.insert(key.into(), (*value as i64).into());
+            }
+        }
+        // A model's path starts at the config's folder.
+        for (key, table) in config.iter_mut().filter(|_| out.parent() != original.parent()) {
+            let table = if key == "nr" { table.get_mut("model") } else { Some(table) };
+            if let Some(toml::Value::String(path)) = table.and_then(|table| table.get_mut("path")) {
+                let whole = std::path::absolute(original.with_file_name(&path));
+                *path = whole.map_err(Error::io(original))?.display().to_string();
             }
         }
         Ok(config.to_string())
