@@ -92,7 +92,7 @@ fn an_impossible_deadline_fails_and_writes_nothing() {
             out
         );
         outcome.assert_fails(1, "no setting meets the deadline");
-        assert!(outcome.stdout.contains("comes nearest") && !out.exists());
+        assert!(outcome.stdout.contains("is the quickest") && !out.exists());
     }
 }
 
