@@ -52,7 +52,7 @@ pub(super) fn timeline(profile: &Profile) -> String {
     let spare = (breakdown.spans.len() as f64 * (1.0 - shown / breakdown.units)) as usize;
     let read = (spare / 2..spare).find(|&at| breakdown.spans[at].activity == Activity::Read);
     let spans = &breakdown.spans[read.unwrap_or(spare / 2)..];
-    let x = Axis { values: 0.0..shown * breakdown.wall, pixels: 84.0..1200.0 };
+    let x = Axis { values: 0.0..shown * breakdown.wall, pixels: 84.0..1186.0 };
     let tracks =
         breakdown.spans.iter().filter_map(|span| span.lane).max().map_or(1, |last| last + 2);
     let bottom = 26.0 * tracks as f64;
