@@ -190,9 +190,10 @@ impl<S: Simd> Paths<S> {
             self.bits[vector] = best.simd_eq(own).select(bits[vector], other_bits);
             self.costs[vector] = best;
         }
-        // A branch that is never taken keeps the steps apart. Mingled, they spill AVX2's registers.
+        // A branch that is never taken keeps the steps apart. Mingled, they spill registers.
         if black_box(false) {
             black_box((self.bits, self.costs));
+            unreachable!();
         }
     }
 
