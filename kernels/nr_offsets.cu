@@ -1,5 +1,5 @@
 // Each user's timing and frequency offset, and the interference that the latter causes between
-// subcarriers. src/nr/cpu/offsets.rs is the same algorithm, and explains it.
+// subcarriers. src/nr/cpu/offsets.rs and leakage.rs are the same algorithms, and explain them.
 #include "gold.cuh"
 #include "nr.cuh"
 

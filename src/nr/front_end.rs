@@ -203,10 +203,8 @@ impl FrontEnd {
             precisions: planner.transient("deferred precisions", capacity.data_symbols()),
             fft_scratch: planner
                 .transient("FFT scratch", threads * cpu::demodulate::scratch_len(carrier.fft_size)),
-            leakage_scratch: planner.transient(
-                "leakage scratch",
-                threads * cpu::offsets::leakage_scratch_len(subcarriers),
-            ),
+            leakage_scratch: planner
+                .transient("leakage scratch", threads * cpu::leakage::scratch_len(subcarriers)),
             despread_scratch: planner.transient(
                 "despreading scratch",
                 threads * RowPlan::scratch_len(12 * capacity.prbs.next_power_of_two()),

@@ -108,7 +108,7 @@ impl FrontEnd {
                 .writes(self.offsets)
                 .writes(self.rotations)
                 .cuda(cuda::offsets(self)),
-            self.stage_with("cancel leakage", cpu::offsets::cancel_leakage)
+            self.stage_with("cancel leakage", cpu::leakage::cancel)
                 .reads(self.offsets)
                 .writes(self.leakage_scratch)
                 .writes(self.grid)

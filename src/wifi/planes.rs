@@ -76,16 +76,3 @@ pub(super) fn advance(isa: Isa, spectrum: &Spectrum, samples: f32) -> Spectrum {
     mix(isa, &spectrum[BINS / 2..], Complex32::ZERO, (-0.5 * samples, step), negative);
     out
 }
-
-/// `Σ a · conj(b)`, over `a`, which is whole vectors.
-pub(super) fn inner(isa: Isa, a: &[Complex32], b: &[Complex32]) -> Complex32 {
-    #[inline(always)]
-    fn body<S: Simd>(simd: S, a: &[Complex32], b: &[Complex32]) -> Complex32 {
-        let mut sum = Cx::zero(simd);
-        for at in (0..a.len() / lanes::<S>()).map(|vector| vector * lanes::<S>()) {
-            sum = sum + Cx::load(simd, &a[at..]).mul_conj(Cx::load(simd, &b[at..]));
-        }
-        sum.sum()
-    }
-    with_simd!(isa, simd => body(simd, a, b))
-}

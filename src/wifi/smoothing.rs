@@ -9,9 +9,9 @@ use std::f32::consts::TAU;
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::planes::{advance, inner};
+use super::planes::advance;
 use super::subcarriers::{BINS, Spectrum, bin, occupied};
-use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::device::cpu::{Cx, Isa, inner, lanes, with_simd};
 
 pub(super) struct Smoother {
     /// Real and orthonormal; the first `2n + 1` span the delays `−n` to `n`.

@@ -5,9 +5,9 @@ use std::f32::consts::TAU;
 use num_complex::Complex32;
 
 use super::detect::{BLOCK, Candidate};
-use super::planes::{Planes, Transform, inner, mix};
+use super::planes::{Planes, Transform, mix};
 use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_EDGE, Spectrum, long_training};
-use crate::device::cpu::Isa;
+use crate::device::cpu::{Isa, inner};
 use crate::ops::correlate::add_matches;
 use crate::ops::fft::{Direction, RowFft};
 

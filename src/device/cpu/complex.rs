@@ -35,6 +35,20 @@ pub(crate) fn copy_scaled(isa: Isa, from: &[Complex32], factor: Complex32, to: &
     with_simd!(isa, simd => body(simd, from, factor, to));
 }
 
+/// `Σ a · conj(b)`, over the length of `a`.
+pub(crate) fn inner(isa: Isa, a: &[Complex32], b: &[Complex32]) -> Complex32 {
+    #[inline(always)]
+    fn body<S: Simd>(simd: S, a: &[Complex32], b: &[Complex32]) -> Complex32 {
+        let (whole, mut sum) = (a.len() / lanes::<S>(), Cx::zero(simd));
+        for at in (0..whole).map(|vector| vector * lanes::<S>()) {
+            sum = sum + Cx::load(simd, &a[at..]).mul_conj(Cx::load(simd, &b[at..]));
+        }
+        let rest = whole * lanes::<S>()..a.len();
+        rest.fold(sum.sum(), |sum, at| sum + a[at] * b[at].conj())
+    }
+    with_simd!(isa, simd => body(simd, a, b))
+}
+
 /// One complex number in each lane.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cx<S: Simd> {

@@ -12,7 +12,7 @@ mod slab;
 pub(crate) mod transpose;
 mod uncached;
 
-pub(crate) use complex::{Cx, copy_scaled, lanes, pair_sums};
+pub(crate) use complex::{Cx, copy_scaled, inner, lanes, pair_sums};
 pub(crate) use phasor::{cos_sin, phasors, ramp};
 pub(crate) use pool::{Pool, WORKER_STACK_BYTES};
 pub(crate) use prefetch::prefetch;

@@ -11,6 +11,7 @@ use num_complex::Complex32;
 
 use super::llr::{self, Packed};
 use super::{phasor, vectors};
+use crate::device::cpu::transpose::load_some;
 use crate::device::cpu::{Cx, Isa, Scattered, lanes, with_simd};
 use crate::nr::SYMBOLS;
 use crate::nr::front_end::FrontEnd;
@@ -133,14 +134,8 @@ impl Data<'_> {
     /// The vector at `at`, with zeros from `end` on.
     #[inline(always)]
     fn load<S: Simd>(&self, simd: S, at: usize, end: usize) -> (Cx<S>, S::f32s) {
-        let mut padded = [0.0; Isa::LANES_MAX];
-        let precisions = if at + lanes::<S>() <= end {
-            &self.precisions[at..]
-        } else {
-            padded[..end - at].copy_from_slice(&self.precisions[at..end]);
-            &padded
-        };
-        (Cx::load_partial(simd, &self.symbols[at..end]), super::load(simd, precisions, 0))
+        let precisions = load_some(simd, &self.precisions[at..end]);
+        (Cx::load_partial(simd, &self.symbols[at..end]), precisions)
     }
 
     /// The (start, end of the row) of the vectors of one OFDM symbol that are looked at.
@@ -203,6 +198,20 @@ impl Data<'_> {
         }
         slope / (TAU * weight)
     }
+
+    /// The LLRs of one OFDM symbol, with `spin` taken out.
+    #[inline(always)]
+    fn demap<S: Simd>(&self, simd: S, symbol: usize, spin: f32, llrs: &mut [i8]) {
+        let undo = Cx::splat(simd, phasor(-spin * (symbol as f32 - self.user.sounded_at)));
+        let (row, modulation) = (deferred_range(self.user, symbol), modulation(self.user));
+        let (bits, mut packed) = (modulation.bits(), [Packed::default(); Isa::LANES_MAX]);
+        for at in vectors::<S>(row.len()) {
+            let (values, precisions) = self.load(simd, row.start + at, row.end);
+            llr::demap(modulation, values * undo, precisions, &mut packed);
+            let count = lanes::<S>().min(row.len() - at);
+            llr::spread(&packed[..count], bits, 1, &mut llrs[at * bits..]);
+        }
+    }
 }
 
 fn modulation(user: &User) -> Modulation {
@@ -214,21 +223,11 @@ pub(in crate::nr) fn demap(front: &FrontEnd, scope: &Scope<'_>) {
     let (symbols, precisions) = (scope.read(front.symbols), scope.read(front.precisions));
     let llrs = Scattered::new(scope.write(front.llrs));
     scope.for_each(rows(&slot, User::PRECODED | User::TRACKED), |(index, user, symbol)| {
- let spin = offsets[index].residual_spin;
-        let undo = phasor(-spin * (symbol as f32 - user.sounded_at));
-        let (bits, own, row) = (user.bits_per_symbol as usize, user.symbols_on(symbol), deferred_range(user, symbol));
+        let (bits, own) = (user.bits_per_symbol as usize, user.symbols_on(symbol));
+        let start = user.llr_offset as usize + own.start * bits;
         // SAFETY: each row comes once, and rows do not overlap.
-        let llrs = unsafe { llrs.part(user.llr_offset as usize + own.start * bits, own.len() * bits) };
-        let (data, modulation) = (Data { user, symbols, precisions }, modulation(user));
-        let mut packed: [Packed; Isa::LANES_MAX] = [[0; 8]; Isa::LANES_MAX];
-        with_simd!(isa, simd => for at in (0..row.len()).step_by(lanes_of(simd)) {
-            let (values, precisions) = data.load(simd, row.start + at, row.end);
-            llr::demap(modulation, values * Cx::splat(simd, undo), precisions, &mut packed);
-            llr::spread(&packed[..lanes_of(simd).min(row.len() - at)], bits, 1, &mut llrs[at * bits..]);
-        });
+        let llrs = unsafe { llrs.part(start, own.len() * bits) };
+        let (data, spin) = (Data { user, symbols, precisions }, offsets[index].residual_spin);
+        with_simd!(isa, simd => data.demap(simd, symbol, spin, llrs));
     });
-}
-
-const fn lanes_of<S: Simd>(_: S) -> usize {
-    lanes::<S>()
 }

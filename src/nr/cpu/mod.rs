@@ -7,6 +7,7 @@ pub(super) mod channel;
 pub(super) mod deferred;
 pub(super) mod demodulate;
 pub(super) mod detect;
+pub(super) mod leakage;
 mod llr;
 pub(super) mod noise;
 pub(super) mod offsets;

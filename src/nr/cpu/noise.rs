@@ -13,7 +13,7 @@ use crate::nr::basis::{Basis, MODES};
 use crate::nr::dmrs::DMRS_SYMBOLS_MAX;
 use crate::nr::front_end::FrontEnd;
 use crate::nr::records::{Gains, Noise};
-use crate::nr::slot::{TERMS, TILE_PILOTS, Tile};
+use crate::nr::slot::{Segment, TERMS, TILE_PILOTS, Tile};
 use crate::pipeline::Scope;
 
 /// Noise is never taken for less than this share of the signal: the estimate is no better.
@@ -42,40 +42,55 @@ pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
         let mut covariance = [[Complex32::ZERO; ANTENNAS_MAX]; ANTENNAS_MAX];
         with_simd!(isa, simd => {
             apply_gains(simd, gains, segment.terms as usize, antennas, modes);
-            let estimate = Estimate { tile, basis: &bases[segment.basis as usize], gains, factors, modes };
+            let basis = &bases[segment.basis as usize];
+            let estimate = Estimate { tile, basis, gains, factors, modes };
             estimate.sum_residual_products(simd, &grid, &mut covariance);
         });
 
-        let total = |field: fn(&Gains) -> f32| gains.iter().map(field).sum::<f32>();
-        let count = (segment.pilots() as u32 * segment.groups_without_data * segment.dmrs_count) as f32;
-        let freedom = (count - total(|gains| gains.fitted)).max(0.25 * count);
-        let (level, colour) = normalise(&mut covariance, antennas);
-        let (measured, floor) = (level / freedom, (NOISE_FLOOR * total(|gains| gains.signal)).max(1e-30));
-        // The estimate's own error adds to the noise that detection meets.
-        let variance = (measured * (2.0 - freedom / count)).max(floor);
-        let doubt = ratio(1.0 + 4.0 / antennas as f32, freedom * colour);
-        let is_whitened = front.rejects_interference && antennas > 1 && measured > floor && doubt > 0.0 && doubt < 1.0;
-        // Whitening may leave the channel's drift far above the noise that remains.
-        let calm = if is_whitened { variance * doubt } else { variance };
-        // Holding a filter may add a twentieth to the noise.
-        let is_steady = |hold: &u32| total(|gains| gains.drift) * ((hold * hold) as f32) < 0.6 * calm;
-        *noise = Noise {
-            variance: if is_whitened { 1.0 } else { variance },
-            is_whitened: is_whitened.into(),
-            hold: [HOLD_MAX as u32, 4, 2].into_iter().find(is_steady).unwrap_or(1),
-            used_modes: gains.iter().map(|gains| gains.used_modes).max().unwrap_or(0),
-        };
-        quality.noise = measured.max(floor);
+        let shrinkage;
+        (*noise, quality.noise, shrinkage) = judge(front, segment, gains, &mut covariance);
         quality.signals.iter_mut().zip(gains).for_each(|(signal, gains)| *signal = gains.signal);
-        if is_whitened {
-            let shrinkage = (doubt * doubt.max((antennas as f32 / freedom).min(1.0))).max(1e-5);
-            invert_root(&mut covariance, antennas, (shrinkage, variance), whitener);
+        if let Some(shrinkage) = shrinkage {
+            invert_root(&mut covariance, antennas, shrinkage, whitener);
             let terms = modes.chunks_exact_mut(antennas).take(gains.len() * TERMS).enumerate();
             for (_, modes) in terms.filter(|(row, _)| row % TERMS < segment.terms as usize) {
                 with_simd!(isa, simd => whiten_modes(simd, whitener, modes));
             }
         }
     });
+}
+
+/// What detection is told and the level that is reported. If the noise is to be whitened, also how
+/// far `covariance`, which is left normalised, is shrunk, and its variance.
+fn judge(
+    front: &FrontEnd,
+    segment: &Segment,
+    gains: &[Gains],
+    covariance: &mut Matrix,
+) -> (Noise, f32, Option<(f32, f32)>) {
+    let total = |field: fn(&Gains) -> f32| gains.iter().map(field).sum::<f32>();
+    let count = (segment.pilots() as u32 * segment.groups_without_data * segment.dmrs_count) as f32;
+    let freedom = (count - total(|gains| gains.fitted)).max(0.25 * count);
+    let (level, colour) = normalise(covariance, front.antennas);
+    let (measured, antennas) = (level / freedom, front.antennas as f32);
+    let floor = (NOISE_FLOOR * total(|gains| gains.signal)).max(1e-30);
+    // The estimate's own error adds to the noise that detection meets.
+    let variance = (measured * (2.0 - freedom / count)).max(floor);
+    let doubt = ratio(1.0 + 4.0 / antennas, freedom * colour);
+    let is_coloured = front.antennas > 1 && measured > floor && doubt > 0.0 && doubt < 1.0;
+    let is_whitened = front.rejects_interference && is_coloured;
+    // Whitening may leave the channel's drift far above the noise that remains.
+    let calm = if is_whitened { variance * doubt } else { variance };
+    // Holding a filter may add a twentieth to the noise.
+    let is_steady = |hold: &u32| total(|gains| gains.drift) * ((hold * hold) as f32) < 0.6 * calm;
+    let noise = Noise {
+        variance: if is_whitened { 1.0 } else { variance },
+        is_whitened: is_whitened.into(),
+        hold: [HOLD_MAX as u32, 4, 2].into_iter().find(is_steady).unwrap_or(1),
+        used_modes: gains.iter().map(|gains| gains.used_modes).max().unwrap_or(0),
+    };
+    let shrinkage = (doubt * doubt.max((antennas / freedom).min(1.0))).max(1e-5);
+    (noise, measured.max(floor), is_whitened.then_some((shrinkage, variance)))
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Each user's timing and frequency offset, and the leakage that the latter causes.
+//! Each user's timing and frequency offset.
 //!
 //! A delay turns the channel's phase from one resource block to the next, and a frequency offset
 //! from one DMRS occasion to the next. Later stages take both turns out, so that what they estimate
@@ -10,9 +10,8 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::demodulate::rows;
 use super::{Grid, Pilots, Planar, phasor, vectors};
-use crate::device::cpu::{Cx, Isa, with_simd};
+use crate::device::cpu::with_simd;
 use crate::nr::SYMBOLS;
 use crate::nr::basis::{MARGIN, SPAN};
 use crate::nr::carrier::PREFIX;
@@ -21,11 +20,6 @@ use crate::nr::front_end::FrontEnd;
 use crate::nr::records::{Offsets, Sounding};
 use crate::nr::slot::{Layer, Segment, Slot, TILE_PILOTS, TILE_PRBS, Tile};
 use crate::pipeline::Scope;
-
-/// Neighbours on each side whose leakage is cancelled, which removes 93 % of its power.
-const LEAK_TAPS: usize = 8;
-/// Leakage matters once the offset in subcarriers, times the levels on an axis, passes this.
-const LEAK_THRESHOLD: f32 = 0.05;
 
 /// What undoes one user's offsets.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -194,70 +188,5 @@ impl Rotation {
         }
         (0..SYMBOLS)
             .for_each(|symbol| self.symbols[symbol] = phasor(-offsets.spin * symbol as f32));
-    }
-}
-
-/// A row, with zeros round it.
-pub(in crate::nr) const fn leakage_scratch_len(subcarriers: usize) -> usize {
-    subcarriers + 2 * LEAK_TAPS + Isa::LANES_MAX
-}
-
-/// An offset of ε subcarriers adds about ε / d of the neighbour d away to each. This subtracts it.
-pub(in crate::nr) fn cancel_leakage(front: &FrontEnd, scope: &Scope<'_>) {
-    let (slot, offsets, isa) = (front.slot(scope), scope.read(front.offsets), scope.isa());
-    let offset_of = |segment: &Segment| {
-        let users = segment.layers().iter().map(|layer| layer.user as usize);
-        let spin =
-            users.clone().map(|user| offsets[user].spin).sum::<f32>() / segment.layer_count as f32;
-        let bits = users.map(|user| slot.users[user].bits_per_symbol).max().unwrap_or(0);
-        Some(spin / (1.0 + PREFIX))
-            .filter(|offset| offset.abs() * (1 << (bits / 2)) as f32 > LEAK_THRESHOLD)
-    };
-    if slot.segments.iter().all(|segment| offset_of(segment).is_none()) {
-        return;
-    }
-    let unit_taps: [Complex32; LEAK_TAPS] = std::array::from_fn(|tap| {
-        -phasor(-front.window_lead() * (tap + 1) as f32) / (tap + 1) as f32
-    });
-    let scratch_len = leakage_scratch_len(front.carrier.subcarriers());
-    let states = scope.write(front.leakage_scratch).chunks_exact_mut(scratch_len);
-    let rows = rows(front, slot.header, scope.write(front.grid));
-    scope.for_each_with(states, rows, |scratch, (symbol, _, row)| {
-        for segment in slot.segments.iter().filter(|segment| segment.symbols >> symbol & 1 == 1) {
-            let Some(offset) = offset_of(segment) else { continue };
-            let row = &mut row[segment.first_subcarrier as usize..][..segment.subcarriers as usize];
-            let taps = unit_taps.map(|tap| tap * offset);
-            with_simd!(isa, simd => filter(simd, &taps, row, bytemuck::cast_slice_mut(scratch)));
-        }
-    });
-}
-
-#[inline(always)]
-fn filter<S: Simd>(
-    simd: S,
-    taps: &[Complex32; LEAK_TAPS],
-    row: &mut [Complex32],
-    scratch: &mut [f32],
-) {
-    let (re, im) =
-        scratch[..2 * leakage_scratch_len(row.len())].split_at_mut(leakage_scratch_len(row.len()));
-    re.fill(0.0);
-    im.fill(0.0);
-    for at in vectors::<S>(row.len()) {
-        Cx::load_partial(simd, &row[at..])
-            .store_planar(&mut re[LEAK_TAPS + at..], &mut im[LEAK_TAPS + at..]);
-    }
-    for at in vectors::<S>(row.len()) {
-        let mut sum = Cx::load_planar(simd, &re[at + LEAK_TAPS..], &im[at + LEAK_TAPS..]);
-        for (distance, tap) in (1..).zip(taps) {
-            let (above, below) = (at + LEAK_TAPS + distance, at + LEAK_TAPS - distance);
-            let above = Cx::load_planar(simd, &re[above..], &im[above..]);
-            let below = Cx::load_planar(simd, &re[below..], &im[below..]);
-            // tap · above − conj(tap) · below
-            let (difference, total) = (above - below, above + below);
-            sum.re += difference.re.mul_sub(tap.re, total.im * tap.im);
-            sum.im += difference.im.mul_add(tap.re, total.re * tap.im);
-        }
-        sum.store_partial(&mut row[at..]);
     }
 }

@@ -6,7 +6,7 @@ use num_complex::Complex32;
 
 use super::Covariance;
 use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, to_lanes};
-use crate::device::cpu::{Cx, Isa, lanes, with_simd};
+use crate::device::cpu::{Cx, Isa, inner, lanes, with_simd};
 use crate::pipeline::{Buf, Planner, Stage};
 
 /// The largest matrices that are transposed into lanes.
@@ -27,7 +27,7 @@ pub(super) fn add(
         return stage.cpu(move |scope| {
             let (isa, outs) = (scope.isa(), scope.write(out).chunks_exact_mut(out_len));
             scope.for_each(scope.read(values).chunks_exact(len).zip(outs), |(matrix, out)| {
-                with_simd!(isa, simd => along_rows(simd, &job, matrix, out));
+                along_rows(isa, &job, matrix, out);
             });
         });
     }
@@ -49,16 +49,10 @@ pub(super) fn add(
     })
 }
 
-#[inline(always)]
-fn along_rows<S: Simd>(simd: S, job: &Covariance, matrix: &[Complex32], out: &mut [Complex32]) {
+fn along_rows(isa: Isa, job: &Covariance, matrix: &[Complex32], out: &mut [Complex32]) {
     for (i, lower) in matrix.chunks_exact(job.columns).enumerate() {
         for (j, upper) in matrix.chunks_exact(job.columns).take(i + 1).enumerate() {
-            let mut sum = Cx::zero(simd);
-            for (lower, upper) in lower.chunks(lanes::<S>()).zip(upper.chunks(lanes::<S>())) {
-                sum =
-                    Cx::load_partial(simd, lower).mul_conj_add(Cx::load_partial(simd, upper), sum);
-            }
-            let entry = sum.sum() * job.scale;
+            let entry = inner(isa, lower, upper) * job.scale;
             out[j * job.rows + i] = entry.conj();
             out[i * job.rows + j] = if i == j { (entry.re + job.loading).into() } else { entry };
         }
