@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from measure import records
+from measure import heading, records, row
 from sionna.phy import channel, mapping, mimo, nr
 
 BINARY = sys.argv[1]
@@ -60,6 +60,7 @@ def detectors() -> None:
     h = gaussian(ITEMS, 4, 4)
     y = (h @ mapping.Mapper("qam", 4)(bits))[..., 0] + variance**0.5 * gaussian(ITEMS, 4)
     peers = {"kbest": mimo.KBestDetector("bit", 4, 16, "qam", 4), "ep": mimo.EPDetector("bit", 4)}
+    heading("detector", "µs", "Sionna, µs", "times as fast", f"BER at {SNR_DB:g} dB (95 %)", "Sionna's")
     for name, peer in peers.items():
         # Both are timed on samples that are only noise, which is the hardest case for a search.
         theirs_us = 1e6 * seconds(partial(peer, gaussian(ITEMS, 4), h, identity(0.1)), 10)
@@ -67,11 +68,9 @@ def detectors() -> None:
         their_ber = ((peer(y, h, identity(variance)) > 0) != bits).float().mean().item()
         link = f"--uncoded qam16 --streams 4 --channel rayleigh --detector {name}"
         point = ours(f"sim {link} --snr {SNR_DB} --errors 0 --units {ITEMS}")[0]
-        print(
-            f"{name}: {ours_us:.0f} us, Sionna {theirs_us:.0f} us, {theirs_us / ours_us:.1f} x; BER at "
-            f"{SNR_DB} dB {point['ber_low']:.4f} to {point['ber_high']:.4f}, Sionna {their_ber:.4f}",
-            flush=True,
-        )
+        times = f"{ours_us:,.0f}", f"{theirs_us:,.0f}", f"{theirs_us / ours_us:.0f}"
+        row(name, *times, f"{point['ber_low']:.4f} to {point['ber_high']:.4f}", f"{their_ber:.4f}")
+    print()
 
 
 def sionna_sender(prbs: int, layers: int, mcs: int, mcs_table: int = 1) -> Any:
@@ -114,6 +113,7 @@ def sionna_link(
 
 
 def slots() -> None:
+    heading("link", "slots/s", "Sionna", "times as fast", "arena; its tensors, MiB", "BLER; its")
     for prbs, layers, antennas, mcs, snr_db, batch in [
         (273, 4, 4, 20, 25, 32),
         (51, 1, 2, 14, 8, 512),
@@ -128,12 +128,14 @@ def slots() -> None:
         run = sionna_link(prbs, layers, antennas, mcs, snr_db)
         torch.cuda.reset_peak_memory_stats()
         theirs, rate = batch / seconds(partial(run, batch), 2), summary["units_per_second"]
-        print(
-            f"{prbs} PRB, {antennas} x {layers}, MCS {mcs}, {snr_db} dB: {rate:.0f} slots/s, BLER "
-            f"{point['bler']:.3f}, arena {summary['memory']['arena_bytes'] / 2**20:.0f} MiB; Sionna in "
-            f"batches of {batch} {theirs:.0f} slots/s, BLER {run(batch):.3f}, tensors "
-            f"{torch.cuda.max_memory_allocated() / 2**20:.0f} MiB; {rate / theirs:.1f} x",
-            flush=True,
+        sizes = summary["memory"]["arena_bytes"], torch.cuda.max_memory_allocated()
+        row(
+            f"{prbs} PRB, {antennas} × {layers}, MCS {mcs}, {snr_db} dB",
+            f"{rate:,.0f}",
+            f"{theirs:,.0f}, in batches of {batch}",
+            f"{rate / theirs:.0f}",
+            "; ".join(f"{size / 2**20:,.0f}" for size in sizes),
+            f"{point['bler']:.3f}; {run(batch):.3f}",
         )
 
 

@@ -60,8 +60,8 @@ def suites(binary: str, arguments: argparse.Namespace, has_cuda: bool) -> dict[s
         ),
         "models": Suite(
             "Neural models",
-            "../tests/nn/timing.py",
-            models,
+            "models.py",
+            [binary, *models] + ["--cuda"] * has_cuda,
             "twice ONNX Runtime's speed on one core, in under a third of its memory; aerial_nrx at "
             "273 PRB on an H100 in 500 µs and 20 MB in f16, and 1.5 ms in f32; attention_1024 in 4 MiB",
             needs_corpus=True,
@@ -112,8 +112,7 @@ def main() -> int:
             if suite.targets:
                 print(f"Targets: {suite.targets}.\n", flush=True)
             command = [sys.executable, str(HERE / suite.script), *suite.arguments]
-            environment = os.environ | {"ARENAPHY_BINARY": binary}
-            if status := subprocess.run(command, env=environment, check=False).returncode:
+            if status := subprocess.run(command, check=False).returncode:
                 print(f"Failed: {suite.script} ended with status {status}.")
                 failed = True
         print(flush=True)
