@@ -1,28 +1,37 @@
-//! A line of `--stages`.
+//! The lines of `--stages`.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::output::Output;
 use crate::StageCost;
+use crate::error::Result;
+use crate::pipeline::map::Titles;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "stage")]
-pub(super) struct StageTime<'a> {
+struct StageTime<'a> {
     name: &'static str,
     /// The node of a model that it computes.
     #[serde(skip_serializing_if = "str::is_empty")]
-    pub node: &'a str,
+    node: &'a str,
     time_us: f64,
     flops: u64,
     bytes: u64,
 }
 
-impl StageTime<'_> {
-    pub(super) fn new(StageCost { name, flops, bytes, .. }: StageCost, time: Duration) -> Self {
-        Self { name, node: "", time_us: time.as_nanos() as f64 / 1e3, flops, bytes }
-    }
+pub(super) fn print(
+    times: &[(StageCost, Duration)],
+    titles: &Titles,
+    output: &mut Output,
+) -> Result<()> {
+    times.iter().try_for_each(|(cost, time)| {
+        let StageCost { name, flops, bytes, .. } = *cost;
+        let (node, time_us) = (titles.node(cost).unwrap_or(""), time.as_nanos() as f64 / 1e3);
+        output.print(&StageTime { name, node, time_us, flops, bytes })
+    })
 }
 
 impl fmt::Display for StageTime<'_> {
@@ -30,6 +39,6 @@ impl fmt::Display for StageTime<'_> {
         let Self { name, node, time_us, flops, .. } = self;
         let rate = *flops as f64 / time_us.max(1e-3) / 1e3;
         let line = format!("{time_us:>10.1} µs  {rate:>8.1} GFLOP/s  {name:<12}  {node}");
-        f.write_str(line.trim_end())
+        f.write_str(&line.trim_end().replace(char::is_control, "\u{fffd}"))
     }
 }

@@ -29,7 +29,11 @@ pub(crate) struct Titles(Vec<String>);
 
 impl Titles {
     pub(crate) fn of(&self, stage: &StageCost) -> &str {
-        stage.node.map_or(stage.name, |node| &self.0[node])
+        self.node(stage).unwrap_or(stage.name)
+    }
+
+    pub(crate) fn node(&self, stage: &StageCost) -> Option<&str> {
+        stage.node.map(|node| self.0[node].as_str())
     }
 }
 

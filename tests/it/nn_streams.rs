@@ -123,4 +123,10 @@ fn a_board_estimate_and_a_profile_count_a_5g_receivers_model_by_its_nodes() {
     for stages in [&plan["time"]["stages"], &profile.lines("profile")[0]["stages"]] {
         assert!(stages.as_array().unwrap().iter().any(|stage| stage["name"] == "y"), "{stages}");
     }
+    for run in [
+        arenaphy!("rx", config, recording, "--stages", "--json"),
+        arenaphy!("infer", model, "--batch=8", "--stages", "--json"),
+    ] {
+        assert!(run.lines("stage").iter().any(|stage| stage["node"] == "y"), "{}", run.stdout);
+    }
 }

@@ -14,11 +14,13 @@ use serde_json::json;
 pub(super) use self::flags::{Job, ModelFlags};
 use super::output::Output;
 use super::shared::{Shared, count};
+use super::stage_time;
 use super::summary::Planned;
 use crate::Latency;
 use crate::error::{Result, ensure, invalid};
 use crate::io::{OutputFile, same_file};
 use crate::nn::{self, Blob, BoundModel, ModelPlan};
+use crate::pipeline::Program;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -83,7 +85,7 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
 
     let (planned, values) =
         (Planned::of(&plan), plan.inputs().map(|port| port.len() as u64).sum::<u64>());
-    let weight_bytes = plan.weight_bytes();
+    let (weight_bytes, stages) = (plan.weight_bytes(), arguments.stages.then(|| plan.titles()));
     let mut model = plan.bind(&device)?;
     job.fill(&mut model)?;
     let mut latency = Latency::default();
@@ -104,8 +106,9 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
     for (port, values) in model.outputs() {
         report::result(port, values, arguments.out.as_deref(), output)?;
     }
-    if arguments.stages {
-        report::stages(&mut model, arguments.repeat.min(100) as u32, output)?;
+    if let Some(titles) = stages {
+        let times = model.pipeline.time_stages(Program::FIRST, arguments.repeat.min(100) as u32)?;
+        stage_time::print(&times, &titles, output)?;
     }
     output.print(&summary)
 }

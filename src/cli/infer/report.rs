@@ -6,10 +6,8 @@ use serde_json::json;
 
 use super::arrays::file_name;
 use crate::cli::output::{Output, note};
-use crate::cli::stage_time::StageTime;
 use crate::error::Result;
-use crate::nn::{BoundModel, LayerReport, Port};
-use crate::pipeline::Program;
+use crate::nn::{LayerReport, Port};
 
 pub(super) fn result(
     port: &Port,
@@ -43,19 +41,6 @@ pub(super) fn layers(reports: &[LayerReport], output: &mut Output) -> Result<()>
         let mut record = json!(report);
         record["type"] = "layer".into();
         output.either(&record, &text)?;
-    }
-    Ok(())
-}
-
-pub(super) fn stages(model: &mut BoundModel, repeats: u32, output: &mut Output) -> Result<()> {
-    let mut ops = model.network.stage_ops.iter();
-    for (cost, time) in model.pipeline.time_stages(Program::FIRST, repeats)? {
-        let is_copy = matches!(cost.name, "upload" | "download");
-        let node =
-            if is_copy { "" } else { ops.next().map_or("", |&op| &model.network.labels[op].0) };
-        let mut line = StageTime::new(cost, time);
-        line.node = node;
-        output.print(&line)?;
     }
     Ok(())
 }

@@ -62,7 +62,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let plan = Receiver::plan(&config, &target)?;
     plan.check()?;
     note(&plan);
-    let planned = Planned::of(&plan);
+    let (planned, stages) = (Planned::of(&plan), arguments.stages.then(|| plan.titles()));
     let mut receiver = plan.bind(&device)?;
 
     let stride = recording.input().stride();
@@ -89,7 +89,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     summary.extra.insert("results".into(), found.into());
     summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
     summary.extra.extend((faults > 0).then(|| ("model_faults".into(), faults.into())));
-    slots::report(&mut receiver, arguments.stages, &mut output, &mut summary)?;
+    slots::report(&mut receiver, stages, &mut output, &mut summary)?;
     if let Some(skipped) = receiver.skipped_frames() {
         summary.extra.insert("skipped".into(), serde_json::json!(skipped));
     }

@@ -3,9 +3,10 @@
 use super::Arguments;
 use crate::cli::grants::{GrantFile, Refusal};
 use crate::cli::output::{Output, note};
-use crate::cli::stage_time::StageTime;
+use crate::cli::stage_time;
 use crate::cli::summary::Summary;
 use crate::error::{Result, ensure};
+use crate::pipeline::map::Titles;
 use crate::{Config, Event, Receiver};
 
 const STAGE_REPEATS: u32 = 200;
@@ -53,7 +54,7 @@ pub(super) fn feed(
 /// What follows the last block.
 pub(super) fn report(
     receiver: &mut Receiver,
-    stages: bool,
+    stages: Option<Titles>,
     output: &mut Output,
     summary: &mut Summary,
 ) -> Result<()> {
@@ -62,10 +63,8 @@ pub(super) fn report(
         note("warning: the input ends inside a slot, which was not decoded");
         summary.extra.insert("slots_lost".into(), slots.slots_lost().into());
     }
-    if stages {
-        for (cost, time) in slots.time_stages(STAGE_REPEATS)? {
-            output.print(&StageTime::new(cost, time))?;
-        }
+    if let Some(titles) = stages {
+        stage_time::print(&slots.time_stages(STAGE_REPEATS)?, &titles, output)?;
     }
     Ok(())
 }

@@ -33,8 +33,6 @@ pub(crate) struct Network {
     pub weight_bytes: usize,
     /// The node and the operator that each operation is known by.
     pub labels: Vec<(String, String)>,
-    /// The operation that each stage starts with.
-    pub stage_ops: Vec<usize>,
     /// A word for each operation, in which it reports a [`Cause`].
     pub(super) faults: Buf<u32>,
     /// Where each operation's result stays, if it is traced.
@@ -75,7 +73,6 @@ impl Network {
             outputs: side(&graph.outputs, "model outputs", Planner::output),
             weight_bytes: 0,
             labels: graph.ops.iter().map(|op| graph.nodes[op.nodes[0]].clone()).collect(),
-            stage_ops: Vec::new(),
             faults: planner.mapped("model faults", graph.ops.len().max(1)),
             traces: Vec::new(),
             precision: options.precision,
@@ -106,7 +103,6 @@ impl Network {
             let flops = ops.iter().fold(0, |sum, op| op.flops().saturating_add(sum));
             let stage = add(&mut scheduler, chain).cost(flops, bytes);
             scheduler.planner.model_stage(stage, &self.labels[chain.ops.start].0, ops.len());
-            self.stage_ops.push(chain.ops.start);
             if is_traced {
                 self.traces.push((scheduler.place(last.output.buffer), last.output.clone()));
             }
