@@ -10,7 +10,7 @@ use super::plan_buffers;
 use super::plan_time::Estimate;
 use super::shared::{Overrides, Shared};
 use crate::error::Result;
-use crate::{Plan, Receiver};
+use crate::{Config, Plan, Receiver};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -51,12 +51,12 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
             config.antennas()
         ));
     }
-    print(&plan, Estimate::of(&plan, &config, shared)?, &config.files(path), arguments, shared)
+    print(&plan, Some(&config), &config.files(path), arguments, shared)
 }
 
 fn print(
     plan: &Plan,
-    estimate: Option<Estimate>,
+    config: Option<&Config>,
     sources: &[PathBuf],
     arguments: &Arguments,
     shared: &Shared,
@@ -68,7 +68,7 @@ fn print(
     // A refusal goes to standard error, as the command's failure.
     let text = if plan.fits() { plan.to_string() } else { plan.sheet().to_string() };
     let (mut json, mut text) = (to_json(plan), text);
-    if let Some(estimate) = estimate {
+    if let Some(estimate) = Estimate::of(plan, config, shared)? {
         (json["time"], text) = (json!(estimate), format!("{text}\n{estimate}"));
     }
     output.either(&json, &text)?;

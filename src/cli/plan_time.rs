@@ -30,11 +30,18 @@ struct Stage {
 }
 
 impl Estimate {
-    /// `None` unless the plan is for the GPU of a board whose speed is known.
-    pub(super) fn of(plan: &Plan, config: &Config, shared: &Shared) -> Result<Option<Self>> {
+    /// `None` unless the plan is for the GPU of a board whose speed is known. A model by itself
+    /// has no `config`.
+    pub(super) fn of(
+        plan: &Plan,
+        config: Option<&Config>,
+        shared: &Shared,
+    ) -> Result<Option<Self>> {
         let Some(board) = shared.board()?.filter(|_| plan.is_cuda()) else { return Ok(None) };
-        let (unit, costs, deadline_us): (_, Vec<_>, _) = match config.waveform()? {
-            Waveform::Nr(nr) => {
+        let waveform = config.map(Config::waveform).transpose()?;
+        let (unit, costs, deadline_us): (_, Vec<_>, _) = match waveform {
+            None => ("run, without tensor cores", plan.stages().collect(), None),
+            Some(Waveform::Nr(nr)) => {
                 let slot_us = 15e3 / f64::from(nr.subcarrier_spacing_khz);
                 // Each program is a whole slot: by the usual route first, and by a model last.
                 let mut programs = plan.programs();
@@ -44,12 +51,12 @@ impl Estimate {
                 };
                 (unit, program.unwrap_or_default(), Some(slot_us))
             }
-            Waveform::Ofdm(_) => {
+            Some(Waveform::Ofdm(_)) => {
                 ("burst, with the search of one chunk", plan.stages().collect(), None)
             }
             #[cfg(feature = "nn")]
-            Waveform::Classifier(_) => ("batch of windows", plan.stages().collect(), None),
-            Waveform::Wifi(_) => {
+            Some(Waveform::Classifier(_)) => ("batch of windows", plan.stages().collect(), None),
+            Some(Waveform::Wifi(_)) => {
                 ("full batch of frames, without the CPU's search", plan.stages().collect(), None)
             }
         };

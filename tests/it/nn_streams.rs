@@ -130,3 +130,19 @@ fn a_board_estimate_and_a_profile_count_a_5g_receivers_model_by_its_nodes() {
         assert!(run.lines("stage").iter().any(|stage| stage["node"] == "y"), "{}", run.stdout);
     }
 }
+
+#[test]
+fn a_models_estimate_on_a_board_follows_its_batch() {
+    let mut sketch = writer::Sketch::new(0);
+    sketch.input_of("x", &[0, 256], &[]);
+    sketch.weights_of("w", &[256, 256], &[0.5; 256 * 256]);
+    sketch.node("y MatMul x w", &[]);
+    let cell = Cell::new();
+    let model = cell.write("dense.onnx", sketch.bytes());
+    let [few, many] = ["1", "4096"].map(|batch| {
+        let plan = arenaphy!("plan", model, "--batch", batch, "--board", "nano-4gb", "--json");
+        plan.lines("plan")[0]["time"]["unit_us"][0].as_f64().unwrap()
+    });
+    // 4,096 rows are 537 MFLOP, which take 2,275 µs at the Nano's 236 GFLOP/s.
+    assert!(few < 200.0 && many > 2275.0, "{few} {many}");
+}
