@@ -30,6 +30,8 @@ pub(super) struct Monitor {
     heartbeat: Seen,
     samples: Seen,
     reported: HashMap<String, Seen>,
+    first_sample: Option<Instant>,
+    has_doubted_input: bool,
 }
 
 impl Monitor {
@@ -49,6 +51,7 @@ impl Monitor {
 
     /// Logs what has gone wrong since the last report; all of it, if this is the `last`.
     pub fn report(&mut self, stats: &Stats, last: bool) {
+        self.doubt_input(stats, last);
         let mut report = |trouble: &str, total: u64, detail: &dyn Fn() -> String| {
             let Seen(before, when) = self.reported.get(trouble).copied().unwrap_or_default();
             if total != before && (last || when.is_none_or(|when| when.elapsed() > REPORT_EVERY)) {
@@ -83,6 +86,24 @@ impl Monitor {
                 format!(" ({})", sink.last_error())
             });
             report(&format!("results dropped by sink {name}"), sink.dropped.get(), &String::new);
+        }
+    }
+
+    /// A stream does not say what it holds, so a wrong `[input]` looks like a quiet channel.
+    fn doubt_input(&mut self, stats: &Stats, last: bool) {
+        let samples = stats.samples_received.get();
+        if self.has_doubted_input || samples == 0 || stats.crc_passed.get() + stats.bursts.get() > 0
+        {
+            return;
+        }
+        let waited = self.first_sample.get_or_insert_with(Instant::now).elapsed();
+        if last || waited > REPORT_EVERY {
+            self.has_doubted_input = true;
+            log::warn!(
+                "nothing decoded from {samples} samples in {:.1} s: if there is a signal, check \
+                 `format`, `sample_rate` and `antennas` in [input] against the sender's",
+                waited.as_secs_f64()
+            );
         }
     }
 }

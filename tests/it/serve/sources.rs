@@ -50,6 +50,17 @@ fn numbered_datagrams_are_pointed_out_when_no_header_is_expected() {
 }
 
 #[test]
+fn samples_from_which_nothing_decodes_cast_doubt_on_the_input() {
+    let cell = Cell::new();
+    for (skipped_bytes, is_doubted) in [(0, false), (1, true)] {
+        let mut daemon = Daemon::start(&cell, super::PIPE);
+        daemon.pipe(&cell.samples[skipped_bytes..]);
+        let log = daemon.end_input().stderr;
+        assert_eq!(log.contains("nothing decoded from"), is_doubted, "{log}");
+    }
+}
+
+#[test]
 fn a_second_source_is_refused_in_plain_words() {
     let cell = Cell::new();
     let outcome = Daemon::start(&cell, &format!("{UDP}{}", super::PIPE)).wait();
