@@ -1,6 +1,6 @@
 """Soaks `arenaphy serve` with small 5G slots, then loads it with twice what it can carry.
 
-Usage: soak.py ARENAPHY [--units N] [--seconds S] [-- FLAGS FOR SERVE]
+Usage: soak.py ARENAPHY [--units N] [--seconds S] [--rounds N] [-- FLAGS FOR SERVE]
 
 It fails if memory grows, passes the plan or is allocated while streaming, or if a slot is wrong.
 The rates are printed, never judged: they depend on the machine.
@@ -8,6 +8,7 @@ The rates are printed, never judged: they depend on the machine.
 
 import argparse
 import json
+import statistics
 import subprocess
 import tempfile
 import time
@@ -67,11 +68,28 @@ def rate(summary: Any) -> float:
     return float(summary["counters"]["crc_passed"] / summary["seconds"])
 
 
+def overload(command: list[str], folder: Path, guess: float, seconds: float, rounds: int) -> None:
+    """Capacity and overload take turns, because a shared machine's speed drifts within seconds."""
+    shares = []
+    for _ in range(rounds):
+        capacity = rate(serve(command, folder, "wait", float("inf"), guess * seconds)[0])
+        offered = 2 * capacity
+        loaded, _ = serve(command, folder, "drop", offered / SLOTS_PER_SECOND, offered * seconds)
+        total = loaded["counters"]["crc_passed"] + loaded["counters"]["units_dropped"]
+        shares.append(100 * rate(loaded) / capacity)
+        print(
+            f"capacity {capacity:.0f} slots/s; offered {total / loaded['seconds']:.0f},",
+            f"it delivered {rate(loaded):.0f} ({shares[-1]:.0f} %)",
+        )
+    print(f"at twice its capacity it delivers {statistics.median(shares):.0f} % of it, in the median")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arenaphy", type=Path)
     parser.add_argument("--units", type=int, default=10_000_000)
     parser.add_argument("--seconds", type=float, default=10, help="of each load")
+    parser.add_argument("--rounds", type=int, default=7, help="of both loads")
     parser.add_argument("flags", nargs="*", default=["--device", "cpu"])
     arguments = parser.parse_intermixed_args()
     binary = str(arguments.arenaphy.resolve())
@@ -101,26 +119,7 @@ def main() -> None:
         )
         print(f"  {json.dumps(soak['memory'])}")
 
-        capacity = rate(
-            serve(
-                command, folder, "wait", float("inf"), rate(soak) * arguments.seconds
-            )[0]
-        )
-        offered = 2 * capacity
-        loaded, _ = serve(
-            command,
-            folder,
-            "drop",
-            offered / SLOTS_PER_SECOND,
-            offered * arguments.seconds,
-        )
-        total = loaded["counters"]["crc_passed"] + loaded["counters"]["units_dropped"]
-        print(f"capacity: {capacity:.0f} slots/s")
-        print(
-            f"  offered {total / loaded['seconds']:.0f} slots/s, it delivered {rate(loaded):.0f}",
-            end="",
-        )
-        print(f" ({100 * rate(loaded) / capacity:.0f} % of capacity)")
+        overload(command, folder, rate(soak), arguments.seconds, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -2,4 +2,4 @@
 # The short form of the daemon's soak.
 set -euo pipefail
 cargo build --locked --quiet
-python3 benches/soak.py target/debug/arenaphy --units 200000 --seconds 2
+python3 benches/soak.py target/debug/arenaphy --units 200000 --seconds 2 --rounds 1
