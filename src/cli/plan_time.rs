@@ -90,8 +90,6 @@ impl fmt::Display for Estimate {
             write!(f, ", which lasts {deadline:.0} µs: it {verdict}")?;
         }
         let longest = self.stages.iter().max_by(|a, b| a.time_us[1].total_cmp(&b.time_us[1]));
-        longest.map_or(Ok(()), |stage| {
-            write!(f, "\nlongest stage: {}", stage.name.replace(char::is_control, "\u{fffd}"))
-        })
+        longest.map_or(Ok(()), |stage| write!(f, "\nlongest stage: {}", stage.name))
     }
 }

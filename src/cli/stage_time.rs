@@ -39,6 +39,6 @@ impl fmt::Display for StageTime<'_> {
         let Self { name, node, time_us, flops, .. } = self;
         let rate = *flops as f64 / time_us.max(1e-3) / 1e3;
         let line = format!("{time_us:>10.1} µs  {rate:>8.1} GFLOP/s  {name:<12}  {node}");
-        f.write_str(&line.trim_end().replace(char::is_control, "\u{fffd}"))
+        f.write_str(line.trim_end())
     }
 }

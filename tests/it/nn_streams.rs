@@ -132,6 +132,25 @@ fn a_board_estimate_and_a_profile_count_a_5g_receivers_model_by_its_nodes() {
 }
 
 #[test]
+fn a_nodes_name_cannot_steer_the_terminal() {
+    let mut sketch = writer::Sketch::new(0);
+    sketch.input_of("x", &[0, 256], &[]);
+    sketch.weights_of("w", &[256, 256], &[0.5; 256 * 256]);
+    sketch.node("y\x1b[2J MatMul x w", &[]);
+    sketch.node("y Relu y\x1b[2J", &[]);
+    let cell = Cell::new();
+    let (model, page) = (cell.write("dense.onnx", sketch.bytes()), cell.write("page.html", ""));
+    for run in [
+        arenaphy!("plan", model, "--batch=4096", "--board", "nano-4gb"),
+        arenaphy!("infer", model, "--batch=8", "--stages"),
+        arenaphy!("profile", model, "--batch=8", "--duration=10ms", "--out", page),
+    ] {
+        let text = run.stdout;
+        assert!(text.contains("y\u{fffd}[2J") && !text.contains('\x1b'), "{text}{}", run.stderr);
+    }
+}
+
+#[test]
 fn a_models_estimate_on_a_board_follows_its_batch() {
     let mut sketch = writer::Sketch::new(0);
     sketch.input_of("x", &[0, 256], &[]);

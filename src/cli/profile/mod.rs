@@ -161,9 +161,7 @@ fn print(profile: &Profile, shared: &Shared) -> Result<()> {
         "peak_bytes": profile.peak_bytes,
     });
     let rows = breakdown.stages.iter().map(|it| format!("{:>9}  {}", time(it.seconds), it.name));
-    let lines = rows.chain([profile.pace(), bottleneck]);
-    let text =
-        Vec::from_iter(lines.map(|line| line.replace(char::is_control, "\u{fffd}"))).join("\n");
+    let text = Vec::from_iter(rows.chain([profile.pace(), bottleneck])).join("\n");
     let mut output = Output::new(shared.json);
     output.either(&line, &text)?;
     output.flush()
