@@ -1,15 +1,19 @@
 //! Choosing an instruction set at run time.
+//!
+//! Every loop is compiled once for each set. `--cfg disable_dispatch_avx512` and
+//! `--cfg disable_dispatch_sse2`, which are `fearless_simd`'s own switches, leave a set out for a
+//! quicker build.
 
 use fearless_simd::{Level, Simd};
 
 /// An instruction set that this processor has. Holding one is the proof.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(disable_dispatch_avx512)))]
     Avx512(fearless_simd::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(disable_dispatch_sse2)))]
     Sse2(fearless_simd::Sse2),
     #[cfg(target_arch = "aarch64")]
     Neon(fearless_simd::Neon),
@@ -28,8 +32,10 @@ impl Isa {
         let level = Level::new();
         #[cfg(target_arch = "x86_64")]
         let found = [
+            #[cfg(not(disable_dispatch_avx512))]
             level.as_avx512().map(Self::Avx512),
             level.as_avx2().map(Self::Avx2),
+            #[cfg(not(disable_dispatch_sse2))]
             level.as_sse2().map(Self::Sse2),
         ];
         #[cfg(target_arch = "aarch64")]
@@ -43,11 +49,11 @@ impl Isa {
 
     pub(crate) fn name(self) -> &'static str {
         match self {
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(all(target_arch = "x86_64", not(disable_dispatch_avx512)))]
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(all(target_arch = "x86_64", not(disable_dispatch_sse2)))]
             Self::Sse2(_) => "sse2",
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "neon",
@@ -78,7 +84,7 @@ macro_rules! with_simd {
     ($isa:expr, $simd:ident => $body:expr) => {{
         use $crate::device::cpu::Isa;
         match $isa {
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(all(target_arch = "x86_64", not(disable_dispatch_avx512)))]
             Isa::Avx512($simd) => $crate::device::cpu::vectorize(
                 $simd,
                 #[inline(always)]
@@ -90,7 +96,7 @@ macro_rules! with_simd {
                 #[inline(always)]
                 || $body,
             ),
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(all(target_arch = "x86_64", not(disable_dispatch_sse2)))]
             Isa::Sse2($simd) => $crate::device::cpu::vectorize(
                 $simd,
                 #[inline(always)]

@@ -38,7 +38,7 @@ pub(crate) fn decode(
         return;
     }
     // Four windows of a short frame would be mostly overlap.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(disable_dispatch_avx512)))]
     let isa = match isa {
         Isa::Avx512(simd) if soft.len() < 4096 => simd.level().as_avx2().map_or(isa, Isa::Avx2),
         _ => isa,
