@@ -61,7 +61,7 @@ pub mod nn;
 pub mod nr;
 pub mod ofdm;
 pub mod ops;
-mod pipeline;
+pub mod pipeline;
 #[cfg(feature = "cli")]
 mod profile;
 mod receiver;

@@ -110,19 +110,20 @@ impl OperatorCase {
 
 /// Asserts that `job`, on random inputs, gives the same through tiles as whole. The budgets leave
 /// room for a part of its arena: a third, and a twentieth.
-pub(crate) fn assert_tiles_agree(job: &impl crate::ops::Operator) {
+pub(crate) fn assert_tiles_agree(job: &impl crate::ops::Tile) {
     use crate::memory::{Budget, ByteSize};
-    use crate::ops::{Element, Input, Output};
+    use crate::ops::{Input, Output};
 
     let mut rng = fastrand::Rng::with_seed(9);
     let (outputs, inputs): (Vec<_>, Vec<_>) =
         job.operands().unwrap().into_iter().partition(|operand| operand.is_output);
     let mut draw = |len: usize| Vec::from_iter((0..len / 4).map(|_| 0.1 + rng.f32()));
     let values: Vec<Vec<f32>> = inputs.iter().map(|operand| draw(operand.bytes())).collect();
-    let given = inputs.iter().zip(&values).map(|(operand, values)| match operand.element {
-        Element::Real => Input::new(operand.name, values),
-        Element::Complex => Input::new::<Complex32>(operand.name, bytemuck::cast_slice(values)),
-    });
+    let given =
+        inputs.iter().zip(&values).map(|(operand, values)| match operand.dtype.is_complex() {
+            false => Input::new(operand.name, values),
+            true => Input::new::<Complex32>(operand.name, bytemuck::cast_slice(values)),
+        });
     let given: Vec<Input<'_>> = given.collect();
     for device in [Device::cpu().with_threads(2)].into_iter().chain(gpu()) {
         let mut results = [1, 3, 20].into_iter().map(|part| {
@@ -131,12 +132,11 @@ pub(crate) fn assert_tiles_agree(job: &impl crate::ops::Operator) {
             let mut tiled = job.bind_tiled(&device, Budget::new(ByteSize(bytes), "test")).unwrap();
             assert!(tiled.tiles() as u64 >= part - 1 && (part > 1 || tiled.tiles() == 1));
             let mut rooms = Vec::from_iter(outputs.iter().map(|it| vec![f32::NAN; it.bytes() / 4]));
-            let wanted = outputs.iter().zip(&mut rooms).map(|(it, room)| match it.element {
-                Element::Real => Output::new(it.name, room),
-                Element::Complex => {
-                    Output::new::<Complex32>(it.name, bytemuck::cast_slice_mut(room))
-                }
-            });
+            let wanted =
+                outputs.iter().zip(&mut rooms).map(|(it, room)| match it.dtype.is_complex() {
+                    false => Output::new(it.name, room),
+                    true => Output::new::<Complex32>(it.name, bytemuck::cast_slice_mut(room)),
+                });
             tiled.run(&given, &mut Vec::from_iter(wanted)).unwrap();
             rooms.concat()
         });

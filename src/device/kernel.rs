@@ -1,10 +1,17 @@
 //! CUDA source, as data that needs no GPU.
 
-/// A file in `kernels/`. Make one with [`kernel_source!`].
+/// CUDA C++14 source, which NVRTC compiles on first use. Its kernels are `extern "C"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Source {
-    pub name: &'static str,
-    pub text: &'static str,
+pub struct Source {
+    pub(crate) name: &'static str,
+    pub(crate) text: &'static str,
+}
+
+impl Source {
+    /// `name` is a plain file name, for the compiler's messages and the kernel cache.
+    pub const fn new(name: &'static str, text: &'static str) -> Self {
+        Self { name, text }
+    }
 }
 
 /// The [`Source`] of a file in `kernels/`, built into the binary.

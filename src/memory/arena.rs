@@ -35,6 +35,8 @@ impl Region {
 /// Some bytes of one planned buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
+    /// The planner that made the buffer.
+    pub owner: u32,
     pub buffer: usize,
     pub start: usize,
     pub bytes: usize,
@@ -87,7 +89,7 @@ pub(crate) struct Place {
     /// Whether each lane has its own copy.
     pub per_lane: bool,
     /// Whether it is outside the arena. Its offset is then its address.
-    pub is_lent: bool,
+    pub is_external: bool,
     pub offset: u64,
     pub bytes: u64,
 }
@@ -126,8 +128,8 @@ impl Addresses {
 
     /// Panics if `span` passes its buffer's end, or if this processor cannot reach the region.
     pub(crate) fn of(&self, place: &Place, lane: usize, span: Span) -> u64 {
-        assert!((span.start + span.bytes) as u64 <= place.bytes, "the handle is another plan's");
-        if place.is_lent {
+        assert!((span.start + span.bytes) as u64 <= place.bytes, "the handle passes its buffer");
+        if place.is_external {
             return place.offset + span.start as u64;
         }
         let part = if place.per_lane { lane + 1 } else { 0 };

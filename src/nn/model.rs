@@ -10,7 +10,7 @@ use super::schedule::{Network, Ports};
 use super::{Options, Port, Precision};
 use crate::error::{Result, invalid};
 use crate::memory::Known;
-use crate::pipeline::{Pipeline, Planner, Program};
+use crate::pipeline::{BoundPlan, Planner, Program};
 use crate::{Device, Plan, Target};
 
 /// An ONNX model's graph. Its weights stay in their file until a plan is bound.
@@ -80,7 +80,7 @@ impl Model {
         target: &Target,
         ports: Ports,
     ) -> Result<ModelPlan> {
-        let mut planner = Planner::new(target, 1);
+        let mut planner = Planner::new(target);
         let mut network = self.embed(&mut planner, options, ports)?;
         network.add_stages(&mut planner);
         Ok(ModelPlan { plan: planner.finish()?, network })
@@ -140,7 +140,7 @@ impl ModelPlan {
 
     /// Refuses a plan that does not fit; otherwise reserves the arena, and reads the weights into it.
     pub fn bind(self, device: &Device) -> Result<BoundModel> {
-        Ok(BoundModel { pipeline: self.plan.bind(device)?, network: self.network })
+        Ok(BoundModel { pipeline: self.plan.reserve(device)?, network: self.network })
     }
 }
 
@@ -166,7 +166,7 @@ impl fmt::Debug for ModelPlan {
 
 /// A model with its memory. Nothing here allocates, except an error.
 pub struct BoundModel {
-    pub(crate) pipeline: Pipeline,
+    pub(crate) pipeline: BoundPlan,
     pub(crate) network: Network,
 }
 

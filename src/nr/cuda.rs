@@ -53,8 +53,9 @@ pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command
             kernel("nr_unpack_grid").grid([blocks, SYMBOLS])
         }
         _ if front.uses_cufft => {
-            let [windows, work] = ["FFT windows", "cuFFT work area"]
-                .map(|name| planner.transient::<Complex32>(name, SYMBOLS * front.antennas * size));
+            let [windows, work] = ["FFT windows", "cuFFT work area"].map(|name| {
+                planner.scratch_buf::<Complex32>(name, SYMBOLS * front.antennas * size)
+            });
             let (data, work) = (windows.span(), work.span());
             return vec![
                 kernel("nr_load_windows").reads(front.samples).writes(windows).into(),

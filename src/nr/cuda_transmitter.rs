@@ -8,11 +8,10 @@ use super::allocation::Allocation;
 use super::transmitter::{Transmitter, data_elements, random_payload};
 use super::{Grant, SYMBOLS, transport};
 use crate::error::{Result, invalid};
-use crate::ops::Describe;
 use crate::ops::demap::Modulation;
 use crate::ops::ldpc::Encoder;
 use crate::ops::ofdm::Ofdm;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source};
 
 const THREADS: usize = 256;
 
@@ -48,17 +47,17 @@ impl CudaTransmitter {
         let shapes =
             Vec::from_iter(allocations.iter().map(|it| transport::code_blocks(&it.block())));
         let packed_len = shapes.iter().map(|(_, count, bytes)| count * bytes).sum();
-        let packed = planner.input::<u8>("code blocks to send", packed_len);
+        let packed = planner.input_buf::<u8>("code blocks to send", packed_len);
         let codewords_len =
             shapes.iter().map(|(code, count, _)| count * code.codeword_bits()).sum();
-        let codewords = planner.transient::<u8>("codewords", codewords_len);
+        let codewords = planner.scratch_buf::<u8>("codewords", codewords_len);
         let (mut users, mut packed_at, mut codewords_at) = (Vec::new(), 0, 0);
         let antennas = host.assign_antennas(&allocations);
         for ((allocation, (code, count, bytes)), antennas) in
             allocations.iter().zip(shapes).zip(antennas)
         {
             let own = packed.slice(packed_at..packed_at + count * bytes);
-            let messages = planner.transient::<u8>("messages", count * code.message_bits());
+            let messages = planner.scratch_buf::<u8>("messages", count * code.message_bits());
             let unpack = launch("unpack", code.message_bits(), count).reads(own).writes(messages);
             let unpack = unpack.value(bytes as u32).value(code.message_bits() as u32);
             planner.stage(Stage::new("unpack bits").cost(0, messages.len()).cuda(unpack));
@@ -93,7 +92,7 @@ impl CudaTransmitter {
             Modulation::from_bits(index.max(1).ilog2() as usize)
                 .map_or(Complex32::ONE, |it| it.point(index as u8))
         };
-        let grid = planner.transient::<Complex32>("sent grid", elements.len());
+        let grid = planner.scratch_buf::<Complex32>("sent grid", elements.len());
         let fill = launch("fill_grid", grid.len(), 1)
             .reads(codewords)
             .reads(planner.table("coded bit sources", sources))
@@ -110,15 +109,16 @@ impl CudaTransmitter {
         let edge = subcarriers as i32 / 2;
         let modulator =
             Ofdm::modulator(size, &prefixes).with_bins(-edge..edge).with_batch(host.antennas());
-        modulator.describe()?;
-        modulator.stages(planner, &[grid.cast(), samples.cast()]);
+        let grid = grid.shaped("grid", &[host.antennas(), SYMBOLS, subcarriers])?;
+        let modulated = planner.add(modulator, grid)?;
+        planner.assign(samples.shaped("samples", modulated.shape())?, modulated)?;
         Ok(Self { users })
     }
 
     /// Gives an idle lane the payloads that [`Transmitter::send`] would draw, and returns them.
     pub(crate) fn load(
         &self,
-        pipeline: &mut Pipeline,
+        pipeline: &mut BoundPlan,
         lane: usize,
         rng: &mut fastrand::Rng,
     ) -> Vec<Vec<u8>> {

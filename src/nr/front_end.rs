@@ -127,7 +127,7 @@ impl Shared {
         // One buffer is one upload.
         let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
         let samples_start = descriptor_bytes + order_bytes.next_multiple_of(256);
-        let input = planner.input::<u8>(
+        let input = planner.input_buf::<u8>(
             "samples and grants",
             samples_start + samples.map_or(carrier.longest_slot() * setup.input.stride(), |_| 0),
         );
@@ -140,11 +140,11 @@ impl Shared {
             samples: samples.unwrap_or(input.slice(samples_start..input.len())),
             offsets: planner.mapped("offsets", layout.users),
             qualities: planner.mapped("signal and noise", layout.tiles),
-            bases: planner.constant("channel modes", Basis::COUNT, Basis::fill_all),
+            bases: planner.constant_buf("channel modes", Basis::COUNT, Basis::fill_all),
             gold_jumps: planner.table("DMRS jumps", jump_table(gold_words)),
             llrs: match setup.llrs {
-                true => planner.output("LLRs", capacity.coded_bits()),
-                false => planner.transient("LLRs", capacity.coded_bits()),
+                true => planner.output_buf("LLRs", capacity.coded_bits()),
+                false => planner.scratch_buf("LLRs", capacity.coded_bits()),
             },
         }
     }
@@ -181,35 +181,37 @@ impl FrontEnd {
             samples,
             descriptor,
             descriptor_copy: copies_descriptor
-                .then(|| planner.transient("grants", descriptor.len())),
-            second_descriptor: planner.transient("grants", descriptor.len()),
+                .then(|| planner.scratch_buf("grants", descriptor.len())),
+            second_descriptor: planner.scratch_buf("grants", descriptor.len()),
             offsets,
             qualities,
             bases,
             gold_jumps,
             llrs,
             grid: planner
-                .transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
-            pilots: planner.transient("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
-            soundings: planner.transient("soundings", tiles * layers),
-            device_offsets: planner.transient("offsets", layout.users),
-            rotations: planner.transient("rotations", layout.users),
-            modes: planner.transient("channel estimate", tiles * layers * TERMS * antennas),
-            powers: planner.transient("mode powers", tiles * layers),
-            gains: planner.transient("mode gains", layout.segments * layers),
-            noises: planner.transient("noise levels", tiles),
-            whiteners: planner.transient("whiteners", tiles * antennas * antennas),
-            symbols: planner.transient("deferred symbols", capacity.data_symbols()),
-            precisions: planner.transient("deferred precisions", capacity.data_symbols()),
-            fft_scratch: planner
-                .transient("FFT scratch", threads * cpu::demodulate::scratch_len(carrier.fft_size)),
+                .scratch_buf("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
+            pilots: planner.scratch_buf("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
+            soundings: planner.scratch_buf("soundings", tiles * layers),
+            device_offsets: planner.scratch_buf("offsets", layout.users),
+            rotations: planner.scratch_buf("rotations", layout.users),
+            modes: planner.scratch_buf("channel estimate", tiles * layers * TERMS * antennas),
+            powers: planner.scratch_buf("mode powers", tiles * layers),
+            gains: planner.scratch_buf("mode gains", layout.segments * layers),
+            noises: planner.scratch_buf("noise levels", tiles),
+            whiteners: planner.scratch_buf("whiteners", tiles * antennas * antennas),
+            symbols: planner.scratch_buf("deferred symbols", capacity.data_symbols()),
+            precisions: planner.scratch_buf("deferred precisions", capacity.data_symbols()),
+            fft_scratch: planner.scratch_buf(
+                "FFT scratch",
+                threads * cpu::demodulate::scratch_len(carrier.fft_size),
+            ),
             leakage_scratch: planner
-                .transient("leakage scratch", threads * cpu::leakage::scratch_len(subcarriers)),
-            despread_scratch: planner.transient(
+                .scratch_buf("leakage scratch", threads * cpu::leakage::scratch_len(subcarriers)),
+            despread_scratch: planner.scratch_buf(
                 "despreading scratch",
                 threads * RowPlan::scratch_len(12 * capacity.prbs.next_power_of_two()),
             ),
-            workspaces: planner.transient("detection scratch", threads),
+            workspaces: planner.scratch_buf("detection scratch", threads),
         }
     }
 

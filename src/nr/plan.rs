@@ -13,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::memory::Known;
 use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Setup};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program, Setup};
 use crate::{Plan, Target};
 
 /// A planned receiver's handles, waiting for their pipeline.
@@ -32,7 +32,7 @@ pub(crate) struct Layout {
 }
 
 pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
-    plan_after(Planner::new(target, setup.in_flight), config, setup, None)
+    plan_after(Planner::new(target).with_units_in_flight(setup.in_flight), config, setup, None)
 }
 
 /// With `samples`, the planner's own stages write them, and only the standing grants can be sent.
@@ -122,7 +122,7 @@ pub(crate) fn fewest_antennas(config: &Config) -> usize {
 }
 
 impl Layout {
-    pub(crate) fn start(self, pipeline: Pipeline) -> SlotStream {
+    pub(crate) fn start(self, pipeline: BoundPlan) -> SlotStream {
         SlotStream::new(self, pipeline)
     }
 

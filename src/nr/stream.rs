@@ -7,7 +7,7 @@ use super::slot::llr_offsets;
 use super::transport::{Decoded, Harq};
 use super::{Block, Config, Grant, GrantError, Layout};
 use crate::error::Result;
-use crate::pipeline::{Lanes, Pipeline, Stream};
+use crate::pipeline::{BoundPlan, Lanes, Stream};
 
 /// The slot in one lane.
 struct Unit {
@@ -34,7 +34,7 @@ pub(crate) struct SlotStream {
 }
 
 impl SlotStream {
-    pub(super) fn new(layout: Layout, pipeline: Pipeline) -> Self {
+    pub(super) fn new(layout: Layout, pipeline: BoundPlan) -> Self {
         let users = layout.schedule.capacity.users;
         let unit = |_| Unit {
             slot: 0,

@@ -1,7 +1,7 @@
 //! The latest stored samples, addressed by their position in the stream.
 
 use crate::SampleFormat;
-use crate::pipeline::{Buf, Pipeline, Planner};
+use crate::pipeline::{BoundPlan, Buf, Planner};
 use crate::sample::Input;
 
 /// Room past the longest read, so that samples are moved down only now and then.
@@ -32,7 +32,7 @@ impl History {
     }
 
     /// The free space. When there is none, samples before `needed` are dropped to make some.
-    pub(super) fn room<'a>(&mut self, pipeline: &'a mut Pipeline, needed: i64) -> &'a mut [u8] {
+    pub(super) fn room<'a>(&mut self, pipeline: &'a mut BoundPlan, needed: i64) -> &'a mut [u8] {
         let stride = self.input.stride();
         if self.held * stride == self.bytes.len() {
             let dropped = (needed - self.start).clamp(0, self.held as i64) as usize;
@@ -48,7 +48,7 @@ impl History {
     }
 
     /// Fills a lane's buffer from `position` on, with silence where nothing is held.
-    pub(super) fn load(&self, pipeline: &mut Pipeline, lane: usize, to: Buf<u8>, position: i64) {
+    pub(super) fn load(&self, pipeline: &mut BoundPlan, lane: usize, to: Buf<u8>, position: i64) {
         let stride = self.input.stride();
         let wanted = (to.len() / stride) as i64;
         let [first, last] =

@@ -53,7 +53,7 @@ impl Search {
         let bins = powers.clone().sum::<f32>() / powers.fold(0.0, f32::max);
         rustfft::FftPlanner::new().plan_fft_inverse(fft_size).process(&mut template);
 
-        let raw = planner.input("searched samples", filter.samples() * input.stride());
+        let raw = planner.input_buf("searched samples", filter.samples() * input.stride());
         Self {
             raw,
             matches: filter.add_to(planner, template, raw),

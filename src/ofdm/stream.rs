@@ -7,7 +7,7 @@ use super::search::{Finding, Search};
 use super::{Burst, Config};
 use crate::error::{Result, ensure};
 use crate::pipeline::trace::{Activity, timed};
-use crate::pipeline::{LANES_MAX, Lanes, Pipeline, Planner, Program, Setup, Stream};
+use crate::pipeline::{BoundPlan, LANES_MAX, Lanes, Planner, Program, Setup, Stream};
 use crate::{Plan, Target};
 
 /// Of all antennas together. Kernels index them in 32 bits.
@@ -40,7 +40,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         config.burst_samples() * input.antennas <= BURST_SAMPLES_MAX,
         "a burst has over {BURST_SAMPLES_MAX} samples on all antennas together: lower ofdm.symbols"
     );
-    let mut planner = Planner::new(target, setup.in_flight);
+    let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
     let searching = planner.next_program();
     let search = Search::plan(&mut planner, config, input);
     let decoding = planner.next_program();
@@ -61,7 +61,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
 }
 
 impl Layout {
-    pub(crate) fn start(self, pipeline: Pipeline) -> BurstStream {
+    pub(crate) fn start(self, pipeline: BoundPlan) -> BurstStream {
         BurstStream {
             lanes: Lanes::new(pipeline),
             cursor: -self.lead(),

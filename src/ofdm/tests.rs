@@ -31,7 +31,7 @@ impl Rig {
         (whole.output.symbols, whole.output.llrs, whole.output.channels) = (true, true, true);
         let setup = whole.setup().unwrap();
         let (plan, layout) = plan(config, &setup, &device.target()).unwrap();
-        Self { stream: layout.start(plan.bind(device).unwrap()), antennas, found: Vec::new() }
+        Self { stream: layout.start(plan.reserve(device).unwrap()), antennas, found: Vec::new() }
     }
 
     fn drain(&mut self) {

@@ -8,23 +8,19 @@ pub mod demap;
 pub mod equalize;
 pub mod fft;
 pub mod ldpc;
-mod lent;
 pub mod matmul;
 pub mod ofdm;
-mod operator;
 pub(crate) mod rate_match;
 pub mod resample;
 pub(crate) mod scramble;
 pub mod search;
-mod tiled;
+#[cfg(test)]
+mod tests;
 pub mod viterbi;
 
-pub use self::lent::Lent;
-pub(crate) use self::operator::Describe;
-pub use self::operator::{Bound, Element, Operand, Operator, Value};
-pub use self::tiled::{Input, Output, Tiled};
 use crate::error::{Result, ensure};
 use crate::memory::arena::ALIGNMENT;
+pub use crate::pipeline::{Bound, Input, Operand, Operator, Output, Tile, Tiled, Value};
 
 /// What a buffer of `len` values takes in the arena.
 const fn aligned_bytes<T>(len: usize) -> u64 {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use bytemuck::Pod;
 
-use super::Buf;
+use super::{AnyTensor, Buf, Handle};
 use crate::device::kernel::{Module, Source};
 use crate::memory::arena::Span;
 
@@ -28,6 +28,8 @@ pub(crate) enum Command {
         span: Span,
         value: u8,
     },
+    /// Calls the stage's CPU form, in the stream's order.
+    Host,
 }
 
 impl Command {
@@ -38,6 +40,10 @@ impl Command {
 
     pub(crate) fn zero<T>(buf: Buf<T>) -> Self {
         Self::Fill { span: buf.span(), value: 0 }
+    }
+
+    pub(super) fn launch(&self) -> Option<&Launch> {
+        if let Self::Launch(launch) = self { Some(launch) } else { None }
     }
 
     pub(super) fn spans_mut(&mut self) -> Vec<&mut Span> {
@@ -52,6 +58,7 @@ impl Command {
             Self::Fft { data, work, .. } => vec![data, work],
             Self::Copy { from, to } => vec![from, to],
             Self::Fill { span, .. } => vec![span],
+            Self::Host => Vec::new(),
         }
     }
 
@@ -61,6 +68,7 @@ impl Command {
             Self::Fft { data, work, .. } => vec![Use::write(*data), Use::write(*work)],
             Self::Copy { from, to } => vec![Use::read(*from), Use::write(*to)],
             Self::Fill { span, .. } => vec![Use::write(*span)],
+            Self::Host => Vec::new(),
         }
     }
 }
@@ -78,15 +86,17 @@ pub(super) struct Use {
     pub writes: bool,
     /// The buffer that the stage's handle names, of which `span`'s may be a copy.
     pub named: usize,
+    /// Where in the named buffer that copy starts.
+    pub skipped_bytes: usize,
 }
 
 impl Use {
     pub(super) fn read(span: Span) -> Self {
-        Self { span, writes: false, named: span.buffer }
+        Self { span, writes: false, named: span.buffer, skipped_bytes: 0 }
     }
 
     pub(super) fn write(span: Span) -> Self {
-        Self { span, writes: true, named: span.buffer }
+        Self { span, writes: true, named: span.buffer, skipped_bytes: 0 }
     }
 }
 
@@ -115,19 +125,46 @@ pub(super) enum Role {
     Transfer,
 }
 
-/// One kernel launch. `reads`, `writes` and `value` each add the kernel's next parameter.
+/// The most parameters of a kernel.
+pub(super) const ARGUMENTS_MAX: usize = 48;
+
+/// One launch of a kernel, as data. [`reads`](Self::reads), [`writes`](Self::writes) and
+/// [`value`](Self::value) each add the kernel's next parameter.
+///
+/// ```
+/// use arenaphy::Target;
+/// use arenaphy::pipeline::{Launch, Planner, Source, Stage};
+///
+/// const SCALE: Source = Source::new(
+///     "scale.cu",
+///     r#"extern "C" __global__ void scale(float* x, float by) { x[threadIdx.x] *= by; }"#,
+/// );
+/// let mut planner = Planner::new(&Target::cpu(1));
+/// let x = planner.persistent::<f32>("x", &[256])?;
+/// let launch = Launch::new(SCALE, "scale").block([256]).writes(x).value(0.5_f32);
+/// let stage = Stage::new("scale").writes(x).cpu(move |scope| {
+///     scope.write(x).iter_mut().for_each(|x| *x *= 0.5);
+/// });
+/// // SAFETY: the parameters match, and there is a thread for each value.
+/// planner.add_stage(unsafe { stage.kernel(launch) })?;
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
 #[derive(Clone, Debug)]
-pub(crate) struct Launch {
+#[must_use]
+pub struct Launch {
     pub(super) module: Module,
     pub(super) entry: &'static str,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
     pub(super) arguments: Vec<Argument>,
     pub(super) role: Role,
+    /// A tensor that was passed as a plain pointer, although it has strides.
+    pub(super) strided: Option<Box<AnyTensor>>,
 }
 
 impl Launch {
-    pub(crate) fn new(source: Source, entry: &'static str) -> Self {
+    /// The kernel called `entry`, with one block of one thread.
+    pub fn new(source: Source, entry: &'static str) -> Self {
         let module = Module { source, defines: Vec::new() };
         Self {
             module,
@@ -136,22 +173,25 @@ impl Launch {
             block: [1; 3],
             arguments: Vec::new(),
             role: Role::Plain,
+            strided: None,
         }
     }
 
-    /// Launches of one source with the same macros, in the same order, share a compilation.
-    pub(crate) fn define(mut self, name: &str, value: impl Display) -> Self {
+    /// Defines a macro. Launches of one source with the same macros, in the same order, share a
+    /// compilation.
+    pub fn define(mut self, name: &str, value: impl Display) -> Self {
         self.module.defines.push(format!("-D{name}={value}"));
         self
     }
 
     /// Blocks along up to three axes. The second and third may not pass 65,535.
-    pub(crate) fn grid<const AXES: usize>(mut self, blocks: [usize; AXES]) -> Self {
+    pub fn grid<const AXES: usize>(mut self, blocks: [usize; AXES]) -> Self {
         self.grid = extents(&blocks);
         self
     }
 
-    pub(crate) fn block<const AXES: usize>(mut self, threads: [usize; AXES]) -> Self {
+    /// The threads of a block, along up to three axes.
+    pub fn block<const AXES: usize>(mut self, threads: [usize; AXES]) -> Self {
         self.block = extents(&threads);
         self
     }
@@ -162,18 +202,25 @@ impl Launch {
         Self { role: if overlaps { Role::Overlapping } else { Role::Plain }, ..self }
     }
 
-    pub(crate) fn reads<T>(mut self, buf: Buf<T>) -> Self {
-        self.arguments.push(Argument::Pointer(Use::read(buf.span())));
-        self
+    /// A pointer to a tensor that the kernel only reads.
+    pub fn reads(self, tensor: impl Handle) -> Self {
+        self.pointer(tensor, Use::read)
     }
 
-    pub(crate) fn writes<T>(mut self, buf: Buf<T>) -> Self {
-        self.arguments.push(Argument::Pointer(Use::write(buf.span())));
+    /// A pointer to a tensor that the kernel writes, and may read.
+    pub fn writes(self, tensor: impl Handle) -> Self {
+        self.pointer(tensor, Use::write)
+    }
+
+    fn pointer(mut self, tensor: impl Handle, claim: fn(Span) -> Use) -> Self {
+        let location = tensor.locate();
+        self.strided = self.strided.or(location.strided.map(Box::new));
+        self.arguments.push(Argument::Pointer(claim(location.span)));
         self
     }
 
     /// A scalar, or a `#[repr(C)]` struct, of exactly the parameter's type.
-    pub(crate) fn value<T: Pod>(mut self, value: T) -> Self {
+    pub fn value<T: Pod>(mut self, value: T) -> Self {
         let mut words = vec![0u64; size_of::<T>().div_ceil(8)];
         bytemuck::cast_slice_mut::<u64, u8>(&mut words)[..size_of::<T>()]
             .copy_from_slice(bytemuck::bytes_of(&value));

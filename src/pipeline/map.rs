@@ -44,18 +44,22 @@ impl Plan {
 
     pub(crate) fn map(&self) -> Vec<Band> {
         let (buffers, programs) = (&self.parts.buffers, &self.parts.programs);
+        let lifetimes = placement::lifetimes(buffers.len(), programs.iter().flatten());
         let draw = |region, per_lane| {
             let extent = self.placement.extent(region);
             let shared = extent.shared_bytes;
             let bytes = if per_lane { shared..extent.bytes(1) } else { 0..shared };
             let places = self.placement.places.iter().enumerate();
             let own = places.filter(|(_, place)| {
-                (place.region, place.per_lane) == (region, per_lane) && place.bytes > 0
+                (place.region, place.per_lane) == (region, per_lane)
+                    && place.bytes > 0
+                    && !place.is_external
             });
             let mapped = own.map(|(index, place)| {
                 let start = bytes.start + place.offset;
-                let live = (buffers[index].life == Life::Transient)
-                    .then(|| placement::request(buffers, programs, index).live);
+                let live =
+                    lifetimes[index].clone().filter(|_| buffers[index].life == Life::Scratch);
+                let live = live.map(|live| live.start as u64..live.end as u64);
                 MappedBuffer { name: buffers[index].name, bytes: start..start + place.bytes, live }
             });
             let mut buffers: Vec<_> = mapped.collect();

@@ -1,35 +1,81 @@
-//! The one lifecycle: stages and buffers are planned as data, bound once, and then run.
+//! Your own chain of operators, models and stages, in one arena and under one budget.
 //!
-//! A [`Planner`] collects buffers and stages and becomes a [`Plan`]; binding that gives a
-//! [`Pipeline`]. A *program* is a fixed list of stages. A *lane* is one unit of work in flight,
-//! with its own buffers and, on CUDA, its own stream.
+//! A [`Planner`] collects [`Tensor`]s and [`Stage`]s, and becomes a [`Plan`], which lists every byte
+//! and reserves none. Binding the plan gives a [`Pipeline`], which never allocates.
+//!
+//! ```
+//! use arenaphy::ops::fft::Fft;
+//! use arenaphy::pipeline::{Planner, Stage};
+//! use arenaphy::{Complex32, Device};
+//!
+//! let device = Device::cpu();
+//! let mut planner = Planner::new(&device.target());
+//! let samples = planner.input::<Complex32>("samples", &[64])?;
+//! let spectrum = planner.add(Fft::new(64), samples)?;
+//!
+//! let peak = planner.scratch::<u32>("peak", &[1])?;
+//! planner.add_stage(Stage::new("find the peak").reads(spectrum).writes(peak).cpu(move |scope| {
+//!     let bins = (0..).zip(scope.read(spectrum));
+//!     let strongest = bins.max_by(|a, b| a.1.norm().total_cmp(&b.1.norm()));
+//!     scope.write(peak)[0] = strongest.map_or(0, |(bin, _)| bin);
+//! }))?;
+//! let peak = planner.output(peak)?;
+//!
+//! let mut pipeline = planner.finish()?.bind(&device)?;
+//! for (n, sample) in pipeline.input(samples)?.iter_mut().enumerate() {
+//!     *sample = Complex32::I.powu(n as u32);
+//! }
+//! pipeline.run()?;
+//! assert_eq!(pipeline.output(peak)?, [16]);
+//! # Ok::<(), arenaphy::Error>(())
+//! ```
+//!
+//! A *program* is a fixed list of stages. A *lane* is one unit of work in flight, with its own
+//! buffers and, on CUDA, its own stream.
 
 mod bound;
 mod command;
+mod compose;
+mod copy;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod dtype;
+mod handle;
+mod in_place;
 #[cfg(feature = "cli")]
 pub(crate) mod map;
+mod operator;
 mod placement;
 mod plan;
 mod planner;
+mod running;
 mod scope;
 mod stage;
 mod stream;
+mod tensor;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trace;
 mod transfer;
+mod view;
 
-pub(crate) use bound::{BindOptions, Pipeline};
-pub(crate) use command::{Command, Launch};
-pub use plan::Plan;
-pub(crate) use planner::{LANES_MAX, Planner, Program};
-pub(crate) use scope::Scope;
-pub(crate) use stage::Stage;
-pub use stage::StageCost;
+pub(crate) use bound::{BindOptions, BoundPlan};
+pub(crate) use command::Command;
+pub use command::Launch;
+pub use dtype::{DType, Value};
+pub use handle::{Handle, Tensors};
+pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
+pub use plan::{AddedCopy, Plan};
+pub(crate) use planner::LANES_MAX;
+pub use planner::{Planner, Program};
+pub use running::Pipeline;
+pub use scope::Scope;
+pub use stage::{Stage, StageCost};
 pub(crate) use stream::{Lanes, Setup, Stream};
+pub use tensor::{AnyTensor, Tensor};
+pub use view::{RANK_MAX, VALUES_MAX};
 
+pub use crate::device::kernel::Source;
 pub(crate) use crate::device::kernel::kernel_source;
 pub(crate) use crate::memory::arena::Buf;

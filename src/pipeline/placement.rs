@@ -1,39 +1,48 @@
 //! From the stages that use each buffer to its lifetime, and from lifetimes to offsets.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
+use super::Stage;
 use super::planner::{Buffer, Life};
-use super::{Command, Stage};
 use crate::error::{Result, invalid};
 use crate::memory::Region;
 use crate::memory::arena::{ALIGNMENT, Extent, Place};
 use crate::memory::layout::{self, Request};
 
-/// Gives each program its own copy of a transient that an earlier one uses too. Nothing in it
+/// Gives each program its own copy of a scratch buffer that an earlier one uses too. Nothing in it
 /// passes from one to the other, and apart they live for shorter.
-pub(super) fn split_transients(buffers: &mut Vec<Buffer>, programs: &mut [Vec<Stage>]) {
-    for index in 0..buffers.len() {
-        if buffers[index].life != Life::Transient {
-            continue;
-        }
-        for stages in programs.iter_mut().filter(|stages| lifetime(stages, index).is_some()).skip(1)
-        {
-            buffers.push(buffers[index]);
-            for Stage { uses, cuda, .. } in stages {
-                let claims = uses.iter_mut().map(|claim| &mut claim.span);
-                let spans = claims.chain(cuda.iter_mut().flat_map(Command::spans_mut));
-                spans
-                    .filter(|span| span.buffer == index)
-                    .for_each(|span| span.buffer = buffers.len() - 1);
-            }
+pub(super) fn split_scratch(buffers: &mut Vec<Buffer>, programs: &mut [Vec<Stage>]) {
+    let mut first_user = vec![None; buffers.len()];
+    for (program, stages) in programs.iter_mut().enumerate() {
+        let mut copies = HashMap::new();
+        for stage in stages {
+            stage.rename(|index| {
+                let is_scratch = buffers[index].life == Life::Scratch;
+                if !is_scratch || *first_user[index].get_or_insert(program) == program {
+                    return index;
+                }
+                *copies.entry(index).or_insert_with(|| {
+                    buffers.push(buffers[index]);
+                    buffers.len() - 1
+                })
+            });
         }
     }
 }
 
-/// The stages of a program from the first that uses `buffer` to the last.
-pub(super) fn lifetime(stages: &[Stage], buffer: usize) -> Option<Range<usize>> {
-    let uses = |stage: &Stage| stage.uses.iter().any(|claim| claim.span.buffer == buffer);
-    Some(stages.iter().position(uses)?..stages.iter().rposition(uses)? + 1)
+/// For each of that many buffers, the stages from the first that uses it to the last.
+pub(super) fn lifetimes<'a>(
+    buffers: usize,
+    stages: impl IntoIterator<Item = &'a Stage>,
+) -> Vec<Option<Range<usize>>> {
+    let mut lifetimes = vec![None; buffers];
+    for (at, stage) in stages.into_iter().enumerate() {
+        for claim in &stage.uses {
+            lifetimes[claim.span.buffer].get_or_insert(at..at).end = at + 1;
+        }
+    }
+    lifetimes
 }
 
 /// Where every buffer lies.
@@ -52,32 +61,48 @@ impl Placement {
     ) -> Result<Self> {
         let place = |buffer: &Buffer| Place {
             region: buffer.region,
-            per_lane: buffer.life != Life::Shared,
-            is_lent: buffer.life == Life::Lent,
+            per_lane: buffer.life != Life::Persistent,
+            is_external: buffer.life == Life::External,
             offset: 0,
             bytes: buffer.bytes,
         };
         let mut places: Vec<Place> = buffers.iter().map(place).collect();
+        // Programs follow one another on one axis of time, so their scratch shares bytes.
+        let lifetimes = lifetimes(buffers.len(), programs.iter().flatten());
         let mut extents = [Extent::default(); Region::ALL.len()];
+
+        // What lasts is in the way of everything, so it is stacked at the bottom.
+        for (buffer, place) in buffers.iter().zip(&mut places) {
+            let extent = &mut extents[buffer.region as usize];
+            let top = match buffer.life {
+                Life::Persistent => &mut extent.shared_bytes,
+                Life::PerLane => &mut extent.lane_bytes,
+                Life::Scratch | Life::External => continue,
+            };
+            place.offset = *top;
+            *top = top.saturating_add(buffer.bytes.next_multiple_of(ALIGNMENT));
+        }
         for (region, extent) in Region::ALL.into_iter().zip(&mut extents) {
-            for per_lane in [false, true] {
-                let mut part: Vec<(usize, &mut Place)> = places.iter_mut().enumerate().collect();
-                part.retain(|(_, place)| place.region == region && place.per_lane == per_lane);
-                part.retain(|(_, place)| !place.is_lent);
-                let requests: Vec<Request> =
-                    part.iter().map(|&(index, _)| request(buffers, programs, index)).collect();
-                let capacity = lane_capacity.filter(|limit| per_lane && limit.0 == region);
-                let layout = layout::plan(&requests, capacity.map(|limit| limit.1))
-                    .map_err(|error| invalid!("cannot lay out the arena: {error}"))?;
-                for (((_, place), offset), request) in
-                    part.iter_mut().zip(layout.offsets).zip(requests)
-                {
-                    place.offset = offset;
-                    place.bytes = place.bytes.min(request.bytes);
-                }
-                *if per_lane { &mut extent.lane_bytes } else { &mut extent.shared_bytes } =
-                    layout.bytes;
+            let is_own =
+                |&at: &usize| (buffers[at].region, buffers[at].life) == (region, Life::Scratch);
+            let (mut used, mut requests) = (Vec::new(), Vec::new());
+            for index in (0..buffers.len()).filter(is_own) {
+                let Some(Range { start, end }) = lifetimes[index] else {
+                    places[index].bytes = 0;
+                    continue;
+                };
+                let bytes = buffers[index].bytes.next_multiple_of(ALIGNMENT);
+                requests.push(Request { live: start as u64..end as u64, bytes, align: ALIGNMENT });
+                used.push(index);
             }
+            let limit = lane_capacity.filter(|limit| limit.0 == region);
+            let capacity = limit.map(|limit| limit.1.saturating_sub(extent.lane_bytes));
+            let layout = layout::plan(&requests, capacity)
+                .map_err(|error| invalid!("cannot lay out the arena: {error}"))?;
+            for (index, offset) in used.into_iter().zip(layout.offsets) {
+                places[index].offset = extent.lane_bytes.saturating_add(offset);
+            }
+            extent.lane_bytes = extent.lane_bytes.saturating_add(layout.bytes);
         }
         Ok(Self { places, extents })
     }
@@ -85,19 +110,4 @@ impl Placement {
     pub(super) fn extent(&self, region: Region) -> Extent {
         self.extents[region as usize]
     }
-}
-
-/// Programs follow one another on one axis of time, so their transients share bytes.
-pub(super) fn request(buffers: &[Buffer], programs: &[Vec<Stage>], index: usize) -> Request {
-    let (mut live, mut start) = (None, 0);
-    for stages in programs {
-        let within = lifetime(stages, index);
-        live = live.or(within.map(|within| start + within.start as u64..start + within.end as u64));
-        start += stages.len() as u64;
-    }
-    if buffers[index].life != Life::Transient {
-        live = Some(0..start + 1);
-    }
-    let bytes = live.as_ref().map_or(0, |_| buffers[index].bytes.next_multiple_of(ALIGNMENT));
-    Request { live: live.unwrap_or(0..0), bytes, align: ALIGNMENT }
 }

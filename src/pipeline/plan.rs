@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::placement::{self, Placement};
-use super::{BindOptions, Command, Pipeline, Planner, StageCost};
+use super::{BindOptions, BoundPlan, Command, Pipeline, Planner, StageCost, in_place, transfer};
 use crate::board::Machine;
 use crate::device::Device;
 use crate::device::cpu::WORKER_STACK_BYTES;
@@ -12,7 +12,7 @@ use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
 
-/// Every byte that a receiver or an operator will need. Making one reserves nothing and needs no
+/// Every byte that a pipeline or a receiver will need. Making one reserves nothing and needs no
 /// GPU. Prints as the sheet and the verdict.
 ///
 /// ```
@@ -34,11 +34,26 @@ pub struct Plan {
     pub(crate) remedy: Option<String>,
 }
 
+/// A copy that the planner could not avoid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AddedCopy {
+    /// The name of the tensor that is copied.
+    pub tensor: &'static str,
+    /// How much is moved in each run.
+    pub bytes: u64,
+    /// What needs it, such as ``to the host for `my filter` ``.
+    pub reason: String,
+}
+
 impl Plan {
     pub(super) fn new(mut parts: Planner) -> Result<Self> {
-        placement::split_transients(&mut parts.buffers, &mut parts.programs);
+        placement::split_scratch(&mut parts.buffers, &mut parts.programs);
         for stages in &mut parts.programs {
-            super::transfer::add_transfers(&parts.target, &parts.buffers, stages);
+            if parts.target.is_cuda() {
+                transfer::add_transfers(&parts.target, parts.id, &mut parts.buffers, stages);
+            }
+            in_place::share_bytes(&parts.buffers, parts.lanes, stages);
         }
         let placement = Placement::new(&parts.buffers, &parts.programs, None)?;
         let mut plan = Self { parts, placement, sheet: Sheet::default(), remedy: None };
@@ -158,7 +173,12 @@ impl Plan {
         self.parts.programs.iter().flatten().map(|stage| stage.cost)
     }
 
-    /// The same, a program at a time.
+    /// The copies that had to be added, for a layout, to keep a value, or for a stage on the host.
+    pub fn copies(&self) -> impl Iterator<Item = &AddedCopy> {
+        self.parts.programs.iter().flatten().filter_map(|stage| stage.copy.as_ref())
+    }
+
+    /// The work of each stage, a program at a time.
     #[cfg(feature = "cli")]
     pub(crate) fn programs(&self) -> impl Iterator<Item = Vec<StageCost>> {
         self.parts.programs.iter().map(|stages| stages.iter().map(|stage| stage.cost).collect())
@@ -189,14 +209,22 @@ impl Plan {
     }
 
     /// Refuses a plan that does not fit; otherwise reserves the arena, and runs each program once.
-    pub(crate) fn bind(self, device: &Device) -> Result<Pipeline> {
-        Pipeline::bind(self, device, BindOptions::default())
+    pub fn bind(self, device: &Device) -> Result<Pipeline> {
+        self.reserve(device).map(Pipeline::new)
+    }
+
+    /// As [`bind`](Self::bind), for a caller that keeps its own order among the lanes.
+    pub(crate) fn reserve(self, device: &Device) -> Result<BoundPlan> {
+        BoundPlan::bind(self, device, BindOptions::default())
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.sheet)?;
+        for AddedCopy { tensor, bytes, reason } in self.copies() {
+            write!(f, "\ncopies {} of `{tensor}` {reason}", ByteSize(*bytes))?;
+        }
         match self.budget().filter(|_| self.fits()) {
             Some(Budget { bytes, source, .. }) => {
                 write!(f, "\nfits {} ({source})", ByteSize(*bytes))

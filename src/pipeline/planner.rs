@@ -1,4 +1,8 @@
 //! Collects a pipeline's buffers and stages. Reserves nothing.
+//!
+//! The buffers here are flat and unchecked, for the crate's own use. Tensors are in `compose`.
+
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Pod;
 
@@ -16,30 +20,41 @@ const BUFFER_BYTES_MAX: usize = 1 << 46;
 
 /// One of a pipeline's lists of stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Program(pub(super) usize);
+pub struct Program(pub(super) usize);
 
 impl Program {
     /// Where stages go until [`Planner::next_program`].
-    pub(crate) const FIRST: Self = Self(0);
+    pub const FIRST: Self = Self(0);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Life {
     /// From the first stage of a run that uses it to the last.
-    Transient,
+    Scratch,
     /// For good, in each lane.
-    Kept,
+    PerLane,
     /// For good, once for all lanes.
-    Shared,
+    Persistent,
     /// The caller's, for one run.
-    Lent,
+    External,
 }
 
 /// The pinned buffer that a device buffer is copied from or to.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Twin {
-    Source(usize),
-    Destination(usize),
+pub(super) struct Staging {
+    pub pinned: usize,
+    pub uploads: bool,
+    pub downloads: bool,
+}
+
+/// Who gives a buffer its values, and who takes them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Roles {
+    pub is_input: bool,
+    pub is_output: bool,
+    pub is_constant: bool,
+    /// Whether a stage that was added so far writes it.
+    pub is_written: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,13 +63,20 @@ pub(super) struct Buffer {
     pub bytes: u64,
     pub region: Region,
     pub life: Life,
-    pub twin: Option<Twin>,
+    pub staging: Option<Staging>,
+    pub roles: Roles,
+    /// What an external buffer's address must be a multiple of on a CPU.
+    pub alignment: usize,
 }
 
 /// Fills a constant at bind.
 pub(crate) type Fill = Box<dyn FnOnce(&mut [u8]) -> Result<()> + Send>;
 
-pub(crate) struct Planner {
+/// Collects tensors and stages, in the order in which they will run. It reserves nothing and needs
+/// no GPU, so a laptop can plan for a board. The [module](super) has an example.
+pub struct Planner {
+    /// Marks its handles, so that another planner's are refused.
+    pub(super) id: u32,
     pub(super) target: Target,
     pub(super) lanes: usize,
     pub(super) buffers: Vec<Buffer>,
@@ -73,11 +95,13 @@ impl Planner {
     /// Buffers of this name have their own line on the sheet.
     pub(crate) const WEIGHTS: &str = "weights";
 
-    /// A CPU runs one unit at a time, so it gets one lane whatever `lanes` says.
-    pub(crate) fn new(target: &Target, lanes: usize) -> Self {
+    /// An empty pipeline for `target`, with one unit of work in flight.
+    pub fn new(target: &Target) -> Self {
+        static PLANNERS: AtomicU32 = AtomicU32::new(0);
         Self {
+            id: PLANNERS.fetch_add(1, Ordering::Relaxed),
             target: target.clone(),
-            lanes: if target.is_cuda() { lanes.clamp(1, LANES_MAX) } else { 1 },
+            lanes: 1,
             buffers: Vec::new(),
             constants: Vec::new(),
             programs: vec![Vec::new()],
@@ -86,15 +110,25 @@ impl Planner {
         }
     }
 
-    pub(crate) fn target(&self) -> &Target {
+    /// Lets 1 to 16 units overlap on a GPU, each with its own inputs, outputs and scratch. A CPU
+    /// runs one at a time.
+    #[must_use]
+    pub fn with_units_in_flight(self, units: usize) -> Self {
+        Self { lanes: if self.is_cuda() { units.clamp(1, LANES_MAX) } else { 1 }, ..self }
+    }
+
+    /// What it plans for.
+    pub fn target(&self) -> &Target {
         &self.target
     }
 
-    pub(crate) fn is_cuda(&self) -> bool {
+    /// Whether its stages will run on a GPU.
+    pub fn is_cuda(&self) -> bool {
         self.target.is_cuda()
     }
 
-    pub(crate) fn threads(&self) -> usize {
+    /// The threads that share a stage's loops: scratch for each thread is this many times as long.
+    pub fn threads(&self) -> usize {
         self.target.threads
     }
 
@@ -104,29 +138,23 @@ impl Planner {
 
     /// Holds rubbish until a stage writes it, and gives up its bytes after its last use in a run.
     /// One that no stage uses costs nothing.
-    pub(crate) fn transient<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.add(name, len, self.working_region(), Life::Transient)
+    pub(crate) fn scratch_buf<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
+        self.buffer(name, len, self.working_region(), Life::Scratch)
     }
 
     /// Starts zeroed, and lasts from run to run. Each lane has its own.
-    pub(crate) fn kept<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.add(name, len, self.working_region(), Life::Kept)
+    pub(crate) fn per_lane_buf<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
+        self.buffer(name, len, self.working_region(), Life::PerLane)
     }
 
     /// Starts zeroed, and is the same for all lanes. From the first stage that uses it on, runs
     /// take turns in the order of their submission.
-    pub(crate) fn shared<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.add(name, len, self.working_region(), Life::Shared)
-    }
-
-    /// Outside the arena: each run is told where. Such a pipeline has one lane and one program, and
-    /// runs only by [`submit_lent`](super::Pipeline::submit_lent).
-    pub(crate) fn lent<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.add(name, len, self.working_region(), Life::Lent)
+    pub(crate) fn persistent_buf<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
+        self.buffer(name, len, self.working_region(), Life::Persistent)
     }
 
     /// Filled at bind, from zeros, and only read after that.
-    pub(crate) fn constant<T: Pod>(
+    pub(crate) fn constant_buf<T: Pod>(
         &mut self,
         name: &'static str,
         len: usize,
@@ -139,40 +167,41 @@ impl Planner {
         self.loaded(name, len, Box::new(fill))
     }
 
-    /// A [`constant`](Self::constant) whose filling can fail, and then fails the bind.
+    /// A [`constant_buf`](Self::constant_buf) whose filling can fail, and then fails the bind.
     pub(crate) fn loaded<T: Pod>(&mut self, name: &'static str, len: usize, fill: Fill) -> Buf<T> {
-        let buf = self.shared(name, len);
+        let buf = self.persistent_buf(name, len);
+        self.buffers[buf.span().buffer].roles.is_constant = true;
         self.constants.push((buf.span(), fill));
         buf
     }
 
-    /// A [`constant`](Self::constant) that is small enough to be computed while planning.
+    /// A [`constant_buf`](Self::constant_buf) that is small enough to be computed while planning.
     pub(crate) fn table<T: Pod + Send>(&mut self, name: &'static str, values: Vec<T>) -> Buf<T> {
-        self.constant(name, values.len(), move |table| table.copy_from_slice(&values))
+        self.constant_buf(name, values.len(), move |table| table.copy_from_slice(&values))
     }
 
     /// Written by the host before a run, and only read by stages. A GPU that does not map it
     /// uploads the part that the program uses.
-    pub(crate) fn input<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.port(name, len, Twin::Source)
+    pub(crate) fn input_buf<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
+        self.port(name, len, Roles { is_input: true, ..Roles::default() })
     }
 
     /// Written by stages, from rubbish, and read by the host after the run. A GPU that does not
     /// map it downloads the part that the program writes.
-    pub(crate) fn output<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.port(name, len, Twin::Destination)
+    pub(crate) fn output_buf<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
+        self.port(name, len, Roles { is_output: true, ..Roles::default() })
     }
 
     /// Reached in place by both the host and the stages, with no copy. For what a kernel reads or
     /// writes once, coalesced, and for results whose length varies. Each lane has its own.
     pub(crate) fn mapped<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
         let region = if self.is_cuda() { Region::Pinned } else { Region::Host };
-        self.add(name, len, region, Life::Kept)
+        self.buffer(name, len, region, Life::PerLane)
     }
 
     /// For the host's own work between runs. Starts zeroed, and is the same for all lanes.
     pub(crate) fn host<T: Pod>(&mut self, name: &'static str, len: usize) -> Buf<T> {
-        self.add(name, len, Region::Host, Life::Shared)
+        self.buffer(name, len, Region::Host, Life::Persistent)
     }
 
     /// Puts memory that is outside the arena on the sheet.
@@ -180,15 +209,18 @@ impl Planner {
         self.outside.add(name, bytes as u64, known);
     }
 
-    /// Adds a stage to the latest program.
+    /// Adds a stage to the latest program. In a GPU's, one with no CUDA form runs on the host.
     pub(crate) fn stage(&mut self, mut stage: Stage) {
-        if self.is_cuda() {
-            assert!(!stage.cuda.is_empty(), "stage `{}` has no CUDA form", stage.cost.name);
+        if self.is_cuda() && !stage.cuda.is_empty() {
             stage.uses = stage.cuda.iter().flat_map(Command::uses).collect();
             stage.cpu = None;
         } else {
             assert!(stage.cpu.is_some(), "stage `{}` has no CPU form", stage.cost.name);
             stage.cuda.clear();
+        }
+        for claim in &stage.uses {
+            assert!(claim.span.owner == self.id, "`{}` has another plan's buffer", stage.cost.name);
+            self.buffers[claim.span.buffer].roles.is_written |= claim.writes;
         }
         self.programs.last_mut().expect("there is always a program").push(stage);
     }
@@ -201,8 +233,9 @@ impl Planner {
         self.stage(stage);
     }
 
-    /// Starts another program. The first exists already, and is returned while it is empty.
-    pub(crate) fn next_program(&mut self) -> Program {
+    /// Starts another list of stages, which runs apart from the others and shares their scratch
+    /// memory. The first exists already, and is returned while it is empty.
+    pub fn next_program(&mut self) -> Program {
         if self.programs.last().is_some_and(|stages| !stages.is_empty()) {
             self.programs.push(Vec::new());
         }
@@ -210,27 +243,43 @@ impl Planner {
     }
 
     /// Lays the buffers out and draws up the sheet. A plan over its budget is still a plan.
-    pub(crate) fn finish(self) -> Result<Plan> {
+    pub fn finish(self) -> Result<Plan> {
         Plan::new(self)
     }
 
-    fn working_region(&self) -> Region {
+    pub(super) fn working_region(&self) -> Region {
         if self.is_cuda() { Region::Device } else { Region::Host }
     }
 
-    fn port<T: Pod>(&mut self, name: &'static str, len: usize, twin: fn(usize) -> Twin) -> Buf<T> {
-        let host_side = self.mapped(name, len);
-        if !self.is_cuda() || self.target.mapped {
-            return host_side;
+    fn port<T: Pod>(&mut self, name: &'static str, len: usize, roles: Roles) -> Buf<T> {
+        let mut port = self.mapped(name, len);
+        if self.is_cuda() && !self.target.mapped {
+            let (pinned, uploads, downloads) =
+                (port.span().buffer, roles.is_input, roles.is_output);
+            port = self.scratch_buf(name, len);
+            self.buffers[port.span().buffer].staging = Some(Staging { pinned, uploads, downloads });
         }
-        let device_side = self.transient::<T>(name, len);
-        self.buffers[device_side.span().buffer].twin = Some(twin(host_side.span().buffer));
-        device_side
+        self.buffers[port.span().buffer].roles = roles;
+        port
     }
 
-    fn add<T>(&mut self, name: &'static str, len: usize, region: Region, life: Life) -> Buf<T> {
+    pub(super) fn buffer<T>(
+        &mut self,
+        name: &'static str,
+        len: usize,
+        region: Region,
+        life: Life,
+    ) -> Buf<T> {
         let bytes = len.min(BUFFER_BYTES_MAX / size_of::<T>()) * size_of::<T>();
-        self.buffers.push(Buffer { name, bytes: bytes as u64, region, life, twin: None });
-        Buf::new(Span { buffer: self.buffers.len() - 1, start: 0, bytes })
+        self.buffers.push(Buffer {
+            name,
+            bytes: bytes as u64,
+            region,
+            life,
+            staging: None,
+            roles: Roles::default(),
+            alignment: 1,
+        });
+        Buf::new(Span { owner: self.id, buffer: self.buffers.len() - 1, start: 0, bytes })
     }
 }

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::Buf;
+use super::Handle;
 use super::command::Use;
-use super::planner::{Buffer, Twin};
+use super::handle::Location;
+use super::planner::Buffer;
 use crate::device::cpu::{Isa, Pool};
 use crate::memory::Region;
 use crate::memory::arena::{Addresses, Place, Span};
@@ -16,19 +17,18 @@ use crate::memory::arena::{Addresses, Place, Span};
 const LOANS_MAX: usize = 64;
 
 /// What the host can reach of a bound arena.
+#[derive(Clone)]
 pub(super) struct HostMap {
+    pub owner: u32,
     pub buffers: Vec<Buffer>,
     pub places: Vec<Place>,
     pub addresses: Addresses,
 }
 
 impl HostMap {
-    /// The pinned twin, where there is one.
+    /// The pinned staging buffer, where there is one.
     pub(super) fn host_side(&self, buffer: usize) -> usize {
-        match self.buffers[buffer].twin {
-            Some(Twin::Source(twin) | Twin::Destination(twin)) => twin,
-            None => buffer,
-        }
+        self.buffers[buffer].staging.map_or(buffer, |staging| staging.pinned)
     }
 
     pub(super) fn region(&self, span: Span) -> Region {
@@ -36,6 +36,7 @@ impl HostMap {
     }
 
     pub(super) fn range(&self, lane: usize, span: Span) -> Range<usize> {
+        assert!(span.owner == self.owner, "the tensor is another plan's");
         let start =
             self.addresses.of(&self.places[self.host_side(span.buffer)], lane, span) as usize;
         start..start + span.bytes
@@ -64,11 +65,11 @@ pub(super) unsafe fn slice_mut<'a, T: Pod>(range: Range<usize>) -> &'a mut [T] {
     bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, range.len()) })
 }
 
-/// Sole access to one lane's buffers: what a CPU stage runs in.
+/// What a stage's CPU form runs in: its tensors as slices, and the pipeline's threads.
 ///
-/// A slice is on loan until the scope ends, so take each buffer once, at the top. A loan that
-/// would alias a mutable one panics, as does a buffer that the stage did not declare.
-pub(crate) struct Scope<'a> {
+/// A slice is on loan until the scope ends, so take each tensor once, at the top. A loan that
+/// would alias a mutable one panics, as does a tensor that the stage did not declare.
+pub struct Scope<'a> {
     map: &'a HostMap,
     lane: usize,
     /// `None` allows every buffer.
@@ -95,18 +96,26 @@ impl<'a> Scope<'a> {
         self.isa
     }
 
-    pub(crate) fn read<T: Pod>(&self, buf: Buf<T>) -> &'a [T] {
-        // SAFETY: `lend` has checked that no mutable loan overlaps, and refuses later ones.
-        unsafe { slice(self.lend(buf.span(), false)) }
+    /// Whether the planner gave the two the same bytes, as
+    /// [`Stage::may_overwrite`](super::Stage::may_overwrite) allows. Then take only `output`.
+    pub fn is_in_place(&self, input: impl Handle, output: impl Handle) -> bool {
+        self.resolve(input, false).0 == self.resolve(output, true).0
     }
 
-    pub(crate) fn write<T: Pod>(&self, buf: Buf<T>) -> &'a mut [T] {
+    /// The values of a tensor that the stage declared.
+    pub fn read<T: Pod>(&self, tensor: impl Handle<Item = T>) -> &'a [T] {
+        // SAFETY: `lend` has checked that no mutable loan overlaps, and refuses later ones.
+        unsafe { slice(self.lend(tensor, false)) }
+    }
+
+    /// The values of a tensor that the stage declared with [`writes`](super::Stage::writes).
+    pub fn write<T: Pod>(&self, tensor: impl Handle<Item = T>) -> &'a mut [T] {
         // SAFETY: `lend` has checked that no loan overlaps, and refuses later ones.
-        unsafe { slice_mut(self.lend(buf.span(), true)) }
+        unsafe { slice_mut(self.lend(tensor, true)) }
     }
 
     /// Calls `body` once for each item, on all threads.
-    pub(crate) fn for_each<T: Send>(
+    pub fn for_each<T: Send>(
         &self,
         items: impl Iterator<Item = T> + Send,
         body: impl Fn(T) + Sync,
@@ -115,7 +124,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The same, with one of `states` for each thread, such as `scratch.chunks_exact_mut(len)`.
-    pub(crate) fn for_each_with<S, T: Send>(
+    pub fn for_each_with<S, T: Send>(
         &self,
         states: impl Iterator<Item = S> + Send,
         items: impl Iterator<Item = T> + Send,
@@ -124,14 +133,24 @@ impl<'a> Scope<'a> {
         self.pool.for_each_with(states, items, body);
     }
 
-    fn lend(&self, span: Span, writes: bool) -> Range<usize> {
+    /// The tensor's addresses, and its name.
+    fn resolve(&self, tensor: impl Handle, writes: bool) -> (Range<usize>, &'static str) {
+        let Location { mut span, strided } = tensor.locate();
+        assert!(span.owner == self.map.owner, "the tensor is another plan's");
         let name = self.map.buffers[span.buffer].name;
-        let buffer = self.declared.map_or(span.buffer, |uses| {
+        assert!(strided.is_none(), "`{name}` is not contiguous: take its `storage()`");
+        if let Some(uses) = self.declared {
             let allowing =
                 uses.iter().find(|claim| claim.named == span.buffer && claim.writes >= writes);
-            allowing.unwrap_or_else(|| panic!("`{name}` is undeclared")).span.buffer
-        });
-        let range = self.map.range(self.lane, Span { buffer, ..span });
+            let claim = allowing.filter(|claim| claim.skipped_bytes <= span.start);
+            let claim = claim.unwrap_or_else(|| panic!("`{name}` is undeclared"));
+            (span.buffer, span.start) = (claim.span.buffer, span.start - claim.skipped_bytes);
+        }
+        (self.map.range(self.lane, span), name)
+    }
+
+    fn lend(&self, tensor: impl Handle, writes: bool) -> Range<usize> {
+        let (range, name) = self.resolve(tensor, writes);
         let mut loans = self.loans.borrow_mut();
         let clashes = |(other, mutable): &(Range<usize>, bool)| {
             (writes || *mutable) && range.start.max(other.start) < range.end.min(other.end)

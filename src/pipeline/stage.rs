@@ -1,8 +1,9 @@
 //! One step of a program.
 
 use super::command::Use;
-use super::{Buf, Command, Scope};
+use super::{AddedCopy, AnyTensor, Command, Handle, Launch, Scope};
 use crate::error::Result;
+use crate::memory::arena::Span;
 
 pub(super) type Routine = Box<dyn Fn(&Scope<'_>) + Send>;
 type Preparation = Box<dyn FnOnce() -> Result<Routine> + Send>;
@@ -27,43 +28,80 @@ impl StageCost {
     }
 }
 
-/// A stage may give both its forms: the planner takes the one for its target.
-pub(crate) struct Stage {
+/// One step of a pipeline: the tensors that it uses, a closure for the CPU, and optionally kernels.
+///
+/// A GPU runs the kernels. Without any, it runs the closure on the host, between copies that the
+/// plan shows. The [module](super) and [`Launch`] have examples.
+#[must_use]
+pub struct Stage {
     pub(super) cost: StageCost,
     pub(super) uses: Vec<Use>,
     pub(super) cpu: Option<Preparation>,
     pub(super) cuda: Vec<Command>,
+    /// A tensor that was declared as one slice, although it has strides.
+    pub(super) strided: Option<Box<AnyTensor>>,
+    /// Pairs of an input and an output that may be the same bytes.
+    pub(super) overwrites: Vec<(Span, Span)>,
+    /// Set if the planner added it only to move values.
+    pub(super) copy: Option<AddedCopy>,
 }
 
 impl Stage {
-    pub(crate) fn new(name: &'static str) -> Self {
-        Self { cost: StageCost::named(name), uses: Vec::new(), cpu: None, cuda: Vec::new() }
+    /// A stage that does nothing yet. Plans and profiles call it `name`.
+    pub fn new(name: &'static str) -> Self {
+        Self {
+            cost: StageCost::named(name),
+            uses: Vec::new(),
+            cpu: None,
+            cuda: Vec::new(),
+            strided: None,
+            overwrites: Vec::new(),
+            copy: None,
+        }
     }
 
-    /// Lets the CPU form read `buf`. CUDA commands declare their own buffers.
-    pub(crate) fn reads<T>(mut self, buf: Buf<T>) -> Self {
-        self.uses.push(Use::read(buf.span()));
+    /// Lets the CPU form read a contiguous tensor. A [`Launch`] declares its own.
+    pub fn reads(self, tensor: impl Handle) -> Self {
+        self.declare(tensor, Use::read)
+    }
+
+    /// Lets the CPU form read and write a contiguous tensor.
+    pub fn writes(self, tensor: impl Handle) -> Self {
+        self.declare(tensor, Use::write)
+    }
+
+    fn declare(mut self, tensor: impl Handle, claim: fn(Span) -> Use) -> Self {
+        let location = tensor.locate();
+        self.strided = self.strided.or(location.strided.map(Box::new));
+        self.uses.push(claim(location.span));
         self
     }
 
-    /// Lets the CPU form read and write `buf`.
-    pub(crate) fn writes<T>(mut self, buf: Buf<T>) -> Self {
-        self.uses.push(Use::write(buf.span()));
+    /// Lets the planner put `output` in the bytes of `input`, if nothing needs those afterwards.
+    ///
+    /// The stage must write all of `output` without reading it, and read each part of `input` only
+    /// before it writes there. The CPU form asks [`Scope::is_in_place`].
+    pub fn may_overwrite(mut self, input: impl Handle, output: impl Handle) -> Self {
+        self.overwrites.push((input.locate().span, output.locate().span));
         self
     }
 
-    pub(crate) fn cost(mut self, flops: usize, bytes: usize) -> Self {
+    /// States its arithmetic operations and the fewest bytes that it moves, for the profile.
+    pub fn cost(mut self, flops: usize, bytes: usize) -> Self {
         self.cost = StageCost { flops: flops as u64, bytes: bytes as u64, ..self.cost };
         self
     }
 
-    /// The CPU form. It must not allocate, and must accept zeroed input: bind warms up on that.
-    pub(crate) fn cpu(self, routine: impl Fn(&Scope<'_>) + Send + 'static) -> Self {
+    /// The CPU form. It should not allocate, and must accept zeros: binding runs it on those.
+    ///
+    /// What it has to remember from run to run belongs in a
+    /// [`persistent`](super::Planner::persistent) tensor, where the plan counts it.
+    pub fn cpu(self, routine: impl Fn(&Scope<'_>) + Send + 'static) -> Self {
         self.cpu_with(|| Ok(()), move |(), scope| routine(scope))
     }
 
     /// A CPU form that needs something made at bind, such as an FFT's tables.
-    pub(crate) fn cpu_with<State: Send + 'static>(
+    pub fn cpu_with<State: Send + 'static>(
         mut self,
         prepare: impl FnOnce() -> Result<State> + Send + 'static,
         routine: impl Fn(&State, &Scope<'_>) + Send + 'static,
@@ -73,6 +111,25 @@ impl Stage {
             Ok(Box::new(move |scope: &Scope<'_>| routine(&state, scope)) as Routine)
         }));
         self
+    }
+
+    /// Adds a launch to the CUDA form.
+    ///
+    /// # Safety
+    /// The launch's arguments must be the kernel's parameters, in their order and of their types.
+    /// Whatever values its tensors hold, the kernel must stay inside them, and write only those
+    /// that were given with [`Launch::writes`].
+    pub unsafe fn kernel(self, launch: Launch) -> Self {
+        self.cuda(launch)
+    }
+
+    /// Points every use of a buffer at the one that `rename` gives for it.
+    pub(super) fn rename(&mut self, mut rename: impl FnMut(usize) -> usize) {
+        let claims = self.uses.iter_mut().map(|claim| &mut claim.span);
+        let pairs = self.overwrites.iter_mut().flat_map(|(input, output)| [input, output]);
+        for span in claims.chain(pairs).chain(self.cuda.iter_mut().flat_map(Command::spans_mut)) {
+            span.buffer = rename(span.buffer);
+        }
     }
 
     /// Adds a command to the CUDA form.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{LANES_MAX, Pipeline, Program};
+use super::{BoundPlan, LANES_MAX, Program};
 use crate::error::Result;
 use crate::ops::equalize::Detector;
 use crate::ops::search::Search;
@@ -57,7 +57,7 @@ pub(crate) trait Stream: Send {
 
 /// A pipeline's lanes as a queue: units are submitted in turn, and retired in the same order.
 pub(crate) struct Lanes {
-    pub pipeline: Pipeline,
+    pub pipeline: BoundPlan,
     oldest: usize,
     in_flight: usize,
     submitted_at: [Option<Instant>; LANES_MAX],
@@ -66,7 +66,7 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
-    pub(crate) fn new(pipeline: Pipeline) -> Self {
+    pub(crate) fn new(pipeline: BoundPlan) -> Self {
         let latencies = heapless::Deque::new();
         Self { pipeline, oldest: 0, in_flight: 0, submitted_at: [None; LANES_MAX], latencies }
     }

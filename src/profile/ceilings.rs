@@ -36,7 +36,7 @@ impl Ceilings {
             copy_bytes /= 2;
             plan = describe(target, copy_bytes as usize)?;
         }
-        let mut pipeline = plan.bind(device)?;
+        let mut pipeline = plan.reserve(device)?;
         let mut best = Self { flops_per_second: 0.0, bytes_per_second: 0.0, copy_bytes };
         for _ in 0..TRIALS {
             for (cost, time) in pipeline.time_stages(Program::FIRST, 1)? {
@@ -60,8 +60,8 @@ impl Ceilings {
 }
 
 fn describe(target: &Target, copy_bytes: usize) -> Result<Plan> {
-    let mut planner = Planner::new(target, 1);
-    let [from, to] = ["source", "copy"].map(|name| planner.kept::<u8>(name, copy_bytes));
+    let mut planner = Planner::new(target);
+    let [from, to] = ["source", "copy"].map(|name| planner.per_lane_buf::<u8>(name, copy_bytes));
     let copy = Stage::new("copy").cost(0, 2 * copy_bytes).reads(from).writes(to);
     planner.stage(copy.cuda(Command::copy(from, to)).cpu(move |scope| {
         let pieces = scope.write(to).chunks_mut(1 << 20).zip(scope.read(from).chunks(1 << 20));
@@ -69,7 +69,7 @@ fn describe(target: &Target, copy_bytes: usize) -> Result<Plan> {
     }));
 
     let blocks = target.gpu.map_or(4 * target.threads, |gpu| 16 * gpu.multiprocessors);
-    let sums = planner.kept::<f32>("sums", blocks * BLOCK);
+    let sums = planner.per_lane_buf::<f32>("sums", blocks * BLOCK);
     let launch =
         Launch::new(kernel_source!("ceilings.cu"), "arithmetic_ceiling").define("CHAINS", CHAINS);
     let launch =

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::memory::{ByteSize, Known};
 #[cfg(feature = "nn")]
 use crate::nn::classifier;
-use crate::pipeline::{Pipeline, Stream};
+use crate::pipeline::{BoundPlan, Stream};
 use crate::{Plan, Target, nr, ofdm, wifi};
 
 /// A waveform's handles, waiting for their pipeline.
@@ -54,7 +54,7 @@ impl Layout {
         }
     }
 
-    pub(super) fn start(self, pipeline: Pipeline) -> Engine {
+    pub(super) fn start(self, pipeline: BoundPlan) -> Engine {
         match self {
             Self::Ofdm(layout) => Engine::Ofdm(layout.start(pipeline).into()),
             Self::Nr(layout) => Engine::Nr(layout.start(pipeline).into()),

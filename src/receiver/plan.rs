@@ -6,7 +6,7 @@ use super::engine::Layout;
 use super::{Cursor, Latency, Receiver, remedy};
 use crate::error::Result;
 use crate::memory::Budget;
-use crate::pipeline::{BindOptions, Pipeline};
+use crate::pipeline::{BindOptions, BoundPlan};
 use crate::{Config, Device, Plan, Target};
 
 /// A [`Plan`] that can become a [`Receiver`].
@@ -44,7 +44,7 @@ impl ReceiverPlan {
     }
 
     fn bind_with(self, device: &Device, options: BindOptions) -> Result<Receiver> {
-        let engine = self.layout.start(Pipeline::bind(self.plan, device, options)?);
+        let engine = self.layout.start(BoundPlan::bind(self.plan, device, options)?);
         let input = self.config.setup()?.input;
         let (cursor, latency) = (Cursor::new(input.stride()), Latency::default());
         Ok(Receiver { engine, planned: self.config, input, cursor, latency, share: None })

@@ -56,7 +56,7 @@ pub(super) fn launches(
     let signs = planner.table("pilot signs", signs.collect::<Vec<u8>>());
     let symbols = if search.is_some() { batch.plane_len() / SYMBOL_MIN + 1 } else { 0 };
     let points =
-        planner.transient::<Complex32>("points to search", (symbols * STREAMS_MAX * BINS).max(1));
+        planner.scratch_buf::<Complex32>("points to search", (symbols * STREAMS_MAX * BINS).max(1));
     let launch = |entry| {
         let launch = Launch::new(kernel_source!("wifi.cu"), entry)
             .define("ANTENNAS", batch.antennas)

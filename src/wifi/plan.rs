@@ -19,7 +19,7 @@ use crate::error::{Result, ensure};
 use crate::memory::Known;
 use crate::ops::search::Search;
 use crate::ops::viterbi::{self, WORD_BITS};
-use crate::pipeline::{Buf, Pipeline, Planner, Scope, Setup, Stage};
+use crate::pipeline::{BoundPlan, Buf, Planner, Scope, Setup, Stage};
 use crate::{Plan, SampleFormat, Target};
 
 /// The most samples that are taken at a time.
@@ -65,7 +65,7 @@ impl Layout {
         self.inbox.slice(self.window.len()..self.inbox.len()).cast()
     }
 
-    pub(crate) fn start(self, pipeline: Pipeline) -> FrameStream {
+    pub(crate) fn start(self, pipeline: BoundPlan) -> FrameStream {
         FrameStream::new(self, pipeline)
     }
 }
@@ -85,7 +85,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     let words = (steps + padding).div_ceil(WORD_BITS).max(32 * frames);
     let plane_len = (data_samples + 2 * SLIP_MAX).max(512 * frames).next_multiple_of(16);
 
-    let mut planner = Planner::new(target, setup.in_flight);
+    let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
     let window_len = finder::window_len(LEGACY_PREAMBLE + HT_PREAMBLE_MAX + data_samples, CHUNK);
     let is_plain = antennas == 1 && setup.input.format == SampleFormat::Cf32;
     let raw_len = if is_plain { 0 } else { CHUNK * setup.input.stride() / size_of::<Complex32>() };
@@ -101,9 +101,9 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
             window
         },
         code: viterbi::Buffers {
-            spans: planner.input("frame lengths", frames),
-            soft: planner.transient("soft bits", 2 * WORD_BITS * words),
-            words: planner.output("decoded bits", words),
+            spans: planner.input_buf("frame lengths", frames),
+            soft: planner.scratch_buf("soft bits", 2 * WORD_BITS * words),
+            words: planner.output_buf("decoded bits", words),
         },
     };
     add_demodulation(&mut planner, batch, setup.search.filter(|_| antennas > 1));
@@ -126,14 +126,14 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
 fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>) {
     let Batch { jobs, samples, code: viterbi::Buffers { soft, .. }, antennas, .. } = batch;
     let places =
-        planner.constant("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
+        planner.constant_buf("deinterleaver", deinterleave::TABLE_LEN, deinterleave::fill_table);
     // For a full batch: an FFT, two complex products and a detector's share for each sample.
     let stage = Stage::new("demodulate").cost(50 * samples.len(), 8 * samples.len() + soft.len());
     if planner.is_cuda() {
         let launches = cuda::launches(planner, &batch, places, search);
         return planner.stage(launches.into_iter().fold(stage, Stage::cuda));
     }
-    let scratch = planner.transient::<Scratch>("demodulator scratch", planner.threads());
+    let scratch = planner.scratch_buf::<Scratch>("demodulator scratch", planner.threads());
     let routine = move |transformer: &Transformer, scope: &Scope<'_>| {
         let (isa, jobs, mut rest) = (scope.isa(), scope.read(jobs), scope.write(soft));
         let planes = Planes { samples: scope.read(samples), antennas };

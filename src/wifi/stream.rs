@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::ops::convert::cpu::{gather, sanitize};
 use crate::ops::viterbi::Span;
 use crate::pipeline::trace::{Activity, timed};
-use crate::pipeline::{Buf, Lanes, Pipeline, Program, Scope, Stream};
+use crate::pipeline::{BoundPlan, Buf, Lanes, Program, Scope, Stream};
 
 /// What the host keeps of a frame while its data is decoded.
 #[derive(Clone)]
@@ -71,7 +71,7 @@ pub(crate) struct FrameStream {
 }
 
 impl FrameStream {
-    pub(super) fn new(layout: Layout, mut pipeline: Pipeline) -> Self {
+    pub(super) fn new(layout: Layout, mut pipeline: BoundPlan) -> Self {
         let acquirer = Acquirer::new(layout.setup, layout.config.max_frame_bytes);
         let records = || Vec::with_capacity(layout.config.frames_in_flight);
         let isa = pipeline.view(0).isa();

@@ -171,6 +171,7 @@ int cuModuleGetFunction(Handle *function, Handle module, const char *name) {
 }
 
 int cuModuleUnload(Handle module) { return destroy(module); }
+int cuLaunchHostFunc(Handle stream, void (*call)(void *), void *data) { return call(data), OK; }
 int cuLaunchKernel(Handle function) { return misuses += depth == 0, launches++, OK; }
 
 #ifndef NO_CUFFT

@@ -2,7 +2,7 @@
 
 use super::timing::{Bench, Job, random_part};
 use crate::error::Result;
-use crate::ops::{Bound, Element, Operator};
+use crate::pipeline::{Bound, DType, Operator};
 
 /// Inputs go to the device this many floats at a time, so that the host never holds them whole.
 const PIECE_LEN: usize = 1 << 16;
@@ -26,17 +26,17 @@ pub(super) fn run(job: &impl Operator, items: usize, bench: &Bench) -> Result<()
     bench.print(&bench.time(&plan, items, &mut bound)?)
 }
 
-fn fill(Bound { pipeline, operands, buffers }: &mut Bound) -> Result<()> {
+fn fill(bound: &mut Bound) -> Result<()> {
     let (mut rng, mut piece) = (fastrand::Rng::with_seed(1), vec![0.0; PIECE_LEN]);
-    for (operand, buffer) in operands.iter().zip(buffers).filter(|(it, _)| !it.is_output) {
-        let buffer = buffer.cast::<f32>();
-        for first in (0..buffer.len()).step_by(PIECE_LEN) {
-            let piece = &mut piece[..PIECE_LEN.min(buffer.len() - first)];
-            match operand.element {
-                Element::Complex => piece.fill_with(|| random_part(&mut rng)),
-                Element::Real => piece.fill_with(|| 0.05 + 0.1 * rng.f32()),
+    for operand in bound.operands().to_vec().iter().filter(|operand| !operand.is_output) {
+        let floats = bound.tensor(operand.name)?.reinterpret(DType::F32)?.storage().typed()?;
+        for first in (0..floats.values()).step_by(PIECE_LEN) {
+            let piece = &mut piece[..PIECE_LEN.min(floats.values() - first)];
+            match operand.dtype.is_complex() {
+                true => piece.fill_with(|| random_part(&mut rng)),
+                false => piece.fill_with(|| 0.05 + 0.1 * rng.f32()),
             }
-            pipeline.upload(0, buffer.slice(first..buffer.len()), piece)?;
+            bound.pipeline().write(floats.slice(0, first..first + piece.len())?, piece)?;
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ const REQUIRED: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGet cuDev
     cuStreamSynchronize cuStreamQuery cuStreamWaitEvent cuStreamBeginCapture_v2 \
     cuStreamEndCapture cuEventCreate cuEventRecord cuEventSynchronize cuEventElapsedTime \
     cuEventDestroy_v2 cuGraphLaunch cuGraphDestroy cuGraphExecDestroy cuModuleLoadData \
-    cuModuleGetFunction cuModuleUnload cuLaunchKernel";
+    cuModuleGetFunction cuModuleUnload cuLaunchKernel cuLaunchHostFunc";
 
 /// Calls a driver function and turns its status into a `Result`.
 ///

@@ -1,6 +1,6 @@
 //! Streams, and the copies, events and graphs that run on them.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
@@ -91,6 +91,19 @@ impl Stream {
     pub(crate) unsafe fn fill(&self, device: u64, value: u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { call!(cuMemsetD8Async(device, value, bytes, self.raw())) }
+    }
+
+    /// Has one of the driver's threads call `function(data)` in its turn. Later work waits for it.
+    ///
+    /// # Safety
+    /// The call must be sound until the stream is done, and must not call the driver.
+    pub(crate) unsafe fn call(
+        &self,
+        function: unsafe extern "C" fn(*mut c_void),
+        data: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuLaunchHostFunc(self.raw(), Some(function), data)) }
     }
 
     /// Records what `work` puts on this stream, without running it.

@@ -8,7 +8,7 @@ use crate::memory::Known;
 use crate::nn::onnx::Extent;
 use crate::nn::{Model, Network, Options, Ports};
 use crate::ops::convert;
-use crate::pipeline::{Buf, Command, Launch, Pipeline, Planner, Setup, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Command, Launch, Planner, Setup, Stage, kernel_source};
 use crate::sample::Input;
 use crate::{Plan, Target};
 
@@ -32,7 +32,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(crate) fn start(self, pipeline: Pipeline) -> WindowStream {
+    pub(crate) fn start(self, pipeline: BoundPlan) -> WindowStream {
         WindowStream::new(self, pipeline)
     }
 }
@@ -57,7 +57,7 @@ pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Resul
     };
     let options = options.with_shape(name, &shape).with_output(&model.onnx.graph.outputs[0].name);
 
-    let mut planner = Planner::new(target, setup.in_flight);
+    let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
     let mut network = model.embed(&mut planner, &options, Ports::Stages).map_err(named)?;
     let (input, output) = (network.inputs[0].1, network.outputs[0].1);
     let (classes, labels) = (output.len() / batch, &config.labels);
@@ -81,8 +81,10 @@ pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Resul
     );
 
     let stride = setup.input.stride();
-    let (samples, scores) =
-        (planner.input("windows", batch * window * stride), planner.output("scores", output.len()));
+    let (samples, scores) = (
+        planner.input_buf("windows", batch * window * stride),
+        planner.output_buf("scores", output.len()),
+    );
     let is_planar = shape[axis + 1..].iter().all(|&size| size == 1);
     let strides = if is_planar { [1, window] } else { [2 * setup.input.antennas, 1] };
     let stage =
@@ -160,7 +162,7 @@ fn conversion(
     let numbers = [window, antennas, sample_stride, part_stride, normalizes.into()];
     let launch = launch.grid([batch]).block([256]).reads(samples).writes(input);
     let launch = numbers.into_iter().fold(launch, |launch, number| launch.value(number as u32));
-    let row = planner.transient::<Complex32>("converted window", window);
+    let row = planner.scratch_buf::<Complex32>("converted window", window);
     let stage = Stage::new("convert").cost(3 * input.len(), samples.len() + 4 * input.len());
     stage.cuda(launch).reads(samples).writes(row).writes(input).cpu(move |scope| {
         let (raw, row, input) = (scope.read(samples), scope.write(row), scope.write(input));

@@ -3,7 +3,7 @@
 use super::{Layout, Window};
 use crate::error::Result;
 use crate::nn::Fault;
-use crate::pipeline::{Lanes, Pipeline, Program, Stream};
+use crate::pipeline::{BoundPlan, Lanes, Program, Stream};
 
 pub(crate) struct WindowStream {
     layout: Layout,
@@ -20,7 +20,7 @@ pub(crate) struct WindowStream {
 }
 
 impl WindowStream {
-    pub(super) fn new(layout: Layout, pipeline: Pipeline) -> Self {
+    pub(super) fn new(layout: Layout, pipeline: BoundPlan) -> Self {
         let starts = (0..pipeline.lanes()).map(|_| Vec::with_capacity(layout.batch)).collect();
         let lanes = Lanes::new(pipeline);
         Self { layout, lanes, filled: 0, starts, start: 0, position: 0, current: None }

@@ -127,7 +127,7 @@ impl Draft {
         let (claims, len) =
             (self.0, lens.iter().map(|len| len.next_multiple_of(Isa::LANES_MAX)).sum());
         let threads = scheduler.planner.threads().min(items);
-        let scratch = scheduler.planner.transient::<f32>("scratch", threads * len);
+        let scratch = scheduler.planner.scratch_buf::<f32>("scratch", threads * len);
         let stage =
             Stage::new(name).writes(scratch).writes(claims.output.buf).writes(claims.faults);
         claims.reads.iter().fold(stage, |stage, (_, placed)| stage.reads(placed.buf)).cpu(

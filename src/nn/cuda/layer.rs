@@ -39,7 +39,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
             chain.pixels[at] * layers[at].columns * scheduler.storage(ops[at].output.buffer).bytes()
         };
         let Some(bytes) = turns().map(bytes).max() else { continue };
-        let buf = scheduler.planner.transient("band of activations", bytes);
+        let buf = scheduler.planner.scratch_buf("band of activations", bytes);
         turns().for_each(|at| scheduler.overlay(ops[at].output.buffer, buf));
     }
     let prepare = |(op, &pixels)| Prepared::new(scheduler, op, pixels);

@@ -11,7 +11,7 @@ use super::graph::{Graph, View};
 use super::{Cause, Fault, Options, Port, Precision, cpu, cuda};
 use crate::error::{Result, invalid};
 use crate::memory::Known;
-use crate::pipeline::{Buf, Pipeline, Planner};
+use crate::pipeline::{BoundPlan, Buf, Planner};
 
 /// What a fused operation and its stage take from the heap, for good.
 const OP_BYTES: usize = 8 << 10;
@@ -58,7 +58,7 @@ impl Network {
                 let mut rest = match ports {
                     Ports::Host => for_host(planner, name, len),
                     Ports::Traced => planner.mapped(name, len),
-                    Ports::Stages => planner.transient(name, len),
+                    Ports::Stages => planner.scratch_buf(name, len),
                 };
                 let place = |(port, buffer): &(Port, usize)| {
                     let own = rest.slice(0..room(port));
@@ -69,8 +69,8 @@ impl Network {
                 all.iter().map(place).collect()
             };
         Ok(Self {
-            inputs: side(&graph.inputs, "model inputs", Planner::input),
-            outputs: side(&graph.outputs, "model outputs", Planner::output),
+            inputs: side(&graph.inputs, "model inputs", Planner::input_buf),
+            outputs: side(&graph.outputs, "model outputs", Planner::output_buf),
             weight_bytes: 0,
             labels: graph.ops.iter().map(|op| graph.nodes[op.nodes[0]].clone()).collect(),
             faults: planner.mapped("model faults", graph.ops.len().max(1)),
@@ -116,7 +116,7 @@ impl Network {
     }
 
     /// The first fault of the lane's latest run, which must be over.
-    pub(crate) fn fault(&self, pipeline: &Pipeline, lane: usize) -> Option<Fault<'_>> {
+    pub(crate) fn fault(&self, pipeline: &BoundPlan, lane: usize) -> Option<Fault<'_>> {
         let mut ops = pipeline.read(lane, self.faults).iter().zip(&self.labels);
         let (cause, (node, operator)) =
             ops.find_map(|(&word, op)| Cause::of(word).zip(Some(op)))?;
@@ -124,7 +124,7 @@ impl Network {
     }
 
     /// Comes before each run, since operations only ever set their words.
-    pub(crate) fn forget_faults(&self, pipeline: &mut Pipeline, lane: usize) {
+    pub(crate) fn forget_faults(&self, pipeline: &mut BoundPlan, lane: usize) {
         pipeline.write(lane, self.faults).fill(0);
     }
 }

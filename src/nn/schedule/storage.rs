@@ -146,8 +146,8 @@ impl<'a> Scheduler<'a> {
                     .for_each(|(at, value)| *value = tensor.element.read(&bytes, at) as f32);
                 Ok(())
             }),
-            None if self.assignment.is_traced => self.planner.kept("activations", bytes),
-            None => self.planner.transient("activations", bytes),
+            None if self.assignment.is_traced => self.planner.per_lane_buf("activations", bytes),
+            None => self.planner.scratch_buf("activations", bytes),
         };
         let placed = Placed { buf, storage, is_whole: !described.element.is_float() };
         *self.assignment.places[buffer].insert(placed)

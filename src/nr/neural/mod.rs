@@ -19,7 +19,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::nn::{Fault, Model, Network, Options};
 use crate::ops::demap::Modulation;
 use crate::ops::ldpc::LLR_SCALE;
-use crate::pipeline::{Pipeline, Planner, Program};
+use crate::pipeline::{BoundPlan, Planner, Program};
 
 pub(super) struct Neural {
     pub table: ModelTable,
@@ -75,7 +75,7 @@ impl Neural {
     /// Marks the grants of a slot that the model takes, and tells it of them.
     pub(super) fn begin(
         &self,
-        (pipeline, lane): (&mut Pipeline, usize),
+        (pipeline, lane): (&mut BoundPlan, usize),
         (carrier, slot): (&Carrier, u64),
         grants: &mut [Allocation],
     ) {
@@ -98,7 +98,7 @@ impl Neural {
     }
 
     /// The first fault of the lane's latest slot, which must be over.
-    pub(super) fn fault(&self, pipeline: &Pipeline, lane: usize) -> Option<Fault<'_>> {
+    pub(super) fn fault(&self, pipeline: &BoundPlan, lane: usize) -> Option<Fault<'_>> {
         self.networks().find_map(|network| network.fault(pipeline, lane))
     }
 

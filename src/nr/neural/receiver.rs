@@ -12,7 +12,7 @@ use crate::nr::carrier::Carrier;
 use crate::nr::cuda;
 use crate::nr::front_end::FrontEnd;
 use crate::ops::ldpc::LLR_SCALE;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source};
 
 pub(super) const GRANT_SYMBOLS: usize = 12;
 pub(super) const DMRS_SYMBOLS: usize = 3;
@@ -76,7 +76,7 @@ impl NeuralReceiver {
         let inputs = inputs.map(|(name, _)| network.input(name).expect("it was given a shape"));
 
         let pilot_bytes = DMRS_SYMBOLS * width / 2 * size_of::<Complex32>();
-        let described = planner.input::<u8>("model's grant", size_of::<Job>() + pilot_bytes);
+        let described = planner.input_buf::<u8>("model's grant", size_of::<Job>() + pilot_bytes);
         let job = described.slice(0..size_of::<Job>()).cast();
         let mut copy = Self {
             network,
@@ -174,7 +174,7 @@ impl NeuralReceiver {
     /// Tells the lane of this slot's grant and where its LLRs start, or that there is none.
     pub(super) fn describe(
         &self,
-        pipeline: &mut Pipeline,
+        pipeline: &mut BoundPlan,
         lane: usize,
         (carrier, slot): (&Carrier, u64),
         grant: Option<(&Allocation, usize)>,

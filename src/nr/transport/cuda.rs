@@ -42,9 +42,10 @@ impl Grid {
         iterations: usize,
     ) -> Launch {
         let words = buffers.llrs.len().div_ceil(32);
-        let jumps = planner.constant("scrambling jumps", words, move |table: &mut [[u32; 2]]| {
-            table.copy_from_slice(&jump_table(words));
-        });
+        let jumps =
+            planner.constant_buf("scrambling jumps", words, move |table: &mut [[u32; 2]]| {
+                table.copy_from_slice(&jump_table(words));
+            });
         Launch::new(kernel_source!("transport.cu"), "transport_decode")
             .grid([self.blocks])
             .block([ldpc::cuda::THREADS])
@@ -54,7 +55,7 @@ impl Grid {
             .writes(buffers.reports)
             .writes(buffers.payloads)
             .writes(buffers.pool)
-            .writes(planner.transient::<u8>("LDPC scratch", self.spill_bytes))
+            .writes(planner.scratch_buf::<u8>("LDPC scratch", self.spill_bytes))
             .reads(ldpc::cuda::graph_tables(planner))
             .reads(jumps)
             .reads(planner.table("CRC factors", Crc::device_factors()))

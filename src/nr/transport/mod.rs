@@ -29,7 +29,7 @@ use crate::error::Result;
 use crate::memory::Known;
 use crate::ops::crc::Crc;
 pub(crate) use crate::ops::ldpc::ITERATIONS_DEFAULT;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Stage};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage};
 
 /// What became of one transport block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,15 +92,15 @@ impl Transport {
             payloads: planner.mapped("payloads", limits.payload_bytes()),
             pool: match limits.harq_processes {
                 // Even an empty shared buffer would make the lanes take turns.
-                0 => planner.transient("HARQ pool", 0),
-                entries => planner.shared("HARQ pool", entries * entry_units * POOL_UNIT),
+                0 => planner.scratch_buf("HARQ pool", 0),
+                entries => planner.persistent_buf("HARQ pool", entries * entry_units * POOL_UNIT),
             },
         };
         let grid = cuda::Grid::new(planner, limits);
         let form = if planner.is_cuda() {
             Form::Cuda(grid.launch(planner, buffers, limits.iterations))
         } else {
-            Form::Cpu(planner.transient("LDPC scratch", planner.threads().min(jobs)))
+            Form::Cpu(planner.scratch_buf("LDPC scratch", planner.threads().min(jobs)))
         };
 
         let books = planner.lanes() * (size_of::<Slot>() + limits.blocks * size_of::<Record>())
@@ -134,7 +134,7 @@ impl Transport {
     }
 
     /// Starts an empty slot in an idle lane. Slots must be submitted in the order of their start.
-    pub(crate) fn begin(&mut self, pipeline: &mut Pipeline, lane: usize) {
+    pub(crate) fn begin(&mut self, pipeline: &mut BoundPlan, lane: usize) {
         let slot = &mut self.slots[lane];
         // A slot that was never finished may not have run, so its entries cannot be trusted.
         for lease in slot.records.drain(..).filter_map(|record| record.lease) {
@@ -149,7 +149,7 @@ impl Transport {
     /// changes nothing.
     pub(crate) fn push(
         &mut self,
-        pipeline: &mut Pipeline,
+        pipeline: &mut BoundPlan,
         lane: usize,
         block: &Block,
         llr_offset: usize,
@@ -216,7 +216,7 @@ impl Transport {
     }
 
     /// Judges the blocks of a lane that has run, and frees the HARQ entries that are done with.
-    pub(crate) fn finish(&mut self, pipeline: &Pipeline, lane: usize) {
+    pub(crate) fn finish(&mut self, pipeline: &BoundPlan, lane: usize) {
         let reports = pipeline.read(lane, self.buffers.reports);
         for record in &mut self.slots[lane].records {
             let (reports, lease) = (&reports[record.jobs.clone()], record.lease.take());
@@ -235,7 +235,7 @@ impl Transport {
     /// Block `index` of a finished lane.
     pub(crate) fn result<'a>(
         &self,
-        pipeline: &'a Pipeline,
+        pipeline: &'a BoundPlan,
         lane: usize,
         index: usize,
     ) -> Decoded<'a> {

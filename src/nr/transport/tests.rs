@@ -27,7 +27,7 @@ struct Got {
 
 struct Rig {
     transport: Transport,
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     llrs: Buf<i8>,
 }
 
@@ -38,12 +38,12 @@ impl Rig {
         if let (Some(gpu), 0) = (&mut target.gpu, limits.harq_processes) {
             gpu.multiprocessors = 1;
         }
-        let mut planner = Planner::new(&target, 1);
-        let llrs = planner.kept("LLRs", limits.coded_bits);
-        let orders = planner.input("orders", limits.order_bytes());
+        let mut planner = Planner::new(&target);
+        let llrs = planner.per_lane_buf("LLRs", limits.coded_bits);
+        let orders = planner.input_buf("orders", limits.order_bytes());
         let transport = Transport::plan(&mut planner, limits, orders, llrs).unwrap();
         transport.add_stages(&mut planner);
-        Self { transport, pipeline: planner.finish().unwrap().bind(device).unwrap(), llrs }
+        Self { transport, pipeline: planner.finish().unwrap().reserve(device).unwrap(), llrs }
     }
 
     fn fill(&mut self, slot: &[Sent]) {

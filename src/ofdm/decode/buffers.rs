@@ -173,28 +173,28 @@ impl Buffers {
         let Shape { antennas, streams, symbols, tones, .. } = *shape;
         let wanted = |wanted: bool, len: usize| if wanted { len } else { 0 };
         Self {
-            raw: planner.input("burst", shape.samples * setup.input.stride()),
+            raw: planner.input_buf("burst", shape.samples * setup.input.stride()),
             windows: planner.table("FFT windows", windows(config)),
             tones: Tones::plan(planner, config, tones),
-            samples: planner.transient("samples", antennas * shape.samples),
-            pairs: planner.transient("offset sums", antennas),
-            received: planner.transient("received tones", antennas * shape.windows() * tones),
-            channel: planner.transient("channel", antennas * streams * tones),
-            noise: planner.transient("noise", antennas * tones),
-            precision: planner.transient("precision", streams * tones),
-            symbols: planner.transient("symbols", streams * symbols * tones),
-            decisions: planner.transient("decisions", streams * symbols * tones),
-            tracks: planner.transient("tracks", streams * symbols),
-            searched: planner.transient(
+            samples: planner.scratch_buf("samples", antennas * shape.samples),
+            pairs: planner.scratch_buf("offset sums", antennas),
+            received: planner.scratch_buf("received tones", antennas * shape.windows() * tones),
+            channel: planner.scratch_buf("channel", antennas * streams * tones),
+            noise: planner.scratch_buf("noise", antennas * tones),
+            precision: planner.scratch_buf("precision", streams * tones),
+            symbols: planner.scratch_buf("symbols", streams * symbols * tones),
+            decisions: planner.scratch_buf("decisions", streams * symbols * tones),
+            tracks: planner.scratch_buf("tracks", streams * symbols),
+            searched: planner.scratch_buf(
                 "searched LLRs",
                 wanted(shape.search.is_some(), streams * symbols * shape.modulation.bits() * tones),
             ),
             report: planner.mapped("report", 1),
             payload: planner
-                .output("payload", shape.points().div_ceil(8) * shape.modulation.bits()),
-            symbols_out: planner.output("symbols out", wanted(setup.symbols, shape.points())),
-            llrs_out: planner.output("LLRs out", wanted(setup.llrs, shape.bits())),
-            channel_out: planner.output(
+                .output_buf("payload", shape.points().div_ceil(8) * shape.modulation.bits()),
+            symbols_out: planner.output_buf("symbols out", wanted(setup.symbols, shape.points())),
+            llrs_out: planner.output_buf("LLRs out", wanted(setup.llrs, shape.bits())),
+            channel_out: planner.output_buf(
                 "channel out",
                 wanted(setup.channels, antennas * streams * shape.data_tones),
             ),

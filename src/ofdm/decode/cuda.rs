@@ -57,7 +57,7 @@ impl Steps for Kernels {
         let fft = Fft::new(shape.fft_size)
             .with_batch(antennas * shape.windows())
             .with_scaling(Scaling::None);
-        let spectra = planner.transient::<Complex32>("spectra", fft.values());
+        let spectra = planner.scratch_buf::<Complex32>("spectra", fft.values());
         let cut = self.launch("burst_cut", shape.windows() * shape.fft_size, antennas);
         let cut = cut.reads(samples).reads(windows).reads(pairs).writes(spectra);
         planner.stage(

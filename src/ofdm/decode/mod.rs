@@ -16,7 +16,7 @@ use self::buffers::{Buffers, Report, Shape};
 use super::{Burst, Config};
 use crate::error::Result;
 use crate::ops::convert::Convert;
-use crate::pipeline::{Buf, Pipeline, Planner, Setup};
+use crate::pipeline::{BoundPlan, Buf, Planner, Setup};
 
 /// Which time round the loop of steps 3 to 5 it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Decoder {
         Ok(Self { raw: buffers.raw, buffers, shape, sample_rate: setup.input.sample_rate })
     }
 
-    pub(super) fn burst<'a>(&self, pipeline: &'a Pipeline, lane: usize, sample: u64) -> Burst<'a> {
+    pub(super) fn burst<'a>(&self, pipeline: &'a BoundPlan, lane: usize, sample: u64) -> Burst<'a> {
         let Shape { streams, fft_size, .. } = self.shape;
         let report: &Report = &pipeline.read(lane, self.buffers.report)[0];
         let spacing = self.sample_rate.map(|rate| (rate / fft_size as f64) as f32);

@@ -13,7 +13,7 @@ use num_complex::Complex32;
 
 use super::check_len;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program, Stage};
 use crate::{Device, Plan, SampleFormat, Target};
 
 const VALUES_MAX: usize = 1 << 30;
@@ -40,7 +40,7 @@ impl Convert {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundConvert> {
         let (plan, raw, rows) = self.describe(&device.target())?;
-        Ok(BoundConvert { pipeline: plan.bind(device)?, raw, rows })
+        Ok(BoundConvert { pipeline: plan.reserve(device)?, raw, rows })
     }
 
     fn describe(&self, target: &Target) -> Result<(Plan, Buf<u8>, Buf<Complex32>)> {
@@ -51,9 +51,9 @@ impl Convert {
             self.antennas,
             self.samples
         );
-        let mut planner = Planner::new(target, 1);
-        let raw = planner.input("stored samples", values * self.format.bytes());
-        let rows = planner.output("samples", values);
+        let mut planner = Planner::new(target);
+        let raw = planner.input_buf("stored samples", values * self.format.bytes());
+        let rows = planner.output_buf("samples", values);
         planner.stage(self.stage(raw, rows));
         Ok((planner.finish()?, raw, rows))
     }
@@ -75,7 +75,7 @@ impl Convert {
 
 /// A [`Convert`] with its memory.
 pub struct BoundConvert {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     raw: Buf<u8>,
     rows: Buf<Complex32>,
 }

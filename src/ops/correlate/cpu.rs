@@ -12,7 +12,7 @@ pub(super) fn add_stage(filter: Correlate, planner: &mut Planner, buffers: Buffe
     let Buffers { raw, spectrum, matches } = buffers;
     let Correlate { input, segment, segments, .. } = filter;
     let scratch_len = 2 * segment + RowPlan::scratch_len(segment);
-    let scratch = planner.transient("matched filter scratch", scratch_len * planner.threads());
+    let scratch = planner.scratch_buf("matched filter scratch", scratch_len * planner.threads());
     let fft = RowPlan::new(planner, segment, Direction::Forward);
     let flops = (10 * segment.ilog2() as usize + 14) * segment * segments * input.antennas;
     let stage = Stage::new("matched filter").cost(flops, raw.len() + 8 * matches.len());

@@ -10,7 +10,7 @@ pub(super) fn add_stages(filter: Correlate, planner: &mut Planner, buffers: Buff
     let Buffers { raw, spectrum, matches } = buffers;
     let Correlate { input, segment, segments, .. } = filter;
     let fft = Fft::new(segment).with_batch(segments * input.antennas).with_scaling(Scaling::None);
-    let rows = planner.transient::<Complex32>("matched filter segments", fft.values());
+    let rows = planner.scratch_buf::<Complex32>("matched filter segments", fft.values());
     let launch = |entry, threads: usize| {
         Launch::new(kernel_source!("correlate.cu"), entry)
             .define("FORMAT", input.format as u32)

@@ -74,14 +74,14 @@ impl Correlate {
             template.len() == self.template_len
                 && raw.len() == self.samples() * self.input.stride()
         );
-        let spectrum = planner.constant("matched filter", self.segment, move |spectrum| {
+        let spectrum = planner.constant_buf("matched filter", self.segment, move |spectrum| {
             let energy: f32 = template.iter().map(Complex32::norm_sqr).sum();
             let gain = (energy.sqrt() * spectrum.len() as f32).recip();
             spectrum.iter_mut().zip(template).for_each(|(bin, sample)| *bin = sample * gain);
             rustfft::FftPlanner::new().plan_fft_forward(spectrum.len()).process(spectrum);
         });
         let buffers =
-            Buffers { raw, spectrum, matches: planner.output("matches", self.positions()) };
+            Buffers { raw, spectrum, matches: planner.output_buf("matches", self.positions()) };
         if planner.is_cuda() {
             cuda::add_stages(*self, planner, buffers);
         } else {

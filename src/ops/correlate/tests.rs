@@ -17,10 +17,10 @@ fn every_position_matches_the_direct_sum() {
             .map(|position| reference::at(&wide_samples, antennas, &wide_template, position))
             .collect();
         for device in devices() {
-            let mut planner = Planner::new(&device.target(), 1);
-            let raw = planner.input("raw", samples.len() * 8);
+            let mut planner = Planner::new(&device.target());
+            let raw = planner.input_buf("raw", samples.len() * 8);
             let matches = filter.add_to(&mut planner, template.clone(), raw);
-            let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
+            let mut pipeline = planner.finish().unwrap().reserve(&device).unwrap();
             pipeline.write(0, raw).copy_from_slice(bytemuck::cast_slice(&samples));
             pipeline.run(0, Program::FIRST).unwrap();
             for (got, want) in pipeline.read(0, matches).iter().zip(&want) {

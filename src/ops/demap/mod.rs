@@ -29,9 +29,10 @@ mod tests;
 use num_complex::Complex32;
 
 pub use self::modulation::Modulation;
-use super::{Describe, Operand, Operator};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{
+    Buf, Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source,
+};
 
 const SYMBOLS_MAX: usize = 1 << 30;
 const BLOCK_THREADS: usize = 256;
@@ -100,10 +101,11 @@ impl Demap {
     }
 }
 
-impl Operator for Demap {}
+impl Operator for Demap {
+    type Inputs = (Tensor<Complex32>, Tensor<f32>);
+    type Outputs = Tensor<f32>;
 
-impl Describe for Demap {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let count = self.symbols;
         ensure!((1..=SYMBOLS_MAX).contains(&count), "cannot demap {count} symbols: give 1 to 2^30");
         Ok(vec![
@@ -113,10 +115,18 @@ impl Describe for Demap {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        planner.stage(self.stage(buffers[0].cast(), buffers[1].cast(), buffers[2].cast()));
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        llrs: Self::Outputs,
+    ) -> Result<()> {
+        planner.stage(self.stage(inputs.0.flat(), inputs.1.flat(), llrs.flat()));
+        Ok(())
     }
+}
 
+impl Tile for Demap {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { symbols: items[0], ..*self })
     }

@@ -70,7 +70,7 @@ struct Task<'a> {
 
 pub(super) fn add(job: Equalize, buffers: Buffers, planner: &mut Planner, stage: Stage) -> Stage {
     let Buffers { channels, received, variances, covariances, symbols, noise } = buffers;
-    let scratch = planner.transient("items in lanes", scratch_len(&job) * planner.threads());
+    let scratch = planner.scratch_buf("items in lanes", scratch_len(&job) * planner.threads());
     let entries = job.antennas * job.streams;
     let items = (TASK_ENTRIES / entries).next_multiple_of(Isa::LANES_MAX);
     let stage = stage.reads(channels).reads(received).reads(variances).reads(covariances);

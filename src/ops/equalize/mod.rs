@@ -36,9 +36,9 @@ mod tests;
 use num_complex::Complex32;
 
 pub use self::detector::Detector;
-use super::{Describe, Operand, Operator, aligned_bytes};
+use super::aligned_bytes;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Planner, Stage};
+use crate::pipeline::{AnyTensor, Buf, Operand, Operator, Planner, Stage, Tensor, Tile};
 
 const ANTENNAS_MAX: usize = 64;
 const STREAMS_MAX: usize = 16;
@@ -175,10 +175,11 @@ pub(super) fn check_system(batch: usize, antennas: usize, streams: usize) -> Res
     Ok(())
 }
 
-impl Operator for Equalize {}
+impl Operator for Equalize {
+    type Inputs = (Tensor<Complex32>, Tensor<Complex32>, AnyTensor);
+    type Outputs = (Tensor<Complex32>, Tensor<f32>);
 
-impl Describe for Equalize {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let Self { batch, antennas, streams, .. } = *self;
         check_system(batch, antennas, streams)?;
         ensure!(
@@ -204,28 +205,47 @@ impl Describe for Equalize {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let Self { batch, antennas, streams, .. } = *self;
-        let flops = 4 * antennas * streams * (streams + 2) + 3 * streams * streams * (streams + 3);
-        let bytes = buffers.iter().map(|buffer| buffer.len()).sum();
-        let stage = Stage::new(self.detector.name()).cost(batch * flops, bytes);
-        let (first, last) = (buffers[0], buffers[buffers.len() - 1]);
-        let (received, noise, symbols) = match *buffers {
-            [_, received, noise, symbols, _] => (received, noise, symbols),
-            _ => (first.slice(0..0), buffers[1], last.slice(0..0)),
-        };
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        outputs: Self::Outputs,
+    ) -> Result<()> {
+        let ((channels, received, noise), (symbols, variances)) = (inputs, outputs);
         let buffers = Buffers {
-            channels: first.cast(),
-            received: received.cast(),
-            variances: noise.cast().slice(0..self.variances_len()),
-            covariances: noise.cast().slice(0..self.covariances_len()),
-            symbols: symbols.cast(),
-            noise: last.cast(),
+            received: received.flat(),
+            symbols: symbols.flat(),
+            ..self.buffers(channels, noise, variances)
         };
-        let stage = cpu::add(*self, buffers, planner, stage);
-        planner.stage(stage.cuda(cuda::launch(self, buffers)));
+        self.add_stage(planner, buffers)
+    }
+}
+
+impl Equalize {
+    /// With no samples and no symbols.
+    fn buffers(&self, channels: Tensor<Complex32>, noise: AnyTensor, out: Tensor<f32>) -> Buffers {
+        Buffers {
+            channels: channels.flat(),
+            received: channels.flat().slice(0..0),
+            variances: noise.flat_as().slice(0..self.variances_len()),
+            covariances: noise.flat_as().slice(0..self.covariances_len()),
+            symbols: out.flat_as().slice(0..0),
+            noise: out.flat(),
+        }
     }
 
+    fn add_stage(&self, planner: &mut Planner, buffers: Buffers) -> Result<()> {
+        let Self { batch, antennas, streams, .. } = *self;
+        let flops = 4 * antennas * streams * (streams + 2) + 3 * streams * streams * (streams + 3);
+        let bytes = self.operands()?.iter().map(Operand::bytes).sum();
+        let stage = Stage::new(self.detector.name()).cost(batch * flops, bytes);
+        let stage = cpu::add(*self, buffers, planner, stage);
+        planner.stage(stage.cuda(cuda::launch(self, buffers)));
+        Ok(())
+    }
+}
+
+impl Tile for Equalize {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { batch: items[0], ..*self })
     }
@@ -239,17 +259,20 @@ impl Describe for Equalize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sinr(Equalize);
 
-impl Operator for Sinr {}
+impl Operator for Sinr {
+    type Inputs = (Tensor<Complex32>, AnyTensor);
+    type Outputs = Tensor<f32>;
 
-impl Describe for Sinr {
-    fn describe(&self) -> Result<Vec<Operand>> {
-        self.0.describe()
+    fn operands(&self) -> Result<Vec<Operand>> {
+        self.0.operands()
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        self.0.stages(planner, buffers);
+    fn build(&self, planner: &mut Planner, inputs: Self::Inputs, sinr: Tensor<f32>) -> Result<()> {
+        self.0.add_stage(planner, self.0.buffers(inputs.0, inputs.1, sinr))
     }
+}
 
+impl Tile for Sinr {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         self.0.tile(items).map(Self)
     }

@@ -42,7 +42,7 @@ impl Problem {
 
     fn run(&self, job: impl Operator, device: &Device) -> Bound {
         let mut bound = job.bind(device).unwrap().with("channels", &self.channels);
-        if bound.operands.len() > 3 {
+        if bound.operands().len() > 3 {
             bound = bound.with("received", &self.received);
         }
         match self.job.noise {

@@ -102,7 +102,7 @@ pub(super) fn stages(
     planner: &mut Planner,
     data: Buf<Complex32>,
 ) -> impl Fn(Direction) -> Stage + use<> {
-    let scratch = planner.transient("FFT scratch", scratch_len(&fft) * planner.threads());
+    let scratch = planner.scratch_buf("FFT scratch", scratch_len(&fft) * planner.threads());
     let along_rows = RowPlan::new(planner, fft.columns, Direction::Forward);
     let along_columns = if fft.rows == 1 || fft.rows == fft.columns {
         along_rows.clone()

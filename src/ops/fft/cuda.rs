@@ -32,7 +32,7 @@ pub(super) fn stages(
     planner: &mut Planner,
     data: Buf<Complex32>,
 ) -> impl Fn(Direction) -> Stage + use<> {
-    let work = planner.transient::<Complex32>("cuFFT work area", work_len(&fft));
+    let work = planner.scratch_buf::<Complex32>("cuFFT work area", work_len(&fft));
     move |direction| {
         let stage = fft.bare_stage().cuda(Command::Fft {
             rows: fft.rows,

@@ -29,7 +29,7 @@ pub(crate) use self::cpu::{RowFft, RowPlan};
 use super::{aligned_bytes, check_len};
 use crate::error::{Result, ensure};
 use crate::memory::Ledger;
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
+use crate::pipeline::{BoundPlan, Buf, Operand, Operator, Planner, Program, Stage, Tensor};
 use crate::{Device, Plan, Target};
 
 /// The most points in one transform, and in a whole batch. cuFFT counts them in 32 bits.
@@ -65,6 +65,7 @@ pub struct Fft {
     batch: usize,
     scaling: Scaling,
     only_cufft: bool,
+    direction: Direction,
 }
 
 impl Fft {
@@ -77,13 +78,26 @@ impl Fft {
     pub const fn new_2d(rows: usize, columns: usize) -> Self {
         // A single column is stored like a single row.
         let (rows, columns) = if columns == 1 { (1, rows) } else { (rows, columns) };
-        Self { rows, columns, batch: 1, scaling: Scaling::Inverse, only_cufft: false }
+        Self {
+            rows,
+            columns,
+            batch: 1,
+            scaling: Scaling::Inverse,
+            only_cufft: false,
+            direction: Direction::Forward,
+        }
     }
 
     /// This many transforms, one after the other: under 2³¹ points in all.
     #[must_use]
     pub const fn with_batch(self, batch: usize) -> Self {
         Self { batch, ..self }
+    }
+
+    /// The inverse transform, for a pipeline. Bound alone, an `Fft` has both directions.
+    #[must_use]
+    pub const fn inverse(self) -> Self {
+        Self { direction: Direction::Inverse, ..self }
     }
 
     /// Chooses which direction is scaled.
@@ -125,23 +139,10 @@ impl Fft {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundFft> {
         let (plan, data, programs) = self.describe(&device.target())?;
-        Ok(BoundFft { pipeline: plan.bind(device)?, data, programs })
+        Ok(BoundFft { pipeline: plan.reserve(device)?, data, programs })
     }
 
-    /// One direction, in place in `values`, which the caller holds on the device.
-    pub fn bind_lent(&self, device: &Device, inverse: bool) -> Result<super::Lent> {
-        self.plan(&device.target())?;
-        let values =
-            super::Operand::complex("values", &[self.batch, self.rows, self.columns]).output();
-        let direction = if inverse { Direction::Inverse } else { Direction::Forward };
-        let stages = |planner: &mut Planner, buffers: &[Buf<u8>]| {
-            self.add_to(planner, buffers[0].cast(), direction);
-            Ok(())
-        };
-        Ok(super::Lent::new(vec![values], device, stages)?.0)
-    }
-
-    fn describe(&self, target: &Target) -> Result<(Plan, Buf<Complex32>, [Program; 2])> {
+    fn check(&self) -> Result<()> {
         ensure!(
             (1..=POINTS_MAX).contains(&self.points())
                 && (1..=BATCH_POINTS_MAX).contains(&self.values()),
@@ -150,8 +151,13 @@ impl Fft {
             self.rows,
             self.columns
         );
-        let mut planner = Planner::new(target, 1);
-        let data = planner.kept("FFT data", self.values());
+        Ok(())
+    }
+
+    fn describe(&self, target: &Target) -> Result<(Plan, Buf<Complex32>, [Program; 2])> {
+        self.check()?;
+        let mut planner = Planner::new(target);
+        let data = planner.per_lane_buf("FFT data", self.values());
         let stages = self.stages(&mut planner, data);
         let programs = [Direction::Forward, Direction::Inverse].map(|direction| {
             let program = planner.next_program();
@@ -204,6 +210,30 @@ impl Fft {
     }
 }
 
+/// It works in place, unless its input is needed afterwards.
+impl Operator for Fft {
+    type Inputs = Tensor<Complex32>;
+    type Outputs = Tensor<Complex32>;
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        self.check()?;
+        let all = [self.batch, self.rows, self.columns];
+        let shape = if self.rows == 1 { &[self.batch, self.columns][..] } else { &all };
+        Ok(vec![Operand::complex("values", shape), Operand::complex("transform", shape).output()])
+    }
+
+    fn build(
+        &self,
+        planner: &mut Planner,
+        values: Self::Inputs,
+        transform: Self::Outputs,
+    ) -> Result<()> {
+        planner.copy(values.into(), transform.into(), "to keep it through an FFT".into())?;
+        self.add_to(planner, transform.flat(), self.direction);
+        Ok(())
+    }
+}
+
 /// Whether every prime factor is at most 7. Other lengths are padded inside both libraries.
 const fn is_smooth(mut len: usize) -> bool {
     let mut factor = 2;
@@ -215,7 +245,7 @@ const fn is_smooth(mut len: usize) -> bool {
 
 /// An [`Fft`] with its memory. The data stays on the device between calls.
 pub struct BoundFft {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     data: Buf<Complex32>,
     programs: [Program; 2],
 }

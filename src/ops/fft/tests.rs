@@ -39,7 +39,7 @@ fn both_directions_match_the_definition() {
 
 #[test]
 fn the_planned_scratch_suffices_for_every_length() {
-    let mut planner = Planner::new(&Target::cpu(1), 1);
+    let mut planner = Planner::new(&Target::cpu(1));
     for len in (1..400).chain([1021, 1536, 2053, 3276, 4099, 11 * 13 * 17, 2 * 1031, 10007]) {
         RowPlan::new(&mut planner, len, Direction::Forward).build().unwrap();
     }
@@ -52,8 +52,8 @@ fn the_inverse_adds_nothing_and_the_const_figures_are_the_plans() {
         for (target, figure) in
             [(&Target::cpu(3), fft.cpu_arena_bytes(3)), (&gpu, fft.cuda_arena_bytes())]
         {
-            let mut forward_only = Planner::new(target, 1);
-            let data = forward_only.kept("data", fft.values());
+            let mut forward_only = Planner::new(target);
+            let data = forward_only.per_lane_buf("data", fft.values());
             fft.with_scaling(Scaling::Unitary).add_to(&mut forward_only, data, Direction::Forward);
             let both = fft.plan(target).unwrap();
             assert_eq!(both.planned_bytes(), forward_only.finish().unwrap().planned_bytes());

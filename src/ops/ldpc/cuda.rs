@@ -23,7 +23,7 @@ pub(crate) struct GraphTable {
 }
 
 pub(crate) fn graph_tables(planner: &mut Planner) -> Buf<GraphTable> {
-    planner.constant("LDPC graphs", 2, |tables: &mut [GraphTable]| {
+    planner.constant_buf("LDPC graphs", 2, |tables: &mut [GraphTable]| {
         for (table, graph) in tables.iter_mut().zip([BaseGraph::One, BaseGraph::Two]) {
             table.magnitude_bits = 0x7fe0_7fe0;
             let mut first = 0;

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::error::{Result, ensure};
 use crate::ops::check_len;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
 use crate::{Device, Plan, Target};
 
 /// Decodes a batch of codewords from 8-bit LLRs.
@@ -66,7 +66,7 @@ impl Decoder {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundDecoder> {
         let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundDecoder { pipeline: plan.bind(device)?, buffers })
+        Ok(BoundDecoder { pipeline: plan.reserve(device)?, buffers })
     }
 
     fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
@@ -78,11 +78,11 @@ impl Decoder {
             "a codeword of this code cannot have {llrs} LLRs: give 1 to {}",
             code.sendable_bits()
         );
-        let mut planner = Planner::new(target, 1);
+        let mut planner = Planner::new(target);
         let buffers = Buffers {
-            llrs: planner.kept("LLRs", batch * llrs),
-            messages: planner.kept("messages", batch * self.message_bytes()),
-            outcomes: planner.kept("outcomes", batch),
+            llrs: planner.per_lane_buf("LLRs", batch * llrs),
+            messages: planner.per_lane_buf("messages", batch * self.message_bytes()),
+            outcomes: planner.per_lane_buf("outcomes", batch),
         };
         let task = Task { code, rows: Rows::touching(code, 0..llrs), iterations, stop_early };
         let stage = Stage::new("ldpc decode")
@@ -106,7 +106,7 @@ impl Decoder {
             .writes(buffers.messages)
             .writes(buffers.outcomes)
             .reads(cuda::graph_tables(planner))
-            .writes(planner.transient::<u8>("LDPC scratch", blocks * spill_bytes))
+            .writes(planner.scratch_buf::<u8>("LDPC scratch", blocks * spill_bytes))
             .value(spill_bytes as u32)
             .value(task.code.to_word())
             .value(self.llrs as u32)
@@ -117,7 +117,7 @@ impl Decoder {
 
     fn on_cpu(&self, stage: Stage, planner: &mut Planner, task: Task, buffers: Buffers) -> Stage {
         let workers = planner.threads().min(self.batch);
-        let scratch = planner.transient::<cpu::Scratch>("LDPC scratch", workers);
+        let scratch = planner.scratch_buf::<cpu::Scratch>("LDPC scratch", workers);
         let (sent, message_bytes) = (self.llrs, self.message_bytes());
         let read = task.rows.spans(task.code).map(|span| span.end).max().unwrap_or(sent);
         let Buffers { llrs, messages, outcomes } = buffers;
@@ -138,7 +138,7 @@ impl Decoder {
 
 /// A [`Decoder`] with its memory. The data stays on the device between calls.
 pub struct BoundDecoder {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     buffers: Buffers,
 }
 

@@ -4,7 +4,7 @@ use super::code::{CORE_ROWS, Code, LIFTING_MAX};
 use super::{check_batch, cuda};
 use crate::error::Result;
 use crate::ops::check_len;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
 use crate::{Device, Plan, Target};
 
 /// Encodes a batch of messages. Bits are stored one a byte.
@@ -34,15 +34,15 @@ impl Encoder {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundEncoder> {
         let (plan, messages, codewords) = self.describe(&device.target())?;
-        Ok(BoundEncoder { pipeline: plan.bind(device)?, messages, codewords })
+        Ok(BoundEncoder { pipeline: plan.reserve(device)?, messages, codewords })
     }
 
     fn describe(&self, target: &Target) -> Result<(Plan, Buf<u8>, Buf<u8>)> {
         let Self { code, batch } = *self;
         check_batch(batch)?;
-        let mut planner = Planner::new(target, 1);
-        let messages = planner.input::<u8>("messages", batch * code.message_bits());
-        let codewords = planner.output("codewords", batch * code.codeword_bits());
+        let mut planner = Planner::new(target);
+        let messages = planner.input_buf::<u8>("messages", batch * code.message_bits());
+        let codewords = planner.output_buf("codewords", batch * code.codeword_bits());
         self.add_stage(&mut planner, messages, codewords);
         Ok((planner.finish()?, messages, codewords))
     }
@@ -78,7 +78,7 @@ impl Encoder {
 
 /// An [`Encoder`] with its memory.
 pub struct BoundEncoder {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     messages: Buf<u8>,
     codewords: Buf<u8>,
 }

@@ -21,9 +21,9 @@ mod tests;
 
 use num_complex::Complex32;
 
-use super::{Describe, Operand, Operator, check_size};
+use super::check_size;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Planner, Stage};
+use crate::pipeline::{Buf, Operand, Operator, Planner, Stage, Tensor, Tile};
 
 const RANK_MAX: usize = 10;
 
@@ -112,10 +112,11 @@ impl Matmul {
     }
 }
 
-impl Operator for Matmul {}
+impl Operator for Matmul {
+    type Inputs = (Tensor<Complex32>, Tensor<Complex32>);
+    type Outputs = Tensor<Complex32>;
 
-impl Describe for Matmul {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let batch_axes = self.product_shape.len() - 2;
         Ok(vec![
             Operand::complex("left", &self.left_shape).item_axes(batch_axes + 1),
@@ -124,8 +125,13 @@ impl Describe for Matmul {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let [left, right, product] = [0, 1, 2].map(|at| buffers[at].cast::<Complex32>());
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        product: Self::Outputs,
+    ) -> Result<()> {
+        let [left, right, product] = [inputs.0, inputs.1, product].map(|it| it.flat());
         let flops = product.len().saturating_mul(8 * self.inner);
         let stage =
             Stage::new("matmul").cost(flops, 8 * (left.len() + right.len() + product.len()));
@@ -135,8 +141,11 @@ impl Describe for Matmul {
             None => cpu::add(self.clone(), buffers, stage),
         };
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for Matmul {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         let (mut left, mut right) = (self.left_shape.clone(), self.right_shape.clone());
         let batch = &items[..items.len() - 1];

@@ -71,7 +71,7 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
     let (used, frame_len, scale) = (job.used(), job.frame_len(), job.scale().into());
     let plan = RowPlan::new(planner, fft_size, direction);
     let share = (fft_size + RowPlan::scratch_len(fft_size)).next_multiple_of(8);
-    let scratch = planner.transient("FFT scratch", share * planner.threads());
+    let scratch = planner.scratch_buf("FFT scratch", share * planner.threads());
     let stage = job.bare_stage().reads(from).writes(to).reads(bodies).writes(scratch);
     let prepare = move || Ok(Modem { fft: plan.build()?, runs: runs(&slots), fft_size, scale });
     planner.stage(stage.cpu_with(prepare, move |modem, scope| {

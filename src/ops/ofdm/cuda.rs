@@ -50,7 +50,7 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
     }
     let fft =
         Fft::new(job.fft_size).with_batch(job.symbols()).with_scaling(Scaling::None).with_cufft();
-    let rows = planner.transient("OFDM symbols", fft.values());
+    let rows = planner.scratch_buf("OFDM symbols", fft.values());
     let stage = |entry, from, to| {
         let launch = launch(entry, from, to).grid([rows.len().div_ceil(THREADS)]).block([THREADS]);
         Stage::new(entry).cost(0, 8 * (from.len() + to.len())).cuda(launch)

@@ -26,9 +26,8 @@ mod tests;
 use num_complex::Complex32;
 
 use super::fft::Direction;
-use super::{Describe, Operand, Operator};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Planner, Stage};
+use crate::pipeline::{Buf, Operand, Operator, Planner, Stage, Tensor, Tile};
 
 const FFT_LEN_MAX: usize = 1 << 16;
 const SAMPLES_MAX: usize = (1 << 31) - 1;
@@ -140,10 +139,11 @@ impl Ofdm {
     }
 }
 
-impl Operator for Ofdm {}
+impl Operator for Ofdm {
+    type Inputs = Tensor<Complex32>;
+    type Outputs = Tensor<Complex32>;
 
-impl Describe for Ofdm {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let len = self.fft_size;
         ensure!(
             (1..=FFT_LEN_MAX).contains(&len),
@@ -169,21 +169,24 @@ impl Describe for Ofdm {
         })
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+    fn build(&self, planner: &mut Planner, from: Self::Inputs, to: Self::Outputs) -> Result<()> {
         let bodies = self.prefixes.iter().scan(0, |end, prefix| {
             *end += prefix + self.fft_size;
             Some((*end - self.fft_size) as u32)
         });
         let buffers = Buffers {
-            from: buffers[0].cast(),
-            to: buffers[1].cast(),
+            from: from.flat(),
+            to: to.flat(),
             bodies: planner.table("symbol starts", bodies.collect()),
         };
-        let slots = self.slots().expect("`describe` has checked the bins");
+        let slots = self.slots()?;
         let add = if planner.is_cuda() { cuda::add } else { cpu::add };
         add(self, buffers, slots, planner);
+        Ok(())
     }
+}
 
+impl Tile for Ofdm {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(self.clone().with_batch(items[0]))
     }

@@ -27,7 +27,7 @@ use num_complex::Complex32;
 
 pub(crate) use self::design::{Clock, Design};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
 use crate::{Device, Plan, Target};
 
 const BLOCK_MAX: usize = 1 << 22;
@@ -83,7 +83,7 @@ impl Resample {
     pub fn bind(&self, device: &Device) -> Result<BoundResample> {
         let (plan, design, buffers) = self.describe(&device.target())?;
         Ok(BoundResample {
-            pipeline: plan.bind(device)?,
+            pipeline: plan.reserve(device)?,
             buffers,
             clock: Clock::at(design, 0),
             shape: *self,
@@ -100,14 +100,15 @@ impl Resample {
         );
         let (len, outputs) =
             (design.taps + block, design.outputs_before(block as u64) as usize + 1);
-        let mut planner = Planner::new(target, 1);
+        let mut planner = Planner::new(target);
         let buffers @ Buffers { run, input, output } = Buffers {
-            run: planner.input("resampler position", 1),
-            input: planner.input("input samples", len * antennas),
-            output: planner.output("output samples", outputs * antennas),
+            run: planner.input_buf("resampler position", 1),
+            input: planner.input_buf("input samples", len * antennas),
+            output: planner.output_buf("output samples", outputs * antennas),
         };
-        let mixed = planner.transient::<Complex32>("mixed samples", len * antennas);
-        let table = planner.constant("filter", design.table_len(), move |table| design.fill(table));
+        let mixed = planner.scratch_buf::<Complex32>("mixed samples", len * antennas);
+        let table =
+            planner.constant_buf("filter", design.table_len(), move |table| design.fill(table));
         let launch = |entry, samples: usize| {
             let grid = [samples.div_ceil(THREADS), antennas];
             Launch::new(kernel_source!("resample.cu"), entry).grid(grid).block([THREADS]).reads(run)
@@ -147,7 +148,7 @@ impl Resample {
 
 /// A [`Resample`] with its memory and its place in the stream.
 pub struct BoundResample {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     buffers: Buffers,
     clock: Clock,
     shape: Resample,

@@ -22,7 +22,7 @@ fn steps(job: &Detect) -> [usize; 3] {
 pub(super) fn add(job: Detect, buffers: Buffers, planner: &mut Planner, stage: Stage) -> Stage {
     let Buffers { channels, received, noise, llrs } = buffers;
     let scratch_len = steps(&job).map(columns_len).iter().sum();
-    let scratch = planner.transient("items in lanes", scratch_len * planner.threads());
+    let scratch = planner.scratch_buf("items in lanes", scratch_len * planner.threads());
     let stage = stage.reads(channels).reads(received).reads(noise);
     stage.writes(llrs).writes(scratch).cpu(move |scope| {
         let (isa, noise) = (scope.isa(), scope.read(noise));

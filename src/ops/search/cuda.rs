@@ -14,7 +14,7 @@ pub(super) fn add(job: Detect, buffers: Buffers, planner: &mut Planner, mut stag
             .define("COLOURED", u8::from(coloured))
     };
     if coloured {
-        let systems = planner.transient("whitened systems", batch * streams * (streams + 1));
+        let systems = planner.scratch_buf("whitened systems", batch * streams * (streams + 1));
         let whiten = launch("whitened_systems").grid([batch]).block([32]);
         stage = stage.cuda(whiten.reads(channels).reads(received).reads(noise).writes(systems));
         channels = systems;

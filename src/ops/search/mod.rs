@@ -38,9 +38,8 @@ use num_complex::Complex32;
 pub use self::settings::Search;
 use super::demap::Modulation;
 use super::equalize::{Noise, check_system};
-use super::{Describe, Operand, Operator};
 use crate::error::Result;
-use crate::pipeline::{Buf, Planner, Stage};
+use crate::pipeline::{AnyTensor, Buf, Operand, Operator, Planner, Stage, Tensor, Tile};
 
 /// The detection of a batch of items, each with its own channel.
 ///
@@ -93,10 +92,11 @@ impl Detect {
     }
 }
 
-impl Operator for Detect {}
+impl Operator for Detect {
+    type Inputs = (Tensor<Complex32>, Tensor<Complex32>, AnyTensor);
+    type Outputs = Tensor<f32>;
 
-impl Describe for Detect {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let Self { search, batch, antennas, streams, modulation, .. } = *self;
         search.check(streams, modulation)?;
         check_system(batch, antennas, streams)?;
@@ -108,19 +108,26 @@ impl Describe for Detect {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let bytes = buffers.iter().map(|buffer| buffer.len()).sum();
-        let (channels, received) = (buffers[0].cast(), buffers[1].cast());
-        let buffers =
-            Buffers { channels, received, noise: buffers[2].cast(), llrs: buffers[3].cast() };
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        llrs: Self::Outputs,
+    ) -> Result<()> {
+        let bytes = self.operands()?.iter().map(Operand::bytes).sum();
+        let (channels, received) = (inputs.0.flat(), inputs.1.flat());
+        let buffers = Buffers { channels, received, noise: inputs.2.flat_as(), llrs: llrs.flat() };
         // Only the Gram matrix is counted: the search's work depends on the data.
         let flops = 4 * channels.len() * (self.streams + 2);
         let stage = Stage::new(self.search.kind.name()).cost(flops, bytes);
         let add = if planner.is_cuda() { cuda::add } else { cpu::add };
         let stage = add(*self, buffers, planner, stage);
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for Detect {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { batch: items[0], ..*self })
     }

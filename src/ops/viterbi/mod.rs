@@ -28,7 +28,7 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) use self::cpu::{decode, scratch_len};
 pub(crate) use self::reference::encode;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Pipeline, Planner, Program, Stage};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program, Stage};
 use crate::{Device, Plan, Target};
 
 /// Frames begin on whole words of output.
@@ -91,7 +91,7 @@ impl Viterbi {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundViterbi> {
         let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundViterbi { pipeline: plan.bind(device)?, buffers, shape: *self })
+        Ok(BoundViterbi { pipeline: plan.reserve(device)?, buffers, shape: *self })
     }
 
     fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
@@ -102,11 +102,11 @@ impl Viterbi {
              2^30 bits in all"
         );
         let words = frames * bits.div_ceil(WORD_BITS);
-        let mut planner = Planner::new(target, 1);
+        let mut planner = Planner::new(target);
         let buffers = Buffers {
-            spans: planner.input("frames", frames),
-            soft: planner.input("soft bits", 2 * WORD_BITS * words),
-            words: planner.output("decoded bits", words),
+            spans: planner.input_buf("frames", frames),
+            soft: planner.input_buf("soft bits", 2 * WORD_BITS * words),
+            words: planner.output_buf("decoded bits", words),
         };
         buffers.add_stage(&mut planner, bits);
         Ok((planner.finish()?, buffers))
@@ -126,7 +126,7 @@ impl Buffers {
     pub(crate) fn add_stage(self, planner: &mut Planner, steps_max: usize) {
         let Self { spans, soft, words } = self;
         let share = scratch_len(steps_max);
-        let scratch = planner.transient::<u64>("Viterbi decisions", share * planner.threads());
+        let scratch = planner.scratch_buf::<u64>("Viterbi decisions", share * planner.threads());
         // Two additions and a comparison for each state of each step.
         let stage = Stage::new("viterbi").cost(96 * soft.len(), soft.len() + 4 * words.len());
         let stage = stage.reads(spans).reads(soft).writes(words).writes(scratch);
@@ -151,7 +151,7 @@ impl Buffers {
 
 /// A [`Viterbi`] with its memory.
 pub struct BoundViterbi {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     buffers: Buffers,
     shape: Viterbi,
 }

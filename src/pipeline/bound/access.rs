@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::Pipeline;
+use super::BoundPlan;
 #[cfg(feature = "cuda")]
 use super::{CudaExecutor, Executor};
 use crate::error::Result;
@@ -13,10 +13,10 @@ use crate::memory::arena::Span;
 use crate::pipeline::scope::{slice, slice_mut};
 use crate::pipeline::{Buf, Scope};
 
-impl Pipeline {
+impl BoundPlan {
     /// Whether a run starts by copying this input to the GPU.
     pub(crate) fn uploads<T>(&self, buf: Buf<T>) -> bool {
-        self.map.buffers[buf.span().buffer].twin.is_some()
+        self.map.buffers[buf.span().buffer].staging.is_some()
     }
 
     /// A buffer that the host can reach. While the lane runs, only one that no stage writes.

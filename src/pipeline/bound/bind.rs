@@ -2,15 +2,15 @@
 
 #[cfg(feature = "cuda")]
 use super::CudaExecutor;
-use super::books::{open_books, outlines};
-use super::{CpuExecutor, Executor, Pipeline};
+use super::accounting::{open_ledger, outlines};
+use super::{BoundPlan, CpuExecutor, Executor};
 use crate::board::Machine;
 use crate::device::Device;
 use crate::device::cpu::{HostSlab, Pool};
 use crate::error::{Error, Result, ensure};
 use crate::memory::arena::{Addresses, Span};
 use crate::memory::{ByteSize, Region};
-use crate::pipeline::planner::{Fill, Life};
+use crate::pipeline::planner::{Buffer, Fill, Life};
 use crate::pipeline::scope::HostMap;
 use crate::pipeline::{Buf, Plan, Program};
 
@@ -20,7 +20,7 @@ pub(crate) struct BindOptions {
     pub host_storage: Option<&'static mut [u8]>,
 }
 
-impl Pipeline {
+impl BoundPlan {
     pub(crate) fn bind(plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
         let (planned, arena) = (ByteSize(plan.planned_bytes()), ByteSize(plan.arena_bytes()));
         Self::reserve(plan, device, options).map_err(|error| match error {
@@ -64,17 +64,21 @@ impl Pipeline {
         }
         // A stage that trusts a dead buffer then fails its test.
         let poisons = cfg!(debug_assertions) && std::env::var_os("ARENAPHY_NO_POISON").is_none();
-        let places = plan.placement.places.clone();
+        let (owner, places) = (plan.parts.id, plan.placement.places.clone());
         let poisoned = |program: usize, stage: usize| -> Vec<Span> {
-            let born = outlines[program].transients.iter().filter(|(_, live)| live.start == stage);
-            let span =
-                |buffer: usize| Span { buffer, start: 0, bytes: places[buffer].bytes as usize };
+            let born = outlines[program].scratch.iter().filter(|(_, live)| live.start == stage);
+            let span = |buffer: usize| Span {
+                owner,
+                buffer,
+                start: 0,
+                bytes: places[buffer].bytes as usize,
+            };
             born.filter(|_| poisons).map(|&(buffer, _)| span(buffer)).collect()
         };
         let executor = match device.gpu() {
             #[cfg(feature = "cuda")]
             Some(gpu) => {
-                Executor::Cuda(CudaExecutor::new(&plan, (device, gpu), &mut addresses, poisoned)?)
+                Executor::Cuda(CudaExecutor::new(&mut plan, device, gpu, &mut addresses, poisoned)?)
             }
             _ => {
                 Executor::Cpu(CpuExecutor::new(std::mem::take(&mut plan.parts.programs), poisoned)?)
@@ -83,13 +87,14 @@ impl Pipeline {
         let mut pipeline = Self {
             executor,
             written,
+            external: (0..places.len()).filter(|&buffer| places[buffer].is_external).collect(),
             running: vec![false; lanes],
             outlines,
-            ledger: open_books(&plan),
+            ledger: open_ledger(&plan),
             sheet: plan.sheet().clone(),
             pool: Pool::new(plan.parts.target.threads)?,
             isa: device.isa,
-            map: HostMap { buffers: plan.parts.buffers, places, addresses },
+            map: HostMap { owner, buffers: plan.parts.buffers, places, addresses },
             _host: host,
         };
         pipeline.warm_up(plan.parts.constants, device)?;
@@ -98,14 +103,7 @@ impl Pipeline {
 
     /// Runs everything, so that whatever loads lazily has loaded, and leaves buffers as promised.
     fn warm_up(&mut self, constants: Vec<(Span, Fill)>, _device: &Device) -> Result<()> {
-        let mut lasting: Vec<bool> = self
-            .map
-            .buffers
-            .iter()
-            .map(|buffer| matches!(buffer.life, Life::Kept | Life::Shared))
-            .collect();
         for (span, fill) in constants.into_iter().filter(|(span, _)| span.bytes > 0) {
-            lasting[span.buffer] = false;
             if self.map.region(span) == Region::Host {
                 fill(self.write(0, Buf::new(span)))?;
             } else {
@@ -115,7 +113,7 @@ impl Pipeline {
                 self.upload(0, Buf::<u8>::new(span), staging)?;
             }
         }
-        if self.map.places.iter().any(|place| place.is_lent) {
+        if !self.external.is_empty() {
             return Ok(());
         }
         self.run_everything()?;
@@ -124,9 +122,21 @@ impl Pipeline {
             cuda.record(_device)?;
             self.run_everything()?;
         }
-        for buffer in (0..lasting.len()).filter(|&buffer| lasting[buffer]) {
-            let span = Span { buffer, start: 0, bytes: self.map.places[buffer].bytes as usize };
-            (0..self.lanes()).try_for_each(|lane| self.zero(lane, Buf::<u8>::new(span)))?;
+        self.reset()
+    }
+
+    /// Waits for every lane, and zeroes all that lasts from run to run, apart from constants.
+    pub(crate) fn reset(&mut self) -> Result<()> {
+        (0..self.lanes()).try_for_each(|lane| self.wait(lane))?;
+        for buffer in 0..self.map.buffers.len() {
+            let Buffer { life, roles, bytes, .. } = self.map.buffers[buffer];
+            let copies = match life {
+                Life::PerLane => self.lanes(),
+                Life::Persistent if !roles.is_constant => 1,
+                _ => 0,
+            };
+            let span = Span { owner: self.map.owner, buffer, start: 0, bytes: bytes as usize };
+            (0..copies).try_for_each(|lane| self.zero(lane, Buf::<u8>::new(span)))?;
         }
         Ok(())
     }

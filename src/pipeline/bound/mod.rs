@@ -1,22 +1,23 @@
 //! A plan with its memory: what runs.
 
 mod access;
+mod accounting;
 mod bind;
-mod books;
+mod external;
 #[cfg(feature = "cli")]
 mod timing;
 
+use self::accounting::Outline;
 pub(crate) use self::bind::BindOptions;
-use self::books::Outline;
+use super::Program;
 use super::cpu::CpuExecutor;
 #[cfg(feature = "cuda")]
 use super::cuda::CudaExecutor;
 use super::scope::HostMap;
 #[cfg(feature = "cuda")]
 use super::trace::{self, Activity};
-use super::{Buf, Program};
 use crate::device::cpu::{HostSlab, Isa, Pool};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
 
 #[allow(clippy::large_enum_variant, reason = "a pipeline has only one")]
@@ -27,11 +28,13 @@ enum Executor {
 }
 
 /// Nothing here allocates after [`bind`](Self::bind), except an error and the trace.
-pub(crate) struct Pipeline {
+pub(crate) struct BoundPlan {
     executor: Executor,
-    map: HostMap,
+    pub(super) map: HostMap,
     /// For each buffer, whether a run can write it.
     written: Vec<bool>,
+    /// The buffers that are the caller's.
+    external: Vec<usize>,
     /// For each lane, whether it was submitted and not yet waited for.
     running: Vec<bool>,
     outlines: Vec<Outline>,
@@ -42,7 +45,7 @@ pub(crate) struct Pipeline {
     _host: HostSlab,
 }
 
-impl Pipeline {
+impl BoundPlan {
     pub(crate) fn lanes(&self) -> usize {
         self.running.len()
     }
@@ -61,6 +64,21 @@ impl Pipeline {
 
     /// Starts a program, after whatever the lane is running. On the CPU it is done on return.
     pub(crate) fn submit(&mut self, lane: usize, program: Program) -> Result<()> {
+        ensure!(
+            self.external.is_empty(),
+            "this pipeline has external tensors: give their addresses to `submit_external`"
+        );
+        // SAFETY: it uses nothing outside the arena.
+        unsafe { self.start(lane, program) }
+    }
+
+    pub(super) fn programs(&self) -> usize {
+        self.outlines.len()
+    }
+
+    /// # Safety
+    /// External buffers must have been given addresses for this run.
+    unsafe fn start(&mut self, lane: usize, program: Program) -> Result<()> {
         self.running[lane] = true;
         self.book(program);
         match &mut self.executor {
@@ -78,34 +96,12 @@ impl Pipeline {
         }
     }
 
-    /// Starts the program with each lent buffer at its address. A GPU queues it on `_stream`.
-    ///
-    /// # Safety
-    /// Every lent buffer must be given. They and the stream are the run's until it is done.
-    pub(crate) unsafe fn submit_lent(
-        &mut self,
-        loans: impl Iterator<Item = (Buf<u8>, usize)>,
-        _stream: usize,
-    ) -> Result<()> {
-        for (buf, address) in loans {
-            self.map.places[buf.span().buffer].offset = address as u64;
-        }
-        #[cfg(feature = "cuda")]
-        if let Executor::Cuda(cuda) = &mut self.executor {
-            self.running[0] = true;
-            // SAFETY: the caller's promise, and the lane is marked as running.
-            return unsafe { cuda.submit_lent(&self.map.places, _stream) };
-        }
-        self.submit(0, Program::FIRST)
-    }
-
     pub(crate) fn wait(&mut self, lane: usize) -> Result<()> {
         #[cfg(feature = "cuda")]
         if let (Executor::Cuda(cuda), true) = (&mut self.executor, self.running[lane]) {
             trace::timed(Activity::Wait, "wait for the GPU", || cuda.wait(lane))?;
-            if trace::is_on() {
-                cuda.collect(lane)?;
-            }
+            self.running[lane] = false;
+            cuda.conclude(lane)?;
         }
         self.running[lane] = false;
         Ok(())
@@ -116,8 +112,8 @@ impl Pipeline {
         #[cfg(feature = "cuda")]
         if let (Executor::Cuda(cuda), true) = (&mut self.executor, self.running[lane]) {
             self.running[lane] = !cuda.is_idle(lane)?;
-            if !self.running[lane] && trace::is_on() {
-                cuda.collect(lane)?;
+            if !self.running[lane] {
+                cuda.conclude(lane)?;
             }
         }
         Ok(!self.running[lane])

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Pipeline;
+use super::BoundPlan;
 use crate::error::Result;
 use crate::pipeline::{Program, StageCost, trace};
 
-impl Pipeline {
+impl BoundPlan {
     /// Traces `repeats` runs of a program on lane 0, and gives each stage's mean time.
     pub(crate) fn time_stages(
         &mut self,

@@ -3,13 +3,12 @@
 use std::ffi::c_void;
 
 use super::arena::GpuArena;
+use super::host::HostCall;
 use crate::device::cuda::{Context, FftPlan, FftShape, Function, Image, LoadedModule, Stream};
 use crate::device::kernel::Module;
 use crate::error::Result;
-use crate::pipeline::command::{Argument, Role};
+use crate::pipeline::command::{ARGUMENTS_MAX, Argument, Role};
 use crate::pipeline::{Command, Launch};
-
-const ARGUMENTS_MAX: usize = 48;
 
 pub(super) enum Step {
     Launch {
@@ -46,6 +45,38 @@ pub(super) enum Step {
         value: u8,
         bytes: usize,
     },
+    /// Boxed, because a graph keeps its address.
+    Host(Box<HostCall>),
+}
+
+impl Step {
+    /// Takes the addresses that `command`, which it was prepared from, has now. Does not allocate.
+    pub(super) fn relocate(&mut self, command: &Command, arena: &GpuArena, lane: usize) {
+        let at = |span| arena.address(lane, span);
+        match (&mut *self, command) {
+            (Self::Launch { values, .. }, Command::Launch(launch)) => {
+                for (value, argument) in values.iter_mut().zip(&launch.arguments) {
+                    if let Argument::Pointer(claim) = argument {
+                        value[0] = at(claim.span);
+                    }
+                }
+            }
+            (Self::Fft { data, .. }, Command::Fft { data: span, .. }) => *data = at(*span),
+            (Self::Fill { device, .. }, Command::Fill { span, .. }) => *device = at(*span),
+            (_, &Command::Copy { from, to }) => {
+                *self = Self::copy(at(from), at(to), from.bytes, arena)
+            }
+            _ => {}
+        }
+    }
+
+    fn copy(from: u64, to: u64, bytes: usize, arena: &GpuArena) -> Self {
+        match (arena.host_address(from), arena.host_address(to)) {
+            (Some(host), None) => Self::Upload { host, device: to, bytes },
+            (None, Some(host)) => Self::Download { device: from, host, bytes },
+            _ => Self::Copy { from, to, bytes },
+        }
+    }
 }
 
 /// The modules and FFT plans that steps use, each made once for all lanes and both directions.
@@ -91,17 +122,11 @@ impl Commands {
                 })?;
                 Step::Fft { plan, data: at(data), work: at(work), inverse }
             }
-            Command::Copy { from, to } => {
-                let (bytes, from, to) = (from.bytes, at(from), at(to));
-                match (arena.host_address(from), arena.host_address(to)) {
-                    (Some(host), None) => Step::Upload { host, device: to, bytes },
-                    (None, Some(host)) => Step::Download { device: from, host, bytes },
-                    _ => Step::Copy { from, to, bytes },
-                }
-            }
+            Command::Copy { from, to } => Step::copy(at(from), at(to), from.bytes, arena),
             Command::Fill { span, value } => {
                 Step::Fill { device: at(span), value, bytes: span.bytes }
             }
+            Command::Host => unreachable!("the executor prepares a stage on the host"),
         })
     }
 
@@ -131,6 +156,7 @@ impl Commands {
                         may_overlap && role == Role::Overlapping,
                     )
                 }
+                Step::Host(ref call) => call.enqueue(stream),
                 Step::Fft { plan, data, work, inverse } => {
                     self.ffts[plan].1.run(stream, data, work, inverse)
                 }

@@ -31,6 +31,7 @@ impl Step {
             Self::Launch { role: Role::Transfer, .. } => (Activity::Copy, ""),
             Self::Launch { entry, .. } => (Activity::Compute, entry),
             Self::Fft { .. } => (Activity::Compute, "cuFFT"),
+            Self::Host(_) => (Activity::Compute, "on the host"),
             Self::Fill { .. } => (Activity::Compute, "fill"),
             Self::Upload { .. } | Self::Download { .. } | Self::Copy { .. } => (Activity::Copy, ""),
         }

@@ -2,12 +2,14 @@
 
 mod arena;
 mod commands;
+mod host;
 mod marks;
 
 use std::ops::Range;
 
 use self::arena::GpuArena;
 use self::commands::{Commands, Step};
+use self::host::HostStages;
 use self::marks::{Label, Marks};
 use super::cpu::POISON;
 use super::planner::Life;
@@ -28,6 +30,8 @@ struct Segment {
 
 struct Recording {
     steps: Vec<Step>,
+    /// What each step was prepared from, if external buffers give it new addresses in each run.
+    commands: Vec<Command>,
     /// The steps of each stage.
     stages: Vec<Range<usize>>,
     segments: Vec<Segment>,
@@ -48,16 +52,16 @@ pub(super) struct CudaExecutor {
     arena: GpuArena,
     /// The lane that last took a turn.
     latest_turn: Option<usize>,
-    /// The program, if it has lent buffers. Their addresses change, so it has no graph.
-    unrecorded: Vec<Command>,
+    host_stages: HostStages,
     context: Context,
 }
 
 impl CudaExecutor {
     /// Also gives the host the pinned region's addresses.
     pub(super) fn new(
-        plan: &Plan,
-        (device, gpu): (&Device, &GpuProperties),
+        plan: &mut Plan,
+        device: &Device,
+        gpu: &GpuProperties,
         host: &mut Addresses,
         poisoned: impl Fn(usize, usize) -> Vec<Span>,
     ) -> Result<Self> {
@@ -78,7 +82,7 @@ impl CudaExecutor {
             commands,
             arena,
             latest_turn: None,
-            unrecorded: Vec::new(),
+            host_stages: HostStages::new(plan, host, device.isa)?,
             context: context.clone(),
         };
         for lane in 0..plan.parts.lanes {
@@ -93,10 +97,6 @@ impl CudaExecutor {
                 marks: Marks::default(),
             });
         }
-        if plan.placement.places.iter().any(|place| place.is_lent) {
-            let stages = plan.parts.programs.iter().flatten();
-            executor.unrecorded.extend(stages.flat_map(|stage| stage.cuda.iter().cloned()));
-        }
         executor.clear()?;
         Ok(executor)
     }
@@ -109,9 +109,10 @@ impl CudaExecutor {
         poisoned: &impl Fn(usize, usize) -> Vec<Span>,
     ) -> Result<Recording> {
         let changes = |buffer: usize| {
-            plan.parts.buffers[buffer].life == Life::Shared
-                && plan.parts.constants.iter().all(|(span, _)| span.buffer != buffer)
+            let buffer = &plan.parts.buffers[buffer];
+            buffer.life == Life::Persistent && buffer.roles.is_written
         };
+        let mut commands = Vec::new();
         let (mut steps, mut stages, mut first_turn) = (Vec::new(), Vec::new(), None);
         for (index, stage) in plan.parts.programs[program].iter().enumerate() {
             if plan.parts.lanes > 1 && stage.uses.iter().any(|claim| changes(claim.span.buffer)) {
@@ -120,10 +121,15 @@ impl CudaExecutor {
             for span in poisoned(program, index) {
                 let fill = Command::Fill { span, value: POISON };
                 steps.push(self.commands.prepare(&fill, &self.arena, lane)?);
+                commands.push(fill);
             }
             let start = steps.len();
             for command in &stage.cuda {
-                steps.push(self.commands.prepare(command, &self.arena, lane)?);
+                steps.push(match command {
+                    Command::Host => Step::Host(self.host_stages.call(program, index, lane)),
+                    _ => self.commands.prepare(command, &self.arena, lane)?,
+                });
+                commands.push(command.clone());
             }
             stages.push(start..steps.len());
         }
@@ -133,7 +139,10 @@ impl CudaExecutor {
             .filter(|(steps, _)| !steps.is_empty())
             .map(|(steps, takes_turns)| Segment { steps, graph: None, takes_turns })
             .collect();
-        Ok(Recording { steps, stages, segments })
+        if !plan.placement.places.iter().any(|place| place.is_external) {
+            commands = Vec::new();
+        }
+        Ok(Recording { steps, commands, stages, segments })
     }
 
     /// Records every program. Each has run once by now, so nothing is loaded during a capture.
@@ -178,7 +187,7 @@ impl CudaExecutor {
                 self.lanes[lane].stream.follow(&self.lanes[before].turn_over)?;
             }
             let Lane { programs, stream, turn_over, marks } = &mut self.lanes[lane];
-            let Recording { steps, stages, segments } = &mut programs[program.0];
+            let Recording { steps, stages, segments, .. } = &mut programs[program.0];
             // SAFETY: the caller's promise, and `drop` waits before the arena goes.
             unsafe {
                 match &segments[index].graph {
@@ -212,23 +221,33 @@ impl CudaExecutor {
         Ok(())
     }
 
-    /// Queues the program on the caller's stream, after the run before. Lane 0 then waits for it.
+    /// Queues a program on the caller's stream, after the run before. The lane then waits for it.
+    /// External buffers move from run to run, so there is no graph.
     ///
     /// # Safety
-    /// As for `submit`; and the lent buffers and the stream must outlive the work.
-    pub(super) unsafe fn submit_lent(&mut self, places: &[Place], stream: usize) -> Result<()> {
+    /// As for `submit`; and the external buffers and the stream must outlive the work.
+    pub(super) unsafe fn submit_external(
+        &mut self,
+        lane: usize,
+        program: Program,
+        places: &[Place],
+        stream: usize,
+    ) -> Result<()> {
         let _entered = self.context.enter()?;
         self.arena.places.copy_from_slice(places);
-        let steps = self.unrecorded.iter().map(|it| self.commands.prepare(it, &self.arena, 0));
-        let mut steps = steps.collect::<Result<Vec<_>>>()?;
-        let Lane { stream: ours, turn_over, .. } = &self.lanes[0];
         // SAFETY: the caller's promise.
-        unsafe {
-            let theirs = Stream::adopt(&self.context, stream);
-            theirs.follow(turn_over)?;
-            self.commands.enqueue(&mut steps, &theirs)?;
-            theirs.record(turn_over)?;
+        let theirs = unsafe { Stream::adopt(&self.context, stream) };
+        if let Some(before) = self.latest_turn.replace(lane) {
+            theirs.follow(&self.lanes[before].turn_over)?;
         }
+        let Lane { programs, stream: ours, turn_over, .. } = &mut self.lanes[lane];
+        let Recording { steps, commands, .. } = &mut programs[program.0];
+        for (step, command) in steps.iter_mut().zip(commands) {
+            step.relocate(command, &self.arena, lane);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.commands.enqueue(steps, &theirs) }?;
+        theirs.record(turn_over)?;
         ours.follow(turn_over)
     }
 
@@ -237,8 +256,12 @@ impl CudaExecutor {
         self.lanes[lane].stream.wait()
     }
 
-    /// Moves an idle lane's timings to the trace.
-    pub(super) fn collect(&mut self, lane: usize) -> Result<()> {
+    /// Passes on the panic of a stage on the host, and moves an idle lane's timings to the trace.
+    pub(super) fn conclude(&mut self, lane: usize) -> Result<()> {
+        self.host_stages.resume_panic();
+        if !trace::is_on() {
+            return Ok(());
+        }
         let _entered = self.context.enter()?;
         self.lanes[lane].marks.collect(lane)
     }

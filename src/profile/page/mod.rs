@@ -81,8 +81,8 @@ mod tests {
     #[test]
     fn names_stay_text() {
         const NAME: &str = "</title><script>alert('x')</script>\0";
-        let mut planner = Planner::new(&Target::cpu(1), 1);
-        let buffer = planner.transient::<u8>(NAME, 4096);
+        let mut planner = Planner::new(&Target::cpu(1));
+        let buffer = planner.scratch_buf::<u8>(NAME, 4096);
         planner.model_stage(Stage::new("layers").writes(buffer).cpu(|_| ()), NAME, 1);
         planner.account(NAME, 1, Known::Exact);
         let page = Page::new(NAME, &planner.finish().unwrap()).of_plan();

@@ -6,13 +6,13 @@ use num_complex::Complex32;
 
 use super::{Ends, Model, Order, Propagation};
 use crate::error::Result;
-use crate::pipeline::{Buf, Pipeline, Planner, Program};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program};
 use crate::sim::random::Draw;
 use crate::{Device, Plan, Target};
 
 /// The channel, then noise, then a frequency offset. Calls join up seamlessly.
 pub(crate) struct Air {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     parts: Parts,
     order: Order,
     /// Each transmitter's samples that are still needed.
@@ -29,11 +29,11 @@ struct Parts {
 
 impl Parts {
     fn plan(model: &Model, ends: Ends, block: usize, target: &Target) -> Result<(Plan, Self)> {
-        let mut planner = Planner::new(target, 1);
+        let mut planner = Planner::new(target);
         let propagation = Propagation::plan(&mut planner, model, ends, block)?;
         let stride = propagation.behind + block + propagation.ahead;
-        let sent = planner.input("sent samples", ends.transmitters * stride);
-        let received = planner.output("received samples", block * ends.antennas);
+        let sent = planner.input_buf("sent samples", ends.transmitters * stride);
+        let received = planner.output_buf("received samples", block * ends.antennas);
         propagation.add_stages(&mut planner, sent, received);
         Ok((planner.finish()?, Self { ends, propagation, sent, received }))
     }
@@ -60,7 +60,7 @@ impl Air {
         let (plan, parts) = Parts::plan(model, ends, block, &device.target())?;
         let order = Order { draw: Draw { seed, index: 0 }, ..Order::default() };
         let queues = vec![Vec::new(); ends.transmitters];
-        Ok(Self { pipeline: plan.bind(device)?, parts, order, queues, turns_per_sample: 0.0 })
+        Ok(Self { pipeline: plan.reserve(device)?, parts, order, queues, turns_per_sample: 0.0 })
     }
 
     /// Sets the noise of each antenna, against a signal of unit power.

@@ -9,7 +9,7 @@ use super::replay::Replay;
 use super::{Channel, Ends, Model, Profile};
 use crate::error::{Result, ensure};
 use crate::memory::Known;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source};
 use crate::sim::random::Draw;
 
 const ANTENNAS_MAX: usize = 256;
@@ -106,12 +106,12 @@ impl Fading {
         let (amplitudes, frequencies) = match &replay {
             Some(replay) => {
                 planner.account("channel file buffer", replay.buffer.len(), Known::Bounded);
-                let frequencies = planner.kept("ray frequencies", draws * paths.len());
-                (planner.input("replayed channels", rows), frequencies)
+                let frequencies = planner.per_lane_buf("ray frequencies", draws * paths.len());
+                (planner.input_buf("replayed channels", rows), frequencies)
             }
             None => (
-                planner.transient("ray amplitudes", rows * rays),
-                planner.transient("ray frequencies", draws * paths.len() * rays),
+                planner.scratch_buf("ray amplitudes", rows * rays),
+                planner.scratch_buf("ray frequencies", draws * paths.len() * rays),
             ),
         };
         Ok(Self {
@@ -119,7 +119,7 @@ impl Fading {
             shape,
             replay,
             delays,
-            order: planner.input("channel order", 1),
+            order: planner.input_buf("channel order", 1),
             paths: planner.table("paths", paths),
             offsets: planner.table("ray offsets", rays::offsets().to_vec()),
             amplitudes,
@@ -135,7 +135,7 @@ impl Fading {
     /// Sets what an idle lane's next run draws.
     pub(in crate::sim) fn prepare(
         &mut self,
-        pipeline: &mut Pipeline,
+        pipeline: &mut BoundPlan,
         lane: usize,
         order: Order,
     ) -> Result<()> {

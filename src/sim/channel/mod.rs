@@ -18,7 +18,7 @@ pub(crate) use self::air::Air;
 pub(super) use self::fading::{Fading, Order, Sampling};
 pub(crate) use self::propagate::Ends;
 pub(super) use self::propagate::Propagation;
-pub use self::stream::{BoundChannels, Channels, LentChannels};
+pub use self::stream::{BoundChannels, Channels, ExternalChannels};
 use crate::error::{Error, Result, ensure, invalid};
 
 /// One of the five profiles of TR 38.901. D and E have a line of sight.

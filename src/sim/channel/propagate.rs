@@ -95,9 +95,9 @@ impl Propagation {
             behind: longest as usize + taps / 2,
             ahead: (taps - 1) / 2,
             delays: planner.table("path delays", delays),
-            gains: planner.transient("path gains", fading.gains_len()),
+            gains: planner.scratch_buf("path gains", fading.gains_len()),
             scratch: planner
-                .transient("antenna sums", planner.threads() * ends.antennas * 2 * TILE),
+                .scratch_buf("antenna sums", planner.threads() * ends.antennas * 2 * TILE),
             fading,
         })
     }

@@ -4,8 +4,7 @@ use num_complex::Complex32;
 
 use super::{Ends, Fading, Model, Order, Sampling};
 use crate::error::{Result, ensure};
-use crate::ops::{Lent, Operand};
-use crate::pipeline::{Buf, Pipeline, Planner, Program};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program};
 use crate::sim::random::Draw;
 use crate::{Device, Plan, Target};
 
@@ -62,25 +61,23 @@ impl Channels {
     pub fn bind(&self, device: &Device) -> Result<BoundChannels> {
         let (plan, fading, gains) = self.describe(&device.target())?;
         let (shape, delays) = self.layout(&fading);
-        Ok(BoundChannels { pipeline: plan.bind(device)?, fading, gains, delays, shape })
+        Ok(BoundChannels { pipeline: plan.reserve(device)?, fading, gains, delays, shape })
     }
 
     /// Reserves only its scratch, to draw into the caller's memory on the device.
-    pub fn bind_lent(&self, device: &Device) -> Result<LentChannels> {
+    pub fn bind_external(&self, device: &Device) -> Result<ExternalChannels> {
         let (shape, delays) = self.layout(&self.describe(&device.target())?.1);
-        let gains = Operand::complex("gains", &shape).output();
-        let (lent, fading) = Lent::new(vec![gains], device, |planner, buffers| {
-            let fading = Fading::plan(planner, &self.model, self.ends, self.sampling)?;
-            fading.add_stages(planner, buffers[0].cast());
-            Ok(fading)
-        })?;
-        Ok(LentChannels { lent, fading, delays, shape })
+        let mut planner = Planner::new(&device.target());
+        let gains = planner.external("gains", &shape)?;
+        let fading = Fading::plan(&mut planner, &self.model, self.ends, self.sampling)?;
+        fading.add_stages(&mut planner, gains.flat());
+        Ok(ExternalChannels { pipeline: planner.finish()?.reserve(device)?, fading, delays, shape })
     }
 
     fn describe(&self, target: &Target) -> Result<(Plan, Fading, Buf<Complex32>)> {
-        let mut planner = Planner::new(target, 1);
+        let mut planner = Planner::new(target);
         let fading = Fading::plan(&mut planner, &self.model, self.ends, self.sampling)?;
-        let gains = planner.kept("path gains", fading.gains_len());
+        let gains = planner.per_lane_buf("path gains", fading.gains_len());
         fading.add_stages(&mut planner, gains);
         Ok((planner.finish()?, fading, gains))
     }
@@ -92,20 +89,20 @@ impl Channels {
     }
 }
 
-fn prepare(fading: &mut Fading, pipeline: &mut Pipeline, seed: u64, first: u64) -> Result<()> {
+fn prepare(fading: &mut Fading, pipeline: &mut BoundPlan, seed: u64, first: u64) -> Result<()> {
     pipeline.wait(0)?;
     fading.prepare(pipeline, 0, Order { draw: Draw { seed, index: first }, ..Order::default() })
 }
 
 /// [`Channels`] that are drawn into the caller's memory.
-pub struct LentChannels {
-    lent: Lent,
+pub struct ExternalChannels {
+    pipeline: BoundPlan,
     fading: Fading,
     delays: Vec<f64>,
     shape: [usize; 5],
 }
 
-impl LentChannels {
+impl ExternalChannels {
     /// As [`BoundChannels::shape`].
     pub fn shape(&self) -> [usize; 5] {
         self.shape
@@ -119,7 +116,7 @@ impl LentChannels {
     /// Starts the batch that begins at draw `first`, with its gains at the address `gains`.
     ///
     /// # Safety
-    /// As for [`Lent::run`].
+    /// As for [`Pipeline::submit_external`](crate::pipeline::Pipeline::submit_external).
     pub unsafe fn draw(
         &mut self,
         seed: u64,
@@ -127,15 +124,15 @@ impl LentChannels {
         gains: usize,
         stream: usize,
     ) -> Result<()> {
-        prepare(&mut self.fading, &mut self.lent.pipeline, seed, first)?;
+        prepare(&mut self.fading, &mut self.pipeline, seed, first)?;
         // SAFETY: the caller's promise.
-        unsafe { self.lent.run(&[gains], stream) }
+        unsafe { self.pipeline.submit_external(0, Program::FIRST, &[gains], stream) }
     }
 }
 
 /// [`Channels`] with their memory.
 pub struct BoundChannels {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     fading: Fading,
     gains: Buf<Complex32>,
     delays: Vec<f64>,

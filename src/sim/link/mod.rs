@@ -80,14 +80,14 @@ impl Blueprint {
     fn new(
         plan: Plan,
         heap_bytes: usize,
-        start: impl FnOnce(crate::pipeline::Pipeline) -> Box<dyn Worker> + 'static,
+        start: impl FnOnce(crate::pipeline::BoundPlan) -> Box<dyn Worker> + 'static,
     ) -> Self {
         Self {
             sheet: plan.sheet().clone(),
             verdict: plan.check(),
             arena_bytes: plan.arena_bytes(),
             heap_bytes: heap_bytes as u64,
-            bind: Box::new(move |device| Ok(start(plan.bind(device)?))),
+            bind: Box::new(move |device| Ok(start(plan.reserve(device)?))),
         }
     }
 }

@@ -43,15 +43,15 @@ pub(super) fn blueprint(config: &Config, model: &Model, target: &Target) -> Resu
     let (samples, occupancy) = (host.slot_samples(0), host.occupancy());
     // A slot's kernels wait for one another, so a GPU is filled by many slots at once.
     let lanes = setup.in_flight * (FILLING_SAMPLES / (antennas * samples)).clamp(2, 8);
-    let mut planner = Planner::new(target, lanes);
+    let mut planner = Planner::new(target).with_units_in_flight(lanes);
     let ends = Ends {
         antennas,
         transmitters: host.antennas(),
         sample_rate: host.sample_rate(nr::Domain::Time),
     };
     let propagation = Propagation::plan(&mut planner, model, ends, samples)?;
-    let sent = planner.transient::<Complex32>("sent samples", ends.transmitters * samples);
-    let received = planner.transient::<Complex32>("received samples", antennas * samples);
+    let sent = planner.scratch_buf::<Complex32>("sent samples", ends.transmitters * samples);
+    let received = planner.scratch_buf::<Complex32>("received samples", antennas * samples);
     let transmitter = CudaTransmitter::plan(&mut planner, host, &waveform.pusch, sent)?;
     propagation.add_stages(&mut planner, sent, received);
     // Mostly the transmitter's tables, before they are uploaded.

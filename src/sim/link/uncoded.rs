@@ -6,11 +6,10 @@ use super::{Blueprint, Trial, Worker};
 use crate::Target;
 use crate::config::DetectorTable;
 use crate::error::{Result, ensure};
-use crate::ops::Describe;
 use crate::ops::demap::{Demap, Modulation};
 use crate::ops::equalize::Equalize;
 use crate::ops::search::Detect;
-use crate::pipeline::{Buf, Launch, Pipeline, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
 use crate::sim::channel::{Ends, Fading, Order, Sampling};
 use crate::sim::random::{Draw, Purpose};
 use crate::sim::{Counts, Model};
@@ -53,7 +52,7 @@ struct Buffers {
 }
 
 struct Vectors {
-    pipeline: Pipeline,
+    pipeline: BoundPlan,
     fading: Fading,
     errors: Buf<[u8; 2]>,
     /// In one vector.
@@ -64,7 +63,7 @@ struct Vectors {
 
 pub(super) fn blueprint(link: &Uncoded, model: &Model, target: &Target) -> Result<Blueprint> {
     let Uncoded { modulation, antennas, streams, .. } = *link;
-    let mut planner = Planner::new(target, 1);
+    let mut planner = Planner::new(target);
     let ends = Ends { antennas, transmitters: streams, sample_rate: 1.0 };
     let fading =
         Fading::plan(&mut planner, model, ends, Sampling { draws: BATCH, times: 1, step: 1 })?;
@@ -75,31 +74,28 @@ pub(super) fn blueprint(link: &Uncoded, model: &Model, target: &Target) -> Resul
     );
     let buffers = Buffers {
         order: fading.order,
-        channels: planner.transient("channels", fading.gains_len()),
-        received: planner.transient("received samples", BATCH * antennas),
-        variance: planner.transient("noise", 1),
-        llrs: planner.transient("LLRs", BATCH * streams * modulation.bits()),
-        errors: planner.output("errors", BATCH),
+        channels: planner.scratch_buf("channels", fading.gains_len()),
+        received: planner.scratch_buf("received samples", BATCH * antennas),
+        variance: planner.scratch_buf("noise", 1),
+        llrs: planner.scratch_buf("LLRs", BATCH * streams * modulation.bits()),
+        errors: planner.output_buf("errors", BATCH),
     };
     let Buffers { channels, received, variance, llrs, errors, .. } = buffers;
     fading.add_stages(&mut planner, channels);
     add_sending(&mut planner, link, buffers);
-    let given = [channels.cast(), received.cast(), variance.cast()];
-    if let Some(search) = link.detector.search()? {
-        let detect = Detect::new(search, BATCH, antennas, streams, modulation);
-        detect.describe()?;
-        detect.stages(&mut planner, &[&given[..], &[llrs.cast()]].concat());
+    let given = (
+        channels.shaped("channels", &[BATCH, antennas, streams])?,
+        received.shaped("received samples", &[BATCH, antennas])?,
+        variance.shaped("noise", &[1])?.into(),
+    );
+    let found = if let Some(search) = link.detector.search()? {
+        planner.add(Detect::new(search, BATCH, antennas, streams, modulation), given)?
     } else {
         let equalize = Equalize::new(BATCH, antennas, streams).with_detector(link.detector.kind);
-        let found = Vec::from_iter(
-            equalize.describe()?[given.len()..]
-                .iter()
-                .map(|it| planner.transient(it.name, it.bytes())),
-        );
-        equalize.stages(&mut planner, &[&given[..], &found].concat());
-        Demap::new(modulation, BATCH * streams)
-            .stages(&mut planner, &[found[0], found[1], llrs.cast()]);
-    }
+        let equalized = planner.add(equalize, given)?;
+        planner.add(Demap::new(modulation, BATCH * streams), equalized)?
+    };
+    planner.assign(llrs.shaped("LLRs", found.shape())?, found)?;
     add_counting(&mut planner, link, buffers);
     let (symbols, bits) = (streams as u64, (streams * modulation.bits()) as u64);
     Ok(Blueprint::new(planner.finish()?, 0, move |pipeline| {

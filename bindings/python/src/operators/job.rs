@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use arenaphy::nn::{Model, Options};
-use arenaphy::ops::Operator;
 use arenaphy::ops::channel::{Covariance, MeanPower, Pattern, Precode, RaySum, Response};
 use arenaphy::ops::demap::{Demap, Method};
 use arenaphy::ops::equalize::{Detector, Equalize, Noise};
@@ -13,11 +12,12 @@ use arenaphy::ops::ldpc::{BaseGraph, Code};
 use arenaphy::ops::matmul::Matmul;
 use arenaphy::ops::ofdm::Ofdm;
 use arenaphy::ops::search::{Detect, Search};
+use arenaphy::pipeline::{Operand, Planner, Tile};
 use arenaphy::sim::Channels;
 use arenaphy::{Device, Error, Result, Target};
 use serde::Deserialize;
 
-use super::prepared::{Prepared, channels, decoder, encoder, lent, model, tiled};
+use super::prepared::{Prepared, channels, decoder, encoder, external, model, tiled};
 use crate::settings::{Fading, Place, parse};
 
 #[derive(Deserialize)]
@@ -185,7 +185,13 @@ impl Settings {
             Job::Fft { size: [batch, rows, columns], inverse, unitary } => {
                 let scaling = if unitary { Scaling::Unitary } else { Scaling::Inverse };
                 let job = Fft::new_2d(rows, columns).with_batch(batch).with_scaling(scaling);
-                Ok(lent(job.bind_lent(device, inverse)?))
+                let mut planner = Planner::new(&device.target());
+                let values = planner.external("values", &[batch, rows, columns])?;
+                let job = if inverse { job.inverse() } else { job };
+                let transform = planner.add(job, values)?;
+                planner.assign(values, transform.reshape(values.shape())?)?;
+                let operand = Operand::complex("values", values.shape()).output();
+                Ok(external(planner.finish()?.bind(device)?, &[operand]))
             }
             Job::Ldpc { graph, lifting, batch, llrs, iterations } => {
                 let code =
@@ -215,10 +221,10 @@ impl Settings {
         }
     }
 
-    fn operator(&self, job: impl Operator, device: &Device) -> Result<Prepared> {
+    fn operator(&self, job: impl Tile, device: &Device) -> Result<Prepared> {
         match self.place.budget()?.filter(|_| self.tiled) {
             Some(budget) => Ok(tiled(job.bind_tiled(device, budget)?, job.operands()?)),
-            None => job.bind_lent(device).map(lent),
+            None => Ok(external(job.bind_external(device)?.into(), &job.operands()?)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use arenaphy::nn::{ModelPlan, Port};
 use arenaphy::ops::ldpc::{Code, Decoder, Encoder, Outcome};
-use arenaphy::ops::{Element, Input, Lent, Operand, Output, Tiled};
+use arenaphy::pipeline::{DType, Input, Operand, Output, Pipeline, Tiled};
 use arenaphy::sim::Channels;
 use arenaphy::{Complex32, Device, Result};
 use serde::Serialize;
@@ -32,7 +32,7 @@ impl Array {
     }
 
     fn of(operand: &Operand) -> Self {
-        let dtype = if operand.element == Element::Real { "float32" } else { "complex64" };
+        let dtype = if operand.dtype == DType::F32 { "float32" } else { "complex64" };
         Self::new(operand.name, &operand.shape, dtype, operand.is_output)
     }
 }
@@ -57,10 +57,12 @@ unsafe fn borrow_mut<'a, T>(address: usize, len: usize) -> &'a mut [T] {
     unsafe { std::slice::from_raw_parts_mut(address as *mut T, len) }
 }
 
-pub(super) fn lent(mut lent: Lent) -> Prepared {
-    let arrays = lent.operands().iter().map(Array::of).collect();
+/// `pipeline` has an external tensor for each operand.
+pub(super) fn external(mut pipeline: Pipeline, operands: &[Operand]) -> Prepared {
     // SAFETY: the Python half has checked each array, and their library orders the stream's work.
-    Prepared::new(arrays, move |(addresses, stream, _)| unsafe { lent.run(addresses, *stream) })
+    Prepared::new(operands.iter().map(Array::of).collect(), move |(addresses, stream, _)| unsafe {
+        pipeline.submit_external(addresses, *stream)
+    })
 }
 
 pub(super) fn tiled(mut tiled: Tiled, operands: Vec<Operand>) -> Prepared {
@@ -70,10 +72,10 @@ pub(super) fn tiled(mut tiled: Tiled, operands: Vec<Operand>) -> Prepared {
             let (name, len) = (operand.name, operand.values());
             // SAFETY: the Python half holds each array, and has checked it and that none overlaps.
             unsafe {
-                match (operand.is_output, operand.element) {
-                    (false, Element::Real) => inputs.push(Input::new(name, borrow::<f32>(at, len))),
+                match (operand.is_output, operand.dtype) {
+                    (false, DType::F32) => inputs.push(Input::new(name, borrow::<f32>(at, len))),
                     (false, _) => inputs.push(Input::new(name, borrow::<Complex32>(at, len))),
-                    (true, Element::Real) => {
+                    (true, DType::F32) => {
                         outputs.push(Output::new(name, borrow_mut::<f32>(at, len)))
                     }
                     (true, _) => outputs.push(Output::new(name, borrow_mut::<Complex32>(at, len))),
@@ -85,10 +87,10 @@ pub(super) fn tiled(mut tiled: Tiled, operands: Vec<Operand>) -> Prepared {
 }
 
 pub(super) fn channels(job: Channels, device: &Device) -> Result<Prepared> {
-    let mut channels = job.bind_lent(device)?;
+    let mut channels = job.bind_external(device)?;
     let (gains, delays) =
         (Array::new("gains", &channels.shape(), "complex64", true), channels.delays().to_vec());
-    // SAFETY: as for any lent operator.
+    // SAFETY: as for any external operator.
     let prepared = Prepared::new(vec![gains], move |(addresses, stream, (seed, first))| unsafe {
         channels.draw(*seed, *first, addresses[0], *stream)
     });

@@ -55,7 +55,7 @@ pub(super) fn transform(shape: Shape, buffers: Buffers, planner: &mut Planner) -
     let Buffers { samples, windows, pairs, received, tones, .. } = buffers;
     let (size, group) = (shape.fft_size, GROUP_LEN.div_ceil(shape.fft_size));
     let scratch_len = group * size + RowPlan::scratch_len(size);
-    let scratch = planner.transient("FFT scratch", scratch_len * planner.threads());
+    let scratch = planner.scratch_buf("FFT scratch", scratch_len * planner.threads());
     let fft = RowPlan::new(planner, size, Direction::Forward);
     let flops = (5 * size.ilog2() as usize + 12) * size * shape.windows() * shape.antennas;
     let stage = Stage::new("fft").cost(flops, 8 * (samples.len() + received.len()));

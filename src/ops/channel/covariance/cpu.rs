@@ -32,7 +32,7 @@ pub(super) fn add(
         });
     }
     let share = columns_len(2 * len) + columns_len(2 * out_len);
-    let scratch = planner.transient::<f32>("items in lanes", share * planner.threads());
+    let scratch = planner.scratch_buf::<f32>("items in lanes", share * planner.threads());
     stage.writes(scratch).cpu(move |scope| {
         let (isa, items) = (scope.isa(), 4 * Isa::LANES_MAX);
         let tasks = scope

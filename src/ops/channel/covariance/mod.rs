@@ -7,8 +7,8 @@ mod tests;
 use num_complex::Complex32;
 
 use crate::error::{Result, ensure};
-use crate::ops::{Describe, Operand, Operator, check_size};
-use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::ops::check_size;
+use crate::pipeline::{Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source};
 
 const BLOCK_THREADS: usize = 256;
 
@@ -42,10 +42,11 @@ impl Covariance {
     }
 }
 
-impl Operator for Covariance {}
+impl Operator for Covariance {
+    type Inputs = Tensor<Complex32>;
+    type Outputs = Tensor<Complex32>;
 
-impl Describe for Covariance {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let Self { batch, rows, columns, loading, .. } = *self;
         ensure!(loading >= 0.0 && loading.is_finite(), "a noise variance cannot be {loading}");
         let (values, covariance) = ([batch, rows, columns], [batch, rows, rows]);
@@ -56,8 +57,8 @@ impl Describe for Covariance {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let (values, out) = (buffers[0].cast::<Complex32>(), buffers[1].cast::<Complex32>());
+    fn build(&self, planner: &mut Planner, values: Self::Inputs, out: Self::Outputs) -> Result<()> {
+        let (values, out) = (values.flat(), out.flat());
         let group = (self.columns / 8).next_power_of_two().min(32);
         let launch = Launch::new(kernel_source!("covariance.cu"), "covariance")
             .define("ROWS", self.rows)
@@ -74,8 +75,11 @@ impl Describe for Covariance {
         let stage = Stage::new("covariance").cost(flops, 8 * (values.len() + out.len()));
         let stage = cpu::add(*self, values, out, planner, stage.cuda(launch));
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for Covariance {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { batch: items[0], ..*self })
     }

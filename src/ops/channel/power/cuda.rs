@@ -23,7 +23,8 @@ pub(super) fn add(
     let group = fastest.map_or(1, |run| (run.size / 2).next_power_of_two().min(32));
     let wanted = gpu.multiprocessors * THREADS_A_MULTIPROCESSOR / (means * group);
     let parts = wanted.min(terms / (group * TERMS_MIN)).max(1);
-    let shares = if parts > 1 { planner.transient("partial means", means * parts) } else { power };
+    let shares =
+        if parts > 1 { planner.scratch_buf("partial means", means * parts) } else { power };
     let axes = kept.iter().chain(&summed).map(|run| [run.size as u32, run.stride as u32, 0]);
     let launch = |entry| {
         Launch::new(kernel_source!("power.cu"), entry)

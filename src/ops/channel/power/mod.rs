@@ -6,9 +6,10 @@ mod cuda;
 mod tests;
 
 pub(super) use self::cpu::energy;
+use crate::Complex32;
 use crate::error::{Result, ensure};
-use crate::ops::{Describe, Operand, Operator, check_size};
-use crate::pipeline::{Buf, Planner, Stage};
+use crate::ops::check_size;
+use crate::pipeline::{Operand, Operator, Planner, Stage, Tensor, Tile};
 
 const RANK_MAX: usize = 10;
 
@@ -49,10 +50,11 @@ impl MeanPower {
     }
 }
 
-impl Operator for MeanPower {}
+impl Operator for MeanPower {
+    type Inputs = Tensor<Complex32>;
+    type Outputs = Tensor<f32>;
 
-impl Describe for MeanPower {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let rank = self.shape.len();
         ensure!((1..=RANK_MAX).contains(&rank), "an array has 1 to 10 dimensions, not {rank}");
         check_size(&self.shape)?;
@@ -68,8 +70,13 @@ impl Describe for MeanPower {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let (values, power) = (buffers[0].cast(), buffers[1].cast());
+    fn build(
+        &self,
+        planner: &mut Planner,
+        values: Self::Inputs,
+        power: Self::Outputs,
+    ) -> Result<()> {
+        let (values, power) = (values.flat(), power.flat());
         let stage =
             Stage::new("mean power").cost(4 * values.len(), 8 * values.len() + 4 * power.len());
         let stage = match planner.target().gpu {
@@ -77,8 +84,11 @@ impl Describe for MeanPower {
             None => cpu::add(self.runs(), (values, power), stage),
         };
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for MeanPower {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self::new(items, &self.axes))
     }

@@ -22,7 +22,7 @@ pub(super) fn add(
 ) -> Stage {
     let len = job.layers * job.antennas;
     let share = 2 * columns_len(2 * len);
-    let scratch = planner.transient::<f32>("items in lanes", share * planner.threads());
+    let scratch = planner.scratch_buf::<f32>("items in lanes", share * planner.threads());
     stage.reads(channels).writes(precoders).writes(scratch).cpu(move |scope| {
         let (isa, precoders) = (scope.isa(), scope.write(precoders).chunks_mut(TASK_ITEMS * len));
         let tasks = scope.read(channels).chunks(TASK_ITEMS * len).zip(precoders);

@@ -8,8 +8,7 @@ use num_complex::Complex32;
 
 use crate::error::{Result, ensure};
 use crate::ops::equalize::check_system;
-use crate::ops::{Describe, Operand, Operator};
-use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source};
 
 const BLOCK_THREADS: usize = 128;
 
@@ -38,10 +37,11 @@ impl Precode {
     }
 }
 
-impl Operator for Precode {}
+impl Operator for Precode {
+    type Inputs = Tensor<Complex32>;
+    type Outputs = Tensor<Complex32>;
 
-impl Describe for Precode {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let Self { batch, layers, antennas, regularization } = *self;
         check_system(batch, antennas, layers)?;
         ensure!(
@@ -58,9 +58,13 @@ impl Describe for Precode {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let (channels, precoders) =
-            (buffers[0].cast::<Complex32>(), buffers[1].cast::<Complex32>());
+    fn build(
+        &self,
+        planner: &mut Planner,
+        channels: Self::Inputs,
+        precoders: Self::Outputs,
+    ) -> Result<()> {
+        let (channels, precoders) = (channels.flat(), precoders.flat());
         let group = self.layers.next_power_of_two();
         let launch = Launch::new(kernel_source!("precode.cu"), "precode")
             .define("ANTENNAS", self.antennas)
@@ -76,8 +80,11 @@ impl Describe for Precode {
             Stage::new("precode").cost(12 * self.layers * channels.len(), 16 * channels.len());
         let stage = cpu::add(*self, channels, precoders, planner, stage.cuda(launch));
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for Precode {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { batch: items[0], ..*self })
     }

@@ -39,7 +39,7 @@ pub(super) fn add(job: RaySum, buffers: Buffers, planner: &mut Planner, stage: S
     let Buffers { rays, powers, delays, links, receive, transmit, times, gains, path_delays } =
         buffers;
     let share = receive.len() + transmit.len();
-    let scratch = planner.transient::<Factors>("antenna factors", share * planner.threads());
+    let scratch = planner.scratch_buf::<Factors>("antenna factors", share * planner.threads());
     let stage = stage.reads(rays).reads(powers).reads(delays).reads(links).reads(receive);
     let stage = stage.reads(transmit).reads(times).writes(gains).writes(path_delays);
     stage.writes(scratch).cpu(move |scope| {

@@ -11,8 +11,10 @@ use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use crate::error::{Result, ensure};
-use crate::ops::{Describe, Operand, Operator, check_size};
-use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::ops::check_size;
+use crate::pipeline::{
+    Buf, Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source,
+};
 
 const RAYS: usize = 20;
 const CLUSTERS_MAX: usize = 64;
@@ -164,10 +166,12 @@ impl RaySum {
     }
 }
 
-impl Operator for RaySum {}
+impl Operator for RaySum {
+    type Inputs =
+        (Tensor<f32>, Tensor<f32>, Tensor<f32>, Tensor<f32>, Tensor<f32>, Tensor<f32>, Tensor<f32>);
+    type Outputs = (Tensor<Complex32>, Tensor<f32>);
 
-impl Describe for RaySum {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         let Self { links, clusters, times, receive: (receive, _), transmit: (transmit, _), .. } =
             *self;
         ensure!(
@@ -195,25 +199,35 @@ impl Describe for RaySum {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
-        let bytes = buffers.iter().map(|buffer| buffer.len()).sum();
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        outputs: Self::Outputs,
+    ) -> Result<()> {
+        let bytes = self.operands()?.iter().map(Operand::bytes).sum();
+        let ((rays, powers, delays, links, receive, transmit, times), (gains, path_delays)) =
+            (inputs, outputs);
         let buffers = Buffers {
-            rays: buffers[0].cast(),
-            powers: buffers[1].cast(),
-            delays: buffers[2].cast(),
-            links: buffers[3].cast(),
-            receive: buffers[4].cast(),
-            transmit: buffers[5].cast(),
-            times: buffers[6].cast(),
-            gains: buffers[7].cast(),
-            path_delays: buffers[8].cast(),
+            rays: rays.flat_as(),
+            powers: powers.flat(),
+            delays: delays.flat(),
+            links: links.flat_as(),
+            receive: receive.flat_as(),
+            transmit: transmit.flat_as(),
+            times: times.flat(),
+            gains: gains.flat(),
+            path_delays: path_delays.flat(),
         };
         let flops = 8 * buffers.rays.len() * self.receive.0 * self.transmit.0 * (self.times + 2);
         let stage = Stage::new("ray sum").cost(flops, bytes).cuda(self.launch(buffers));
         let stage = cpu::add(*self, buffers, planner, stage);
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for RaySum {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { links: items[0], ..*self })
     }

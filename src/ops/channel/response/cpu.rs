@@ -15,7 +15,7 @@ const TOGETHER: usize = 4;
 pub(super) fn add(job: Response, buffers: Buffers, planner: &mut Planner, stage: Stage) -> Stage {
     let Buffers { gains, delays, frequencies, response } = buffers;
     let share = columns_len(2 * job.paths);
-    let scratch = planner.transient::<f32>("phasors", share * planner.threads());
+    let scratch = planner.scratch_buf::<f32>("phasors", share * planner.threads());
     let blocks_a_receiver = job.receive_antennas * job.transmitters;
     let stage = stage.reads(gains).reads(delays).reads(frequencies).writes(response);
     stage.writes(scratch).cpu(move |scope| {

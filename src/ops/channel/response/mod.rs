@@ -8,8 +8,8 @@ mod tests;
 use num_complex::Complex32;
 
 use crate::error::{Result, ensure};
-use crate::ops::{Describe, Operand, Operator, check_size};
-use crate::pipeline::{Buf, Planner, Stage};
+use crate::ops::check_size;
+use crate::pipeline::{Buf, Operand, Operator, Planner, Stage, Tensor, Tile};
 
 const PATHS_MAX: usize = 4096;
 
@@ -71,10 +71,11 @@ impl Response {
     }
 }
 
-impl Operator for Response {}
+impl Operator for Response {
+    type Inputs = (Tensor<Complex32>, Tensor<f32>, Tensor<f32>);
+    type Outputs = Tensor<Complex32>;
 
-impl Describe for Response {
-    fn describe(&self) -> Result<Vec<Operand>> {
+    fn operands(&self) -> Result<Vec<Operand>> {
         ensure!(
             self.paths <= PATHS_MAX,
             "{} paths are too many: the most is {PATHS_MAX}",
@@ -93,12 +94,18 @@ impl Describe for Response {
         ])
     }
 
-    fn stages(&self, planner: &mut Planner, buffers: &[Buf<u8>]) {
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        response: Self::Outputs,
+    ) -> Result<()> {
+        let (gains, delays, frequencies) = inputs;
         let buffers = Buffers {
-            gains: buffers[0].cast(),
-            delays: buffers[1].cast(),
-            frequencies: buffers[2].cast(),
-            response: buffers[3].cast(),
+            gains: gains.flat(),
+            delays: delays.flat(),
+            frequencies: frequencies.flat(),
+            response: response.flat(),
         };
         let len = buffers.response.len();
         let stage =
@@ -108,8 +115,11 @@ impl Describe for Response {
             None => cpu::add(*self, buffers, planner, stage),
         };
         planner.stage(stage);
+        Ok(())
     }
+}
 
+impl Tile for Response {
     fn tile(&self, items: &[usize]) -> Result<Self> {
         Ok(Self { receivers: items[0], ..*self })
     }

@@ -6,40 +6,48 @@
 
 use std::ops::Range;
 
-use super::operator::{Bound, Element, Operand, Operator, Value, find};
+use super::operand::find;
+use super::{Bound, Operand, Operator};
 use crate::error::{Result, ensure};
 use crate::memory::Ledger;
+use crate::pipeline::{DType, Planner, Value};
 use crate::{Device, Target};
 
 /// A mean over several tiles is summed on the host, this many values at a time.
 const PARTIALS_LEN: usize = 4096;
 
+/// An operator whose items are independent, so that it can run on a part of them at a time.
+pub trait Tile: Operator {
+    /// The same operator, for this many items along each of its [item axes](Operand::item_axes).
+    fn tile(&self, items: &[usize]) -> Result<Self>;
+}
+
 /// One of the caller's arrays, for [`Tiled::run`] to read.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     name: &'a str,
-    element: Element,
+    dtype: DType,
     bytes: &'a [u8],
 }
 
 impl<'a> Input<'a> {
     /// The whole of the operand `name`.
     pub fn new<T: Value>(name: &'a str, values: &'a [T]) -> Self {
-        Self { name, element: T::ELEMENT, bytes: bytemuck::cast_slice(values) }
+        Self { name, dtype: T::DTYPE, bytes: bytemuck::cast_slice(values) }
     }
 }
 
 /// One of the caller's arrays, for [`Tiled::run`] to fill.
 pub struct Output<'a> {
     name: &'a str,
-    element: Element,
+    dtype: DType,
     bytes: &'a mut [u8],
 }
 
 impl<'a> Output<'a> {
     /// Room for the whole of the operand `name`.
     pub fn new<T: Value>(name: &'a str, values: &'a mut [T]) -> Self {
-        Self { name, element: T::ELEMENT, bytes: bytemuck::cast_slice_mut(values) }
+        Self { name, dtype: T::DTYPE, bytes: bytemuck::cast_slice_mut(values) }
     }
 }
 
@@ -52,8 +60,8 @@ fn items(operands: &[Operand]) -> Vec<usize> {
 }
 
 /// The largest tile that fits the target's budget, or else a single item.
-pub(super) fn largest_tile(job: &impl Operator, target: &Target) -> Result<Vec<usize>> {
-    let mut tile = items(&job.describe()?);
+pub(super) fn largest_tile(job: &impl Tile, target: &Target) -> Result<Vec<usize>> {
+    let mut tile = items(&job.operands()?);
     let fits = |tile: &[usize]| Ok::<_, crate::Error>(job.tile(tile)?.plan(target)?.fits());
     for axis in 0..tile.len() {
         let all = tile[axis];
@@ -85,11 +93,11 @@ pub struct Tiled {
 }
 
 impl Tiled {
-    pub(super) fn new(job: &impl Operator, target: &Target, device: &Device) -> Result<Self> {
-        let operands = job.describe()?;
+    pub(super) fn new(job: &impl Tile, target: &Target, device: &Device) -> Result<Self> {
+        let operands = job.operands()?;
         let tile = largest_tile(job, target)?;
         Ok(Self {
-            bound: Bound::new(&job.tile(&tile)?, target, device)?,
+            bound: Bound::new(&job.tile(&tile)?, target, device, Planner::persistent_of)?,
             items: items(&operands),
             corner: vec![0; tile.len()],
             held: vec![0..0; operands.len()],
@@ -104,7 +112,7 @@ impl Tiled {
         self.items.iter().zip(&self.tile).map(|(all, &some)| all.div_ceil(some)).product()
     }
 
-    /// The arena's books.
+    /// The arena's accounts.
     pub fn ledger(&self) -> &Ledger {
         self.bound.ledger()
     }
@@ -125,13 +133,13 @@ impl Tiled {
     }
 
     fn check(&self, inputs: &[Input<'_>], outputs: &[Output<'_>]) -> Result<()> {
-        let given = inputs.iter().map(|it| (it.name, it.element, it.bytes.len(), false));
-        let wanted = outputs.iter().map(|it| (it.name, it.element, it.bytes.len(), true));
-        for (name, element, bytes, is_output) in given.chain(wanted) {
+        let given = inputs.iter().map(|it| (it.name, it.dtype, it.bytes.len(), false));
+        let wanted = outputs.iter().map(|it| (it.name, it.dtype, it.bytes.len(), true));
+        for (name, dtype, bytes, is_output) in given.chain(wanted) {
             let operand = &self.operands[find(&self.operands, name)?];
             let role = if operand.is_output { "output" } else { "input" };
             ensure!(operand.is_output == is_output, "`{name}` belongs among the {role}s");
-            operand.check(element, bytes)?;
+            operand.check(dtype, bytes)?;
         }
         for Operand { name, .. } in self.operands.iter().filter(|operand| !operand.is_output) {
             let times = inputs.iter().filter(|input| input.name == *name).count();
@@ -149,33 +157,34 @@ impl Tiled {
             len *= self.tile[axis].min(size - first);
         }
         let item = operand.shape[operand.item_axes..].iter().product::<usize>();
-        let item_bytes = item * operand.element.bytes();
+        let item_bytes = item * operand.dtype.bytes();
         start * item_bytes..(start + len) * item_bytes
     }
 
     fn upload(&mut self, input: &Input<'_>) -> Result<()> {
         let at = find(&self.operands, input.name)?;
-        let (share, buffer) = (self.share(&self.operands[at]), self.bound.buffers[at]);
+        let (share, buffer) =
+            (self.share(&self.operands[at]), self.bound.tensors[at].flat_as::<u8>());
         if self.held[at] == share {
             return Ok(());
         }
         self.held[at] = share.clone();
         // What a short tile lacks must add nothing to a mean.
         if share.len() < buffer.len() {
-            self.bound.pipeline.zero(0, buffer.slice(share.len()..buffer.len()))?;
+            self.bound.pipeline.bound.zero(0, buffer.slice(share.len()..buffer.len()))?;
         }
-        self.bound.pipeline.upload(0, buffer, &input.bytes[share])
+        self.bound.pipeline.bound.upload(0, buffer, &input.bytes[share])
     }
 
     fn download(&mut self, output: &mut Output<'_>) -> Result<()> {
         let at = find(&self.operands, output.name)?;
-        let (operand, buffer) = (&self.operands[at], self.bound.buffers[at]);
+        let (operand, buffer) = (&self.operands[at], self.bound.tensors[at].flat_as::<u8>());
         let room = &mut output.bytes[self.share(operand)];
         let averaged = || (0..operand.item_axes).filter(|&axis| operand.shape[axis] == 1);
         let weight: f64 =
             averaged().map(|axis| self.tile[axis] as f64 / self.items[axis] as f64).product();
         if weight == 1.0 {
-            return self.bound.pipeline.download(0, buffer, room);
+            return self.bound.pipeline.bound.download(0, buffer, room);
         }
         let sums: &mut [f32] = bytemuck::cast_slice_mut(room);
         if averaged().all(|axis| self.corner[axis] == 0) {
@@ -184,7 +193,7 @@ impl Tiled {
         for (first, sums) in (0..).step_by(PARTIALS_LEN).zip(sums.chunks_mut(PARTIALS_LEN)) {
             let partials = &mut self.partials[..sums.len()];
             let part = buffer.cast::<f32>().slice(first..first + sums.len());
-            self.bound.pipeline.download(0, part, partials)?;
+            self.bound.pipeline.bound.download(0, part, partials)?;
             for (sum, partial) in sums.iter_mut().zip(partials) {
                 *sum += *partial * weight as f32;
             }
@@ -202,59 +211,5 @@ impl Tiled {
             self.corner[axis] = 0;
         }
         false
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::memory::{Budget, ByteSize};
-    use crate::ops::demap::{Demap, Modulation};
-    use crate::ops::equalize::{Equalize, Noise};
-    use crate::ops::matmul::Matmul;
-    use crate::ops::ofdm::Ofdm;
-    use crate::testing::assert_tiles_agree;
-    use crate::{Complex32, Error};
-
-    #[test]
-    fn tiles_give_the_same_result() {
-        assert_tiles_agree(&Equalize::new(3001, 8, 2));
-        assert_tiles_agree(&Equalize::new(4001, 4, 3).with_noise(Noise::PerItem).sinr());
-        assert_tiles_agree(&Demap::new(Modulation::Qam64, 5003));
-        assert_tiles_agree(&Ofdm::demodulator(64, &[16, 8]).with_batch(301));
-        assert_tiles_agree(&Matmul::new(&[5, 1, 31, 9, 4], &[7, 31, 4, 3]).unwrap());
-        assert_tiles_agree(&Matmul::new(&[1003, 8], &[8, 5]).unwrap());
-    }
-
-    #[test]
-    fn a_budget_below_one_item_is_refused() {
-        let budget = Budget::new(ByteSize(1 << 20), "test");
-        let refusal = Equalize::new(1 << 20, 4, 4).bind_tiled(&Device::cpu(), budget);
-        assert!(matches!(refusal, Err(Error::DoesNotFit(_))));
-    }
-
-    #[test]
-    fn wrong_arrays_are_named() {
-        let (job, budget) =
-            (Demap::new(Modulation::Qpsk, 1), Budget::new(ByteSize(1 << 30), "test"));
-        let mut tiled = job.bind_tiled(&Device::cpu(), budget).unwrap();
-        let symbols = Input::new("symbols", &[Complex32::ONE]);
-        for (other, message) in [
-            (symbols, "`symbols` is given 2 times"),
-            (
-                Input::new("noise", &[1.0]),
-                "no operand `noise`; there are: symbols, variances, llrs",
-            ),
-            (Input::new("llrs", &[1.0, 1.0]), "`llrs` belongs among the outputs"),
-            (Input::new("variances", &[Complex32::ONE]), "`variances` holds f32, not Complex32"),
-            (Input::new("variances", &[1.0, 1.0]), "has the shape [1], but got 2 values"),
-        ] {
-            let error = tiled.run(&[symbols, other], &mut []).unwrap_err().to_string();
-            assert!(error.contains(message), "{error}");
-        }
-        let mut bound = job.bind(&Device::cpu()).unwrap();
-        assert!(
-            bound.write("llrs", &[0.0; 2]).is_err() && bound.read("llrs", &mut [0.0; 3]).is_err()
-        );
     }
 }

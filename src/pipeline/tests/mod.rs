@@ -1,3 +1,6 @@
+mod composing;
+mod views;
+
 use super::*;
 use crate::device::kernel::Source;
 use crate::device::{Device, Target};
@@ -22,16 +25,16 @@ fn add(a: Buf<i32>, b: Buf<i32>, sum: Buf<i32>) -> Stage {
     })
 }
 
-/// Adds four ones to the input through a chain of transients, then adds that to a running total.
+/// Adds four ones to the input through a chain of scratch, then adds that to a running total.
 fn accumulator(target: &Target) -> Result<(Plan, Buf<i32>, Buf<i32>)> {
-    let mut planner = Planner::new(target, 3);
-    let (input, output) = (planner.input("in", LEN), planner.output("out", LEN));
-    let ones = planner.constant("ones", LEN, |ones| ones.fill(1));
-    let (total, zeros) = (planner.shared("total", LEN), planner.kept("zeros", LEN));
-    planner.transient::<i32>("unused", 1 << 30);
+    let mut planner = Planner::new(target).with_units_in_flight(3);
+    let (input, output) = (planner.input_buf("in", LEN), planner.output_buf("out", LEN));
+    let ones = planner.constant_buf("ones", LEN, |ones| ones.fill(1));
+    let (total, zeros) = (planner.persistent_buf("total", LEN), planner.per_lane_buf("zeros", LEN));
+    planner.scratch_buf::<i32>("unused", 1 << 30);
     let mut latest = input;
     for _ in 0..4 {
-        let next = planner.transient("step", LEN);
+        let next = planner.scratch_buf("step", LEN);
         planner.stage(add(latest, ones, next));
         latest = next;
     }
@@ -45,7 +48,7 @@ fn lanes_take_turns_on_shared_state_in_order() {
     let mapped = devices().into_iter().map(|device| device.with_mapped_memory(true));
     for device in devices().into_iter().chain(mapped) {
         let (plan, input, output) = accumulator(&device.target()).unwrap();
-        let mut lanes = Lanes::new(plan.bind(&device).unwrap());
+        let mut lanes = Lanes::new(plan.reserve(&device).unwrap());
         let mut totals = Vec::new();
         let mut values = 1..=7;
         while totals.len() < 7 {
@@ -69,7 +72,7 @@ fn transients_share_bytes_and_the_ledger_says_who_held_them() {
     let (plan, ..) = accumulator(&device.target()).unwrap();
     let buffer_bytes = 4 * LEN as u64;
     assert_eq!(plan.arena_bytes(), (5 + 2) * buffer_bytes);
-    let mut pipeline = plan.bind(&device).unwrap();
+    let mut pipeline = plan.reserve(&device).unwrap();
     pipeline.ledger_mut().set_logging(true);
     pipeline.run(0, Program::FIRST).unwrap();
     let ledger = pipeline.ledger();
@@ -87,8 +90,8 @@ fn one_byte_over_the_budget_is_refused() {
         accumulator(&Target::cpu(1).with_budget(Budget::new(ByteSize(bytes), "a test"))).unwrap().0
     };
     let needed = plan_within(u64::MAX).planned_bytes();
-    assert!(plan_within(needed).bind(&Device::cpu()).is_ok());
-    let Err(Error::DoesNotFit(refusal)) = plan_within(needed - 1).bind(&Device::cpu()) else {
+    assert!(plan_within(needed).reserve(&Device::cpu()).is_ok());
+    let Err(Error::DoesNotFit(refusal)) = plan_within(needed - 1).reserve(&Device::cpu()) else {
         panic!("it was not refused");
     };
     assert_eq!(refusal.shortfall_bytes(), 1);
@@ -97,10 +100,10 @@ fn one_byte_over_the_budget_is_refused() {
 #[test]
 #[cfg(debug_assertions)]
 fn a_transient_starts_as_poison() {
-    let mut planner = Planner::new(&Target::cpu(1), 1);
-    let (stale, output) = (planner.transient("stale", LEN), planner.output("out", LEN));
+    let mut planner = Planner::new(&Target::cpu(1));
+    let (stale, output) = (planner.scratch_buf("stale", LEN), planner.output_buf("out", LEN));
     planner.stage(add(stale, stale, output));
-    let mut pipeline = planner.finish().unwrap().bind(&Device::cpu()).unwrap();
+    let mut pipeline = planner.finish().unwrap().reserve(&Device::cpu()).unwrap();
     pipeline.run(0, Program::FIRST).unwrap();
     assert_eq!(pipeline.read(0, output), [-2; LEN]);
 }
@@ -108,28 +111,28 @@ fn a_transient_starts_as_poison() {
 #[test]
 #[should_panic(expected = "`both` is on loan already")]
 fn a_stage_cannot_alias_what_it_writes() {
-    let mut planner = Planner::new(&Target::cpu(1), 1);
-    let both = planner.kept("both", LEN);
+    let mut planner = Planner::new(&Target::cpu(1));
+    let both = planner.per_lane_buf("both", LEN);
     planner.stage(add(both, both, both));
-    let _ = planner.finish().unwrap().bind(&Device::cpu());
+    let _ = planner.finish().unwrap().reserve(&Device::cpu());
 }
 
 #[test]
 #[should_panic(expected = "`hidden` is undeclared")]
 fn a_stage_gets_only_what_it_declares() {
-    let mut planner = Planner::new(&Target::cpu(1), 1);
-    let hidden = planner.kept::<u8>("hidden", LEN);
+    let mut planner = Planner::new(&Target::cpu(1));
+    let hidden = planner.per_lane_buf::<u8>("hidden", LEN);
     planner.stage(Stage::new("peek").reads(hidden).cpu(move |scope| scope.write(hidden).fill(1)));
-    let _ = planner.finish().unwrap().bind(&Device::cpu());
+    let _ = planner.finish().unwrap().reserve(&Device::cpu());
 }
 
 #[test]
 fn programs_that_use_the_same_transients_need_no_more_than_one_does() {
     for device in devices() {
         let arena_with = |programs: usize| {
-            let mut planner = Planner::new(&device.target(), 1);
-            let (input, output) = (planner.input("in", LEN), planner.output("out", LEN));
-            let steps = [(); 4].map(|()| planner.transient("step", LEN));
+            let mut planner = Planner::new(&device.target());
+            let (input, output) = (planner.input_buf("in", LEN), planner.output_buf("out", LEN));
+            let steps = [(); 4].map(|()| planner.scratch_buf("step", LEN));
             let mut last = Program::FIRST;
             for _ in 0..programs {
                 last = planner.next_program();
@@ -138,7 +141,7 @@ fn programs_that_use_the_same_transients_need_no_more_than_one_does() {
                     to
                 });
             }
-            let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
+            let mut pipeline = planner.finish().unwrap().reserve(&device).unwrap();
             pipeline.write(0, input).fill(3);
             pipeline.run(0, last).unwrap();
             assert_eq!(pipeline.read(0, output), [96; LEN]);
@@ -152,15 +155,15 @@ fn programs_that_use_the_same_transients_need_no_more_than_one_does() {
 fn transfers_of_any_length_and_alignment_arrive_whole() {
     for device in devices() {
         for (start, len) in [(0, 1), (0, 16), (16, 37), (3, 100), (0, 16_400), (32, 3_000_001)] {
-            let mut planner = Planner::new(&device.target(), 1);
-            let input = planner.input::<u8>("in", start + len).slice(start..start + len);
-            let output = planner.output::<u8>("out", start + len).slice(start..start + len);
+            let mut planner = Planner::new(&device.target());
+            let input = planner.input_buf::<u8>("in", start + len).slice(start..start + len);
+            let output = planner.output_buf::<u8>("out", start + len).slice(start..start + len);
             let stage = Stage::new("copy").reads(input).writes(output);
             planner.stage(
                 (stage.cuda(Command::copy(input, output)))
                     .cpu(move |scope| scope.write(output).copy_from_slice(scope.read(input))),
             );
-            let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
+            let mut pipeline = planner.finish().unwrap().reserve(&device).unwrap();
             let sent = Vec::from_iter((0..len).map(|at| (at % 251 + 1) as u8));
             pipeline.write(0, input).copy_from_slice(&sent);
             pipeline.run(0, Program::FIRST).unwrap();

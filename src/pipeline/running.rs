@@ -1,0 +1,215 @@
+//! A bound pipeline, as its user sees it: a queue of units of work.
+
+use super::planner::{Buffer, Life};
+use super::{AnyTensor, BoundPlan, Buf, Handle, Program, Value};
+use crate::error::{Result, ensure, invalid};
+use crate::memory::{Ledger, Sheet};
+
+/// A [`Plan`](super::Plan) with its memory. No method allocates, except to return an error.
+///
+/// Fill the [`input`](Self::input)s, [`run`](Self::run), and read the [`output`](Self::output)s. To
+/// overlap units on a GPU, [`submit`](Self::submit) while it [`has_room`](Self::has_room), and
+/// [`wait`](Self::wait) for them in the same order:
+///
+/// ```
+/// use arenaphy::Device;
+/// use arenaphy::pipeline::Planner;
+///
+/// let device = Device::open("auto".parse()?)?;
+/// let mut planner = Planner::new(&device.target()).with_units_in_flight(2);
+/// let rows = planner.input::<i32>("rows", &[2, 2])?;
+/// let columns = planner.output(rows.permute(&[1, 0])?)?;
+/// let mut pipeline = planner.finish()?.bind(&device)?;
+///
+/// let (mut units, mut results) = (0..5, Vec::new());
+/// loop {
+///     while let Some(n) = pipeline.has_room().then(|| units.next()).flatten() {
+///         pipeline.input(rows)?.copy_from_slice(&[0, 0, n, 0]);
+///         pipeline.submit()?;
+///     }
+///     if !pipeline.wait()? {
+///         break;
+///     }
+///     results.push(pipeline.output(columns)?[1]);
+/// }
+/// assert_eq!(results, [0, 1, 2, 3, 4]);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
+pub struct Pipeline {
+    pub(crate) bound: BoundPlan,
+    /// The lane of the oldest unit in flight.
+    oldest: usize,
+    in_flight: usize,
+    /// The lane whose outputs can be read.
+    finished: Option<usize>,
+    /// Whether a unit has inputs or outputs on the host, which the next in its lane would replace.
+    has_ports: bool,
+}
+
+impl Pipeline {
+    pub(super) fn new(bound: BoundPlan) -> Self {
+        let has_ports = bound.map.buffers.iter().any(|it| it.roles.is_input || it.roles.is_output);
+        Self { bound, oldest: 0, in_flight: 0, finished: None, has_ports }
+    }
+
+    /// The next unit's input, to be filled before it is submitted.
+    pub fn input<T: Value>(&mut self, tensor: impl Handle<Item = T>) -> Result<&mut [T]> {
+        let (buf, buffer) = self.find(tensor)?;
+        ensure!(buffer.roles.is_input, "`{}` is not an input", buffer.name);
+        let lane = self.free_lane()?;
+        Ok(self.bound.write(lane, buf))
+    }
+
+    /// An output of the unit that finished last. It lasts until its lane is submitted again.
+    pub fn output<T: Value>(&self, tensor: impl Handle<Item = T>) -> Result<&[T]> {
+        let (buf, Buffer { name, roles, .. }) = self.find(tensor)?;
+        ensure!(roles.is_output, "`{name}` is not an output: use what `Planner::output` returned");
+        let lane = self.finished.ok_or_else(|| invalid!("`{name}` is not ready: `wait` first"))?;
+        Ok(self.bound.read(lane, buf))
+    }
+
+    /// Sets a persistent tensor, or a contiguous part of one, after the units in flight.
+    pub fn write<T: Value>(&mut self, tensor: impl Handle<Item = T>, values: &[T]) -> Result<()> {
+        let buf = self.persistent(tensor, values.len())?;
+        self.bound.upload(0, buf, values)
+    }
+
+    /// Gets a persistent tensor, or a contiguous part of one, after the units in flight.
+    pub fn read<T: Value>(
+        &mut self,
+        tensor: impl Handle<Item = T>,
+        values: &mut [T],
+    ) -> Result<()> {
+        let buf = self.persistent(tensor, values.len())?;
+        self.bound.download(0, buf, values)
+    }
+
+    /// Submits a unit, and waits for it and all before it.
+    pub fn run(&mut self) -> Result<()> {
+        self.submit()?;
+        while self.wait()? {}
+        Ok(())
+    }
+
+    /// Starts a unit. A GPU returns at once, and a CPU when the unit is done.
+    pub fn submit(&mut self) -> Result<()> {
+        self.submit_program(Program::FIRST)
+    }
+
+    /// As [`submit`](Self::submit), for any of the planner's programs.
+    pub fn submit_program(&mut self, program: Program) -> Result<()> {
+        ensure!(program.0 < self.bound.programs(), "that program is another planner's");
+        self.start(|bound, lane| bound.submit(lane, program))
+    }
+
+    /// Starts a unit with the external tensors at `addresses`, in the order in which they were
+    /// planned. A GPU queues it on `stream`, a `CUstream` of its context or 0, and returns at once.
+    ///
+    /// # Safety
+    /// Each address must hold its whole tensor in the device's memory. Until the unit is done, they
+    /// and the stream must stay alive, nothing else may write a tensor, and nothing else may read
+    /// one that a stage writes.
+    pub unsafe fn submit_external(&mut self, addresses: &[usize], stream: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.start(|bound, lane| unsafe {
+            bound.submit_external(lane, Program::FIRST, addresses, stream)
+        })
+    }
+
+    /// Waits for the oldest unit in flight, whose outputs can then be read. False if there is none.
+    pub fn wait(&mut self) -> Result<bool> {
+        if self.in_flight == 0 {
+            return Ok(false);
+        }
+        self.bound.wait(self.oldest)?;
+        self.finished = Some(self.retire());
+        Ok(true)
+    }
+
+    /// As [`wait`](Self::wait), but false at once if the oldest unit is still running.
+    pub fn poll(&mut self) -> Result<bool> {
+        Ok(self.in_flight > 0 && self.bound.is_done(self.oldest)? && self.wait()?)
+    }
+
+    /// Whether another unit can be filled and submitted without a [`wait`](Self::wait).
+    pub fn has_room(&self) -> bool {
+        self.in_flight < self.bound.lanes()
+    }
+
+    /// The units that were submitted and not yet waited for.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Drops the units in flight, and zeroes the inputs and all that is persistent, such as the
+    /// history of filters.
+    pub fn reset(&mut self) -> Result<()> {
+        (self.in_flight, self.finished) = (0, None);
+        self.bound.reset()
+    }
+
+    /// The sheet that it was bound with.
+    pub fn sheet(&self) -> &Sheet {
+        self.bound.sheet()
+    }
+
+    /// The arena's accounts.
+    pub fn ledger(&self) -> &Ledger {
+        self.bound.ledger()
+    }
+
+    /// The arena's accounts, to reset their peak or switch their log.
+    pub fn ledger_mut(&mut self) -> &mut Ledger {
+        self.bound.ledger_mut()
+    }
+
+    fn start(&mut self, submit: impl FnOnce(&mut BoundPlan, usize) -> Result<()>) -> Result<()> {
+        // With nothing for the host to collect, a unit can queue behind the oldest in its lane.
+        let queues = !self.has_room() && !self.has_ports;
+        let lane = if queues { self.oldest } else { self.free_lane()? };
+        self.finished = self.finished.filter(|&finished| finished != lane);
+        submit(&mut self.bound, lane)?;
+        if queues {
+            self.retire();
+        }
+        self.in_flight += 1;
+        Ok(())
+    }
+
+    fn retire(&mut self) -> usize {
+        self.in_flight -= 1;
+        let next = (self.oldest + 1) % self.bound.lanes();
+        std::mem::replace(&mut self.oldest, next)
+    }
+
+    fn free_lane(&self) -> Result<usize> {
+        ensure!(self.has_room(), "{} units are in flight already: `wait` for one", self.in_flight);
+        Ok((self.oldest + self.in_flight) % self.bound.lanes())
+    }
+
+    fn find<T>(&self, tensor: impl Handle<Item = T>) -> Result<(Buf<T>, Buffer)> {
+        let location = tensor.locate();
+        ensure!(location.span.owner == self.bound.map.owner, "the tensor is another planner's");
+        let strided = |tensor: AnyTensor| Err(invalid!("{tensor} is not contiguous"));
+        let buffer = self.bound.map.buffers[location.span.buffer];
+        location.strided.map_or(Ok((Buf::new(location.span), buffer)), strided)
+    }
+
+    /// Checks a copy of `len` values to or from `tensor`, and lets the units in flight end.
+    fn persistent<T>(&mut self, tensor: impl Handle<Item = T>, len: usize) -> Result<Buf<T>> {
+        let (buf, Buffer { name, life, roles, .. }) = self.find(tensor)?;
+        ensure!(
+            life == Life::Persistent && !roles.is_constant,
+            "`{name}` is not persistent: use `input` or `output`, or `assign` it to one that is"
+        );
+        ensure!(len == buf.len(), "`{name}` has {} values, but got {len}", buf.len());
+        (0..self.bound.lanes()).try_for_each(|lane| self.bound.wait(lane))?;
+        Ok(buf)
+    }
+}
+
+impl std::fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pipeline").field("in_flight", &self.in_flight).finish_non_exhaustive()
+    }
+}
