@@ -7,6 +7,10 @@
 #ifndef EXACT
 #define EXACT 1
 #endif
+// The steps in a nat of an 8-bit LLR, or 0 for floats.
+#ifndef STEPS_A_NAT
+#define STEPS_A_NAT 0
+#endif
 #define THREADS 256
 #define AXIS_BITS (SYMBOL_BITS / 2)
 
@@ -36,9 +40,17 @@ INLINE void add_farther_levels(float part, float precision, float* llrs) {
     }
 }
 
+#if STEPS_A_NAT
+typedef signed char Llr;
+INLINE Llr stored(float llr) { return __float2int_rn(fmaxf(fminf(llr * STEPS_A_NAT, 127.0f), -127.0f)); }
+#else
+typedef float Llr;
+INLINE Llr stored(float llr) { return llr; }
+#endif
+
 extern "C" __global__ void __launch_bounds__(THREADS)
 demap(const float2* __restrict__ symbols, const float* __restrict__ variances,
-      float* __restrict__ out, unsigned count) {
+      Llr* __restrict__ out, unsigned count) {
     // Through shared memory, so that a warp writes whole cache lines.
     __shared__ float staged[THREADS][SYMBOL_BITS | 1];
     const size_t first = (size_t)blockIdx.x * THREADS;
@@ -59,6 +71,7 @@ demap(const float2* __restrict__ symbols, const float* __restrict__ variances,
     __syncthreads();
     EACH(round, SYMBOL_BITS) {
         const unsigned at = round * THREADS + threadIdx.x;
-        if (at < here * SYMBOL_BITS) out[first * SYMBOL_BITS + at] = staged[at / SYMBOL_BITS][at % SYMBOL_BITS];
+        if (at >= here * SYMBOL_BITS) return;
+        out[first * SYMBOL_BITS + at] = stored(staged[at / SYMBOL_BITS][at % SYMBOL_BITS]);
     }
 }

@@ -6,6 +6,13 @@ struct Run {
     unsigned outputs, first_input;
 };
 
+// For blocks of one size, each after `taps` samples of history.
+extern "C" __global__ void advance(unsigned* position, Run* run, unsigned block, unsigned taps,
+                                   unsigned outputs) {
+    *run = Run{0, outputs, *position - taps};
+    *position += block;
+}
+
 // From interleaved antennas to planes. The angle wraps in whole numbers, so it never drifts.
 extern "C" __global__ void mix(const Run* run, const float2* __restrict__ input,
                                float2* __restrict__ planes, unsigned len, unsigned step) {

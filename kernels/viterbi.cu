@@ -72,7 +72,10 @@ viterbi(const Span* spans, const signed char* soft, unsigned* words) {
             for (int step = end - 1; step >= keep; --step) {
                 history = 2 * history + (decisions[step - begin] >> (history & 63) & 1);
                 // The low six bits are the state before this step.
-                if (step % 32 == 0 && step < keep + WINDOW) words[step / 32] = (unsigned)(history >> 6);
+                if (step % 32 == 0 && step < keep + WINDOW) {
+                    const unsigned inside = steps - step < 32 ? (1u << (steps - step)) - 1 : ~0u;
+                    words[step / 32] = (unsigned)(history >> 6) & inside;
+                }
             }
         }
         __syncwarp();

@@ -77,7 +77,7 @@ pub mod wifi;
 pub use config::Config;
 pub use device::{Device, DeviceChoice, GpuProperties, Priority, Target};
 pub use error::{Error, Result};
-pub use num_complex::Complex32;
+pub use num_complex::{Complex, Complex32};
 pub use pipeline::{Plan, StageCost};
 pub use receiver::{Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget};
 pub use sample::SampleFormat;

@@ -148,3 +148,25 @@ pub(crate) fn assert_tiles_agree(job: &impl crate::ops::Tile) {
         }
     }
 }
+
+/// Runs `job`, which has one input and one output, over `streams` block by block. Gives the output
+/// of each stream, for which the operands must have a first axis if there are several.
+pub(crate) fn streamed<T: crate::ops::Value, U: crate::ops::Value>(
+    job: &impl crate::ops::Operator,
+    device: &Device,
+    streams: &[Vec<T>],
+) -> Vec<Vec<U>> {
+    let (mut bound, mut results) = (job.bind(device).unwrap(), vec![Vec::new(); streams.len()]);
+    let [input, output] = <[_; 2]>::try_from(job.operands().unwrap()).unwrap();
+    let block = input.values() / streams.len();
+    for first in (0..streams[0].len()).step_by(block) {
+        let rows = streams.iter().flat_map(|stream| &stream[first..first + block]);
+        bound = bound.with(input.name, &Vec::from_iter(rows.copied())).ran();
+        let rows = bound.get::<U>(output.name);
+        results
+            .iter_mut()
+            .zip(rows.chunks(rows.len() / streams.len()))
+            .for_each(|(all, row)| all.extend(row));
+    }
+    results
+}

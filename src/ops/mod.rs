@@ -1,22 +1,27 @@
 //! Operators: the building blocks of every pipeline.
 
+pub mod bits;
 pub mod channel;
+pub mod channelize;
 pub mod convert;
 pub(crate) mod correlate;
-pub(crate) mod crc;
+pub mod crc;
 pub mod demap;
 pub mod equalize;
+pub mod estimate;
 pub mod fft;
+pub mod fir;
 pub mod ldpc;
 pub mod matmul;
 pub mod ofdm;
-pub(crate) mod rate_match;
+pub mod rate_match;
 pub mod resample;
-pub(crate) mod scramble;
+pub mod scramble;
 pub mod search;
 #[cfg(test)]
 mod tests;
 pub mod viterbi;
+pub mod window;
 
 use crate::error::{Result, ensure};
 use crate::memory::arena::ALIGNMENT;

@@ -190,6 +190,12 @@ impl Launch {
         self
     }
 
+    /// A thread for each of `count` values along the first axis, and some idle ones after them.
+    pub fn threads(self, count: usize) -> Self {
+        const BLOCK_THREADS: usize = 256;
+        self.grid([count.div_ceil(BLOCK_THREADS)]).block([BLOCK_THREADS])
+    }
+
     /// The threads of a block, along up to three axes.
     pub fn block<const AXES: usize>(mut self, threads: [usize; AXES]) -> Self {
         self.block = extents(&threads);

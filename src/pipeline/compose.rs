@@ -147,6 +147,40 @@ impl Planner {
         self.copy(from, to, format!("into `{}`", to.name()))
     }
 
+    /// A block of a stream with the `len` values that came before it along `axis`, as a filter
+    /// needs them. Zeros come before the first block.
+    pub fn with_history<T: Value>(
+        &mut self,
+        block: Tensor<T>,
+        axis: usize,
+        len: usize,
+    ) -> Result<Tensor<T>> {
+        let (name, mut shape) = (block.name(), block.shape().to_vec());
+        let block_len =
+            *shape.get(axis).ok_or_else(|| invalid!("{} has no axis {axis}", *block))?;
+        if len == 0 {
+            return self.contiguous(block);
+        }
+        shape[axis] = len;
+        let history = self.persistent::<T>("history", &shape)?;
+        shape[axis] = len + block_len;
+        let joined = self.scratch::<T>(name, &shape)?;
+        self.copy(
+            block.into(),
+            joined.slice(axis, len..)?.into(),
+            "to join it to its history".into(),
+        )?;
+        // Each of these two is small beside the block, so the plan shows the three as one.
+        for (from, to) in
+            [(history, joined.slice(axis, ..len)?), (joined.slice(axis, block_len..)?, history)]
+        {
+            let mut stage = copy::stage(from.into(), to.into(), String::new());
+            (stage.copy, stage.overwrites) = (None, Vec::new());
+            self.add_stage(stage)?;
+        }
+        Ok(joined)
+    }
+
     /// Adds a stage of your own, after those that were added before it.
     pub fn add_stage(&mut self, stage: Stage) -> Result<()> {
         let name = stage.cost.name;

@@ -5,7 +5,6 @@ use bytemuck::Pod;
 use super::{AddedCopy, AnyTensor, Buf, Command, Launch, Scope, Stage, kernel_source};
 use crate::device::cpu::Scattered;
 
-const BLOCK_THREADS: usize = 256;
 /// The sides of the pieces in which a CPU copies the two fastest axes, so that both stay in cache.
 const TILE_ROWS: usize = 32;
 const TILE_COLUMNS: usize = 64;
@@ -43,8 +42,7 @@ pub(super) fn stage(from: AnyTensor, to: AnyTensor, reason: String) -> Stage {
         .define("LENS", list(|axis| axis.len))
         .define("FROM_STRIDES", list(|axis| axis.from_stride))
         .define("TO_STRIDES", list(|axis| axis.to_stride))
-        .grid([to.values().div_ceil(BLOCK_THREADS)])
-        .block([BLOCK_THREADS])
+        .threads(to.values())
         .reads(source)
         .writes(destination)
         .value(to.values() as u32);

@@ -13,7 +13,7 @@ use num_complex::Complex32;
 
 use super::check_len;
 use crate::error::{Result, ensure};
-use crate::pipeline::{BoundPlan, Buf, Planner, Program, Stage};
+use crate::pipeline::{AnyTensor, Buf, DType, Operand, Operator, Pipeline, Planner, Stage, Tensor};
 use crate::{Device, Plan, SampleFormat, Target};
 
 const VALUES_MAX: usize = 1 << 30;
@@ -40,21 +40,14 @@ impl Convert {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundConvert> {
         let (plan, raw, rows) = self.describe(&device.target())?;
-        Ok(BoundConvert { pipeline: plan.reserve(device)?, raw, rows })
+        Ok(BoundConvert { pipeline: plan.bind(device)?, raw, rows })
     }
 
-    fn describe(&self, target: &Target) -> Result<(Plan, Buf<u8>, Buf<Complex32>)> {
-        let values = self.antennas.saturating_mul(self.samples);
-        ensure!(
-            (1..=VALUES_MAX).contains(&values),
-            "cannot convert {} antennas × {} samples: the product must be from 1 to 2^30",
-            self.antennas,
-            self.samples
-        );
-        let mut planner = Planner::new(target);
-        let raw = planner.input_buf("stored samples", values * self.format.bytes());
-        let rows = planner.output_buf("samples", values);
-        planner.stage(self.stage(raw, rows));
+    fn describe(&self, target: &Target) -> Result<(Plan, AnyTensor, Tensor<Complex32>)> {
+        let (mut planner, stored) = (Planner::new(target), &self.operands()?[0]);
+        let raw = planner.input_of(stored.name, stored.dtype, &stored.shape)?;
+        let rows = planner.add(*self, raw)?;
+        let rows = planner.output(rows)?;
         Ok((planner.finish()?, raw, rows))
     }
 
@@ -73,19 +66,46 @@ impl Convert {
     }
 }
 
+impl Operator for Convert {
+    type Inputs = AnyTensor;
+    type Outputs = Tensor<Complex32>;
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        let Self { format, antennas, samples } = *self;
+        ensure!(
+            (1..=VALUES_MAX).contains(&antennas.saturating_mul(samples)),
+            "cannot convert {antennas} antennas × {samples} samples: the product must be from 1 to 2^30"
+        );
+        let dtype = match format {
+            SampleFormat::Cf32 => DType::Cf32,
+            SampleFormat::Ci16 => DType::Ci16,
+            SampleFormat::Ci8 => DType::Ci8,
+            SampleFormat::Cu8 => DType::Cu8,
+        };
+        Ok(vec![
+            Operand::new("stored", dtype, &[samples, antennas]),
+            Operand::complex("samples", &[antennas, samples]).output(),
+        ])
+    }
+
+    fn build(&self, planner: &mut Planner, raw: AnyTensor, rows: Self::Outputs) -> Result<()> {
+        planner.add_stage(self.stage(raw.flat_as(), rows.flat()))
+    }
+}
+
 /// A [`Convert`] with its memory.
 pub struct BoundConvert {
-    pipeline: BoundPlan,
-    raw: Buf<u8>,
-    rows: Buf<Complex32>,
+    pipeline: Pipeline,
+    raw: AnyTensor,
+    rows: Tensor<Complex32>,
 }
 
 impl BoundConvert {
     /// Converts `raw` on the device, and lends the result.
     pub fn run(&mut self, raw: &[u8]) -> Result<&[Complex32]> {
-        check_len("bytes", raw.len(), self.raw.len())?;
-        self.pipeline.upload(0, self.raw, raw)?;
-        self.pipeline.run(0, Program::FIRST)?;
-        Ok(self.pipeline.read(0, self.rows))
+        check_len("bytes", raw.len(), self.raw.bytes())?;
+        self.pipeline.input(self.raw)?.copy_from_slice(raw);
+        self.pipeline.run()?;
+        self.pipeline.output(self.rows)
     }
 }

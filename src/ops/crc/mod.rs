@@ -1,9 +1,14 @@
 //! The CRCs of TS 38.212 5.1, over bytes whose most significant bit comes first.
 
+mod operator;
+
+pub use self::operator::{AppendCrc, CheckCrc};
+
 /// A generator polynomial. The register starts at zero and nothing is inverted, so a message with
 /// its parity appended leaves a remainder of zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Crc {
+#[non_exhaustive]
+pub enum Crc {
     /// Transport blocks of over 3824 bits.
     A24,
     /// Code blocks.
@@ -25,7 +30,8 @@ impl Crc {
     /// In the order of their discriminants, by which descriptors name them.
     pub(crate) const ALL: [Self; 3] = [Self::A24, Self::B24, Self::C16];
 
-    pub(crate) const fn bits(self) -> usize {
+    /// The length of its parity.
+    pub const fn bits(self) -> usize {
         match self {
             Self::A24 | Self::B24 => 24,
             Self::C16 => 16,
@@ -140,6 +146,33 @@ mod tests {
         assert_eq!(Crc::A24.remainder(b"123456789") >> 8, 0xcd_e703);
         assert_eq!(Crc::B24.remainder(b"123456789") >> 8, 0x23_ef52);
         assert_eq!(Crc::C16.remainder(b"123456789") >> 16, 0x31c3);
+    }
+
+    #[test]
+    fn the_operators_append_the_parity_and_find_any_wrong_bit() {
+        use crate::ops::Operator;
+        let mut rng = fastrand::Rng::with_seed(4);
+        for (crc, bytes) in Crc::ALL.into_iter().zip([20_001, 1053, 1]) {
+            let payloads = Vec::from_iter((0..4 * bytes).map(|_| rng.u8(..)));
+            let mut want = Vec::new();
+            for payload in payloads.chunks(bytes) {
+                let divide = |register, &byte| crc.shifted(register ^ (u32::from(byte) << 24), 8);
+                want.extend(payload);
+                want.extend(&payload.iter().fold(0, divide).to_be_bytes()[..crc.bits() / 8]);
+            }
+            let (len, mut damaged) = (want.len() / 4, want.clone());
+            damaged[len] ^= 0x80;
+            damaged[3 * len - 1] ^= 1;
+            for device in crate::testing::devices() {
+                let append = AppendCrc::new(crc, bytes).with_batch(4).bind(&device).unwrap();
+                assert!(append.with("payloads", &payloads).ran().get::<u8>("messages") == want);
+                let check = CheckCrc::new(crc, len).with_batch(4).bind(&device).unwrap();
+                assert_eq!(
+                    check.with("messages", &damaged).ran().get::<u8>("passed"),
+                    [1, 0, 0, 1]
+                );
+            }
+        }
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::device::cpu::math::{exp, ln};
 use crate::device::cpu::transpose::{columns_len, from_lanes, load_some};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::equalize::simd::{NOISE_MIN, POWER_MAX};
+use crate::ops::ldpc::LLR_SCALE;
 
 /// The most levels on one axis.
 const LEVELS_MAX: usize = 16;
@@ -19,6 +20,28 @@ pub(super) fn demap(isa: Isa, job: &Demap, symbols: &[Complex32], noise: &[f32],
     let exact = job.method == Method::Exact && job.modulation.bits() > 2;
     let levels = if exact { &levels[..1 << (job.modulation.bits() / 2)] } else { &[] };
     with_simd!(isa, simd => run(simd, job.modulation, levels, symbols, noise, llrs));
+}
+
+pub(super) fn demap_quantized(
+    isa: Isa,
+    job: &Demap,
+    symbols: &[Complex32],
+    noise: &[f32],
+    llrs: &mut [i8],
+) {
+    const PIECE: usize = 256;
+    /// Added to a small number, it leaves that number's nearest integer in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let mut exact = [0.0; 8 * PIECE];
+    let inputs = symbols.chunks(PIECE).zip(noise.chunks(PIECE));
+    for ((symbols, noise), llrs) in inputs.zip(llrs.chunks_mut(PIECE * job.modulation.bits())) {
+        demap(isa, job, symbols, noise, &mut exact[..llrs.len()]);
+        with_simd!(isa, _simd => {
+            for (llr, exact) in llrs.iter_mut().zip(&exact) {
+                *llr = ((exact * LLR_SCALE).clamp(-127.0, 127.0) + ROUNDER).to_bits() as i8;
+            }
+        });
+    }
 }
 
 /// One axis's levels, by the label of their bits.

@@ -19,6 +19,7 @@
 //! ```
 
 mod cpu;
+mod map;
 mod modulation;
 #[cfg(test)]
 mod reference;
@@ -28,10 +29,13 @@ mod tests;
 
 use num_complex::Complex32;
 
+pub use self::map::Map;
 pub use self::modulation::Modulation;
+use super::ldpc::LLR_SCALE;
+use crate::device::cpu::Isa;
 use crate::error::{Result, ensure};
 use crate::pipeline::{
-    Buf, Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source,
+    Buf, DType, Launch, Operand, Operator, Planner, Stage, Tensor, Tile, Value, kernel_source,
 };
 
 const SYMBOLS_MAX: usize = 1 << 30;
@@ -76,11 +80,23 @@ impl Demap {
         Self { method, ..self }
     }
 
-    fn stage(self, symbols: Buf<Complex32>, variances: Buf<f32>, llrs: Buf<f32>) -> Stage {
-        let bits = self.modulation.bits();
+    /// Gives the 8-bit LLRs that the decoders take, in the same pass.
+    pub const fn quantized(self) -> QuantizedDemap {
+        QuantizedDemap(self)
+    }
+
+    /// `write` turns one task's symbols and variances into its LLRs on a CPU.
+    fn stage<T: Value>(
+        self,
+        inputs: (Tensor<Complex32>, Tensor<f32>),
+        llrs: Buf<T>,
+        write: fn(Isa, &Self, &[Complex32], &[f32], &mut [T]),
+    ) -> Stage {
+        let ((symbols, variances), bits) = (inputs, self.modulation.bits());
         let launch = Launch::new(kernel_source!("demap.cu"), "demap")
             .define("SYMBOL_BITS", bits)
             .define("EXACT", u8::from(self.method == Method::Exact))
+            .define("STEPS_A_NAT", if T::DTYPE == DType::I8 { LLR_SCALE as u32 } else { 0 })
             .grid([self.symbols.div_ceil(BLOCK_THREADS)])
             .block([BLOCK_THREADS])
             .reads(symbols)
@@ -88,16 +104,35 @@ impl Demap {
             .writes(llrs)
             .value(self.symbols as u32);
         let flops_a_bit = if self.method == Method::Exact { 20 << (bits / 2) } else { 8 };
-        let stage =
-            Stage::new("demap").cost(flops_a_bit * llrs.len(), self.symbols * (12 + 4 * bits));
+        let bytes = self.symbols * (12 + size_of::<T>() * bits);
+        let stage = Stage::new("demap").cost(flops_a_bit * llrs.len(), bytes);
         stage.cuda(launch).reads(symbols).reads(variances).writes(llrs).cpu(move |scope| {
             let (isa, variances) = (scope.isa(), scope.read(variances).chunks(TASK_SYMBOLS));
             let inputs = scope.read(symbols).chunks(TASK_SYMBOLS).zip(variances);
             let tasks = inputs.zip(scope.write(llrs).chunks_mut(TASK_SYMBOLS * bits));
             scope.for_each(tasks, |((symbols, variances), llrs)| {
-                cpu::demap(isa, &self, symbols, variances, llrs);
+                write(isa, &self, symbols, variances, llrs);
             });
         })
+    }
+}
+
+/// A [`Demap`] whose `llrs` are `i8`: [`LLR_SCALE`] steps to a nat, rounded, and at most ±127.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QuantizedDemap(Demap);
+
+impl Operator for QuantizedDemap {
+    type Inputs = (Tensor<Complex32>, Tensor<f32>);
+    type Outputs = Tensor<i8>;
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        let mut operands = self.0.operands()?;
+        operands[2].dtype = DType::I8;
+        Ok(operands)
+    }
+
+    fn build(&self, planner: &mut Planner, inputs: Self::Inputs, llrs: Tensor<i8>) -> Result<()> {
+        planner.add_stage(self.0.stage(inputs, llrs.flat(), cpu::demap_quantized))
     }
 }
 
@@ -121,7 +156,7 @@ impl Operator for Demap {
         inputs: Self::Inputs,
         llrs: Self::Outputs,
     ) -> Result<()> {
-        planner.stage(self.stage(inputs.0.flat(), inputs.1.flat(), llrs.flat()));
+        planner.stage(self.stage(inputs, llrs.flat(), cpu::demap));
         Ok(())
     }
 }

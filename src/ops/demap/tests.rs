@@ -87,3 +87,27 @@ fn the_nearest_point_is_that_of_the_label() {
         }
     }
 }
+
+#[test]
+fn quantized_llrs_are_the_rounded_ones_and_give_back_the_mapped_bits() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    for device in devices() {
+        for modulation in Modulation::ALL {
+            let bits = Vec::from_iter((0..777 * modulation.bits()).map(|_| rng.u8(..2)));
+            let mut mapper =
+                Map::new(modulation, 777).bind(&device).unwrap().with("bits", &bits).ran();
+            let symbols = mapper.get::<Complex32>("symbols");
+            let variances = Vec::from_iter((0..777).map(|_| 0.003 + 0.1 * rng.f32()));
+            let fill = |bound: crate::ops::Bound| {
+                bound.with("symbols", &symbols).with("variances", &variances).ran()
+            };
+            let job = Demap::new(modulation, 777);
+            let exact = fill(job.bind(&device).unwrap()).get::<f32>("llrs");
+            let rounded = fill(job.quantized().bind(&device).unwrap()).get::<i8>("llrs");
+            for ((exact, rounded), bit) in exact.into_iter().zip(rounded).zip(bits) {
+                assert!(((8.0 * exact).clamp(-127.0, 127.0) - f32::from(rounded)).abs() <= 0.501);
+                assert_eq!(rounded < 0, bit == 1, "{modulation:?} on {device:?}");
+            }
+        }
+    }
+}

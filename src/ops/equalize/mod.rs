@@ -30,12 +30,14 @@ mod detector;
 #[cfg(test)]
 pub(super) mod reference;
 pub(crate) mod simd;
+mod symbols;
 #[cfg(test)]
 mod tests;
 
 use num_complex::Complex32;
 
 pub use self::detector::Detector;
+pub use self::symbols::EqualizeSymbols;
 use super::aligned_bytes;
 use crate::error::{Result, ensure};
 use crate::pipeline::{AnyTensor, Buf, Operand, Operator, Planner, Stage, Tensor, Tile};
@@ -137,6 +139,12 @@ impl Equalize {
         }
         let scratch = aligned_bytes::<f32>(cpu::scratch_len(self).saturating_mul(threads));
         self.cuda_arena_bytes().saturating_add(scratch)
+    }
+
+    /// Detects this many symbols with each item's channel and noise, such as the OFDM symbols of a
+    /// slot with a channel for each subcarrier.
+    pub const fn with_symbols(self, symbols: usize) -> EqualizeSymbols {
+        EqualizeSymbols { each: self, symbols }
     }
 
     /// The signal to interference and noise ratios that this detection would leave.

@@ -216,3 +216,55 @@ fn the_sinr_is_the_reciprocal_of_the_reference_noise() {
         }
     }
 }
+
+#[test]
+fn many_symbols_through_one_channel_match_the_reference_in_any_layout() -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(12);
+    let cases = [
+        (Equalize::new(301, 8, 4), true),
+        (Equalize::new(37, 16, 3).with_noise(Noise::PerItem).with_detector(Detector::Zf), false),
+        (Equalize::new(1, 2, 1).with_detector(Detector::Mf), true),
+        (Equalize::new(19, 5, 2), false),
+        (Equalize::new(21, 9, 5), true),
+        (Equalize::new(9, 3, 1).with_noise(Noise::Covariance), false),
+    ];
+    for (job, is_grid) in cases {
+        let (mut problem, mut want) = (Problem::random(&mut rng, job), Vec::new());
+        let mut samples = gaussians(&mut rng, 5 * job.batch * job.antennas);
+        for received in samples.chunks(job.batch * job.antennas) {
+            problem.received = received.to_vec();
+            want.extend(problem.references());
+        }
+        samples[0].re = f32::NAN;
+        for device in devices() {
+            let mut planner = Planner::new(&device.target());
+            let operands = job.with_symbols(5).operands()?;
+            let given =
+                operands[..3].iter().map(|it| planner.input_of(it.name, it.dtype, &it.shape));
+            let inputs = given.collect::<Result<Vec<_>>>()?;
+            let mut received = inputs[1].typed()?;
+            if is_grid {
+                received =
+                    planner.contiguous(received.permute(&[2, 0, 1])?)?.permute(&[1, 2, 0])?;
+            }
+            let outputs =
+                planner.add(job.with_symbols(5), (inputs[0].typed()?, received, inputs[2]))?;
+            let (symbols, variances) = planner.output(outputs)?;
+            let mut pipeline = planner.finish()?.bind(&device)?;
+            let noise = [
+                bytemuck::cast_slice(&problem.variances),
+                bytemuck::cast_slice::<_, u8>(&problem.covariances),
+            ];
+            pipeline.input(inputs[0].typed()?)?.copy_from_slice(&problem.channels);
+            pipeline.input(inputs[1].typed()?)?.copy_from_slice(&samples);
+            pipeline.input(inputs[2])?.copy_from_slice(&noise.concat());
+            pipeline.run()?;
+            let (symbols, variances) = (pipeline.output(symbols)?, pipeline.output(variances)?);
+            assert_eq!((symbols[0], variances[0]), (Complex32::ZERO, f32::INFINITY));
+            for at in job.streams..want.len() {
+                assert_close((symbols[at], variances[at]), want[at], &job);
+            }
+        }
+    }
+    Ok(())
+}

@@ -4,8 +4,9 @@ use super::{
     Code, ITERATIONS_DEFAULT, Outcome, Rows, Task, check_batch, check_iterations, cpu, cuda,
 };
 use crate::error::{Result, ensure};
-use crate::ops::check_len;
-use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{
+    Bound, Buf, DType, Launch, Operand, Operator, Planner, Stage, Tensor, Value, kernel_source,
+};
 use crate::{Device, Plan, Target};
 
 /// Decodes a batch of codewords from 8-bit LLRs.
@@ -60,40 +61,12 @@ impl Decoder {
 
     /// What it will need on `target`.
     pub fn plan(&self, target: &Target) -> Result<Plan> {
-        Ok(self.describe(target)?.0)
+        Operator::plan(self, target)
     }
 
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundDecoder> {
-        let (plan, buffers) = self.describe(&device.target())?;
-        Ok(BoundDecoder { pipeline: plan.reserve(device)?, buffers })
-    }
-
-    fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
-        let Self { code, llrs, batch, iterations, stop_early } = *self;
-        check_batch(batch)?;
-        check_iterations(iterations)?;
-        ensure!(
-            (1..=code.sendable_bits()).contains(&llrs),
-            "a codeword of this code cannot have {llrs} LLRs: give 1 to {}",
-            code.sendable_bits()
-        );
-        let mut planner = Planner::new(target);
-        let buffers = Buffers {
-            llrs: planner.per_lane_buf("LLRs", batch * llrs),
-            messages: planner.per_lane_buf("messages", batch * self.message_bytes()),
-            outcomes: planner.per_lane_buf("outcomes", batch),
-        };
-        let task = Task { code, rows: Rows::touching(code, 0..llrs), iterations, stop_early };
-        let stage = Stage::new("ldpc decode")
-            .cost(batch * task.operations(), buffers.llrs.len() + buffers.messages.len());
-        let stage = if planner.is_cuda() {
-            stage.cuda(self.launch(&mut planner, task, buffers))
-        } else {
-            self.on_cpu(stage, &mut planner, task, buffers)
-        };
-        planner.stage(stage);
-        Ok((planner.finish()?, buffers))
+        Operator::bind(self, device).map(BoundDecoder)
     }
 
     fn launch(&self, planner: &mut Planner, task: Task, buffers: Buffers) -> Launch {
@@ -136,34 +109,69 @@ impl Decoder {
     }
 }
 
-/// A [`Decoder`] with its memory. The data stays on the device between calls.
-pub struct BoundDecoder {
-    pipeline: BoundPlan,
-    buffers: Buffers,
+impl Operator for Decoder {
+    type Inputs = Tensor<i8>;
+    type Outputs = (Tensor<u8>, Tensor<Outcome>);
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        let Self { code, llrs, batch, iterations, .. } = *self;
+        check_batch(batch)?;
+        check_iterations(iterations)?;
+        ensure!(
+            (1..=code.sendable_bits()).contains(&llrs),
+            "a codeword of this code cannot have {llrs} LLRs: give 1 to {}",
+            code.sendable_bits()
+        );
+        Ok(vec![
+            Operand::new("llrs", DType::I8, &[batch, llrs]),
+            Operand::new("messages", DType::U8, &[batch, self.message_bytes()]).output(),
+            Operand::new("outcomes", Outcome::DTYPE, &[batch]).output(),
+        ])
+    }
+
+    fn build(&self, planner: &mut Planner, llrs: Tensor<i8>, outputs: Self::Outputs) -> Result<()> {
+        let Self { code, batch, iterations, stop_early, .. } = *self;
+        let buffers =
+            Buffers { llrs: llrs.flat(), messages: outputs.0.flat(), outcomes: outputs.1.flat() };
+        let task = Task { code, rows: Rows::touching(code, 0..self.llrs), iterations, stop_early };
+        let stage = Stage::new("ldpc decode")
+            .cost(batch * task.operations(), buffers.llrs.len() + buffers.messages.len());
+        let stage = if planner.is_cuda() {
+            stage.cuda(self.launch(planner, task, buffers))
+        } else {
+            self.on_cpu(stage, planner, task, buffers)
+        };
+        planner.stage(stage);
+        Ok(())
+    }
 }
+
+impl Value for Outcome {
+    const DTYPE: DType = DType::U32;
+}
+
+/// A [`Decoder`] with its memory. The data stays on the device between calls.
+pub struct BoundDecoder(Bound);
 
 impl BoundDecoder {
     /// Sets the LLRs of the whole batch.
     pub fn write(&mut self, llrs: &[i8]) -> Result<()> {
-        check_len("LLRs", llrs.len(), self.buffers.llrs.len())?;
-        self.pipeline.upload(0, self.buffers.llrs, llrs)
+        self.0.write("llrs", llrs)
     }
 
     /// Starts decoding. A GPU returns at once, and keeps calls in order.
     pub fn run(&mut self) -> Result<()> {
-        self.pipeline.submit(0, Program::FIRST)
+        self.0.run()
     }
 
     /// Waits for the decoding that was started.
     pub fn wait(&mut self) -> Result<()> {
-        self.pipeline.wait(0)
+        self.0.wait()
     }
 
     /// Waits, and gets [`Decoder::message_bytes`] and an outcome for each codeword.
     pub fn read(&mut self, messages: &mut [u8], outcomes: &mut [Outcome]) -> Result<()> {
-        check_len("message bytes", messages.len(), self.buffers.messages.len())?;
-        check_len("outcomes", outcomes.len(), self.buffers.outcomes.len())?;
-        self.pipeline.download(0, self.buffers.messages, messages)?;
-        self.pipeline.download(0, self.buffers.outcomes, outcomes)
+        self.0.read("messages", messages)?;
+        self.0.read("outcomes", outcomes)
     }
 }

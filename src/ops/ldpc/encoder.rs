@@ -4,7 +4,9 @@ use super::code::{CORE_ROWS, Code, LIFTING_MAX};
 use super::{check_batch, cuda};
 use crate::error::Result;
 use crate::ops::check_len;
-use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{
+    Buf, DType, Launch, Operand, Operator, Pipeline, Planner, Stage, Tensor, kernel_source,
+};
 use crate::{Device, Plan, Target};
 
 /// Encodes a batch of messages. Bits are stored one a byte.
@@ -34,16 +36,14 @@ impl Encoder {
     /// Reserves all that it will ever need.
     pub fn bind(&self, device: &Device) -> Result<BoundEncoder> {
         let (plan, messages, codewords) = self.describe(&device.target())?;
-        Ok(BoundEncoder { pipeline: plan.reserve(device)?, messages, codewords })
+        Ok(BoundEncoder { pipeline: plan.bind(device)?, messages, codewords })
     }
 
-    fn describe(&self, target: &Target) -> Result<(Plan, Buf<u8>, Buf<u8>)> {
-        let Self { code, batch } = *self;
-        check_batch(batch)?;
+    fn describe(&self, target: &Target) -> Result<(Plan, Tensor<u8>, Tensor<u8>)> {
         let mut planner = Planner::new(target);
-        let messages = planner.input_buf::<u8>("messages", batch * code.message_bits());
-        let codewords = planner.output_buf("codewords", batch * code.codeword_bits());
-        self.add_stage(&mut planner, messages, codewords);
+        let messages = planner.input("messages", &self.operands()?[0].shape)?;
+        let codewords = planner.add(*self, messages)?;
+        let codewords = planner.output(codewords)?;
         Ok((planner.finish()?, messages, codewords))
     }
 
@@ -76,21 +76,45 @@ impl Encoder {
     }
 }
 
+impl Operator for Encoder {
+    type Inputs = Tensor<u8>;
+    type Outputs = Tensor<u8>;
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        let Self { code, batch } = *self;
+        check_batch(batch)?;
+        Ok(vec![
+            Operand::new("messages", DType::U8, &[batch, code.message_bits()]),
+            Operand::new("codewords", DType::U8, &[batch, code.codeword_bits()]).output(),
+        ])
+    }
+
+    fn build(
+        &self,
+        planner: &mut Planner,
+        messages: Tensor<u8>,
+        codewords: Tensor<u8>,
+    ) -> Result<()> {
+        self.add_stage(planner, messages.flat(), codewords.flat());
+        Ok(())
+    }
+}
+
 /// An [`Encoder`] with its memory.
 pub struct BoundEncoder {
-    pipeline: BoundPlan,
-    messages: Buf<u8>,
-    codewords: Buf<u8>,
+    pipeline: Pipeline,
+    messages: Tensor<u8>,
+    codewords: Tensor<u8>,
 }
 
 impl BoundEncoder {
     /// Takes [`Code::message_bits`] for each message, with zeros for filler, and lends
     /// [`Code::codeword_bits`] for each. Only the lowest bit of a byte counts.
     pub fn run(&mut self, messages: &[u8]) -> Result<&[u8]> {
-        check_len("bits", messages.len(), self.messages.len())?;
-        self.pipeline.upload(0, self.messages, messages)?;
-        self.pipeline.run(0, Program::FIRST)?;
-        Ok(self.pipeline.read(0, self.codewords))
+        check_len("bits", messages.len(), self.messages.values())?;
+        self.pipeline.input(self.messages)?.copy_from_slice(messages);
+        self.pipeline.run()?;
+        self.pipeline.output(self.codewords)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Rate matching for LDPC (TS 38.212 5.4.2): which bits of a codeword are sent, and in what order.
 
+mod operator;
 mod recover;
 #[cfg(test)]
 mod tests;
@@ -7,6 +8,7 @@ mod tests;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+pub use operator::{RateMatch, RateRecover};
 pub(crate) use recover::{Planes, recover};
 
 use super::ldpc::{BaseGraph, Code, PUNCTURED_COLUMNS, Rows};
@@ -82,7 +84,6 @@ impl Ring {
     }
 
     /// Selects and interleaves `sent.len()` bits from a codeword's `sendable` ones.
-    #[cfg(any(test, feature = "io"))]
     pub(crate) fn select<T: Copy>(self, sendable: &[T], bits_per_symbol: usize, sent: &mut [T]) {
         let mut positions = self.runs(0..sent.len()).flatten();
         for bit in 0..bits_per_symbol {

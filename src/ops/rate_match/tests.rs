@@ -1,5 +1,6 @@
 use super::*;
 use crate::device::cpu::Isa;
+use crate::ops::Operator;
 use crate::ops::ldpc::Encoder;
 use crate::ops::scramble::Gold;
 use crate::testing::{OperatorCase, devices};
@@ -30,6 +31,17 @@ fn encoding_and_every_redundancy_version_match_the_corpus() {
                 matched.extend(sent);
             }
         }
+        for (device, rv) in
+            devices().into_iter().flat_map(|it| [0, 1, 2, 3].map(|rv| (it.clone(), rv)))
+        {
+            let job =
+                RateMatch::new(code, number("e")).with_message_bits(k).with_redundancy_version(rv);
+            let job = job.with_interleaving(number("bits_per_symbol"));
+            let bound =
+                job.with_batch(codewords.len() / code.codeword_bits()).bind(&device).unwrap();
+            let want = matched.chunks(number("e")).skip(rv.into()).step_by(4).flatten().copied();
+            assert!(want.eq(bound.with("codewords", &codewords).ran().get::<u8>("sent")));
+        }
         assert!(matched == case.array::<u8>("expected_rate_matched").1, "{code:?}");
     }
 }
@@ -59,6 +71,28 @@ fn recovery_adds_each_llr_where_selection_took_its_bit_from() {
             let mut got = vec![1; sendable];
             recover(isa, ring, bits_per_symbol, gold.clone(), &received, &mut planes, &mut got);
             assert!(got == want, "{code:?} {ring:?} {isa:?}");
+        }
+    }
+}
+
+#[test]
+fn the_recovery_operator_undoes_repeats_filler_and_interleaving() {
+    let (code, mut rng) = (Code::new(BaseGraph::Two, 20).unwrap(), fastrand::Rng::with_seed(6));
+    for (sent, width, rv, limit) in [(240, 1, 0, 1000), (2400, 6, 2, 1000), (800, 4, 3, 500)] {
+        let job = RateMatch::new(code, sent).with_message_bits(170).with_interleaving(width);
+        let job = job.with_redundancy_version(rv).with_buffer_bits(limit).with_batch(2);
+        let (positions, mut sources) = (Vec::from_iter(0..code.sendable_bits()), vec![0; sent]);
+        Ring::new(code, 170, Some(limit), rv).select(&positions, width, &mut sources);
+        let received = Vec::from_iter((0..2 * sent).map(|_| rng.i8(-30..30)));
+        let len = sources.iter().max().unwrap() + 1;
+        let mut want = vec![0; 2 * len];
+        for (want, received) in want.chunks_mut(len).zip(received.chunks(sent)) {
+            want[130..160].fill(127);
+            sources.iter().zip(received).for_each(|(&position, llr)| want[position] += llr);
+        }
+        for device in devices() {
+            let bound = job.recovery().bind(&device).unwrap().with("received", &received);
+            assert_eq!(bound.ran().get::<i8>("llrs"), want, "{job:?} on {device:?}");
         }
     }
 }

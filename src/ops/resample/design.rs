@@ -3,6 +3,7 @@
 use std::f64::consts::PI;
 
 use crate::error::{Result, ensure};
+use crate::ops::window::Window;
 
 const RATIO_MAX: f64 = 64.0;
 /// The filter's length in samples of the lower rate, and the shape of its Kaiser window.
@@ -69,9 +70,8 @@ impl Design {
     pub(super) fn response(&self, time: f64) -> f64 {
         let width = (self.unit as f64 / self.step as f64).min(1.0);
         let angle = PI * width * time;
-        let inside = 1.0 - (2.0 * time / self.taps as f64).powi(2);
         let sinc = if angle == 0.0 { 1.0 } else { angle.sin() / angle };
-        width * sinc * bessel_i0(BETA * inside.max(0.0).sqrt()) / bessel_i0(BETA)
+        width * sinc * Window::Kaiser(BETA).at(2.0 * time / self.taps as f64)
     }
 
     /// The taps before the filter's centre.
@@ -139,8 +139,4 @@ impl Clock {
 
 fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
-fn bessel_i0(x: f64) -> f64 {
-    (1..24).rev().fold(1.0, |sum, k| 1.0 + sum * (x / f64::from(2 * k)).powi(2))
 }

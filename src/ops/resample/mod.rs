@@ -27,7 +27,9 @@ use num_complex::Complex32;
 
 pub(crate) use self::design::{Clock, Design};
 use crate::error::{Result, ensure};
-use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Program, Stage, kernel_source};
+use crate::pipeline::{
+    BoundPlan, Buf, Launch, Operand, Operator, Planner, Program, Stage, Tensor, kernel_source,
+};
 use crate::{Device, Plan, Target};
 
 const BLOCK_MAX: usize = 1 << 22;
@@ -90,7 +92,12 @@ impl Resample {
         })
     }
 
-    fn describe(&self, target: &Target) -> Result<(Plan, Design, Buffers)> {
+    /// How many input samples the output lags by in a pipeline, where every run gives as many.
+    pub fn delay(&self) -> Result<usize> {
+        Ok(self.design()?.taps / 2 + 1)
+    }
+
+    fn design(&self) -> Result<Design> {
         let Self { antennas, block, .. } = *self;
         let design = Design::new(self.from_hz, self.to_hz, self.offset_hz)?;
         ensure!(
@@ -98,14 +105,78 @@ impl Resample {
             "cannot resample blocks of {block} samples of {antennas} antennas: use 1 to 2^22 \
              samples and 1 to {ANTENNAS_MAX} antennas"
         );
+        Ok(design)
+    }
+
+    fn describe(&self, target: &Target) -> Result<(Plan, Design, Buffers)> {
+        let (Self { antennas, block, .. }, design) = (*self, self.design()?);
         let (len, outputs) =
             (design.taps + block, design.outputs_before(block as u64) as usize + 1);
         let mut planner = Planner::new(target);
-        let buffers @ Buffers { run, input, output } = Buffers {
+        let buffers = Buffers {
             run: planner.input_buf("resampler position", 1),
             input: planner.input_buf("input samples", len * antennas),
             output: planner.output_buf("output samples", outputs * antennas),
         };
+        buffers.add_stages(&mut planner, design, antennas);
+        Ok((planner.finish()?, design, buffers))
+    }
+}
+
+/// In a pipeline, `samples` is `[block, antennas]` and `resampled` is `[outputs, antennas]`, both
+/// complex. A block must last a whole number of output samples. See also [`Resample::delay`].
+impl Operator for Resample {
+    type Inputs = Tensor<Complex32>;
+    type Outputs = Tensor<Complex32>;
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        let (Self { antennas, block, .. }, design) = (*self, self.design()?);
+        ensure!(
+            (block as u64).is_multiple_of(design.step),
+            "{block} samples at {} Hz are no whole number at {} Hz: use a multiple of {}",
+            self.from_hz,
+            self.to_hz,
+            design.step
+        );
+        let outputs = design.outputs_before(block as u64) as usize;
+        Ok(vec![
+            Operand::complex("samples", &[block, antennas]).strided(),
+            Operand::complex("resampled", &[outputs, antennas]).output(),
+        ])
+    }
+
+    fn build(
+        &self,
+        planner: &mut Planner,
+        samples: Self::Inputs,
+        output: Self::Outputs,
+    ) -> Result<()> {
+        let design = self.design()?;
+        let input = planner.with_history(samples, 0, design.taps)?.flat();
+        let position = planner.persistent_buf::<u32>("mixer position", 1);
+        let run = planner.scratch_buf::<Run>("resampler position", 1);
+        let [block, taps, outputs] =
+            [self.block, design.taps, output.shape()[0]].map(|it| it as u32);
+        let launch =
+            Launch::new(kernel_source!("resample.cu"), "advance").writes(position).writes(run);
+        let stage = Stage::new("advance the mixer").writes(position).writes(run);
+        planner.stage(stage.cuda(launch.value(block).value(taps).value(outputs)).cpu(
+            move |scope| {
+                let position = &mut scope.write(position)[0];
+                scope.write(run)[0] =
+                    Run { first: 0, outputs, first_input: position.wrapping_sub(taps) };
+                *position = position.wrapping_add(block);
+            },
+        ));
+        Buffers { run, input, output: output.flat() }.add_stages(planner, design, self.antennas);
+        Ok(())
+    }
+}
+
+impl Buffers {
+    fn add_stages(self, planner: &mut Planner, design: Design, antennas: usize) {
+        let Self { run, input, output } = self;
+        let (len, outputs) = (input.len() / antennas, output.len() / antennas);
         let mixed = planner.scratch_buf::<Complex32>("mixed samples", len * antennas);
         let table =
             planner.constant_buf("filter", design.table_len(), move |table| design.fill(table));
@@ -142,7 +213,6 @@ impl Resample {
                 cpu::filter(isa, &design, table, (mixed, antennas), first, output);
             });
         }));
-        Ok((planner.finish()?, design, buffers))
     }
 }
 

@@ -78,3 +78,33 @@ fn sizes_and_rates_are_checked() {
         bound.run(&[Complex32::ZERO; 3]).is_err() && bound.run(&[Complex32::ZERO; 18]).is_err()
     );
 }
+
+#[test]
+fn in_a_pipeline_a_tone_comes_out_mixed_and_delayed() {
+    use crate::ops::Operator;
+    for (from_hz, to_hz, block) in [(30.72e6, 20e6, 384), (1e6, 3e6, 50), (1e6, 1e6, 33)] {
+        let job = Resample::new(from_hz, to_hz, 2, block).with_offset(0.125 * from_hz);
+        let tone = |hz: f64, seconds: f64| {
+            num_complex::Complex64::cis(std::f64::consts::TAU * hz * seconds)
+        };
+        for device in crate::testing::devices() {
+            let (mut bound, mut got) = (Operator::bind(&job, &device).unwrap(), Vec::new());
+            for first in (0..5).map(|run| run * block) {
+                let samples =
+                    (first..first + block).map(|at| tone(0.2 * from_hz, at as f64 / from_hz));
+                let samples = samples.map(|it| Complex32::new(it.re as f32, it.im as f32));
+                bound =
+                    bound.with("samples", &Vec::from_iter(samples.flat_map(|it| [it, -it]))).ran();
+                got.extend(bound.get::<Complex32>("resampled"));
+            }
+            let delay = job.delay().unwrap() as f64 / from_hz;
+            let want =
+                (0..got.len() / 2).map(|at| tone(0.075 * from_hz, at as f64 / to_hz - delay));
+            let (want, settled) = (Vec::from_iter(want.flat_map(|it| [it, -it])), got.len() / 2);
+            let error = crate::testing::relative_error(&got[settled..], &want[settled..]);
+            assert!(error < 1e-3, "{job:?} on {device:?}: {error}");
+        }
+    }
+    let error = Resample::new(30.72e6, 20e6, 1, 100).operands().unwrap_err().to_string();
+    assert!(error.contains("a multiple of 192"), "{error}");
+}

@@ -3,6 +3,10 @@
 //! Each of its two registers obeys a polynomial `p`. If `x^n mod p` has the terms `x^i`, the
 //! register's output from `n` on is the sum of its outputs from each `i` on: that is a jump.
 
+mod operator;
+
+pub use self::operator::Scramble;
+
 /// Outputs that the standard discards.
 const WARM_UP: usize = 1600;
 
@@ -120,6 +124,9 @@ impl Gold {
         word
     }
 
+    /// All zeros, for a stage that can descramble and is not asked to.
+    pub(crate) const SILENT: Self = Self { first: 0, second: 0 };
+
     pub(crate) fn wide(self) -> WideGold {
         WideGold { first: FIRST.widen(self.first), second: SECOND.widen(self.second) }
     }
@@ -186,6 +193,24 @@ mod tests {
             let mut bits = vec![0; 333];
             Gold::at(c_init, offset).scramble(&mut bits);
             assert_eq!(bits, plain(c_init, offset + 333)[offset..]);
+        }
+    }
+
+    #[test]
+    fn the_operator_flips_bits_and_negates_llrs_in_every_row() {
+        use crate::ops::Operator;
+        let (sequence, mut rng) = (plain(0x2345_6789, 1001).repeat(3), fastrand::Rng::with_seed(3));
+        let llrs = Vec::from_iter(sequence.iter().map(|_| rng.i8(..)));
+        let negated = llrs
+            .iter()
+            .zip(&sequence)
+            .map(|(&llr, &bit)| [llr, llr.saturating_neg()][bit as usize]);
+        let negated = Vec::from_iter(negated);
+        for device in crate::testing::devices() {
+            let bits = Scramble::bits(0x2345_6789, 1001).with_batch(3).bind(&device).unwrap();
+            assert_eq!(bits.with("values", &sequence).ran().get::<u8>("scrambled"), [0; 3003]);
+            let soft = Scramble::llrs(0x2345_6789, 1001).with_batch(3).bind(&device).unwrap();
+            assert_eq!(soft.with("values", &llrs).ran().get::<i8>("scrambled"), negated);
         }
     }
 

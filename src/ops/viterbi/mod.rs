@@ -28,7 +28,7 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) use self::cpu::{decode, scratch_len};
 pub(crate) use self::reference::encode;
 use crate::error::{Result, ensure};
-use crate::pipeline::{BoundPlan, Buf, Planner, Program, Stage};
+use crate::pipeline::{BoundPlan, Buf, DType, Operand, Operator, Planner, Program, Stage, Tensor};
 use crate::{Device, Plan, Target};
 
 /// Frames begin on whole words of output.
@@ -96,11 +96,7 @@ impl Viterbi {
 
     fn describe(&self, target: &Target) -> Result<(Plan, Buffers)> {
         let Self { frames, bits, .. } = *self;
-        ensure!(
-            frames <= FRAMES_MAX && (1..=BATCH_BITS_MAX).contains(&frames.saturating_mul(bits)),
-            "cannot decode {frames} frames of {bits} bits: use 1 to {FRAMES_MAX} frames, and 1 to \
-             2^30 bits in all"
-        );
+        self.operands()?;
         let words = frames * bits.div_ceil(WORD_BITS);
         let mut planner = Planner::new(target);
         let buffers = Buffers {
@@ -113,7 +109,52 @@ impl Viterbi {
     }
 }
 
-/// A batch. Word `n` of the output comes from soft bits `64n` to `64n + 63`.
+/// In a pipeline every frame has all its bits: `soft` is `i8` `[frames, 2 bits]`, and `decoded` is
+/// `u8` `[frames, bytes]`, with each frame's last byte filled up with zeros.
+impl Operator for Viterbi {
+    type Inputs = Tensor<i8>;
+    type Outputs = Tensor<u8>;
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        let Self { frames, bits, .. } = *self;
+        ensure!(
+            frames <= FRAMES_MAX && (1..=BATCH_BITS_MAX).contains(&frames.saturating_mul(bits)),
+            "cannot decode {frames} frames of {bits} bits: use 1 to {FRAMES_MAX} frames, and 1 to \
+             2^30 bits in all"
+        );
+        Ok(vec![
+            Operand::new("soft", DType::I8, &[frames, 2 * bits]),
+            Operand::new("decoded", DType::U8, &[frames, bits.div_ceil(8)]).output(),
+        ])
+    }
+
+    fn build(
+        &self,
+        planner: &mut Planner,
+        mut soft: Tensor<i8>,
+        decoded: Tensor<u8>,
+    ) -> Result<()> {
+        let (Self { frames, bits, terminated }, frame_words) =
+            (*self, self.bits.div_ceil(WORD_BITS));
+        if !bits.is_multiple_of(WORD_BITS) {
+            let padded = planner.scratch::<i8>("soft", &[frames, 2 * WORD_BITS * frame_words])?;
+            let reason = "to start each frame on a whole word".into();
+            planner.copy(soft.into(), padded.slice(1, ..2 * bits)?.into(), reason)?;
+            soft = padded;
+        }
+        let spans = planner.constant_buf("frames", frames, move |spans: &mut [Span]| {
+            for (first_word, span) in (0..).step_by(frame_words).zip(spans) {
+                *span = Span { first_word, steps: bits as u32, terminated: terminated.into() };
+            }
+        });
+        let words = planner.scratch::<u8>("decoded", &[frames, 4 * frame_words])?;
+        Buffers { spans, soft: soft.flat(), words: words.flat_as() }.add_stage(planner, bits);
+        planner.assign(decoded, words.slice(1, ..bits.div_ceil(8))?)
+    }
+}
+
+/// A batch. Word `n` of the output comes from soft bits `64n` to `64n + 63`, and a frame's last
+/// word is filled up with zeros.
 #[derive(Clone, Copy)]
 pub(crate) struct Buffers {
     pub spans: Buf<Span>,
@@ -144,6 +185,8 @@ impl Buffers {
             scope.for_each_with(scratch, frames, |scratch, (span, words)| {
                 let soft = &soft[2 * WORD_BITS * span.words().start..][..2 * span.steps as usize];
                 decode(isa, soft, span.terminated != 0, words, scratch);
+                words[span.words().len() - 1] &=
+                    u32::MAX >> (span.steps.wrapping_neg() % u32::BITS);
             });
         }));
     }
@@ -180,12 +223,7 @@ impl BoundViterbi {
         self.pipeline.run(0, Program::FIRST)?;
         let view = self.pipeline.view(0);
         let spans = &view.read(self.buffers.spans)[..frames.len()];
-        let words = view.write(self.buffers.words);
-        for span in spans {
-            let spare = span.steps.wrapping_neg() % u32::BITS;
-            words[span.words().end - 1] &= u32::MAX >> spare;
-        }
-        let words = &*words;
+        let words = view.read(self.buffers.words);
         Ok(spans.iter().map(move |span| {
             &bytemuck::cast_slice(&words[span.words()])[..span.steps.div_ceil(8) as usize]
         }))

@@ -100,3 +100,21 @@ fn sizes_are_checked() {
         assert!(decoder.run(frames).is_err());
     }
 }
+
+#[test]
+fn in_a_pipeline_frames_of_any_length_come_out_packed() {
+    use crate::ops::Operator;
+    let mut rng = fastrand::Rng::with_seed(8);
+    for bits in [64, 45, 700] {
+        let frames = [(); 3].map(|()| Vec::from_iter((0..bits).map(|_| rng.u8(..2))));
+        let coded = frames.iter().flat_map(|frame| encode(frame.iter().copied()));
+        let mut soft = Vec::from_iter(coded.map(|bit| 8 - 16 * bit as i8));
+        soft.iter_mut().skip(5).step_by(2 * bits).for_each(|wrong| *wrong = -*wrong / 2);
+        let pack = |byte: &[u8]| byte.iter().rev().fold(0, |packed, bit| 2 * packed + bit);
+        let want = Vec::from_iter(frames.iter().flat_map(|frame| frame.chunks(8).map(pack)));
+        for device in crate::testing::devices() {
+            let bound = Operator::bind(&Viterbi::new(3, bits).unterminated(), &device).unwrap();
+            assert_eq!(bound.with("soft", &soft).ran().get::<u8>("decoded"), want, "{device:?}");
+        }
+    }
+}
