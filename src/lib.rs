@@ -79,5 +79,7 @@ pub use device::{Device, DeviceChoice, GpuProperties, Priority, Target};
 pub use error::{Error, Result};
 pub use num_complex::Complex32;
 pub use pipeline::{Plan, StageCost};
-pub use receiver::{Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget};
+pub use receiver::{
+    Cause, Diagnosis, Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget, Undecoded,
+};
 pub use sample::SampleFormat;

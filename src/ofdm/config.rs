@@ -130,7 +130,7 @@ impl Config {
         self.data_bins.iter().chain(&self.pilot_bins).copied()
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         let Self { fft_size, training, .. } = self;
         let limits = [
             ("fft_size", *fft_size, 8, FFT_SIZE_MAX),

@@ -1,8 +1,9 @@
 //! The only place that knows every waveform.
 
-use super::Event;
 use super::front_end::{FrontEnd, Tuning};
+use super::{Event, Watch};
 use crate::config::{Config, Waveform};
+use crate::device::cpu::Isa;
 use crate::error::Result;
 use crate::memory::{ByteSize, Known};
 #[cfg(feature = "nn")]
@@ -31,12 +32,22 @@ pub(super) enum Engine {
 
 impl Layout {
     pub(super) fn plan(config: &Config, target: &Target) -> Result<(Plan, Self)> {
-        if let Some(tuning) = Tuning::of(config)? {
+        let tuning = Tuning::of(config)?;
+        let mut target = target.clone();
+        // A config that is wrong gets its error from the waveform's own planning.
+        if let Ok(bytes @ 1..) = Watch::bytes(config) {
+            target = target.with_item("diagnosis", ByteSize(bytes as u64), Known::Exact);
+        }
+        if let Some(tuning) = tuning {
             let size = ByteSize(tuning.bytes() as u64);
-            let target = target.clone().with_item("mixer and resampler", size, Known::Exact);
-            let (plan, inner) = Self::plan(&tuning.inner(config), &target)?;
+            let target = target.with_item("mixer and resampler", size, Known::Exact);
+            let (plan, inner) = Self::plan_waveform(&tuning.inner(config), &target)?;
             return Ok((plan, Self::Resampled(tuning, inner.into())));
         }
+        Self::plan_waveform(config, &target)
+    }
+
+    fn plan_waveform(config: &Config, target: &Target) -> Result<(Plan, Self)> {
         let setup = config.setup()?;
         match config.waveform()? {
             Waveform::Ofdm(ofdm) => {
@@ -69,6 +80,11 @@ impl Layout {
 }
 
 impl Engine {
+    /// The instruction set of the work that is done on the host.
+    pub(super) fn isa(&mut self) -> Isa {
+        self.stream_mut().lanes_mut().pipeline.view(0).isa()
+    }
+
     pub(super) fn behind_front_end(&mut self) -> &mut Self {
         match self {
             Self::Resampled(front_end) => &mut front_end.inner,

@@ -108,7 +108,7 @@ impl FrontEnd {
         let mut table = vec![0.0; tuning.design.table_len()];
         tuning.design.fill(&mut table);
         Self {
-            isa: inner.stream_mut().lanes_mut().pipeline.view(0).isa(),
+            isa: inner.isa(),
             inner,
             tuning,
             table,

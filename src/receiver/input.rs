@@ -188,6 +188,9 @@ impl Receiver {
     pub fn finish(&mut self) -> Result<()> {
         (self.cursor.position, self.cursor.gap) = (0, 0);
         self.cursor.partial.clear();
+        if let Some(watch) = &mut self.watch {
+            watch.end_input();
+        }
         self.engine.stream_mut().finish()
     }
 
@@ -237,6 +240,12 @@ impl Receiver {
     }
 
     fn accept(&mut self, samples: usize) -> Result<()> {
+        if let Some(watch) = &mut self.watch
+            && watch.count_samples(samples)
+        {
+            let room = self.engine.stream_mut().room()?;
+            watch.sample(&room[..samples * self.input.stride()], self.cursor.position);
+        }
         self.cursor.position += samples as u64;
         self.engine.stream_mut().commit(samples)
     }

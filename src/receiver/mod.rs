@@ -1,5 +1,6 @@
 //! One streaming interface for every waveform.
 
+mod diagnosis;
 mod engine;
 mod event;
 mod front_end;
@@ -9,6 +10,8 @@ mod plan;
 mod remedy;
 mod shared_budget;
 
+use self::diagnosis::Watch;
+pub use self::diagnosis::{Cause, Diagnosis, Undecoded};
 use self::engine::Engine;
 pub use self::event::Event;
 use self::input::Cursor;
@@ -48,6 +51,8 @@ pub struct Receiver {
     input: Input,
     cursor: Cursor,
     latency: Latency,
+    /// A classifier has none.
+    watch: Option<Watch>,
     /// Last, so that the budget gets its memory back only once that is free.
     share: Option<Share>,
 }
@@ -119,7 +124,19 @@ impl Receiver {
         while let Some(time) = stream.lanes_mut().take_latency() {
             self.latency.record(time);
         }
-        Ok(found.then(|| self.engine.current()))
+        let event = found.then(|| self.engine.current());
+        if let Some(watch) = &mut self.watch {
+            self.engine.skipped_frames().inspect(|skipped| watch.count_skipped(skipped));
+            event.inspect(|event| watch.count_result(event));
+        }
+        Ok(event)
+    }
+
+    /// Whether a signal is present that does not decode, and why that may be. It costs a few
+    /// comparisons, and judges by the results that have been taken so far. Ask at any time, or for
+    /// a short input after [`finish`](Self::finish) and the last [`wait`](Self::wait).
+    pub fn diagnosis(&self) -> Diagnosis {
+        self.watch.as_ref().map_or(Diagnosis::Quiet, Watch::diagnosis)
     }
 
     /// How long units of work took, from their last sample to their results in host memory.

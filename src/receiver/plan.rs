@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::engine::Layout;
-use super::{Cursor, Latency, Receiver, remedy};
+use super::{Cursor, Latency, Receiver, Watch, remedy};
 use crate::error::Result;
 use crate::memory::Budget;
 use crate::pipeline::{BindOptions, Pipeline};
@@ -44,10 +44,11 @@ impl ReceiverPlan {
     }
 
     fn bind_with(self, device: &Device, options: BindOptions) -> Result<Receiver> {
-        let engine = self.layout.start(Pipeline::bind(self.plan, device, options)?);
+        let mut engine = self.layout.start(Pipeline::bind(self.plan, device, options)?);
         let input = self.config.setup()?.input;
+        let watch = Watch::new(&self.config, engine.isa())?;
         let (cursor, latency) = (Cursor::new(input.stride()), Latency::default());
-        Ok(Receiver { engine, planned: self.config, input, cursor, latency, share: None })
+        Ok(Receiver { engine, planned: self.config, input, cursor, latency, watch, share: None })
     }
 }
 

@@ -71,3 +71,11 @@ pub struct Skipped {
     /// Cut short by a stronger frame, a gap or the end of the input.
     pub cut_short: u64,
 }
+
+impl Skipped {
+    /// The frames whose headers were read, and named something that is not decoded.
+    pub(crate) fn unsupported(&self) -> u64 {
+        let Self { ht40, stbc, ldpc, greenfield, streams, vht, he, too_long, .. } = *self;
+        ht40 + stbc + ldpc + greenfield + streams + vht + he + too_long
+    }
+}

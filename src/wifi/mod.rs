@@ -42,5 +42,6 @@ pub use config::Config;
 pub use frame::{Format, Frame, Skipped};
 pub(crate) use plan::{Layout, plan};
 pub(crate) use stream::FrameStream;
+pub(crate) use subcarriers::legacy_training;
 #[cfg(any(test, feature = "io"))]
 pub(crate) use {mode::Mode, traffic::Traffic};

@@ -61,6 +61,11 @@ pub(super) const LONG_TRAINING: [f32; BINS] = {
     values
 };
 
+/// The bins of the long training symbol that every frame has.
+pub(crate) fn legacy_training() -> [Complex32; BINS] {
+    long_training(LEGACY_EDGE)
+}
+
 pub(super) fn long_training(edge: i32) -> Spectrum {
     std::array::from_fn(|bin| {
         if subcarrier(bin).abs() <= edge { LONG_TRAINING[bin].into() } else { Complex32::ZERO }

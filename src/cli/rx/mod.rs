@@ -93,6 +93,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     if let Some(skipped) = receiver.skipped_frames() {
         summary.extra.insert("skipped".into(), serde_json::json!(skipped));
     }
+    if let Some(undecoded) = receiver.diagnosis().undecoded() {
+        note(format_args!("warning: {undecoded}"));
+    }
     if arguments.ledger {
         note(receiver.ledger());
     }
