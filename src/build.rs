@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use crate::board::Board;
 use crate::error::{Error, Result, invalid};
 use crate::memory::{ByteSize, Known, Region};
-use crate::{Config, DeviceChoice, Plan, Receiver, Target, typed_file};
+use crate::{Config, DeviceChoice, Plan, Receiver, Target, text};
 
 /// Room to read a recording and write results. Every plan of the command line has it too.
 pub(crate) const FILE_BUFFERS: ByteSize = ByteSize::mib(2);
@@ -105,7 +105,7 @@ impl Check {
             return Self::describe(&plan, "", &board, &target);
         }
         let plan = Receiver::plan(&Config::load(&self.config)?, &target)?;
-        Self::describe(&plan, &typed_file::read(&self.config)?, &board, &target)
+        Self::describe(&plan, &text::read_file(&self.config)?, &board, &target)
     }
 
     fn describe(plan: &Plan, config: &str, board: &Board, target: &Target) -> Result<String> {

@@ -2,27 +2,31 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::text::Printable;
+
 /// Why something could not be done. Each message names the cause and, where there is one, the fix.
+///
+/// A message prints with its control characters escaped, so it is safe in a terminal or a log.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A config, an argument or an input file is wrong.
-    #[error("{0}")]
+    #[error("{}", Printable::line(.0))]
     Invalid(String),
     /// The plan passes its budget. Nothing was reserved.
-    #[error("{0}")]
+    #[error("{}", Printable::lines(.0))]
     DoesNotFit(Box<crate::memory::Refusal>),
     /// A device is missing, or failed while running.
-    #[error("{0}")]
+    #[error("{}", Printable::line(.0))]
     Device(String),
     /// The system or the GPU refused memory that the plan had counted on.
-    #[error("{0}")]
+    #[error("{}", Printable::line(.0))]
     OutOfMemory(String),
     /// A model met a value that it cannot hold: an overflow, or an index out of range.
-    #[error("{0}")]
+    #[error("{}", Printable::line(.0))]
     Numeric(String),
     /// Reading or writing failed while running.
-    #[error("{}: {source}", path.display())]
+    #[error("{}: {}", Printable::line(path.display()), Printable::line(source))]
     Io {
         /// The file, or a name such as `standard input`.
         path: PathBuf,

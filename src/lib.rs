@@ -51,7 +51,6 @@ mod device;
 mod error;
 #[cfg(test)]
 mod fuzz;
-mod hex;
 #[cfg(feature = "io")]
 pub mod io;
 mod lock;
@@ -71,7 +70,7 @@ mod sample;
 pub mod sim;
 #[cfg(test)]
 mod testing;
-mod typed_file;
+mod text;
 pub mod wifi;
 
 pub use config::Config;

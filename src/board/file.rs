@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::figure::{Capability, Figure, Size};
 use crate::device::THREADS_MAX;
 use crate::error::{Result, ensure, invalid};
-use crate::typed_file::parse_toml;
+use crate::text::parse_toml;
 
 /// The newest `format` that this release reads. Older ones stay readable.
 pub(super) const FORMAT: u32 = 1;

@@ -33,7 +33,7 @@ pub(crate) use machine::Machine;
 use crate::device::{DeviceChoice, Gpu, Overheads, Target};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{Budget, ByteSize};
-use crate::typed_file;
+use crate::text;
 
 macro_rules! board_files {
     ($($name:literal),* $(,)?) => {
@@ -85,7 +85,7 @@ impl Board {
             path.display(),
             names.join(", ")
         );
-        Self::parse(&typed_file::read(path)?, &path.display().to_string())
+        Self::parse(&text::read_file(path)?, &path.display().to_string())
     }
 
     fn parse(text: &str, origin: &str) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::output::{Output, note};
+use super::output::{Output, note_lines};
 use super::shared::Shared;
 use crate::board::Board;
 use crate::error::Result;
@@ -22,7 +22,9 @@ pub(super) fn run(shared: &Shared) -> Result<()> {
     }
     output.flush()?;
     if !shared.json {
-        note("\nThe budgets are estimates. `arenaphy boards --board NAME` gives each source.");
+        note_lines(
+            "\nThe budgets are estimates. `arenaphy boards --board NAME` gives each source.",
+        );
     }
     Ok(())
 }

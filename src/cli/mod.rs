@@ -34,6 +34,7 @@ use clap::{Parser, Subcommand};
 pub use self::allocator::CountingAllocator;
 use self::shared::Shared;
 use crate::error::{Error, Result};
+use crate::text::Printable;
 
 /// Radio samples to bits, inside a memory budget that is known before it starts.
 #[derive(Parser)]
@@ -119,16 +120,19 @@ pub unsafe fn prepare_environment() {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
-        .format(|out, record| match record.level() {
-            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
-            level => writeln!(out, "{}: {}", level.as_str().to_ascii_lowercase(), record.args()),
+        .format(|out, record| {
+            let message = Printable::line(record.args());
+            match record.level() {
+                log::Level::Warn => writeln!(out, "warning: {message}"),
+                level => writeln!(out, "{}: {message}", level.as_str().to_ascii_lowercase()),
+            }
         })
         .init();
     let Err(error) = run(arguments) else { return ExitCode::SUCCESS };
     if output::is_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }
-    output::note(format_args!("error: {error}"));
+    output::note_lines(format_args!("error: {error}"));
     ExitCode::from(match error {
         Error::Device(_) | Error::OutOfMemory(_) | Error::Numeric(_) | Error::Io { .. } => 1,
         Error::Invalid(_) => 2,

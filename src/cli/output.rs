@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use crate::text::Printable;
 
 const NAME: &str = "standard output";
 pub(super) const BUFFER_BYTES: usize = 64 << 10;
@@ -31,7 +32,7 @@ impl Output {
         let written = if self.json {
             serde_json::to_writer(&mut self.out, json).map_err(io::Error::from)
         } else {
-            write!(self.out, "{text}")
+            write!(self.out, "{}", Printable::lines(text))
         };
         written.and_then(|()| self.out.write_all(b"\n")).map_err(Error::io(NAME))
     }
@@ -42,9 +43,14 @@ impl Output {
     }
 }
 
-/// A line on standard error.
-pub(super) fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+/// One line on standard error, whatever it quotes.
+pub(super) fn note(message: impl Display) {
+    note_lines(Printable::line(message));
+}
+
+/// A table or a report on standard error.
+pub(super) fn note_lines(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", Printable::lines(text));
 }
 
 /// Whether the reader of standard output has left, as `head` does.

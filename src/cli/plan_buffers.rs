@@ -11,13 +11,13 @@ use super::shared::Shared;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::layout::{self, Layout, Request};
 use crate::memory::{Budget, ByteSize, Known, Sheet};
-use crate::typed_file;
+use crate::text::{self, Printable};
 
 const COLUMNS: [&str; 4] = ["id", "lower", "upper", "size"];
 
 pub(super) fn run(path: &Path, shared: &Shared) -> Result<()> {
     let in_file = |error: &dyn std::fmt::Display| invalid!("{}: {error}", path.display());
-    let (ids, requests) = parse(&typed_file::read(path)?).map_err(|error| in_file(&error))?;
+    let (ids, requests) = parse(&text::read_file(path)?).map_err(|error| in_file(&error))?;
     let budget = match shared.budget {
         Some(size) => Some(Budget::new(size, "--budget")),
         None => shared.board()?.map(|board| board.budget(false)),
@@ -48,7 +48,7 @@ pub(super) fn run(path: &Path, shared: &Shared) -> Result<()> {
 fn table(ids: &[String], layout: &Layout, peak: u64) -> String {
     let mut text = format!("{:>14}  id\n", "offset");
     for (id, offset) in ids.iter().zip(&layout.offsets) {
-        let _ = writeln!(text, "{offset:>14}  {}", id.escape_debug());
+        let _ = writeln!(text, "{offset:>14}  {}", Printable::line(id));
     }
     let bytes = layout.bytes;
     format!("{text}arena: {bytes} bytes ({}); live at the peak: {peak} bytes", ByteSize(bytes))
@@ -56,8 +56,7 @@ fn table(ids: &[String], layout: &Layout, peak: u64) -> String {
 
 /// Columns are found by name, in a header that may have a title above it.
 fn parse(text: &str) -> Result<(Vec<String>, Vec<Request>)> {
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = text::with_line_feeds(text);
     for delimiter in *b",;\t|" {
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
@@ -90,7 +89,6 @@ fn buffers(
         let number = |index: usize| {
             let (name, cell) = (COLUMNS[index], cells[index]);
             cell.strip_suffix(".0").unwrap_or(cell).parse::<u64>().map_err(|_| {
-                let cell = cell.escape_debug();
                 invalid!("line {line}: {name} is `{cell}`: write 0 to 2^64 - 1 in plain digits")
             })
         };
@@ -102,8 +100,7 @@ fn buffers(
         ensure!(live.start <= live.end, "line {line}: upper is below lower: swap them");
         ensure!(
             !id.is_empty() && seen.insert(id.to_owned()),
-            "line {line}: the id `{}` is empty or taken: give each buffer its own",
-            id.escape_debug()
+            "line {line}: the id `{id}` is empty or taken: give each buffer its own"
         );
         ids.push(id.to_owned());
         requests.push(Request { live, bytes, align: 1 });
@@ -119,7 +116,7 @@ mod tests {
     fn a_spreadsheets_file_reads_like_a_clean_one() {
         let clean = parse("id,lower,upper,size\nb 1,0,3,4096\nb2,3,9,7\n").unwrap();
         assert_eq!(clean.1[1], Request { live: 3..9, bytes: 7, align: 1 });
-        let saved = "\u{feff}Buffers;;\r\n\r\nSize;ID;note;Lower;Upper\r\n4096;\"b 1\";;0;3\r\n\
+        let saved = "Buffers;;\r\n\r\nSize;ID;note;Lower;Upper\r\n4096;\"b 1\";;0;3\r\n\
                      ;;;;\r\n 7.0 ;b2;x;3;9;";
         assert_eq!(parse(saved).unwrap(), clean);
     }

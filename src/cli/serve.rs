@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::output::{Output, note};
+use super::output::{Output, note_lines};
 use super::shared::{Overrides, Shared};
 use super::summary::{Memory, Summary};
 use crate::Device;
@@ -29,12 +29,12 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let cpu = machine(shared.cpu()?)?;
     let plan = blueprint.plan(&chosen.target)?;
     plan.check()?;
-    note(plan);
+    note_lines(plan);
     let report = Daemon::start(blueprint, chosen, cpu)?.run(load)?;
 
     let summary = summarize(&report);
     if report.output == OutputUse::Taken {
-        note(summary);
+        note_lines(summary);
         return Ok(());
     }
     let mut output = Output::new(shared.json || report.output == OutputUse::JsonLines);

@@ -16,7 +16,7 @@ use crate::error::{Error, Result, ensure, invalid};
 use crate::ops::equalize::Detector;
 use crate::pipeline::{LANES_MAX, Setup};
 use crate::sample::Input;
-use crate::{nr, ofdm, typed_file, wifi};
+use crate::{nr, ofdm, text, wifi};
 
 /// One waveform, and the tables that all waveforms share.
 ///
@@ -72,7 +72,7 @@ impl Config {
     /// Reads a TOML file of at most 1 MiB.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let config = Self::parse(&typed_file::read(path)?, &path.display().to_string());
+        let config = Self::parse(&text::read_file(path)?, &path.display().to_string());
         #[cfg(feature = "nn")]
         let config = config.map(|config| config.with_models_in(path.parent().unwrap_or(path)));
         config
@@ -100,7 +100,7 @@ impl Config {
     }
 
     fn parse(text: &str, origin: &str) -> Result<Self> {
-        let config: Self = typed_file::parse_toml(text, origin)?;
+        let config: Self = text::parse_toml(text, origin)?;
         config.waveform().map_err(|error| invalid!("{origin}: {error}"))?;
         Ok(config)
     }

@@ -10,11 +10,10 @@ fn error(text: &str) -> String {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{feff}{}", TEXT.replace('\n', "\r\n"));
-    let latin1 = TEXT.chars().map(|c| c as u8).collect();
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let want: Config = TEXT.parse().unwrap();
     assert_eq!((want.input.antennas, want.memory.budget), (Some(2), Some(ByteSize(1_500_000_000))));
-    for bytes in [windows.into_bytes(), TEXT.replace('\n', "\r").into_bytes(), latin1, utf16] {
+    for bytes in [windows.into_bytes(), TEXT.replace('\n', "\r").into_bytes(), utf16] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         assert_eq!(Config::load(&file).unwrap(), want);
@@ -30,6 +29,30 @@ fn an_unknown_key_gets_its_line_and_the_nearest_key() {
     );
     assert!(error("[WiFi]").contains("the nearest is `wifi`"));
     assert!(error("[wifi]\n[detector]\nkind = \"mmes\"").contains("the nearest is `mmse`"));
+}
+
+#[test]
+fn a_wrong_value_gets_its_key() {
+    let grant = "[[nr.pusch]]\nrnti = 1\nscrambling_id = 1\nprbs = 1\nmcs = 1\n";
+    let nr = format!("[nr]\nprbs = 1\nsubcarrier_spacing_khz = 15\n{grant}{grant}");
+    for (text, key) in [
+        (TEXT.replace("= 2", "= -2"), "`input.antennas`"),
+        (TEXT.replace("= 2", "= two"), "`antennas = two"),
+        (format!("{nr}dmrs = {{ ports = [\n0,\n\"1\"] }}"), "`nr.pusch[1].dmrs.ports[1]`"),
+        (format!("{nr}[[nr.pusch]]"), "missing key `rnti`, at `nr.pusch[2]`"),
+    ] {
+        assert!(error(&text).contains(key), "{}", error(&text));
+    }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused() {
+    let latin1 = Vec::from_iter(TEXT.chars().map(|c| c as u8));
+    for bytes in [latin1, "[wifi]".encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        assert!(Config::load(&file).unwrap_err().to_string().contains("UTF-8 encoding"));
+    }
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub struct Block<'a> {
     /// The size of the transport block.
     pub bits: usize,
     /// The block without its CRC, most significant bit first. Not to be trusted unless `crc_ok`.
-    #[serde(serialize_with = "crate::hex::serialize")]
+    #[serde(serialize_with = "crate::text::hex::serialize")]
     pub payload: &'a [u8],
     /// The received power of one layer at one antenna, over noise and interference.
     pub snr_db: f32,

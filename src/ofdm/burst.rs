@@ -23,7 +23,7 @@ pub struct Burst<'a> {
     /// The number of bits in `payload`.
     pub bits: usize,
     /// Hard bits as `[stream][symbol][data bin][bit]`, packed most significant first.
-    #[serde(serialize_with = "crate::hex::serialize")]
+    #[serde(serialize_with = "crate::text::hex::serialize")]
     pub payload: &'a [u8],
     /// Unbiased symbols as `[stream][symbol][data bin]`, for a constellation of unit mean power.
     #[serde(skip)]

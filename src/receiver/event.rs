@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
-use crate::hex::Hex;
+use crate::text::hex::Hex;
 use crate::{nr, ofdm, wifi};
 
 /// One result, on loan from the receiver's arena. Prints as one line for people.

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::schedule::Strand;
 use super::{Channel, Simulation};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::hex::Hex;
 use crate::io::OutputFile;
+use crate::text::hex::Hex;
 
 /// More than one strand takes as text.
 pub(super) const STRAND_BYTES: usize = 320;

@@ -40,7 +40,7 @@ struct Json<'a> {
     cfo_hz: f32,
     fcs_ok: bool,
     bytes: usize,
-    #[serde(serialize_with = "crate::hex::serialize")]
+    #[serde(serialize_with = "crate::text::hex::serialize")]
     payload: &'a [u8],
 }
 

@@ -147,7 +147,7 @@ fn probe_apart(workload: &Workload, device: &str, cache: &Path) -> Result<Readin
     let answer = command.stdin(Stdio::null()).output().map_err(Error::io(&program))?;
     let reading = serde_json::from_slice(&answer.stdout).map_err(|_| {
         let why = String::from_utf8_lossy(&answer.stderr);
-        let why = why.trim().trim_start_matches("error: ");
+        let why = why.trim().trim_start_matches("error: ").replace('\n', "; ");
         Error::Device(format!("a measurement on {device} failed ({}): {why}", answer.status))
     })?;
     log::debug!("{device}, {request:.60}: {reading:?}");

@@ -12,7 +12,7 @@ use self::files::{Files, Paths};
 use self::source::Source;
 use super::grants::GrantFile;
 use super::interrupt;
-use super::output::{Output, is_closed_pipe, note};
+use super::output::{Output, is_closed_pipe, note_lines};
 use super::shared::{Overrides, Shared, count};
 use super::summary::Planned;
 use crate::error::{Error, Result};
@@ -61,7 +61,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     }
     let plan = Receiver::plan(&config, &target)?;
     plan.check()?;
-    note(&plan);
+    note_lines(&plan);
     let (planned, stages) = (Planned::of(&plan), arguments.stages.then(|| plan.titles()));
     let mut receiver = plan.bind(&device)?;
 
@@ -97,7 +97,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         note(format_args!("warning: {undecoded}"));
     }
     if arguments.ledger {
-        note(receiver.ledger());
+        note_lines(receiver.ledger());
     }
     output.print(&summary)?;
     output.flush()

@@ -11,7 +11,7 @@ use crate::cli::tx;
 use crate::error::{Error, Result, ensure};
 use crate::io::Recording;
 use crate::memory::{ByteSize, Known};
-use crate::{Config, Device, Receiver, Target, typed_file};
+use crate::{Config, Device, Receiver, Target, text};
 
 /// Of a longer recording, only the start is played.
 const HELD_BYTES_MAX: usize = 32 << 20;
@@ -184,8 +184,8 @@ impl Subject for Trials {
     }
 
     fn settings_file(&self, [original, out]: [&Path; 2], chosen: &[Choice]) -> Result<String> {
-        let (text, name) = (typed_file::read(original)?, original.display().to_string());
-        let mut config: toml::Table = typed_file::parse_toml(&text, &name)?;
+        let (text, name) = (text::read_file(original)?, original.display().to_string());
+        let mut config: toml::Table = text::parse_toml(&text, &name)?;
         for Choice { setting, value, .. } in chosen {
             let (table, key) = setting.split_once('.').expect("a setting is in a table");
             let table = config.entry(table).or_insert(toml::Table::new().into());

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use sha2::{Digest, Sha256};
 
 use crate::device::kernel::{HEADERS, Module};
-use crate::hex::Hex;
+use crate::text::hex::Hex;
 
 const DIGEST_BYTES: usize = 32;
 const FILE_BYTES_MAX: u64 = 64 << 20;

@@ -154,7 +154,7 @@ impl Compiler {
             Error::Device(format!(
                 "NVRTC could not compile {} for {target}: {}",
                 module.source.name,
-                String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']),
+                String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).replace('\n', " | "),
             ))
         })
     }

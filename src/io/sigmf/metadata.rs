@@ -1,7 +1,7 @@
 //! The few SigMF fields that reading needs. The rest is skipped, valid or not.
 
 use std::fmt;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny};
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::error::{Result, ensure, invalid};
 use crate::io::encoding::{Encoding, Scalar};
+use crate::text::TextReader;
 
 const METADATA_BYTES_MAX: u64 = 256 << 20;
 /// How many captures may have a header of their own.
@@ -52,16 +53,9 @@ pub(super) struct Global {
 
 impl Metadata {
     pub fn read(source: impl Read) -> Result<Self> {
-        let mut text = BufReader::new(source.take(METADATA_BYTES_MAX));
-        match text.fill_buf().map_err(|error| invalid!("{error}"))? {
-            [0xef, 0xbb, 0xbf, ..] => text.consume(3),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                return Err(invalid!("the metadata is UTF-16: save it as UTF-8"));
-            }
-            _ => {}
-        }
-        let parsed = serde_json::from_reader(&mut text);
-        ensure!(text.get_ref().limit() > 0, "the metadata is over the limit of 256 MiB");
+        let mut source = source.take(METADATA_BYTES_MAX);
+        let parsed = serde_json::from_reader(TextReader::new(BufReader::new(&mut source)));
+        ensure!(source.limit() > 0, "the metadata is over the limit of 256 MiB");
         let document: Document = parsed.map_err(|error| invalid!("not SigMF's JSON: {error}"))?;
         let Document { global, collection, captures, annotations } = document;
         ensure!(

@@ -15,7 +15,7 @@ use self::metadata::Metadata;
 pub(crate) use self::writer::SigmfWriter;
 use super::dataset::{Dataset, Handle};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::hex::Hex;
+use crate::text::hex::Hex;
 
 const META: &str = "sigmf-meta";
 const DATA: &str = "sigmf-data";

@@ -132,7 +132,9 @@ impl Wire {
         let range = field.range()?;
         self.hold(range.len() + BLOCK_BYTES)?;
         let bytes = range.map(|at| self.byte(at)).collect::<Result<Vec<u8>>>()?;
-        Ok(String::from_utf8_lossy(&bytes).replace(char::is_control, "\u{fffd}"))
+        let text =
+            crate::text::decode(&bytes).map_err(|_| invalid!("a name is not valid UTF-8"))?;
+        Ok(text.replace(char::is_control, "\u{fffd}"))
     }
 
     fn number(&self, rest: &mut Range<usize>, packing: Packing) -> Result<u64> {

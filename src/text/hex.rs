@@ -18,7 +18,7 @@ impl fmt::Display for Hex<'_> {
     }
 }
 
-/// For `#[serde(serialize_with = "crate::hex::serialize")]`.
+/// For `#[serde(serialize_with = "crate::text::hex::serialize")]`.
 pub(crate) fn serialize<S: serde::Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(&Hex(bytes))
 }

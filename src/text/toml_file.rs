@@ -1,48 +1,26 @@
 //! Reading the TOML files that people type, with errors that give the line and the fix.
 
-use std::io::Read;
-use std::path::Path;
-
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result, ensure, invalid};
-use crate::memory::ByteSize;
+use super::with_line_feeds;
+use crate::error::{Error, Result, invalid};
 
-const FILE_MAX: ByteSize = ByteSize::mib(1);
-
-/// The text of a file of at most 1 MiB, in UTF-8 or, with a byte order mark, UTF-16.
-pub(crate) fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_MAX.0 + 1).read_to_end(&mut bytes))
-        .map_err(|error| invalid!("cannot read {}: {error}", path.display()))?;
-    ensure!(
-        bytes.len() as u64 <= FILE_MAX.0,
-        "{} is over the limit of {FILE_MAX} for a text file: is it the file that you meant?",
-        path.display()
-    );
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    Ok(match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
+/// Parses TOML. An error gives `origin`, the line, and the key with its tables.
+pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
+    let text = with_line_feeds(text);
+    let document =
+        toml::Deserializer::parse(&text).map_err(|error| explain(&error, None, &text, origin))?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let key = error.path().iter().next().map(|_| error.path().to_string());
+        explain(error.inner(), key.as_deref(), &text, origin)
     })
 }
 
-/// Parses TOML. Errors start with `origin` and the line.
-pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    ensure!(!text.contains('\0'), "{origin} is not UTF-8 text: is it the file that you meant?");
-    toml::from_str(&text).map_err(|error| explain(&error, &text, origin))
-}
-
-fn explain(error: &toml::de::Error, text: &str, origin: &str) -> Error {
+fn explain(error: &toml::de::Error, key: Option<&str>, text: &str, origin: &str) -> Error {
     let message = with_nearest_name(error.message().trim_end());
+    let key = key.map(|key| format!(", at `{key:.96}`")).unwrap_or_default();
     let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
-        return invalid!("{origin}: {message}");
+        return invalid!("{origin}: {message}{key}");
     };
     let number = before.matches('\n').count() + 1;
     let line = text.lines().nth(number - 1).unwrap_or_default().trim();
@@ -56,8 +34,9 @@ fn explain(error: &toml::de::Error, text: &str, origin: &str) -> Error {
     } else {
         ""
     };
-    let excerpt: String = line.chars().filter(|c| !c.is_control()).take(72).collect();
-    invalid!("{origin}:{number}: {message}{hint}\n    {excerpt}")
+    // A line that does not parse has no key yet, so it is quoted.
+    let place = if key.is_empty() && !line.is_empty() { format!(", in `{line:.72}`") } else { key };
+    invalid!("{origin}:{number}: {message}{hint}{place}")
 }
 
 /// Serde lists every known name after an unknown one; this puts the nearest first.
@@ -76,8 +55,7 @@ fn with_nearest_name(message: &str) -> String {
     let likeness = |name: &str| strsim::jaro_winkler(&unknown.to_lowercase(), name);
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     format!(
-        "unknown {kind} `{}`; the nearest is `{}` (known here: {})",
-        unknown.escape_debug(),
+        "unknown {kind} `{unknown}`; the nearest is `{}` (known here: {})",
         nearest.unwrap_or(&""),
         known.join(", ")
     )
