@@ -83,6 +83,10 @@ enum Command {
 }
 
 fn run(Arguments { command, shared }: Arguments) -> Result<()> {
+    // The daemon has handlers of its own, and no temporary files.
+    if !matches!(command, Command::Serve(_)) {
+        interrupt::install();
+    }
     match command {
         Command::Rx(arguments) => rx::run(&arguments, &shared),
         Command::Plan(arguments) => plan::run(&arguments, &shared),

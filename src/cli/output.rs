@@ -1,12 +1,14 @@
 //! Standard output and standard error, without `println!`'s panic on a closed pipe.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
+use crate::io::{Outlet, same_file};
 use crate::text::Printable;
 
 const NAME: &str = "standard output";
@@ -14,13 +16,37 @@ pub(super) const BUFFER_BYTES: usize = 64 << 10;
 
 /// Results, as JSON lines or as text. Does not allocate after `new`.
 pub(super) struct Output {
-    out: BufWriter<StdoutLock<'static>>,
+    out: BufWriter<Box<dyn Write>>,
     json: bool,
 }
 
 impl Output {
     pub(super) fn new(json: bool) -> Self {
-        Self { out: BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock()), json }
+        Self::on(io::stdout(), json)
+    }
+
+    /// For a command that also writes `files`. If one of them is standard output, it has that to
+    /// itself, and the results are listed on standard error.
+    pub(super) fn beside(files: impl IntoIterator<Item: AsRef<Path>>, json: bool) -> Result<Self> {
+        let mut is_taken = false;
+        for file in files {
+            let file = file.as_ref();
+            ensure!(
+                !same_file(file, Path::new("/dev/stderr")),
+                "{} is also standard error, whose messages would damage it: name another file",
+                file.display()
+            );
+            is_taken |= same_file(file, Path::new("/dev/stdout"));
+        }
+        Ok(if is_taken { Self::on(io::stderr(), json) } else { Self::new(json) })
+    }
+
+    fn on(stream: impl AsFd + Write + 'static, json: bool) -> Self {
+        let out: Box<dyn Write> = match stream.as_fd().try_clone_to_owned() {
+            Ok(descriptor) => Box::new(Outlet::new(descriptor.into())),
+            Err(_) => Box::new(stream),
+        };
+        Self { out: BufWriter::with_capacity(BUFFER_BYTES, out), json }
     }
 
     /// Prints a result in the form that was asked for.
@@ -53,8 +79,18 @@ pub(super) fn note_lines(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", Printable::lines(text));
 }
 
+/// Whether it is a failure to print results.
+pub(super) fn is_about_listing(error: &Error) -> bool {
+    matches!(error, Error::Io { path, .. } if path == Path::new(NAME))
+}
+
 /// Whether the reader of standard output has left, as `head` does.
 pub(super) fn is_closed_pipe(error: &Error) -> bool {
-    matches!(error, Error::Io { path, source }
-        if source.kind() == io::ErrorKind::BrokenPipe && path == Path::new(NAME))
+    is_about_listing(error)
+        && matches!(error, Error::Io { source, .. } if source.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// For a command whose files are still wanted when nobody reads its listing.
+pub(super) fn unless_unread(printed: Result<()>) -> Result<()> {
+    printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
 }

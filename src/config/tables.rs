@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
+use serde::{Deserialize, Serialize};
 
 use crate::SampleFormat;
 use crate::memory::ByteSize;
@@ -11,7 +11,7 @@ use crate::ops::equalize::Detector;
 use crate::ops::search::Search;
 
 /// `[input]`. A recording that describes itself supplies these, and must agree with them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct InputTable {
@@ -38,7 +38,7 @@ pub struct MemoryTable {
 }
 
 /// `[detector]`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DetectorTable {

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::encoding::Encoding;
+use super::foreign;
 use crate::error::{Error, Result, invalid};
 use crate::sample::interleave;
 
@@ -58,6 +59,15 @@ impl Handle {
     }
 }
 
+/// A place where the signal does not follow on: samples were lost, or the radio was retuned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Discontinuity {
+    /// How many stored samples come before it.
+    pub sample: u64,
+    /// The next sample's timestamp, which counts lost samples too.
+    pub timestamp: u64,
+}
+
 /// What a container says about its samples.
 pub(super) struct Dataset {
     pub handle: Handle,
@@ -69,8 +79,12 @@ pub(super) struct Dataset {
     pub extents: Vec<Range<u64>>,
     /// The samples of each antenna, if they are stored one antenna after another.
     pub planar: Option<u64>,
-    /// The first sample bytes of a pipe, taken from it while looking for a header.
-    pub peeked: Vec<u8>,
+    /// In order. Planar data has none.
+    pub discontinuities: Vec<Discontinuity>,
+    /// Whether it is a pipe that is said to be raw, and whose start has yet to be checked.
+    pub is_unseen: bool,
+    /// The most bytes that may follow a pipe's samples.
+    pub trailer_bytes: Option<u64>,
 }
 
 impl Dataset {
@@ -83,7 +97,9 @@ impl Dataset {
             sample_rate: None,
             extents,
             planar: None,
-            peeked: vec![],
+            discontinuities: vec![],
+            is_unseen: false,
+            trailer_bytes: None,
         }
     }
 
@@ -119,30 +135,68 @@ pub(crate) struct Decoder {
     staging: Vec<u8>,
     /// The bytes at the start of `staging` that have not been delivered.
     held: usize,
+    /// The samples that were delivered, and the discontinuities that were passed.
+    delivered: u64,
+    passed: usize,
+}
+
+/// What one read gave.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Piece {
+    /// Of whole samples; 0 at the end.
+    pub bytes: usize,
+    /// The timestamp of the first, if a discontinuity comes before it. None lies inside a piece.
+    pub resumes_at: Option<u64>,
 }
 
 impl Decoder {
     pub(super) fn new(dataset: Dataset) -> Self {
-        let mut staging = dataset.peeked.clone();
-        let held = staging.len();
-        staging.resize(DECODER_BYTES, 0);
-        Self { dataset, extent: 0, done: 0, staging, held }
+        let staging = crate::resident::zeros(DECODER_BYTES);
+        Self { dataset, extent: 0, done: 0, staging, held: 0, delivered: 0, passed: 0 }
     }
 
     /// Goes back to the first sample of a file.
     #[cfg(feature = "cli")]
     pub(crate) fn rewind(&mut self) {
-        (self.extent, self.done, self.held) = (0, 0, 0);
+        (self.extent, self.done, self.held, self.delivered, self.passed) = (0, 0, 0, 0, 0);
     }
 
     /// Fills the start of `out`, which has room for a sample of every antenna, with whole samples.
-    /// Returns their bytes, and 0 at the end. A pipe's samples are returned as soon as they arrive.
-    pub(crate) fn read(&mut self, out: &mut [u8]) -> Result<usize> {
+    /// A pipe's samples are returned as soon as they arrive.
+    pub(crate) fn read(&mut self, out: &mut [u8]) -> Result<Piece> {
+        let stride = self.dataset.encoding.format().bytes() * self.dataset.antennas();
+        let mut ahead = self.dataset.discontinuities[self.passed..].iter().peekable();
+        let resumes_at = ahead.next_if(|it| it.sample == self.delivered).map(|it| it.timestamp);
+        let until_next = ahead.next().map_or(u64::MAX, |next| next.sample - self.delivered);
+        self.passed += usize::from(resumes_at.is_some());
+        let room = until_next.min((out.len() / stride) as u64) as usize;
+        let out = &mut out[..room * stride];
         let read = match self.dataset.planar {
             Some(each) => self.read_planar(each, out),
             None => self.read_interleaved(out),
         };
-        read.map_err(Error::io(&self.dataset.handle.path))
+        let bytes = read.map_err(Error::io(&self.dataset.handle.path))?;
+        self.delivered += (bytes / stride) as u64;
+        if std::mem::take(&mut self.dataset.is_unseen)
+            && let Some(what) = foreign::in_raw_pipe(&out[..bytes])
+        {
+            return Err(self.dataset.handle.invalid(format!("this is {what}")));
+        }
+        if bytes == 0 {
+            self.check_trailer()?;
+        }
+        Ok(Piece { bytes, resumes_at })
+    }
+
+    /// Refuses to end in silence where a pipe holds more than its header allows for.
+    fn check_trailer(&mut self) -> Result<()> {
+        let Some(most) = self.dataset.trailer_bytes.take() else { return Ok(()) };
+        let handle = &self.dataset.handle;
+        let rest = io::copy(&mut (&handle.file).take(most + 2), &mut io::sink());
+        if rest.map_err(Error::io(&handle.path))? > most + 1 {
+            return Err(handle.invalid("the samples go on past the header's size: name the file"));
+        }
+        Ok(())
     }
 
     fn read_interleaved(&mut self, out: &mut [u8]) -> io::Result<usize> {

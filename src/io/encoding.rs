@@ -10,6 +10,8 @@ pub(super) enum Scalar {
     U16,
     I16,
     I24,
+    /// 24 bits, extended to fill a word.
+    I24In32,
     U32,
     I32,
     F16,
@@ -40,7 +42,7 @@ impl Scalar {
             Self::U8 | Self::I8 => 1,
             Self::U16 | Self::I16 | Self::F16 => 2,
             Self::I24 => 3,
-            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::I24In32 | Self::U32 | Self::I32 | Self::F32 => 4,
             Self::F64 => 8,
         }
     }
@@ -95,6 +97,9 @@ impl Encoding {
             Scalar::I16 => self.map(stored, out, |bytes: [u8; 2]| bytes),
             Scalar::U16 => self.map(stored, out, |[low, high]| [low, high ^ 0x80]),
             Scalar::I24 => self.map(stored, out, |[a, b, c]| from_i32([0, a, b, c])),
+            Scalar::I24In32 => self.map(stored, out, |bytes| {
+                (i32::from_le_bytes(bytes) as f32 * (256.0 * I32_STEP)).to_le_bytes()
+            }),
             Scalar::I32 => self.map(stored, out, from_i32),
             Scalar::U32 => self.map(stored, out, |[a, b, c, d]| from_i32([a, b, c, d ^ 0x80])),
             Scalar::F16 => {

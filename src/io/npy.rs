@@ -9,6 +9,7 @@ use super::encoding::{Encoding, Scalar};
 use super::{ANTENNAS_MAX, Hints};
 use crate::error::{Result, ensure, invalid};
 
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 const HEADER_BYTES_MAX: usize = 4096;
 /// The parser takes exponential time over nested brackets, and a plain array has two.
 const BRACKETS_MAX: usize = 4;
@@ -56,7 +57,7 @@ pub(super) fn open(handle: Handle, magic: &[u8], hints: Hints) -> Result<Dataset
 /// The header of an array that is no recording, and where its values start.
 pub(crate) fn read_array_header(mut file: impl Read) -> Result<(NpyHeader, u64)> {
     let mut magic = [0; 12];
-    let is_npy = file.read_exact(&mut magic).is_ok() && magic.starts_with(b"\x93NUMPY");
+    let is_npy = file.read_exact(&mut magic).is_ok() && magic.starts_with(MAGIC);
     ensure!(is_npy, "this is no NPY file: write it with numpy.save");
     read_header(file, &magic)
 }

@@ -66,11 +66,11 @@ impl<T: Element> NpyWriter<T> {
         self.file.write(bytemuck::cast_slice(elements))
     }
 
-    pub(crate) fn finish(mut self) -> Result<()> {
+    /// Completes the header, and gives the file to be finished.
+    pub(crate) fn close(mut self) -> Result<OutputFile> {
         let rows = self.elements.checked_div(self.row_elements).unwrap_or(0);
-        debug_assert_eq!(rows * self.row_elements, self.elements);
         let digits = heapless::format!(ROWS_DIGITS; "{rows:ROWS_DIGITS$}").expect("any u64 fits");
         self.file.patch(self.rows_at, digits.as_bytes())?;
-        self.file.finish()
+        Ok(self.file)
     }
 }

@@ -102,7 +102,8 @@ impl PcapWriter {
         self.file.flush_if_live()
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
-        self.file.finish()
+    /// Gives the file to be finished.
+    pub(crate) fn close(self) -> OutputFile {
+        self.file
     }
 }

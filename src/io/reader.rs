@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use super::dataset::{DECODER_BYTES, Decoder};
+use super::dataset::{DECODER_BYTES, Decoder, Piece};
 use crate::error::{Error, Result};
 use crate::lock::lock;
 use crate::resident;
@@ -11,6 +12,8 @@ use crate::resident;
 const CHUNKS: usize = 3;
 const CHUNK_BYTES: usize = 256 << 10;
 const STACK_BYTES: usize = 128 << 10;
+/// How often a wait for an idle pipe asks whether to stop.
+const STOP_POLL: Duration = Duration::from_millis(50);
 
 /// All the memory that a [`Reader`] takes.
 pub(crate) const READER_BYTES: usize = CHUNKS * CHUNK_BYTES + DECODER_BYTES + STACK_BYTES;
@@ -26,7 +29,7 @@ struct Exchange {
 
 struct Queues {
     empty: Vec<Chunk>,
-    filled: VecDeque<(Chunk, Result<usize>)>,
+    filled: VecDeque<(Chunk, Result<Piece>)>,
     started: bool,
     closed: bool,
 }
@@ -50,7 +53,7 @@ impl Exchange {
             let (false, Some(mut chunk)) = (queues.closed, queues.empty.pop()) else { return };
             drop(queues);
             let read = decoder.read(bytemuck::cast_slice_mut(&mut chunk));
-            let ended = !matches!(read, Ok(1..));
+            let ended = !matches!(read, Ok(Piece { bytes: 1.., .. }));
             self.change(|queues| queues.filled.push_back((chunk, read)));
             if ended {
                 return;
@@ -87,17 +90,37 @@ impl Reader {
         Self { exchange, lent: None, ended: false }
     }
 
-    /// The next whole interleaved samples, aligned to 8 bytes; `None` at the end.
+    /// The next whole interleaved samples, for a caller that only times them; `None` at the end.
     pub(crate) fn next(&mut self) -> Result<Option<&[u8]>> {
+        Ok(self.next_unless(|| false)?.map(|(samples, _)| samples))
+    }
+
+    /// The next whole interleaved samples, aligned to 8 bytes, and their timestamp if they follow a
+    /// discontinuity. `None` at the end, or once `stop` says so while none have come.
+    pub(crate) fn next_unless(
+        &mut self,
+        stop: fn() -> bool,
+    ) -> Result<Option<(&[u8], Option<u64>)>> {
         if self.ended {
             return Ok(None);
         }
         self.exchange.change(|queues| queues.empty.extend(self.lent.take()));
-        let filled = self.exchange.when(|queues| !queues.filled.is_empty()).filled.pop_front();
-        let (chunk, read) = filled.expect("waited for a chunk");
-        self.ended = !matches!(read, Ok(1..));
-        let bytes: &[u8] = bytemuck::cast_slice(self.lent.insert(chunk));
-        Ok(Some(&bytes[..read?]).filter(|samples| !samples.is_empty()))
+        let mut queues = lock(&self.exchange.queues);
+        let (chunk, read) = loop {
+            match queues.filled.pop_front() {
+                Some(filled) => break filled,
+                None if stop() => return Ok(None),
+                None => {
+                    let waited = self.exchange.changed.wait_timeout(queues, STOP_POLL);
+                    queues = waited.unwrap_or_else(PoisonError::into_inner).0;
+                }
+            }
+        };
+        drop(queues);
+        self.ended = !matches!(read, Ok(Piece { bytes: 1.., .. }));
+        let Piece { bytes, resumes_at } = read?;
+        let samples: &[u8] = bytemuck::cast_slice(self.lent.insert(chunk));
+        Ok((bytes > 0).then_some((&samples[..bytes], resumes_at)))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Telling what kind of recording a file is, and squaring it with what the user said.
 
+use std::ffi::OsStr;
 use std::io::{Read, Seek};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::dataset::{Dataset, Decoder, Handle, warn_of_partial_sample};
-use super::{ANTENNAS_MAX, npy, sigmf, wav};
+use super::{ANTENNAS_MAX, foreign, npy, sdriq, sigmf, wav};
 use crate::Config;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::sample::{Input, SampleFormat};
@@ -26,7 +26,7 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    /// Opens a SigMF, NPY, WAV or raw file; `-` is standard input.
+    /// Opens a SigMF, NPY, WAV, SDRangel or raw file; `-` is standard input.
     pub(crate) fn open(path: &Path, hints: Hints) -> Result<Self> {
         let mut paths = vec![];
         let mut dataset = match sigmf::metadata_path(path) {
@@ -85,6 +85,18 @@ impl Recording {
         &self.paths
     }
 
+    /// Where the signal does not follow on from the sample before, in order.
+    #[cfg(feature = "cli")]
+    pub(crate) fn discontinuities(&self) -> &[super::Discontinuity] {
+        &self.dataset.discontinuities
+    }
+
+    /// The memory of its lists of headers and discontinuities.
+    #[cfg(feature = "cli")]
+    pub(crate) fn index_bytes(&self) -> u64 {
+        (size_of_val(&self.dataset.extents[1..]) + size_of_val(self.discontinuities())) as u64
+    }
+
     /// Starts reading ahead on another thread.
     #[cfg(feature = "cli")]
     pub(crate) fn start(self) -> super::Reader {
@@ -97,28 +109,41 @@ impl Recording {
 }
 
 /// Enough to tell WAV (`RIFF`, a size, `WAVE`) and NPY from raw samples.
-const MAGIC_BYTES: u64 = 12;
+const MAGIC_BYTES: usize = 12;
 
 fn open_single(path: &Path, hints: Hints) -> Result<Dataset> {
     let mut handle = Handle::open(path)?;
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default().to_lowercase();
     let raw_format = hints.format.or(format_of_extension(&extension));
-    let mut magic = vec![];
-    // Looking into a pipe waits for its writer, so one that is known to be raw is left alone.
-    if handle.len.is_some() || raw_format.is_none() {
-        let peek = (&handle.file).take(MAGIC_BYTES).read_to_end(&mut magic);
-        peek.map_err(Error::io(&handle.path))?;
+    // Looking into a pipe waits for its writer, so one that is said to be raw is checked later.
+    if let (None, Some(format)) = (handle.len, raw_format) {
+        let extent = handle.extent(0, None);
+        return Ok(Dataset { is_unseen: true, ..Dataset::new(handle, format.into(), extent) });
     }
-    if magic.starts_with(b"\x93NUMPY") {
-        return npy::open(handle, &magic, hints);
+    let mut start = vec![];
+    let read_up_to = |handle: &Handle, start: &mut Vec<u8>, bytes: usize| {
+        let mut rest = (&handle.file).take((bytes - start.len()) as u64);
+        rest.read_to_end(start).map_err(Error::io(&handle.path))
+    };
+    read_up_to(&handle, &mut start, MAGIC_BYTES)?;
+    if start.starts_with(npy::MAGIC) {
+        return npy::open(handle, &start, hints);
     }
-    if matches!(magic.get(..4), Some(b"RIFF" | b"RF64")) && magic.ends_with(b"WAVE") {
-        return wav::open(handle);
+    if wav::is_header(&start) {
+        return wav::open(handle, &start);
     }
-    let mut tar_magic = [0; 5];
-    if handle.file.read_exact_at(&mut tar_magic, 257).is_ok() && &tar_magic == b"ustar" {
-        handle.file.rewind().map_err(Error::io(path))?;
+    read_up_to(&handle, &mut start, sdriq::HEADER_BYTES)?;
+    if sdriq::is_header(&start) {
+        return Ok(sdriq::open(handle, &start));
+    }
+    read_up_to(&handle, &mut start, foreign::START_BYTES)?;
+    if foreign::is_tar(&start) {
+        let rewound = handle.file.rewind();
+        rewound.map_err(|_| handle.invalid("an archive cannot be piped: name the file"))?;
         return sigmf::open_archive(handle);
+    }
+    if let Some(what) = foreign::by_content(&start).or(foreign::by_extension(&extension)) {
+        return Err(handle.invalid(format!("the file is {what}")));
     }
     match extension.as_str() {
         "npy" | "wav" | "sigmf" => {
@@ -126,8 +151,10 @@ fn open_single(path: &Path, hints: Hints) -> Result<Dataset> {
                 handle.invalid(format!("the header of a .{extension} file is missing or damaged"))
             );
         }
-        "gz" | "xz" | "zst" | "bz2" | "zip" | "tgz" | "npz" => {
-            return Err(handle.invalid("the file is compressed: unpack it first"));
+        "sdriq" => {
+            return Err(handle.invalid(
+                "SDRangel's header is damaged, or older than its checksum: mend it with rescuesdriq",
+            ));
         }
         _ => {}
     }
@@ -138,8 +165,7 @@ fn open_single(path: &Path, hints: Hints) -> Result<Dataset> {
         ));
     };
     let extent = handle.extent(0, None);
-    let peeked = if handle.len.is_none() { magic } else { vec![] };
-    Ok(Dataset { peeked, ..Dataset::new(handle, format.into(), extent) })
+    Ok(Dataset::new(handle, format.into(), extent))
 }
 
 fn format_of_extension(extension: &str) -> Option<SampleFormat> {

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::{Decoder, Recording};
-use crate::Config;
 use crate::error::Result;
+use crate::{Config, Event, Receiver};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// A SigMF, NPY, WAV or raw file, read a chunk at a time.
+/// A SigMF, NPY, WAV, SDRangel or raw file, read a chunk at a time.
 ///
 /// ```
 /// use arenaphy::Config;
@@ -23,18 +23,40 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub struct Samples {
     decoder: Decoder,
     chunk: Vec<u8>,
+    resumes_at: Option<u64>,
 }
 
 impl Samples {
     /// Completes the config's `[input]` from the file. A raw file is read as that table says.
     pub fn open(path: impl AsRef<Path>, config: &mut Config) -> Result<Self> {
         let decoder = Recording::open_for(path.as_ref(), config)?.into_decoder();
-        Ok(Self { decoder, chunk: vec![0; CHUNK_BYTES] })
+        Ok(Self { decoder, chunk: vec![0; CHUNK_BYTES], resumes_at: None })
     }
 
-    /// The next samples, as [`Receiver::feed`](crate::Receiver::feed) takes them. Empty at the end.
+    /// The next samples, as [`Receiver::feed`] takes them. Empty at the end. They never span a
+    /// discontinuity: see [`resumes_at`](Self::resumes_at).
     pub fn read(&mut self) -> Result<&[u8]> {
-        let len = self.decoder.read(&mut self.chunk)?;
-        Ok(&self.chunk[..len])
+        let piece = self.decoder.read(&mut self.chunk)?;
+        self.resumes_at = piece.resumes_at;
+        Ok(&self.chunk[..piece.bytes])
+    }
+
+    /// The timestamp of the samples that were read last, if the recorder lost samples or was
+    /// retuned just before them. [`Receiver::resume_at`] takes it.
+    pub fn resumes_at(&self) -> Option<u64> {
+        self.resumes_at
+    }
+
+    /// Feeds the next samples to `receiver`, with any discontinuity before them. False at the end.
+    pub fn feed(
+        &mut self,
+        receiver: &mut Receiver,
+        handle: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<bool> {
+        let bytes = self.read()?.len();
+        if let Some(timestamp) = self.resumes_at.filter(|_| bytes > 0) {
+            receiver.resume_at(timestamp)?;
+        }
+        receiver.feed(&self.chunk[..bytes], handle).map(|()| bytes > 0)
     }
 }

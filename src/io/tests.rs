@@ -261,14 +261,14 @@ fn written_files_read_back() {
     let path = folder.path().join("a.npy");
     let mut array = NpyWriter::create(&path, &[1, 2]).unwrap();
     (0..3).for_each(|_| array.append(&samples).unwrap());
-    array.finish().unwrap();
+    array.close().unwrap().finish().unwrap();
     assert_eq!(read_npy(&path), (vec![3, 1, 2], samples.repeat(3)));
 
     let path = folder.path().join("a.sigmf-meta");
     let input = Input { format: SampleFormat::Ci16, antennas: 2, sample_rate: Some(5e6) };
     let mut recording = SigmfWriter::create(&path, input, "a \"test\"").unwrap();
     recording.append(&samples).unwrap();
-    recording.finish().unwrap();
+    OutputFile::finish_all(recording.close()).unwrap();
     assert_eq!(read(&path, Hints::default()).0, input);
     assert_eq!(values::<i16>(&path), [16384, -8192, 32767, -32768]);
 }
@@ -284,4 +284,146 @@ fn an_unfinished_output_leaves_the_old_file_alone() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     assert!(same_file(&path, &folder.path().join("./out")));
     assert!(!same_file(&path, &folder.path().join("other")));
+}
+
+/// Each discontinuity that reading meets: the samples before it, and the timestamp after it.
+fn discontinuities(path: &Path) -> Vec<(usize, u64)> {
+    let mut samples = Samples::open(path, &mut crate::Config::default()).unwrap();
+    let (mut found, mut before) = (vec![], 0);
+    while let bytes @ 1.. = samples.read().unwrap().len() {
+        found.extend(samples.resumes_at().map(|timestamp| (before, timestamp)));
+        before += bytes / 4;
+    }
+    assert_eq!(before, 100);
+    found
+}
+
+#[test]
+fn captures_give_each_sample_its_timestamp() {
+    let folder = tempdir().unwrap();
+    let at = |start: u64, rest: &str| format!(r#"{{"core:sample_start":{start}{rest}}}"#);
+    let index = |start, index: u64| at(start, &format!(r#","core:global_index":{index}"#));
+    let tuned = |start, hz: f64| at(start, &format!(r#","core:frequency":{hz}"#));
+    let epoch = (1 << 56) + 1;
+    for (captures, want) in [
+        (vec![at(0, ""), index(10, 15), at(20, ""), index(30, 35)], vec![(10, 15)]),
+        (
+            vec![index(0, epoch), index(10, epoch + 11), index(11, epoch + 14)],
+            vec![(10, 11), (11, 14)],
+        ),
+        (vec![index(0, 500), index(10, 0), index(20, 13)], vec![(10, 10), (20, 23)]),
+        (vec![index(20, 25), index(10, 15), index(0, 0)], vec![(10, 15)]),
+        (vec![tuned(0, 1e9), tuned(5, 1e9), at(7, ""), tuned(9, 2e9)], vec![(9, 9)]),
+        (vec![at(0, ""), tuned(5, 1e9), index(200, 300)], vec![]),
+    ] {
+        let captures = format!("[{}]", captures.join(","));
+        for datatype in [r#""core:datatype":"ci16_le""#, r#""core:datatype":"ci16_be""#] {
+            let path = sigmf(&folder, datatype, &captures, &[0; 400]);
+            assert_eq!(discontinuities(&path), want, "{captures}");
+        }
+    }
+}
+
+#[test]
+fn metadata_is_read_as_python_writes_it_and_whatever_is_huge() {
+    let folder = tempdir().unwrap();
+    file(&folder, "a.sigmf-data", b"iq");
+    let (text, list) = (r#"é\"\ud83d\ude00"#.repeat(9000), "0,".repeat(9000));
+    let global = format!(
+        r#""global":{{"core:datatype":"cu8","core:sample_rate":NaN,"{text}":"NaN \\",
+        "core:sha512":[{list}-Infinity],"core:offset":"{text}"}},"annotations":[{{"a":Infinity}}]"#
+    );
+    for metadata in [format!("{{{global}}}"), format!(r#"{{"_metadata":{{{global}}}}}"#)] {
+        assert_eq!(values::<u8>(&file(&folder, "a.sigmf-meta", &metadata)), b"iq");
+        let utf16 = format!("\u{feff}{metadata}");
+        let utf16 = Vec::from_iter(utf16.encode_utf16().flat_map(u16::to_le_bytes));
+        assert_eq!(values::<u8>(&file(&folder, "a.sigmf-meta", utf16)), b"iq");
+    }
+    for (metadata, cause) in [
+        (format!(r#"{{"a":{}"#, "[".repeat(9000)).into_bytes(), "nested"),
+        (format!(r#"{{"a":{}}}"#, "1".repeat(9000)).into_bytes(), "digits"),
+        (b"{\"a\":\"Gr\xf6\xdfe\"}".to_vec(), "not valid UTF-8"),
+    ] {
+        assert!(
+            refusal(&file(&folder, "a.sigmf-meta", metadata), Hints::default()).contains(cause)
+        );
+    }
+}
+
+/// Reads `bytes` through a pipe.
+fn piped(bytes: &[u8], hints: Hints) -> crate::Result<Vec<u8>> {
+    let (source, mut sink) = std::io::pipe().unwrap();
+    sink.write_all(bytes).unwrap();
+    let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&source));
+    let mut reader = Recording::open(Path::new(&path), hints)?.start();
+    drop(sink);
+    let mut all = vec![];
+    while let Some(bytes) = reader.next()? {
+        all.extend_from_slice(bytes);
+    }
+    Ok(all)
+}
+
+#[test]
+fn a_wav_file_longer_than_its_header_says_is_read_to_its_end() {
+    let folder = tempdir().unwrap();
+    let (path, start) = (folder.path().join("a.wav"), wav(1, 2, 16, 8, &[]).len() as u64);
+    for (stated, stored, tail) in [
+        (8, (1 << 32) + 8, &b""[..]),
+        (8, (2 << 32) + 8, b"LIST\x03\0\0\0abc\0id3 \0\0\0\0"),
+        (0x7fff_f000, (1 << 32) + 400, b""),
+        (8, 400, b""),
+    ] {
+        fs::write(&path, wav(1, 2, 16, stated, &[])).unwrap();
+        let mut sparse = fs::File::options().append(true).open(&path).unwrap();
+        sparse.set_len(start + stored).unwrap();
+        sparse.write_all(tail).unwrap();
+        assert_eq!(Recording::open(&path, Hints::default()).unwrap().bytes(), Some(stored));
+    }
+    let with_trailer = |trailer: u8, data: &[u8]| {
+        let mut bytes = wav(1, 2, 8, 4, data);
+        bytes[4] = start as u8 - 8 + 4 + trailer;
+        piped(&bytes, Hints::default())
+    };
+    assert_eq!(with_trailer(0, b"abcdefgh").unwrap(), b"abcdefgh");
+    assert_eq!(with_trailer(8, b"abcdLIST\0\0\0\0").unwrap(), b"abcd");
+    assert!(with_trailer(8, b"abcdefghijLIST\0\0\0\0").is_err());
+}
+
+#[test]
+fn sdrangel_recordings_are_read_at_either_width() {
+    let folder = tempdir().unwrap();
+    let sdriq = |bits: u32, samples: &[u8]| {
+        let header = [2_000_000, 433_000_000, 0, 1, 2, bits, 0].map(u32::to_le_bytes).concat();
+        let checksum = crc32fast::hash(&header).to_le_bytes();
+        file(&folder, "capture", [&header[..], &checksum, samples].concat())
+    };
+    let narrow = sdriq(16, bytemuck::cast_slice(&[5_i16, -7]));
+    assert_eq!(read(&narrow, Hints::default()).0.sample_rate, Some(2e6));
+    assert_eq!(values::<i16>(&narrow), [5, -7]);
+    assert_eq!(
+        values::<f32>(&sdriq(24, bytemuck::cast_slice(&[1 << 22, -1_i32 << 21]))),
+        [0.5, -0.25]
+    );
+}
+
+#[test]
+fn a_known_container_is_never_taken_for_raw_samples() {
+    let folder = tempdir().unwrap();
+    let raw = Hints { format: Some(SampleFormat::Ci16), ..Hints::default() };
+    let table = "0.25,-1e-3\n".repeat(60);
+    for (start, name) in [
+        (&b"MATLAB 5.0 MAT-file"[..], "MATLAB"),
+        (b"\x89HDF\r\n\x1a\n", "HDF5"),
+        (b"\x1f\x8b\x08\x08\x01\x02\x03\x04\0\x03", "compressed"),
+        (b"fLaC", "audio"),
+        (table.as_bytes(), "text"),
+    ] {
+        let bytes = [start, &[0; 64]].concat();
+        assert!(refusal(&file(&folder, "a.cs16", &bytes), raw).contains(name), "{name}");
+        assert!(piped(&bytes, raw).unwrap_err().to_string().contains(name), "{name}");
+    }
+    assert!(piped(&wav(1, 2, 16, 0, &[0; 8]), raw).unwrap_err().to_string().contains("header"));
+    assert!(refusal(&file(&folder, "a.mat", [0; 64]), raw).contains("MATLAB"));
+    assert!(refusal(&file(&folder, "a.sdriq", [0; 64]), raw).contains("SDRangel"));
 }

@@ -2,7 +2,7 @@
 
 use num_complex::Complex32;
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{Result, ensure};
 use crate::ops::demap::Modulation;
@@ -16,7 +16,7 @@ const REPEATS_MAX: usize = 8;
 const BURST_SAMPLES_MAX: usize = 1 << 23;
 
 /// A burst's layout. Bins count from DC, as an FFT gives them.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
@@ -36,7 +36,7 @@ pub struct Config {
     #[serde(default)]
     pub pilot_bins: Vec<usize>,
     /// One for each pilot bin. In TOML, a number or `[re, im]`.
-    #[serde(default, deserialize_with = "complex_list")]
+    #[serde(default, deserialize_with = "complex_list", serialize_with = "as_pairs")]
     pub pilot_values: Vec<Complex32>,
     /// What each stream sends in turn, while the others are silent.
     pub training: Training,
@@ -51,7 +51,7 @@ fn default_refinements() -> usize {
 }
 
 /// A cyclic prefix, then one known symbol several times.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Training {
@@ -60,7 +60,7 @@ pub struct Training {
     /// 1 to 8.
     pub repeats: usize,
     /// One for each bin; not zero in a data or pilot bin. In TOML, a number or `[re, im]`.
-    #[serde(deserialize_with = "complex_list")]
+    #[serde(deserialize_with = "complex_list", serialize_with = "as_pairs")]
     pub values: Vec<Complex32>,
 }
 
@@ -78,6 +78,10 @@ fn complex_list<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Complex32>, D:
         Value::Pair(re, im) => Complex32::new(re, im),
     };
     Ok(values.into_iter().map(complex).collect())
+}
+
+fn as_pairs<S: Serializer>(values: &[Complex32], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(values.iter().map(|value| [value.re, value.im]))
 }
 
 impl Config {

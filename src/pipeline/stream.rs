@@ -38,8 +38,8 @@ pub(crate) trait Stream: Send {
     /// The first `samples` of the room are filled. Starts a unit of work if that completes one.
     fn commit(&mut self, samples: usize) -> Result<()>;
 
-    /// This many samples were lost here. Later samples keep their true positions. Called only
-    /// when there is room. Its work must not grow with `samples`.
+    /// This many samples were lost here, or none at a retune. Later samples keep their true
+    /// positions. Called only when there is room. Its work must not grow with `samples`.
     fn gap(&mut self, samples: u64) -> Result<()>;
 
     /// The input has ended: what is buffered comes out of the next calls to `advance(true)`. After

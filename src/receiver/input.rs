@@ -49,7 +49,8 @@ pub(super) struct Cursor {
     /// The index of the next sample.
     position: u64,
     /// Lost samples before it that the waveform has not been told of, for lack of room.
-    gap: u64,
+    /// It is 0 for a discontinuity at which none was lost.
+    gap: Option<u64>,
     /// The start of a sample whose rest has yet to come.
     partial: Vec<u8>,
     pub gaps: u64,
@@ -60,7 +61,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub fn new(stride: usize) -> Self {
-        Self { position: 0, gap: 0, partial: Vec::with_capacity(stride), gaps: 0, reported: 0 }
+        Self { position: 0, gap: None, partial: Vec::with_capacity(stride), gaps: 0, reported: 0 }
     }
 }
 
@@ -166,10 +167,18 @@ impl Receiver {
         );
         if timestamp > cursor.position {
             cursor.gaps += u64::from(cursor.position > 0);
-            cursor.gap += timestamp - cursor.position;
+            *cursor.gap.get_or_insert(0) += timestamp - cursor.position;
             cursor.position = timestamp;
             cursor.partial.clear();
         }
+        Ok(())
+    }
+
+    /// As [`seek`](Self::seek), where the signal does not follow on even if no sample was lost, as
+    /// after a retune. No burst, frame or window spans the place.
+    pub fn resume_at(&mut self, timestamp: u64) -> Result<()> {
+        self.seek(timestamp)?;
+        self.cursor.gap.get_or_insert(0);
         Ok(())
     }
 
@@ -186,7 +195,7 @@ impl Receiver {
     /// Ends the input. Call [`wait`](Self::wait) until it gives `None`; after that the receiver
     /// takes a new input, from sample 0.
     pub fn finish(&mut self) -> Result<()> {
-        (self.cursor.position, self.cursor.gap) = (0, 0);
+        (self.cursor.position, self.cursor.gap) = (0, None);
         self.cursor.partial.clear();
         if let Some(watch) = &mut self.watch {
             watch.end_input();
@@ -230,11 +239,12 @@ impl Receiver {
     /// The waveform's room, once it has been told of any gap.
     fn open_room(&mut self) -> Result<&mut [u8]> {
         let stream = self.engine.stream_mut();
-        if self.cursor.gap > 0 {
+        if let Some(lost) = self.cursor.gap {
             if stream.room()?.is_empty() {
                 return Ok(&mut []);
             }
-            stream.gap(std::mem::take(&mut self.cursor.gap))?;
+            self.cursor.gap = None;
+            stream.gap(lost)?;
         }
         stream.room()
     }

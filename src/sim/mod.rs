@@ -9,6 +9,8 @@ mod random;
 mod report;
 mod run;
 mod schedule;
+mod settings;
+mod shards;
 mod simulation;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
 use super::Counts;
+use super::shards::Origin;
 
 /// The counts at one signal-to-noise ratio. Serialises to the columns of [`Report::to_csv`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,16 +20,24 @@ pub struct Point {
     pub progress: f64,
 }
 
-/// Every point of a simulation.
-#[derive(Clone, Debug, PartialEq)]
+/// Every point of a simulation, or of one shard of it. Reports with the same points are equal.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
     /// In the order that they were given.
     pub points: Vec<Point>,
+    /// `None` for a report that was made from bare points.
+    pub(super) origin: Option<Origin>,
+}
+
+impl PartialEq for Report {
+    fn eq(&self, other: &Self) -> bool {
+        self.points == other.points
+    }
 }
 
 impl Point {
-    /// From counts that were added up elsewhere, such as those of shards.
+    /// From counts that were added up elsewhere. For shards, [`Report::sum`] checks the sum.
     pub fn new(snr_db: f32, counts: Counts, is_complete: bool) -> Self {
         Self { snr_db, counts, progress: f64::from(is_complete) }
     }
@@ -87,7 +96,7 @@ impl fmt::Display for Point {
 
 impl From<Vec<Point>> for Report {
     fn from(points: Vec<Point>) -> Self {
-        Self { points }
+        Self { points, origin: None }
     }
 }
 

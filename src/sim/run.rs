@@ -10,6 +10,7 @@ use super::checkpoint::Checkpoint;
 use super::link::{Trial, Worker};
 use super::random::Draw;
 use super::schedule::Schedule;
+use super::shards::Origin;
 use crate::error::{Error, Result};
 use crate::lock::lock;
 use crate::memory::Sheet;
@@ -25,6 +26,8 @@ pub struct BoundSimulation {
     pub(super) checkpoint: Option<Checkpoint>,
     pub(super) snr_db: Vec<f32>,
     pub(super) seed: u64,
+    /// Of the settings.
+    pub(super) digest: String,
     pub(super) sheet: Sheet,
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) arena_bytes: u64,
@@ -38,7 +41,7 @@ impl BoundSimulation {
 
     /// The counts so far, a checkpoint's among them.
     pub fn report(&self) -> Report {
-        report(&self.schedule, &self.snr_db)
+        report(&self.schedule, &self.snr_db, &self.digest)
     }
 
     /// Runs until every point is complete, or until `watch` says false. That is called on this
@@ -48,7 +51,7 @@ impl BoundSimulation {
     }
 
     fn run_watched(&mut self, watch: &mut dyn FnMut(&Report) -> bool) -> Result<Report> {
-        let Self { workers, schedule, checkpoint, snr_db, seed, .. } = self;
+        let Self { workers, schedule, checkpoint, snr_db, seed, digest, .. } = self;
         let team = Team { schedule, snr_db, seed: *seed, stop: AtomicBool::new(false) };
         let save = || {
             let strands = checkpoint.as_ref().map(|file| (file, lock(schedule).strands.clone()));
@@ -70,7 +73,7 @@ impl BoundSimulation {
             drop(sender);
             let mut saved_at = Instant::now();
             loop {
-                if outcome.is_err() || !watch(&report(schedule, snr_db)) {
+                if outcome.is_err() || !watch(&report(schedule, snr_db, digest)) {
                     team.stop.store(true, Ordering::Relaxed);
                 }
                 let latest = match outcomes.recv_timeout(WATCH_EVERY) {
@@ -124,9 +127,9 @@ impl Team<'_> {
     }
 }
 
-fn report(schedule: &Mutex<Schedule>, snr_db: &[f32]) -> Report {
+fn report(schedule: &Mutex<Schedule>, snr_db: &[f32], digest: &str) -> Report {
     let schedule = lock(schedule);
-    Report {
-        points: snr_db.iter().enumerate().map(|(index, &snr)| schedule.point(index, snr)).collect(),
-    }
+    let points =
+        Vec::from_iter(snr_db.iter().enumerate().map(|(at, &snr)| schedule.point(at, snr)));
+    Report { origin: Some(Origin::new(digest, schedule.shard, &points)), points }
 }

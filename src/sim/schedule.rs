@@ -41,7 +41,7 @@ pub(super) struct Claim {
 
 pub(super) struct Schedule {
     goal: Goal,
-    shard: Shard,
+    pub shard: Shard,
     /// The strands of one point.
     width: usize,
     pub strands: Vec<Strand>,

@@ -1,11 +1,13 @@
 //! What to simulate, and how its memory is planned.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::checkpoint::{Checkpoint, STRAND_BYTES};
 use super::run::{BoundSimulation, THREAD_STACK_BYTES};
 use super::schedule::{Goal, Schedule};
+use super::settings::Settings;
 use super::{Link, Model};
 use crate::Device;
 use crate::error::{Error, Result, ensure, invalid};
@@ -34,6 +36,12 @@ impl Default for Shard {
     /// The whole.
     fn default() -> Self {
         Self { index: 0, count: 1 }
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index + 1, self.count)
     }
 }
 
@@ -122,7 +130,7 @@ impl Simulation {
                 others += target.overheads.kernels.bytes + if is_new { context } else { 0 };
             }
         }
-        let books = 2 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
+        let books = 3 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
         let mut target = (devices[0].target())
             .with_item("other workers", ByteSize(others), Known::Bounded)
             .with_item("counts and stacks", ByteSize(books as u64), Known::Bounded);
@@ -131,7 +139,9 @@ impl Simulation {
         }
         let first = self.link.blueprint(&self.model, &target)?;
         first.verdict?;
-        let open = |path| Checkpoint::open(path, self, &mut schedule.strands);
+        let settings = Settings::of(self)?;
+        let digest = settings.digest();
+        let open = |path| Checkpoint::open(path, self, settings, &mut schedule.strands);
         let checkpoint = self.checkpoint.as_deref().map(open).transpose()?;
         let mut workers = vec![(first.bind)(&devices[0])?];
         for device in &devices[1..] {
@@ -143,6 +153,7 @@ impl Simulation {
             checkpoint,
             snr_db: self.snr_db.clone(),
             seed: self.seed,
+            digest,
             sheet: first.sheet,
             arena_bytes: arena_bytes + first.arena_bytes,
         })

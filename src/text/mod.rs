@@ -9,7 +9,7 @@ mod toml_file;
 
 #[cfg(feature = "io")]
 pub(crate) use decode::TextReader;
-#[cfg(feature = "nn")]
+#[cfg(any(feature = "io", feature = "nn"))]
 pub(crate) use decode::decode;
 pub(crate) use decode::{read_file, with_line_feeds};
 pub(crate) use printable::Printable;

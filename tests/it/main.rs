@@ -6,6 +6,7 @@ mod boards;
 mod cell;
 #[cfg(feature = "cuda")]
 mod fake_driver;
+mod files;
 mod layouts;
 #[cfg(feature = "nn")]
 mod nn;
@@ -16,6 +17,7 @@ mod ofdm;
 mod profile;
 mod serve;
 mod sim;
+mod stored;
 mod streaming;
 mod support;
 mod tune;

@@ -1,12 +1,10 @@
 //! `arenaphy sim`, and `tx` through the same channels.
 
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::{Outcome, command, corpus, devices, outcome};
+use crate::support::{Outcome, Running, command, corpus, devices, outcome};
 
 const SLOTS: &str = "[input]\nantennas = 2\n[nr]\nsubcarrier_spacing_khz = 30\nprbs = 11\n\
                      [[nr.pusch]]\nrnti = 1\nscrambling_id = 1\nprbs = 11\nmcs = 12\n";
@@ -72,22 +70,9 @@ fn an_interrupted_run_resumes_to_the_same_table() {
     run(folder.path(), &format!("{line} --out whole.csv --threads 2")).lines("summary");
 
     let line = format!("{line} --out part.csv");
-    let mut sim = command();
-    // A shell's background job passes on that it ignores the signal.
-    // SAFETY: `signal` may be called between fork and exec.
-    unsafe {
-        sim.pre_exec(|| {
-            libc::signal(libc::SIGINT, libc::SIG_DFL);
-            Ok(())
-        })
-    };
-    let mut child =
-        sim.current_dir(&folder).args(line.split(' ')).stdout(Stdio::piped()).spawn().unwrap();
-    let mut first_point = [0];
-    std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut first_point).unwrap();
-    // SAFETY: the process is our child, and has not been waited for.
-    unsafe { libc::kill(child.id() as i32, libc::SIGINT) };
-    assert_eq!(child.wait_with_output().unwrap().status.code(), Some(1));
+    let mut sim = Running::start(folder.path(), &line);
+    sim.await_line();
+    sim.end(libc::SIGINT).assert_fails(1, "interrupted");
     assert!(path("part.csv.resume").exists());
 
     run(folder.path(), &format!("{line} --seed 1")).assert_fails(2, "another simulation");

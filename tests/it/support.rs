@@ -1,8 +1,10 @@
 //! Running the binary as a user does.
 
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -23,13 +25,7 @@ pub fn command() -> Command {
 }
 
 pub fn outcome(command: &mut Command) -> Outcome {
-    let output = command.output().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Outcome {
-        status: output.status.code(),
-        stdout: text(&output.stdout),
-        stderr: text(&output.stderr),
-    }
+    Outcome::of(command.output().unwrap())
 }
 
 /// Runs the binary with arguments of any mix of strings and paths.
@@ -46,6 +42,15 @@ pub fn run(arguments: &[&OsStr]) -> Outcome {
 }
 
 impl Outcome {
+    fn of(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
     /// The JSON lines of one type, from a run that must have succeeded.
     #[track_caller]
     pub fn lines(&self, kind: &str) -> Vec<Value> {
@@ -89,4 +94,56 @@ pub fn devices() -> Vec<&'static str> {
         Err(why) => eprintln!("skipped on CUDA: {why}"),
     }
     vec!["cpu"]
+}
+
+/// The binary while it runs, with pipes to and from it.
+pub struct Running {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Running {
+    /// Runs the arguments in `line`, which spaces divide.
+    pub fn start(folder: &Path, line: &str) -> Self {
+        let mut command = command();
+        command.current_dir(folder).args(line.split(' '));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A background job, or one under `nohup`, passes on that it ignores a signal.
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        let mut child = command.spawn().unwrap();
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub fn input(&mut self) -> &mut ChildStdin {
+        self.child.stdin.as_mut().unwrap()
+    }
+
+    /// Skips one line of its output, or returns when that ends.
+    pub fn await_line(&mut self) {
+        self.stdout.skip_until(b'\n').unwrap();
+    }
+
+    pub fn signal(&self, signal: libc::c_int) {
+        // SAFETY: the process is our child, and has not been waited for.
+        unsafe { libc::kill(self.child.id() as i32, signal) };
+    }
+
+    pub fn end(self, signal: libc::c_int) -> Outcome {
+        self.signal(signal);
+        self.wait()
+    }
+
+    /// Its input stays open until it has ended.
+    pub fn wait(mut self) -> Outcome {
+        let (_input, mut stdout) = (self.child.stdin.take(), vec![]);
+        self.stdout.read_to_end(&mut stdout).unwrap();
+        Outcome::of(Output { stdout, ..self.child.wait_with_output().unwrap() })
+    }
 }

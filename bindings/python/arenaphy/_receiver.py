@@ -121,7 +121,7 @@ class Receiver:
 
 
 def rx(config: Path, recording: Path, **options: Unpack[Options]) -> Iterator[Result]:
-    """Decodes a SigMF, NPY, WAV or raw file, in constant memory."""
+    """Decodes a SigMF, NPY, WAV, SDRangel or raw file, in constant memory."""
     return _results(_native.receiver(_encode(config, options, recording=recording))[0])
 
 

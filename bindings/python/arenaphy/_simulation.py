@@ -27,9 +27,13 @@ class Uncoded:
 
 
 class Report:
-    """A simulation's counts. Those of its shards add up with `+` or `sum`."""
+    """A simulation's counts. Those of its shards add up with `+` or `sum`.
 
-    def __init__(self, raw: list[Any]) -> None:
+    A sum is complete only once it holds every shard. A shard that comes twice, or that is from
+    other settings, raises ValueError.
+    """
+
+    def __init__(self, raw: str) -> None:
         self._raw = raw
         self.points: list[dict[str, Any]] = json.loads(self._tabulate()[0])
         """For each SNR, the columns of the CSV."""
@@ -39,19 +43,15 @@ class Report:
         return np.array([point[column] for point in self.points])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Report) and self._raw == other._raw
+        return isinstance(other, Report) and self.points == other.points
 
     def __add__(self, other: Report) -> Report:
         if not isinstance(other, Report):
             return NotImplemented
-        if list(self["snr_db"]) != list(other["snr_db"]):
-            raise ValueError("the reports have different SNR points")
-        return Report(
-            [[a[0], _add(a[1], b[1]), a[2] and b[2]] for a, b in zip(self._raw, other._raw)]
-        )
+        return _sum(self, other)
 
     def __radd__(self, other: int) -> Report:
-        return self if other == 0 else NotImplemented
+        return _sum(self) if other == 0 else NotImplemented
 
     def __repr__(self) -> str:
         return self.to_csv()
@@ -67,8 +67,8 @@ class Report:
         return _native.tabulate(_settings.encode([self._raw, title]))
 
 
-def _add(a: Any, b: Any) -> Any:
-    return {key: _add(a[key], b[key]) for key in a} if isinstance(a, dict) else a + b
+def _sum(*reports: Report) -> Report:
+    return Report(_native.add_reports(_settings.encode([report._raw for report in reports])))
 
 
 def _whole(number: float | None) -> float | None:
@@ -127,6 +127,4 @@ def sim(
         "checkpoint": checkpoint,
         "places": [_settings.place(it, threads, budget) for it in devices],
     }
-    return Report(
-        json.loads(_native.simulate(_settings.encode(settings), progress or (lambda _: None)))
-    )
+    return Report(_native.simulate(_settings.encode(settings), progress or (lambda _: None)))

@@ -20,7 +20,7 @@ type Arguments<'a, 'py> = &'a Bound<'py, PyTuple>;
 type Answer = PyResult<Py<PyAny>>;
 type Function = fn(Arguments<'_, '_>) -> Answer;
 
-const FUNCTIONS: [(&CStr, Function); 9] = [
+const FUNCTIONS: [(&CStr, Function); 10] = [
     (c"plan", receivers::plan),
     (c"receiver", receivers::bind),
     (c"feed", receivers::feed),
@@ -29,6 +29,7 @@ const FUNCTIONS: [(&CStr, Function); 9] = [
     (c"operator", operators::bind),
     (c"run", operators::run),
     (c"simulate", simulation::simulate),
+    (c"add_reports", simulation::add_reports),
     (c"tabulate", simulation::tabulate),
 ];
 

@@ -78,18 +78,22 @@ pub fn bind(arguments: Arguments<'_, '_>) -> Answer {
 pub fn feed(arguments: Arguments<'_, '_>) -> Answer {
     let place: Option<(usize, usize)> = arguments.get_item(1)?.extract()?;
     let rows = Session::with(arguments, |Session { receiver, recording }| {
+        let mut rows = Vec::new();
         let bytes = match (place, recording) {
             // SAFETY: the Python half holds the array during the call.
             (Some((start, len @ 1..)), _) => unsafe {
                 std::slice::from_raw_parts(start as *const u8, len)
             },
-            (None, Some(recording)) => recording.read()?,
+            (None, Some(recording)) => {
+                let goes_on = recording.feed(receiver, |event| keep(event, &mut rows))?;
+                drain(receiver, &mut rows)?;
+                return Ok((goes_on || !rows.is_empty()).then_some(rows));
+            }
             _ => &[],
         };
-        let mut rows = Vec::new();
         receiver.feed(bytes, |event| keep(event, &mut rows))?;
         drain(receiver, &mut rows)?;
-        Ok((place.is_some() || !bytes.is_empty()).then_some(rows))
+        Ok(place.is_some().then_some(rows))
     })?;
     rows.into_py_any(arguments.py())
 }

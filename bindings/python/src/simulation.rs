@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use arenaphy::config::DetectorTable;
-use arenaphy::sim::{Counts, Frames, Link, Point, Report, Simulation, Uncoded};
+use arenaphy::sim::{Frames, Link, Report, Simulation, Uncoded};
 use arenaphy::{Device, Result};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -62,7 +62,7 @@ impl Settings {
     }
 }
 
-/// Calls the second argument with the share that is done, and gives each point's raw counts. An
+/// Calls the second argument with the share that is done, and gives the report as text. An
 /// exception, Ctrl-C among them, stops the run.
 pub fn simulate(arguments: Arguments<'_, '_>) -> Answer {
     let (settings, progress): (Settings, _) =
@@ -80,17 +80,26 @@ pub fn simulate(arguments: Arguments<'_, '_>) -> Answer {
             raised.is_none()
         })
     })?;
-    let points =
-        Vec::from_iter(report.points.iter().map(|it| (it.snr_db, it.counts, it.is_complete())));
-    raised.map_or_else(|| json!(points).to_string().into_py_any(arguments.py()), Err)
+    raised.map_or_else(
+        || released(arguments.py(), || report.to_json())?.into_py_any(arguments.py()),
+        Err,
+    )
 }
 
-/// From raw counts and a title to the rows as JSON, the CSV and the SVG.
+/// From a list of reports to their sum.
+pub fn add_reports(arguments: Arguments<'_, '_>) -> Answer {
+    let texts: Vec<String> = settings::read(arguments)?;
+    let sum = released(arguments.py(), || {
+        let reports: Result<Vec<_>> = texts.iter().map(|text| Report::from_json(text)).collect();
+        Report::sum(&reports?)?.to_json()
+    })?;
+    sum.into_py_any(arguments.py())
+}
+
+/// From a report and a title to the rows as JSON, the CSV and the SVG.
 pub fn tabulate(arguments: Arguments<'_, '_>) -> Answer {
-    let (points, title): (Vec<(f32, Counts, bool)>, String) = settings::read(arguments)?;
-    let points =
-        points.into_iter().map(|(snr_db, counts, complete)| Point::new(snr_db, counts, complete));
-    let report = Report::from(Vec::from_iter(points));
+    let (text, title): (String, String) = settings::read(arguments)?;
+    let report = released(arguments.py(), || Report::from_json(&text))?;
     (json!(report.points).to_string(), report.to_csv(), report.to_svg(&title))
         .into_py_any(arguments.py())
 }

@@ -102,7 +102,7 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
     for ((port, values), file) in model.outputs().zip(files.iter_mut().flatten()) {
         arrays::write(file, port, values)?;
     }
-    files.into_iter().flatten().try_for_each(OutputFile::finish)?;
+    OutputFile::finish_all(files.into_iter().flatten())?;
     for (port, values) in model.outputs() {
         report::result(port, values, arguments.out.as_deref(), output)?;
     }

@@ -31,6 +31,18 @@ pub(super) struct Paths {
 }
 
 impl Paths {
+    /// Each flag that was given, and its path.
+    pub(super) fn given(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        let flags = [
+            ("--out", &self.out),
+            ("--symbols", &self.symbols),
+            ("--llr", &self.llr),
+            ("--channels", &self.channels),
+            ("--pcap", &self.pcap),
+        ];
+        flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?)))
+    }
+
     /// Refuses a path that would overwrite an input or another output, or that the waveform has
     /// nothing for, and asks the config for the results that the files need.
     pub(super) fn prepare(&self, config: &mut Config, inputs: &[PathBuf]) -> Result<()> {
@@ -43,17 +55,14 @@ impl Paths {
             Waveform::Classifier(_) => ("[classifier]", ["--out"].as_slice()),
             Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels", "--pcap"].as_slice()),
         };
-        let flags = [
-            ("--out", &self.out),
-            ("--symbols", &self.symbols),
-            ("--llr", &self.llr),
-            ("--channels", &self.channels),
-            ("--pcap", &self.pcap),
-        ];
-        for (flag, _) in flags.iter().filter(|(_, path)| path.is_some()) {
-            ensure!(offered.contains(flag), "{table} has no {flag}: it has {}", offered.join(", "));
+        for (flag, _) in self.given() {
+            ensure!(
+                offered.contains(&flag),
+                "{table} has no {flag}: it has {}",
+                offered.join(", ")
+            );
         }
-        refuse_clash(flags.iter().flat_map(|(_, path)| *path), inputs)?;
+        refuse_clash(self.given().map(|(_, path)| path), inputs)?;
         config.output.symbols |= self.symbols.is_some();
         config.output.llrs |= self.llr.is_some();
         config.output.channels |= self.channels.is_some();
@@ -124,16 +133,25 @@ impl Files {
         }
     }
 
-    pub(super) fn finish(self) -> Result<()> {
+    /// Writes out each file. Gives them, still under temporary names, and the first failure.
+    pub(super) fn close(self) -> (Vec<OutputFile>, Result<()>) {
         let Self { payloads, symbols, llrs, channels, pcap } = self;
-        let outcomes = [
-            payloads.map(OutputFile::finish),
-            symbols.map(NpyWriter::finish),
-            llrs.map(NpyWriter::finish),
-            channels.map(NpyWriter::finish),
-            pcap.map(PcapWriter::finish),
+        let closed = [
+            payloads.map(Ok),
+            symbols.map(NpyWriter::close),
+            llrs.map(NpyWriter::close),
+            channels.map(NpyWriter::close),
+            pcap.map(|pcap| Ok(pcap.close())),
         ];
-        outcomes.into_iter().flatten().collect()
+        let (mut files, mut outcome) = (Vec::new(), Ok(()));
+        for file in closed.into_iter().flatten() {
+            outcome = outcome.and(file.and_then(|mut file| {
+                let flushed = file.flush();
+                files.push(file);
+                flushed
+            }));
+        }
+        (files, outcome)
     }
 }
 

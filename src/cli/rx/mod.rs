@@ -4,27 +4,30 @@ mod files;
 mod slots;
 mod source;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use clap::Args;
+use serde::Serialize;
 
 use self::files::{Files, Paths};
 use self::source::Source;
 use super::grants::GrantFile;
 use super::interrupt;
-use super::output::{Output, is_closed_pipe, note_lines};
+use super::output::{Output, note, note_lines, unless_unread};
 use super::shared::{Overrides, Shared, count};
-use super::summary::Planned;
-use crate::error::{Error, Result};
-use crate::io::Recording;
+use super::summary::{Planned, Summary};
+use crate::error::Result;
+use crate::io::{OutputFile, Recording};
 use crate::memory::{ByteSize, Known};
+use crate::pipeline::map::Titles;
 use crate::{Event, Receiver};
 
 #[derive(Args)]
 pub(super) struct Arguments {
     /// The receiver's TOML file
     config: PathBuf,
-    /// A SigMF meta, data or archive file, an NPY, WAV or raw file, or - for standard input
+    /// A SigMF meta, data or archive file, an NPY, WAV, SDRangel or raw file, or - for standard input
     input: PathBuf,
     #[command(flatten)]
     overrides: Overrides,
@@ -51,6 +54,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     inputs.extend(config.files(&arguments.config));
     inputs.extend(arguments.grants.clone());
     arguments.paths.prepare(&mut config, &inputs)?;
+    let output = Output::beside(arguments.paths.given().map(|(_, path)| path), shared.json)?;
     let mut grants = slots::open_grants(arguments, &config)?;
 
     let device = shared.device()?;
@@ -58,6 +62,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     if arguments.repeat.is_some() {
         let size = ByteSize(Source::bytes_to_hold(&recording)?);
         target = target.with_item("the input, held for --repeat", size, Known::Bounded);
+    }
+    if let bytes @ 1.. = recording.index_bytes() {
+        target = target.with_item("the recording's captures", ByteSize(bytes), Known::Bounded);
     }
     let plan = Receiver::plan(&config, &target)?;
     plan.check()?;
@@ -67,14 +74,14 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 
     let stride = recording.input().stride();
     let files = Files::create(&arguments.paths, &config)?;
-    let mut results =
-        Results { output: Output::new(shared.json), files, found: 0, faults: 0, passed: None };
+    let mut results = Results { output, files, found: 0, faults: 0, passed: None };
     let mut source = Source::new(recording, arguments.repeat.is_some())?;
     interrupt::watch();
 
     let run = planned.ready();
     let mut bytes = 0;
-    let played = (0..arguments.repeat.unwrap_or(1)).try_for_each(|pass| {
+    let mut passes = (0..arguments.repeat.unwrap_or(1)).take_while(|_| !interrupt::happened());
+    let played = passes.try_for_each(|pass| {
         let results = (pass == 0).then_some(&mut results);
         if let Some(grants) = grants.as_mut().filter(|_| pass > 0) {
             grants.rewind()?;
@@ -83,13 +90,35 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     });
     let mut summary = run.end(&device, bytes / stride as u64, receiver.latency());
 
-    // What was decoded before a failure is kept.
     let Results { mut output, files, found, faults, passed } = results;
-    played.and(files.finish())?;
+    let (files, written) = files.close();
     summary.extra.insert("results".into(), found.into());
     summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
     summary.extra.extend((faults > 0).then(|| ("model_faults".into(), faults.into())));
-    slots::report(&mut receiver, stages, &mut output, &mut summary)?;
+    let reported = played.and(written).and_then(|()| {
+        let reported = report(&mut receiver, arguments, stages, &mut output, summary);
+        interrupt::excuse(unless_unread(reported))
+    });
+    if reported.is_ok() {
+        OutputFile::finish_all(files)?;
+    } else if source.is_live() && found > 0 {
+        // A failed run replaces nothing, but samples from a pipe cannot be decoded again.
+        for path in files.into_iter().filter_map(OutputFile::salvage) {
+            note(format_args!("the results before the failure are in {}", path.display()));
+        }
+    }
+    reported.and(interrupt::ending("the results so far are kept"))
+}
+
+/// What follows the last result.
+fn report(
+    receiver: &mut Receiver,
+    arguments: &Arguments,
+    stages: Option<Titles>,
+    output: &mut Output,
+    mut summary: Summary,
+) -> Result<()> {
+    slots::report(receiver, stages.filter(|_| !interrupt::happened()), output, &mut summary)?;
     if let Some(skipped) = receiver.skipped_frames() {
         summary.extra.insert("skipped".into(), serde_json::json!(skipped));
     }
@@ -116,9 +145,12 @@ fn play(
     let handle =
         |event: Event<'_>| results.borrow_mut().as_mut().map_or(Ok(()), |all| all.add(event, live));
     let refuse =
-        |refusal| results.borrow_mut().as_mut().map_or(Ok(()), |all| all.output.print(&refusal));
-    let read = source.for_each_chunk(|chunk| {
+        |refusal| results.borrow_mut().as_mut().map_or(Ok(()), |all| all.list(&refusal, live));
+    let read = source.for_each_chunk(|chunk, resumes_at| {
         *bytes += chunk.len() as u64;
+        if let Some(timestamp) = resumes_at {
+            receiver.resume_at(timestamp)?;
+        }
         match &mut grants {
             Some(grants) => slots::feed(receiver, grants, chunk, handle, refuse)?,
             None => receiver.feed(chunk, handle)?,
@@ -126,11 +158,6 @@ fn play(
         // The next read may block for long, so nothing is left in flight.
         while live && let Some(event) = receiver.wait()? {
             handle(event)?;
-        }
-        if interrupt::happened() {
-            return Err(Error::io("rx")(std::io::Error::other(
-                "interrupted: results so far are kept",
-            )));
         }
         Ok(())
     });
@@ -141,7 +168,7 @@ fn play(
         }
         Ok(())
     };
-    read.and(drain())
+    interrupt::excuse(read).and(drain())
 }
 
 struct Results {
@@ -165,11 +192,12 @@ impl Results {
             *self.passed.get_or_insert(0) += u64::from(ok);
         }
         self.files.add(&event, live)?;
-        let printed = self.output.print(&event);
-        match printed.and_then(|()| if live { self.output.flush() } else { Ok(()) }) {
-            // The files are still wanted when nobody reads the listing.
-            Err(error) if is_closed_pipe(&error) && self.files.any() => Ok(()),
-            other => other,
-        }
+        self.list(&event, live)
+    }
+
+    fn list(&mut self, line: &(impl Serialize + Display), live: bool) -> Result<()> {
+        let printed = self.output.print(line);
+        let printed = printed.and_then(|()| if live { self.output.flush() } else { Ok(()) });
+        interrupt::excuse(if self.files.any() { unless_unread(printed) } else { printed })
     }
 }

@@ -84,8 +84,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         config.wifi.is_some() || arguments.wifi == wifi::Options::default(),
         "--rate, --mcs, --short-gi, --bytes, --ampdu and --gap need a [wifi] config"
     );
+    let mut output = Output::beside(recording.iter().chain(&arguments.payloads), shared.json)?;
     let written = send(&config, arguments)?;
-    let mut output = Output::new(shared.json);
     output.print(&written)?;
     output.flush()
 }
@@ -192,8 +192,7 @@ impl Recorder {
 
     fn finish(mut self) -> Result<Written> {
         self.send_through(&[], |received| received)?;
-        self.recording.finish()?;
-        self.payloads.map(OutputFile::finish).transpose()?;
+        OutputFile::finish_all(self.recording.close().into_iter().chain(self.payloads))?;
         Ok(self.written)
     }
 }

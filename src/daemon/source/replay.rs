@@ -31,6 +31,7 @@ pub(super) struct Replay {
     decoder: Decoder,
     /// `None` for ever.
     passes: Option<u64>,
+    stride: usize,
     bytes_per_second: f64,
     staging: Vec<u8>,
 }
@@ -50,6 +51,7 @@ impl Replay {
         Ok(Self {
             decoder: recording.into_decoder(),
             passes: Some(settings.repeat.unwrap_or(1)).filter(|&passes| passes > 0),
+            stride: input.stride(),
             bytes_per_second: rate * input.stride() as f64,
             staging: resident::zeros(samples * input.stride()),
         })
@@ -61,16 +63,31 @@ impl Source for Replay {
         self.decoder.rewind();
         let start = Instant::now();
         streaming(feed, |feed| {
+            let (mut pass_start, mut played) = (feed.position(), 0);
             while self.passes != Some(0) && !feed.stop.get() {
                 let read = self.decoder.read(&mut self.staging)?;
-                if read == 0 {
+                if read.bytes == 0 {
                     self.passes = self.passes.map(|passes| passes - 1);
                     self.decoder.rewind();
+                    pass_start = feed.position();
                     continue;
                 }
-                let due = (feed.position() + read as u64) as f64 / self.bytes_per_second;
+                let mut samples = &self.staging[..read.bytes];
+                if let Some(timestamp) = read.resumes_at {
+                    let stride = self.stride as u64;
+                    let mut position = pass_start.saturating_add(timestamp.saturating_mul(stride));
+                    ensure!(position < 1 << 62, "the recording's gaps are too long to replay");
+                    // The ring marks only losses, so a retune costs its first sample.
+                    if position == feed.position() {
+                        (position, samples) = (position + stride, &samples[self.stride..]);
+                    }
+                    feed.seek(position);
+                }
+                // A gap takes no time: it may stand for hours.
+                played += read.bytes as u64;
+                let due = played as f64 / self.bytes_per_second;
                 feed.stop.sleep(Duration::from_secs_f64(due).saturating_sub(start.elapsed()));
-                feed.write(&self.staging[..read]);
+                feed.write(samples);
             }
             Ok(Ending::Finished)
         })

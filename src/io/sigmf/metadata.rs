@@ -5,15 +5,14 @@ use std::io::{BufReader, Read};
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny};
-use serde_json::Value;
 
+use super::captures::{Capture, Captures};
+use super::json::{Field, Tamed};
 use crate::error::{Result, ensure, invalid};
 use crate::io::encoding::{Encoding, Scalar};
 use crate::text::TextReader;
 
 const METADATA_BYTES_MAX: u64 = 256 << 20;
-/// How many captures may have a header of their own.
-const HEADERS_MAX: usize = 4096;
 
 pub(super) struct Metadata {
     pub global: Global,
@@ -28,40 +27,53 @@ struct Document {
     collection: Option<IgnoredAny>,
     captures: Segments,
     annotations: Segments,
+    /// Where a script that dumped sigmf-python's whole object has the metadata.
+    #[serde(rename = "_metadata")]
+    nested: Option<Nested>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Nested {
+    global: Option<Global>,
+    captures: Segments,
+    annotations: Segments,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Global {
     #[serde(rename = "core:datatype")]
-    datatype: Option<String>,
+    datatype: Field,
     #[serde(rename = "core:num_channels")]
-    channels: Value,
+    channels: Field,
     #[serde(rename = "core:sample_rate")]
-    sample_rate: Value,
+    sample_rate: Field,
     #[serde(rename = "core:offset")]
-    offset: Value,
+    offset: Field,
     #[serde(rename = "core:trailing_bytes")]
-    trailing_bytes: Value,
+    trailing_bytes: Field,
     #[serde(rename = "core:dataset")]
-    pub dataset: Option<String>,
+    dataset: Field,
     #[serde(rename = "core:metadata_only")]
-    pub metadata_only: Value,
+    pub metadata_only: Field,
     #[serde(rename = "core:sha512")]
-    pub sha512: Value,
+    pub sha512: Field,
 }
 
 impl Metadata {
     pub fn read(source: impl Read) -> Result<Self> {
         let mut source = source.take(METADATA_BYTES_MAX);
-        let parsed = serde_json::from_reader(TextReader::new(BufReader::new(&mut source)));
+        let text = TextReader::new(BufReader::new(&mut source));
+        let parsed = serde_json::from_reader::<_, Document>(Tamed::new(text));
         ensure!(source.limit() > 0, "the metadata is over the limit of 256 MiB");
-        let document: Document = parsed.map_err(|error| invalid!("not SigMF's JSON: {error}"))?;
-        let Document { global, collection, captures, annotations } = document;
-        ensure!(
-            captures.headers.len() <= HEADERS_MAX,
-            "more than {HEADERS_MAX} captures have `core:header_bytes`"
-        );
+        let mut document = parsed.map_err(|error| invalid!("not SigMF's JSON: {error}"))?;
+        if let (None, Some(nested)) = (&document.global, document.nested.take()) {
+            document.global = nested.global;
+            (document.captures, document.annotations) = (nested.captures, nested.annotations);
+        }
+        let Document { global, collection, mut captures, annotations, .. } = document;
+        captures.captures.sort();
         match (global, collection) {
             (Some(global), _) => Ok(Self { global, captures, annotations }),
             (None, Some(_)) => Err(invalid!(
@@ -75,37 +87,44 @@ impl Metadata {
 impl Global {
     /// The encoding, the antennas, and whether two real channels stand in for I and Q.
     pub fn samples(&self) -> Result<(Encoding, usize, bool)> {
-        let datatype =
-            self.datatype.as_ref().ok_or_else(|| invalid!("`core:datatype` is missing"))?;
-        let (complex, encoding) = parse_datatype(datatype).ok_or_else(|| {
+        let datatype = &self.datatype;
+        let (complex, encoding) = datatype.text().and_then(parse_datatype).ok_or_else(|| {
             invalid!(
-                "`core:datatype` is `{}`: expected c or r, a number type and a byte order, as in \
-                 `ci16_le` or `cf32_le`",
-                datatype.escape_debug()
+                "`core:datatype` is {datatype}: expected c or r, a number type and a byte order, \
+                 as in `ci16_le` or `cf32_le`"
             )
         })?;
         let channels = whole("core:num_channels", &self.channels)?.unwrap_or(1) as usize;
         ensure!(
             complex || channels == 2,
-            "`core:datatype` is `{datatype}`: real-valued samples in {channels} channel(s). A receiver \
+            "`core:datatype` is {datatype}: real-valued samples in {channels} channel(s). A receiver \
              needs complex samples, or two real channels as I and Q"
         );
         Ok((encoding, if complex { channels } else { 1 }, !complex))
     }
 
     pub fn sample_rate(&self) -> Result<Option<f64>> {
-        let rate = number(&self.sample_rate);
+        let rate = self.sample_rate.number();
         ensure!(
-            rate.is_some() || self.sample_rate.is_null(),
+            rate.is_some() || self.sample_rate == Field::Absent,
             "`core:sample_rate` is {}: expected a number of hertz",
             self.sample_rate
         );
-        Ok(rate.filter(|&rate| rate != 0.0))
+        Ok(rate.filter(|&rate| rate != 0.0 && !rate.is_nan()))
+    }
+
+    pub fn dataset(&self) -> Result<Option<&str>> {
+        let (name, value) = (self.dataset.text(), &self.dataset);
+        ensure!(
+            name.is_some() || *value == Field::Absent,
+            "`core:dataset` is {value}: expected a file's name"
+        );
+        Ok(name)
     }
 
     /// The index of the dataset's first sample.
     pub fn offset(&self) -> u64 {
-        number(&self.offset).unwrap_or(0.0) as u64
+        self.offset.whole().unwrap_or(0)
     }
 
     pub fn trailing_bytes(&self) -> Result<u64> {
@@ -123,55 +142,50 @@ fn parse_datatype(datatype: &str) -> Option<(bool, Encoding)> {
     matches!(order, "le" | "be").then_some((domain == 'c', encoding))
 }
 
-/// Writers spell numbers as integers, as `2.5E+6` and in quotes.
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
-}
-
-fn whole(key: &str, value: &Value) -> Result<Option<u64>> {
-    let whole = number(value).filter(|number| *number >= 0.0 && number.fract() == 0.0);
-    ensure!(whole.is_some() || value.is_null(), "`{key}` is {value}: expected a whole number");
-    Ok(whole.map(|number| number as u64))
+fn whole(key: &str, value: &Field) -> Result<Option<u64>> {
+    let whole = value.whole();
+    ensure!(
+        whole.is_some() || *value == Field::Absent,
+        "`{key}` is {value}: expected a whole number"
+    );
+    Ok(whole)
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Segment {
     #[serde(rename = "core:sample_start")]
-    start: Value,
+    start: Field,
     #[serde(rename = "core:sample_count")]
-    count: Value,
+    count: Field,
     #[serde(rename = "core:header_bytes")]
-    header_bytes: Value,
+    header_bytes: Field,
     #[serde(rename = "core:global_index")]
-    global_index: Value,
+    global_index: Field,
+    #[serde(rename = "core:frequency")]
+    frequency: Field,
 }
 
 /// A digest of the captures or the annotations, of which there may be millions.
 #[derive(Default)]
 pub(super) struct Segments {
-    /// The first sample and the header's bytes, for each segment that has a header.
-    pub headers: Vec<(u64, u64)>,
+    pub captures: Captures,
     /// One past the last sample that is mentioned.
     pub end: u64,
-    /// Whether `core:global_index` shows that the recorder lost samples.
-    pub has_gaps: bool,
-    index_lead: Option<f64>,
 }
 
 impl Segments {
-    fn add<E: de::Error>(&mut self, segment: &Segment) -> Result<(), E> {
-        let start = number(&segment.start).unwrap_or(0.0);
-        self.end = self.end.max((start + number(&segment.count).unwrap_or(0.0)) as u64);
-        if let Some(index) = number(&segment.global_index) {
-            self.has_gaps |=
-                self.index_lead.replace(index - start).is_some_and(|lead| lead != index - start);
-        }
-        let header = whole("core:header_bytes", &segment.header_bytes).map_err(E::custom)?;
-        if let (Some(bytes @ 1..), ..=HEADERS_MAX) = (header, self.headers.len()) {
-            self.headers.push((start as u64, bytes));
-        }
-        Ok(())
+    fn add(&mut self, segment: &Segment) -> Result<()> {
+        let start = segment.start.whole().unwrap_or(0);
+        self.end = self.end.max(start.saturating_add(segment.count.whole().unwrap_or(0)));
+        let index = whole("core:global_index", &segment.global_index)?;
+        let capture = Capture {
+            start,
+            header_bytes: whole("core:header_bytes", &segment.header_bytes)?.unwrap_or(0),
+            lead: index.map(|index| index.wrapping_sub(start) as i64),
+            frequency: segment.frequency.number().unwrap_or(f64::NAN),
+        };
+        self.captures.add(capture)
     }
 }
 
@@ -194,14 +208,15 @@ impl<'de> de::Visitor<'de> for Segments {
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
         while let Some(segment) = list.next_element::<Option<Segment>>()? {
-            self.add(&segment.unwrap_or_default())?;
+            self.add(&segment.unwrap_or_default()).map_err(de::Error::custom)?;
         }
         Ok(self)
     }
 
     // FISSURE writes its one capture without a list around it.
     fn visit_map<A: de::MapAccess<'de>>(mut self, map: A) -> Result<Self, A::Error> {
-        self.add(&Segment::deserialize(de::value::MapAccessDeserializer::new(map))?)?;
+        let segment = Segment::deserialize(de::value::MapAccessDeserializer::new(map))?;
+        self.add(&segment).map_err(de::Error::custom)?;
         Ok(self)
     }
 }

@@ -1,5 +1,7 @@
 //! SigMF recordings: a metadata file with its dataset, or an archive of the two.
 
+mod captures;
+mod json;
 mod metadata;
 #[cfg(feature = "cli")]
 mod writer;
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha512};
 
+use self::json::Field;
 use self::metadata::Metadata;
 #[cfg(feature = "cli")]
 pub(crate) use self::writer::SigmfWriter;
@@ -53,7 +56,7 @@ pub(super) fn open_pair(path: &Path, named: &Path) -> Result<Dataset> {
         };
         if !data.exists() {
             ensure!(
-                metadata.global.metadata_only != true,
+                metadata.global.metadata_only != Field::Flag(true),
                 "`core:metadata_only` is set: the recording comes without its samples"
             );
             return Err(invalid!("its data file {} is missing", data.display()));
@@ -116,10 +119,10 @@ fn list_archive(handle: &Handle) -> io::Result<Vec<(PathBuf, Range<u64>)>> {
 }
 
 fn dataset_name(metadata: &Metadata) -> Result<Option<&str>> {
-    let name = metadata.global.dataset.as_deref().map(|name| name.trim_start_matches("./"));
+    let name = metadata.global.dataset()?.map(|name| name.trim_start_matches("./"));
     if let Some(name) = name {
         ensure!(
-            !name.contains('/'),
+            !name.contains(|c: char| c == '/' || c.is_control()),
             "`core:dataset` is {name:?}: it must name a file beside the metadata"
         );
     }
@@ -134,21 +137,19 @@ fn describe(metadata: &Metadata, handle: Handle, whole: Range<u64>) -> Result<Da
     if paired {
         log::warn!("{name} holds two real-valued channels: reading them as I and Q");
     }
-    if metadata.captures.has_gaps {
-        log::warn!(
-            "{name} has gaps (`core:global_index` jumps): its captures are read back to back"
-        );
-    }
-    if let Some(expected) = global.sha512.as_str()
+    if let Some(expected) = global.sha512.text()
+        && handle.len.is_some()
         && whole.end - whole.start <= CHECKED_BYTES_MAX
         && !sha512(&handle, &whole).map_err(Error::io(&name))?.eq_ignore_ascii_case(expected)
     {
         log::warn!("{name} does not match `core:sha512`: it is truncated or was changed");
     }
     let stride = (encoding.sample_bytes() as u64).saturating_mul(antennas as u64);
-    let extents = skip_headers(metadata, stride, whole.clone())?;
+    let captures = &metadata.captures.captures;
+    let end = whole.end.saturating_sub(global.trailing_bytes()?).max(whole.start);
+    let extents = captures.extents(whole.start..end, global.offset(), stride);
     ensure!(
-        handle.len.is_some() || metadata.captures.headers.is_empty(),
+        handle.len.is_some() || !captures.have_headers(),
         "`core:header_bytes` needs a data file, not a pipe"
     );
     let stored: u64 = extents.iter().map(|extent| extent.end - extent.start).sum();
@@ -164,24 +165,9 @@ fn describe(metadata: &Metadata, handle: Handle, whole: Range<u64>) -> Result<Da
         antennas: Some(antennas),
         sample_rate,
         extents,
+        discontinuities: captures.discontinuities(global.offset(), &name)?,
         ..Dataset::new(handle, encoding, whole)
     })
-}
-
-/// What is left of `whole` without the captures' headers and the trailing bytes.
-fn skip_headers(metadata: &Metadata, stride: u64, whole: Range<u64>) -> Result<Vec<Range<u64>>> {
-    let end = whole.end.saturating_sub(metadata.global.trailing_bytes()?).max(whole.start);
-    let mut headers = metadata.captures.headers.clone();
-    headers.sort_unstable();
-    let (mut extents, mut at, mut sample) = (vec![], whole.start, metadata.global.offset());
-    for (start, header_bytes) in headers {
-        let header =
-            at.saturating_add(start.saturating_sub(sample).saturating_mul(stride)).min(end);
-        extents.push(at..header);
-        (at, sample) = (header.saturating_add(header_bytes).min(end), start.max(sample));
-    }
-    extents.push(at..end);
-    Ok(extents)
 }
 
 fn sha512(handle: &Handle, bytes: &Range<u64>) -> io::Result<String> {

@@ -69,8 +69,8 @@ impl SigmfWriter {
         values.iter().try_for_each(|&value| self.data.write(&encode(value)))
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
-        self.data.finish()?;
-        self.metadata.finish()
+    /// Gives the files to be finished.
+    pub(crate) fn close(self) -> [OutputFile; 2] {
+        [self.data, self.metadata]
     }
 }

@@ -95,11 +95,9 @@ impl Stream for WindowStream {
 
     /// Windows that the gap touches are dropped, and the others stay where they would have been.
     fn gap(&mut self, samples: u64) -> Result<()> {
-        if samples > 0 {
-            self.position = self.position.saturating_add(samples);
-            let next = self.position.checked_next_multiple_of(self.layout.hop).unwrap_or(u64::MAX);
-            self.start = self.start.max(next);
-        }
+        self.position = self.position.saturating_add(samples);
+        let next = self.position.checked_next_multiple_of(self.layout.hop).unwrap_or(u64::MAX);
+        self.start = self.start.max(next);
         Ok(())
     }
 

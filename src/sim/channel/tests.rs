@@ -201,7 +201,7 @@ fn a_file_is_replayed_in_turn_and_a_wrong_one_is_named() {
     stored[2 * 12].re = f32::NAN;
     let mut writer = NpyWriter::create(&path, &[3, 2, 2]).unwrap();
     writer.append(&stored).unwrap();
-    writer.finish().unwrap();
+    writer.close().unwrap().finish().unwrap();
     let channels =
         |antennas| Channels::new(Channel::Replay(path.clone()).into(), antennas, 1).with_batch(3);
     let want = [48..50, 52..54, 0..2, 4..6, 12..14, 16..18].map(|range| &stored[range]).concat();

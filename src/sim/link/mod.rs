@@ -23,7 +23,7 @@ pub enum Link {
 }
 
 /// The Wi-Fi frames to send.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub struct Frames {
     /// A legacy rate. With neither this nor an MCS, the lowest.

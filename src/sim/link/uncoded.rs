@@ -21,7 +21,7 @@ const THREADS: usize = 128;
 
 /// Uncoded symbols over a flat channel that is drawn afresh for each vector, and that the detector
 /// knows. A block is one stream's symbol.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub struct Uncoded {
     /// The constellation.
