@@ -92,6 +92,28 @@ def test_an_exception_stops_a_run_which_has_released_the_gil(tmp_path: Path) -> 
     assert order == ["meanwhile", "detected"]
 
 
+def test_a_sum_holds_each_shard_once() -> None:
+    a, b, c = (arenaphy.sim(QPSK, [0, 3], errors=6, shard=(k, 3)) for k in (1, 2, 3))
+    assert a["complete"].all() and not (0 + a)["complete"].any() and not (a + c)["complete"].any()
+    assert sum([c, a, b]) == arenaphy.sim(QPSK, [0, 3], errors=6)
+    with pytest.raises(ValueError, match="twice"):
+        a + b + a
+    with pytest.raises(ValueError, match="different simulations"):
+        a + arenaphy.sim(QPSK, [0, 3], errors=6, shard=(2, 3), seed=1)
+
+
+def test_a_recorded_gap_costs_only_its_slot(cli: Callable[..., str], tmp_path: Path) -> None:
+    config, recording, data = (tmp_path / f"r.{it}" for it in ("toml", "sigmf-meta", "sigmf-data"))
+    config.write_text(SLOTS)
+    cli("tx", config, "--out", recording, "--slots", 3)
+    samples, metadata = np.fromfile(data, np.complex64), json.loads(recording.read_text())
+    start = samples.size // 2
+    np.delete(samples, np.s_[start : start + 100]).tofile(data)
+    metadata["captures"].append({"core:sample_start": start, "core:global_index": start + 100})
+    recording.write_text(json.dumps(metadata))
+    assert [it.slot for it in arenaphy.rx(config, recording) if it.crc_ok] == [0, 2]
+
+
 def test_shards_on_a_dask_cluster_add_up_to_one_run(monkeypatch: pytest.MonkeyPatch) -> None:
     distributed = pytest.importorskip("distributed")
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
