@@ -32,6 +32,25 @@ TOOLKITS = {
     "13.0": Toolkit("libnvrtc.so.13", "13.0", [(87, 87), (110, 110)]),
 }
 
+# A source's own macros are for common sizes. These are the largest detectors, which need the most
+# registers. They take long, so each toolkit compiles them for its oldest GPU only.
+ML, KBEST, EP = "SEARCH=3 SEARCH_EXACT=1", "SEARCH=4 SEARCH_SURVIVORS=32", "SEARCH=5"
+WIDE_SEARCH = "ANTENNAS=64 STREAMS=8 SEARCH_THREADS=32 COLOURED=1"
+LARGEST = {
+    "equalize.cu": [
+        "ANTENNAS=64 STREAMS=4 GROUP=8",
+        "ANTENNAS=64 STREAMS=16 GROUP=16",
+        "ANTENNAS=64 STREAMS=16 GROUP=32 COLOURED=1",
+        "ANTENNAS=64 STREAMS=16 GROUP=32 COLOURED=1 DETECTOR=1",
+    ],
+    "search.cu": [
+        f"{WIDE_SEARCH} SYMBOL_BITS=2 {ML}",
+        f"{WIDE_SEARCH} SYMBOL_BITS=8 SEARCH=4 SEARCH_SURVIVORS=64",
+        f"{WIDE_SEARCH} SYMBOL_BITS=8 {EP}",
+    ],
+    "nr_detect.cu": [f"ANTENNAS=16 LAYERS=8 {search}" for search in ("", ML, KBEST, EP)],
+}
+
 # In a cubin: a section type, an attribute in such a section, and a form of attribute.
 NV_INFO, FRAME_SIZE, SIZED_VALUE = 0x70000000, 0x11, 4
 
@@ -58,7 +77,7 @@ class Nvrtc:
     def __init__(self, soname: str) -> None:
         self.library = ctypes.CDLL(soname)
 
-    def ptx(self, name: str, source: bytes, architecture: int) -> bytes:
+    def ptx(self, name: str, source: bytes, architecture: int, macros: str = "") -> bytes:
         headers = sorted(KERNELS.glob("*.cuh"))
         texts = strings([header.read_bytes() for header in headers])
         names = strings([header.name.encode() for header in headers])
@@ -67,6 +86,7 @@ class Nvrtc:
             ctypes.byref(program), source, name.encode(), len(headers), texts, names
         )
         options = [b"--std=c++14", b"--gpu-architecture=compute_%d" % architecture]
+        options += [f"-D{macro}".encode() for macro in macros.split()]
         try:
             if self.library.nvrtcCompileProgram(program, len(options), strings(options)):
                 raise KernelError(self.text(program, "ProgramLog").decode())
@@ -133,17 +153,21 @@ def main() -> None:
             raise
 
     files = [Path(path) for path in paths]
-    sources = [(file, *gpu) for file in files if file.suffix == ".cu" for gpu in toolkit.gpus]
+    sources = [(file, "", *gpu) for file in files if file.suffix == ".cu" for gpu in toolkit.gpus]
+    sources += [(file, it, *toolkit.gpus[0]) for file in files for it in LARGEST.get(file.name, [])]
     cached = [file for file in files if file.suffix != ".cu"]
-    images = [(file, 0, int(re.findall(r"-sm(\d+)-", file.name)[0])) for file in cached]
+    images = [(file, "", 0, int(re.findall(r"-sm(\d+)-", file.name)[0])) for file in cached]
     failures = 0
-    for file, architecture, gpu in sources + images:
+    for file, macros, architecture, gpu in sources + images:
         try:
             text = file.read_bytes()
-            image = nvrtc.ptx(file.name, text, architecture) if architecture else text[DIGEST:]
+            if architecture:
+                image = nvrtc.ptx(file.name, text, architecture, macros)
+            else:
+                image = text[DIGEST:]
             judge(image, ptxas, gpu)
         except KernelError as error:
-            print(f"{file.name}, NVRTC {version}, sm_{gpu}: {error}")
+            print(f"{file.name} {macros}, NVRTC {version}, sm_{gpu}: {error}")
             failures += 1
     print(f"NVRTC {version}: {len(sources)} sources, {len(images)} cached, {failures} failures")
     sys.exit(failures > 0)

@@ -21,19 +21,24 @@ INLINE void find_cavities() const {
         matrix[i][i] += site(SITE_PRECISION, i);
         means[i] = 2.0f * at(MATCHED + i) + site(SITE_SHIFT, i);
     }
-    // Sweeping every pivot leaves minus the covariance, and the means.
-    EACH(k, 2 * N) {
-        const float inverse = reciprocal(fmaxf(matrix[k][k], site(SITE_PRECISION, k)));
+    // Sweeping every pivot leaves minus the covariance, and the means. Each step sweeps the first
+    // dimension and moves it to the end, so the loop indexes no register and can stay rolled.
+    // Unrolled, a wide matrix spills.
+    enum { LAST = 2 * N - 1, UNROLLED = N > 4 ? 1 : 2 * N };
+#pragma unroll UNROLLED
+    for (int k = 0; k < 2 * N; k++) {
+        const float inverse = reciprocal(fmaxf(matrix[0][0], site(SITE_PRECISION, k)));
+        const float pivot_mean = means[0];
         float pivot_row[2 * N];
-        EACH(i, 2 * N) pivot_row[i] = i > k ? matrix[i][k] : matrix[k][i];
-        EACH(i, 2 * N) if (i != k) {
-            const float multiple = pivot_row[i] * inverse;
-            EACH(j, 2 * N) if (j <= i && j != k) matrix[i][j] -= multiple * pivot_row[j];
-            means[i] -= multiple * means[k];
-            (i > k ? matrix[i][k] : matrix[k][i]) = multiple;
+        EACH(i, 2 * N) pivot_row[i] = matrix[i][0];
+        EACH(i, LAST) {
+            const float multiple = pivot_row[i + 1] * inverse;
+            EACH(j, LAST) if (j <= i) matrix[i][j] = matrix[i + 1][j + 1] - multiple * pivot_row[j + 1];
+            means[i] = means[i + 1] - multiple * pivot_mean;
         }
-        matrix[k][k] = -inverse;
-        means[k] *= inverse;
+        EACH(j, LAST) matrix[LAST][j] = pivot_row[j + 1] * inverse;
+        matrix[LAST][LAST] = -inverse;
+        means[LAST] = pivot_mean * inverse;
     }
     EACH(i, 2 * N) {
         const float variance = -matrix[i][i], own = site(SITE_PRECISION, i) * variance;
