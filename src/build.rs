@@ -14,13 +14,19 @@
 //! | `ON_GPU`, `THREADS` | `bool`, `usize` | the device that the plan is for |
 //! | `PLANNED_BYTES`, `BUDGET_BYTES`, `ARENA_BYTES` | `u64` | what `arenaphy plan --json` prints |
 //! | `HOST_ARENA_BYTES` | `usize` | the size for a [`StaticArena`](crate::memory::StaticArena) |
+//!
+//! If a build script runs several checks, those constants are the first one's, and the file also has
+//! a module for each check, named after its config: `for_receiver` for `receiver.toml`, and
+//! `for_receiver_2` for a second check of that name.
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use crate::board::Board;
 use crate::error::{Error, Result, invalid};
+use crate::lock::lock;
 use crate::memory::{ByteSize, Known, Region};
-use crate::{Config, DeviceChoice, Plan, Receiver, Target, text};
+use crate::{Config, DeviceChoice, Plan, Receiver, SampleFormat, Target, text};
 
 /// Room to read a recording and write results. Every plan of the command line has it too.
 pub(crate) const FILE_BUFFERS: ByteSize = ByteSize::mib(2);
@@ -77,15 +83,22 @@ impl Check {
     }
 
     /// Writes `arenaphy_plan.rs` in `OUT_DIR`, or else prints why not and ends the build script.
+    /// Cargo shows a warning for each property of the input that the plan had to guess.
     pub fn run(self) {
+        static CHECKED: Mutex<PlanFile> = Mutex::new(PlanFile(Vec::new()));
+        let (mut file, config) = (lock(&CHECKED), self.config.clone());
         for path in [&self.config, &self.board].into_iter().filter(|path| path.exists()) {
             println!("cargo::rerun-if-changed={}", path.display());
         }
-        let written = self.constants().and_then(|constants| {
+        let written = self.evaluate().and_then(|Outcome { constants, guesses }| {
+            for guess in guesses {
+                println!("cargo::warning={}: {guess}", config.display());
+            }
+            file.add(&config, constants);
             let folder = std::env::var_os("OUT_DIR")
                 .ok_or_else(|| invalid!("OUT_DIR is not set: run the check from build.rs"))?;
             let path = Path::new(&folder).join("arenaphy_plan.rs");
-            std::fs::write(&path, constants).map_err(Error::io(&path))
+            std::fs::write(&path, file.text()).map_err(Error::io(&path))
         });
         match written {
             Ok(()) => return,
@@ -95,17 +108,20 @@ impl Check {
         std::process::exit(1);
     }
 
-    pub(crate) fn constants(self) -> Result<String> {
+    pub(crate) fn evaluate(self) -> Result<Outcome> {
         let board = Board::load(&self.board)?;
         let board = if self.headless { board.headless() } else { board };
         let target = (self.adjust)(with_file_buffers(board.target(self.device)?));
         #[cfg(feature = "nn")]
         if crate::nn::is_model(&self.config) {
             let plan = crate::nn::Model::load(&self.config)?.plan(&self.options, &target)?;
-            return Self::describe(&plan, "", &board, &target);
+            let constants = Self::describe(&plan, "", &board, &target)?;
+            return Ok(Outcome { constants, guesses: Vec::new() });
         }
-        let plan = Receiver::plan(&Config::load(&self.config)?, &target)?;
-        Self::describe(&plan, &text::read_file(&self.config)?, &board, &target)
+        let config = Config::load(&self.config)?;
+        let plan = Receiver::plan(&config, &target)?;
+        let constants = Self::describe(&plan, &text::read_file(&self.config)?, &board, &target)?;
+        Ok(Outcome { constants, guesses: guesses(&config, &plan, &target) })
     }
 
     fn describe(plan: &Plan, config: &str, board: &Board, target: &Target) -> Result<String> {
@@ -127,5 +143,92 @@ impl Check {
             )
         };
         Ok(constants.into_iter().map(item).collect())
+    }
+}
+
+/// What a check that passes has to say.
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    pub constants: String,
+    guesses: Vec<String>,
+}
+
+/// What `config` leaves for a recording or a radio to say, if the plan's size depends on it.
+fn guesses(config: &Config, plan: &Plan, target: &Target) -> Vec<String> {
+    /// No waveform's own rate, so that one which can be resampled is.
+    const ODD_RATE: f64 = 25e6;
+    let matters = |change: fn(&mut Config)| {
+        let mut other = config.clone();
+        change(&mut other);
+        Receiver::plan(&other, target).is_ok_and(|it| it.planned_bytes() != plan.planned_bytes())
+    };
+    let (input, mut guesses) = (&config.input, Vec::new());
+    let mut add = |key: &str, guess: &str| {
+        guesses
+            .push(format!("input.{key} is not set, so the plan is for {guess}: set it in [input]"));
+    };
+    if input.antennas.is_none() {
+        add("antennas", &format!("{} antenna(s)", config.antennas()));
+    }
+    if input.format.is_none() && matters(|other| other.input.format = Some(SampleFormat::Ci8)) {
+        add("format", &SampleFormat::default().to_string());
+    }
+    if input.sample_rate.is_none() && matters(|other| other.input.sample_rate = Some(ODD_RATE)) {
+        add("sample_rate", "input that needs no resampling");
+    }
+    guesses
+}
+
+/// The checks that a build script has run so far: each one's module, and its constants.
+struct PlanFile(Vec<(String, String)>);
+
+impl PlanFile {
+    fn add(&mut self, config: &Path, constants: String) {
+        let stem = config.file_stem().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let words = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+        let plain = Vec::from_iter(["for"].into_iter().chain(words)).join("_");
+        let plain = if plain == "for" { "for_config".into() } else { plain };
+        let mut names = [plain.clone()].into_iter().chain((2..).map(|n| format!("{plain}_{n}")));
+        let name = names.find(|name| self.0.iter().all(|(taken, _)| taken != name));
+        self.0.push((name.expect("the numbers do not end"), constants));
+    }
+
+    fn text(&self) -> String {
+        let module = |(name, constants): &(String, String)| {
+            format!("/// One of several checks.\npub mod {name} {{\n{constants}}}\n")
+        };
+        let modules = self.0.iter().filter(|_| self.0.len() > 1).map(module);
+        self.0.iter().take(1).map(|(_, constants)| constants.clone()).chain(modules).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(text: &str) -> Outcome {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Check::new(file.path(), "nano-2gb").evaluate().unwrap()
+    }
+
+    #[test]
+    fn what_is_guessed_of_the_input_is_named() {
+        let guesses = check("[wifi]").guesses.join("\n");
+        assert!(guesses.contains("input.antennas is not set, so the plan is for 1 "), "{guesses}");
+        assert!(guesses.contains("input.sample_rate is not set"), "{guesses}");
+        let all_given = "input = { antennas = 2, format = 'ci16', sample_rate = 20e6 }\n[wifi]";
+        assert_eq!(check(all_given).guesses, [""; 0]);
+    }
+
+    #[test]
+    fn a_later_check_leaves_the_first_ones_constants_as_they_were() {
+        let mut file = PlanFile(Vec::new());
+        file.add(Path::new("a/5G cell.toml"), "first\n".into());
+        assert_eq!(file.text(), "first\n");
+        file.add(Path::new("b/5g-cell.toml"), "second\n".into());
+        let text = file.text();
+        assert!(text.starts_with("first\n") && text.contains("mod for_5g_cell {\nfirst\n}"));
+        assert!(text.contains("mod for_5g_cell_2 {\nsecond\n}"), "{text}");
     }
 }

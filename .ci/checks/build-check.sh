@@ -16,6 +16,13 @@ planned=$("$arenaphy" plan receiver.toml --board nano-2gb --device cpu --json |
   python3 -c 'import json; print("planned {planned_bytes} of {budget_bytes}".format(**json.loads(input())))')
 grep "^$planned bytes" received
 
+# A second check adds a module, and warns of what it guesses.
+echo '[wifi]' >other.toml
+sed -i 's/^}$/    Check::new("other.toml", "tx2").run();\n}/' build.rs
+echo 'const _: () = assert!(plan::for_other::ON_GPU && !plan::ON_GPU);' >>src/main.rs
+cargo build --offline 2>&1 | grep 'other.toml: input.antennas is not set'
+target/debug/build-check </dev/null | grep "^$planned bytes"
+
 must_fail() {
   if cargo build --offline 2>errors; then
     echo "the build should have failed" && exit 1
