@@ -5,7 +5,8 @@ use super::{Board, Machine};
 /// A module is taken for a profile's if their memory differs by less than this factor.
 const SAME_MEMORY: f64 = 1.3;
 
-/// By module number; failing that, by the SoC and the nearest memory size.
+/// By module number; failing that, by the nearest memory size among the module's siblings, or else
+/// among the boards with its SoC.
 pub(super) fn identify(machine: &Machine) -> Option<Board> {
     let compatible = machine.device_tree("compatible");
     // Suffixes and carrier makers' prefixes occur, so a number may be anywhere in any entry.
@@ -19,6 +20,18 @@ pub(super) fn identify(machine: &Machine) -> Option<Board> {
             mentions(&identity.soc) || identity.soc == "tegra234" && mentions("tegra23x")
         })
     });
+    // `p2888-0001` and `p2888-0006` are one product with different memory. A kit's name must be a
+    // whole entry, as `jetson-xavier` is the start of another product's.
+    let is_sibling = |board: &Board| {
+        let mut modules = board.profile.detect.iter().flat_map(|identity| &identity.modules);
+        modules.any(|module| {
+            let product = module.split_once("-0").map(|(product, _)| product);
+            product.is_some_and(mentions) || compatible.contains(&format!("nvidia,{module}"))
+        })
+    };
+    if boards.iter().any(is_sibling) {
+        boards.retain(is_sibling);
+    }
     let named = |board: &&Board| {
         let mut modules = board.profile.detect.iter().flat_map(|identity| &identity.modules);
         modules.any(|module| mentions(module))
