@@ -74,7 +74,7 @@ mod text;
 pub mod wifi;
 
 pub use config::Config;
-pub use device::{Device, DeviceChoice, GpuProperties, Priority, Target};
+pub use device::{Certainty, Device, DeviceChoice, GpuProperties, Peak, Priority, Target};
 pub use error::{Error, Result};
 pub use num_complex::Complex32;
 pub use pipeline::{Plan, StageCost};

@@ -125,6 +125,7 @@ pub(crate) fn assert_tiles_agree(job: &impl crate::ops::Operator) {
     });
     let given: Vec<Input<'_>> = given.collect();
     for device in [Device::cpu().with_threads(2)].into_iter().chain(gpu()) {
+        let device = device.isolated();
         let mut results = [1, 3, 20].into_iter().map(|part| {
             let plan = job.plan(&device.target()).unwrap();
             let bytes = plan.planned_bytes() - plan.arena_bytes() + plan.arena_bytes() / part;

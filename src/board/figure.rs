@@ -29,6 +29,15 @@ impl<T> Figure<T> {
     pub(crate) fn measured(value: T, source: &str) -> Self {
         Self { value, known: Basis::Measured, source: source.into() }
     }
+
+    /// Makes an estimate of what was called measured, and says why in its source.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only calibration does this"))]
+    pub(crate) fn demote(&mut self, why: &str) {
+        if self.known == Basis::Measured {
+            self.known = Basis::Estimated;
+            self.source = format!("{}, {why}", self.source);
+        }
+    }
 }
 
 impl Figure<Size> {

@@ -69,6 +69,26 @@ impl Machine {
         proc_bytes(self.path("proc/meminfo").to_str()?, name)
     }
 
+    /// The freed GPU pages that nvmap keeps for the next allocation, if this user may see them.
+    /// JetPack 4 shows them to everyone, and later releases only to root.
+    pub(crate) fn page_pool_bytes(&self) -> Option<u64> {
+        let pages = |name: &str| {
+            let text = self.text(format!("sys/kernel/debug/nvmap/pagepool/page_pool_{name}"))?;
+            text.trim().parse::<u64>().ok()
+        };
+        self.meminfo("NvMapMemFree").or_else(|| {
+            let count =
+                pages("available_pages")?.checked_add(pages("pages_to_zero").unwrap_or(0))?;
+            // SAFETY: this only reads a setting of the system.
+            count.checked_mul(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64)
+        })
+    }
+
+    /// `MemAvailable`, and nvmap's page pool, which Linux counts as used but takes back on demand.
+    pub(crate) fn available_bytes(&self) -> Option<u64> {
+        Some(self.meminfo("MemAvailable")?.saturating_add(self.page_pool_bytes().unwrap_or(0)))
+    }
+
     /// A line of `/proc/self/status`, in bytes.
     pub(crate) fn own(&self, name: &str) -> Option<u64> {
         proc_bytes(self.path("proc/self/status").to_str()?, name)
@@ -90,16 +110,18 @@ impl Machine {
         self.text("sys/devices/system/cpu/online")?.trim().split(',').map(count).sum()
     }
 
-    /// The most that a plan for `target` can total now, if `card_bytes` of it are on a discrete GPU.
+    /// The most that a plan for `target` can total now, if `elsewhere_bytes` of it need no free RAM
+    /// because they are on a discrete GPU, or are held already.
     ///
     /// The driver's own figure is no use on a Jetson: it takes the page cache for used memory.
-    pub(crate) fn room(&self, target: &Target, card_bytes: u64) -> Option<Budget> {
+    pub(crate) fn room(&self, target: &Target, elsewhere_bytes: u64) -> Option<Budget> {
         let mut room = self.free()?;
         // Some of what is on the sheet is resident already.
         let overheads = &target.overheads;
         let driver = if target.is_cuda() { overheads.context_host.bytes } else { 0 };
         let resident = self.own("VmRSS").unwrap_or(0).min(overheads.program.bytes + driver);
-        room.bytes = room.bytes.saturating_add(resident).saturating_add(card_bytes);
+        room.bytes = room.bytes.saturating_add(resident).saturating_add(elsewhere_bytes);
+        room.attainable_bytes = room.bytes;
         if let Some(problem) = Board::detect_on(self).and_then(|board| board.early_firmware()) {
             room.source = format!("{}; {problem}", room.source);
         }
@@ -108,7 +130,7 @@ impl Machine {
 
     /// What this process can still take. The page cache counts as free, and swap does not.
     pub(crate) fn free(&self) -> Option<Budget> {
-        let available = self.meminfo("MemAvailable");
+        let available = self.available_bytes();
         let available = available.map(|bytes| Budget::new(ByteSize(bytes), "free on this machine"));
         let in_cgroup = self.cgroup().map(|(limit, free)| {
             Budget::new(ByteSize(free), format!("free under a cgroup limit of {}", ByteSize(limit)))

@@ -41,11 +41,12 @@ macro_rules! board_files {
     };
 }
 
-const BUILT_IN: [(&str, &str); 12] = board_files![
+const BUILT_IN: [(&str, &str); 13] = board_files![
     "nano-2gb",
     "nano-4gb",
     "tx2",
     "xavier-nx",
+    "xavier-nx-16gb",
     "agx-xavier",
     "orin-nano-4gb",
     "orin-nano-8gb",
@@ -157,9 +158,15 @@ impl Board {
 
     /// Lowers the target's budget to this board's.
     pub(crate) fn set_limits(&self, target: &mut Target) {
-        let budgets = target.budget.take().into_iter().chain([self.budget(target.is_cuda())]);
-        target.budget = budgets.min_by_key(|budget| budget.bytes);
-        target.ceiling = Some(self.clone().headless().budget(target.is_cuda()));
+        let ceiling = self.clone().headless().budget(target.is_cuda());
+        let mut budget = self.budget(target.is_cuda());
+        budget.attainable_bytes = ceiling.bytes;
+        if let Some(other) = target.budget.take() {
+            let attainable_bytes = ceiling.bytes.min(other.attainable_bytes);
+            let lower = if other.bytes <= budget.bytes { other } else { budget };
+            budget = Budget { attainable_bytes, ..lower };
+        }
+        (target.budget, target.ceiling) = (Some(budget), Some(ceiling));
     }
 
     /// A remark, if this is an Orin Nano 8 GB that shows about 6.3 GB.

@@ -58,6 +58,11 @@ fn device_trees_name_their_boards() {
         ("jetson-nano tegra210", 1980, "nano-2gb"),
         ("quill tegra186", 7852, "tx2"),
         ("p3509-0000+p3668-0001 tegra194", 6854, "xavier-nx"),
+        ("p3509-0000+p3668-0003 tegra194", 14843, "xavier-nx-16gb"),
+        ("p3509-0000+p3668-0001 tegra194", 14843, "xavier-nx-16gb"),
+        ("p2822-0000+p2888-0001 tegra194", 15430, "agx-xavier"),
+        ("p2822-0000+p2888-0006 tegra194", 7770, "agx-xavier"),
+        ("jetson-xavier tegra194", 15820, "agx-xavier"),
         ("jetson-xavier tegra194", 31920, "agx-xavier"),
         ("p2972-0000 tegra194", 15820, "agx-xavier"),
         ("p3768-0000+p3767-0004 tegra234", 3601, "orin-nano-4gb"),
@@ -75,6 +80,17 @@ fn device_trees_name_their_boards() {
     }
     assert_eq!(detect("bcm2711", 3800), None);
     assert_eq!(Board::detect_on(&tree(&[]).1), None);
+}
+
+#[test]
+fn the_page_pool_that_root_can_read_is_available_memory() {
+    let (memory, pool) = (meminfo(7607, 100, 1000), "sys/kernel/debug/nvmap/pagepool/page_pool");
+    let [clean, dirty] = ["available_pages", "pages_to_zero"].map(|name| format!("{pool}_{name}"));
+    let (_root, machine) = tree(&[("proc/meminfo", &memory), (&clean, "300\n"), (&dirty, "20\n")]);
+    let pool_bytes = machine.page_pool_bytes().unwrap();
+    assert!([4, 16, 64].map(|page_kib| (320 * page_kib) << 10).contains(&pool_bytes));
+    assert_eq!(machine.free().unwrap().bytes, (1000 << 20) + pool_bytes);
+    assert_eq!(tree(&[("proc/meminfo", &memory)]).1.page_pool_bytes(), None);
 }
 
 #[test]

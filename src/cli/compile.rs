@@ -13,7 +13,7 @@ use crate::board::jetpack::cuda_version;
 use crate::device::CudaVersion;
 use crate::device::cuda::{cache, nvrtc};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::{Device, DeviceChoice, Plan, Receiver, Target};
+use crate::{DeviceChoice, Plan, Receiver, Target};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -81,9 +81,10 @@ fn destination(arguments: &Arguments, shared: &Shared) -> Result<(Target, u32)> 
     }
     ensure!(shared.device != DeviceChoice::Cpu, "the CPU needs no kernels: leave out --device cpu");
     let ordinal = if let DeviceChoice::Cuda(ordinal) = shared.device { ordinal } else { 0 };
-    let device = Device::open(DeviceChoice::Cuda(ordinal))
-        .map_err(|why| invalid!("{why}: say what to compile for with --board"))?;
-    let device = shared.configure(device)?;
+    let device = shared.open(DeviceChoice::Cuda(ordinal)).map_err(|error| match error {
+        Error::Device(why) => invalid!("{why}: say what to compile for with --board"),
+        other => other,
+    })?;
     Ok((shared.target(Some(&device))?, device.gpu().map_or(0, |gpu| gpu.driver_version)))
 }
 

@@ -13,7 +13,7 @@ use crate::board::jetpack::JetPack;
 use crate::board::{Board, Machine};
 use crate::device::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
-use crate::memory::ByteSize;
+use crate::memory::{Budget, ByteSize};
 use crate::ops::fft::Fft;
 use crate::{Device, DeviceChoice};
 
@@ -71,7 +71,8 @@ struct SelfTest {
 }
 
 pub(super) fn run(shared: &Shared) -> Result<()> {
-    let report = Report::of(&Machine::here());
+    shared.cpu()?.check_room_for_driver()?;
+    let report = Report::of(&Machine::here(), shared.limit())?;
     let mut output = Output::new(shared.json);
     output.print(&report)?;
     output.flush()?;
@@ -86,7 +87,7 @@ pub(super) fn run(shared: &Shared) -> Result<()> {
 }
 
 impl Report {
-    fn of(machine: &Machine) -> Self {
+    fn of(machine: &Machine, budget: Option<Budget>) -> Result<Self> {
         // First, because the libraries and the self-tests take some.
         let memory = Memory {
             total_bytes: machine.meminfo("MemTotal"),
@@ -106,7 +107,9 @@ impl Report {
         let gpus = gpus.unwrap_or_default();
         let on_gpus = gpus.iter().map(|gpu| format!("cuda:{}", gpu.ordinal));
         let board = Board::detect_on(machine);
-        Self {
+        let devices = ["cpu".into()].into_iter().chain(on_gpus);
+        let self_tests = devices.map(|device| SelfTest::on(device, budget.clone()));
+        Ok(Self {
             version: env!("CARGO_PKG_VERSION"),
             architecture: std::env::consts::ARCH,
             kernel: machine.text("proc/sys/kernel/osrelease").map(|text| text.trim().into()),
@@ -117,12 +120,12 @@ impl Report {
             jetpack: JetPack::detect(machine),
             cores: machine.online_cores(),
             simd: Device::cpu().simd(),
-            self_tests: ["cpu".into()].into_iter().chain(on_gpus).map(SelfTest::on).collect(),
+            self_tests: self_tests.collect::<Result<_>>()?,
             memory,
             cuda,
             gpus,
             findings,
-        }
+        })
     }
 }
 
@@ -163,9 +166,18 @@ impl Cuda {
 }
 
 impl SelfTest {
-    fn on(device: String) -> Self {
-        let result = device.parse().and_then(Device::open).and_then(|device| transform(&device));
-        Self { device, ok: result.is_ok(), error: result.err().map(|why| why.to_string()) }
+    /// A test that `budget` has no room for is a refusal, and says nothing of the device.
+    fn on(device: String, budget: Option<Budget>) -> Result<Self> {
+        let has_budget = budget.is_some();
+        let opened = device.parse().and_then(Device::open);
+        match opened.and_then(|it| transform(&budget.into_iter().fold(it, Device::with_budget))) {
+            Err(refusal @ Error::DoesNotFit(_)) if has_budget => Err(refusal),
+            result => Ok(Self {
+                device,
+                ok: result.is_ok(),
+                error: result.err().map(|why| why.to_string()),
+            }),
+        }
     }
 }
 

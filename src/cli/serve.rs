@@ -43,9 +43,8 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 }
 
 fn summarize(report: &Report) -> Summary {
-    let Report { arena_bytes, planned_bytes, peak_bytes, allocations, .. } = *report;
-    let memory =
-        Memory { arena_bytes, planned_bytes, peak_bytes, allocations_after_ready: allocations };
+    let Report { arena_bytes, planned_bytes, peak, allocations, .. } = *report;
+    let memory = Memory { arena_bytes, planned_bytes, peak, allocations_after_ready: allocations };
     let mut summary =
         Summary::new(&report.device, report.samples, report.time, &report.latency, memory);
     let counters = report.counters.iter().map(|&(name, value)| (name.to_owned(), value.into()));

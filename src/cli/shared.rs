@@ -10,7 +10,7 @@ use super::output;
 use crate::board::Board;
 use crate::build::{FILE_BUFFERS, with_file_buffers};
 use crate::device::THREADS_MAX;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::io::{READER_BYTES, WRITER_BYTES, same_file};
 use crate::memory::{Budget, ByteSize};
 use crate::ops::equalize::Detector;
@@ -99,7 +99,22 @@ impl Shared {
 
     /// The device to run on.
     pub(super) fn device(&self) -> Result<Device> {
-        self.configure(Device::open(self.device)?)
+        self.open(self.device)
+    }
+
+    /// Starting the CUDA driver takes memory too, so the budget is asked first.
+    pub(super) fn open(&self, choice: DeviceChoice) -> Result<Device> {
+        if choice != DeviceChoice::Cpu && self.budget.is_some() {
+            let cpu = self.cpu()?;
+            match cpu.check_room_for_driver() {
+                Err(Error::DoesNotFit(_)) if choice == DeviceChoice::Auto => {
+                    log::warn!("using the CPU: the CUDA driver alone would pass --budget");
+                    return Ok(cpu);
+                }
+                verdict => verdict?,
+            }
+        }
+        self.configure(Device::open(choice)?)
     }
 
     /// The CPU, whichever device was asked for.
@@ -107,14 +122,26 @@ impl Shared {
         self.configure_host(Device::cpu())
     }
 
-    pub(super) fn configure(&self, device: Device) -> Result<Device> {
+    fn configure(&self, device: Device) -> Result<Device> {
         let device = self.mapped.into_iter().fold(device, Device::with_mapped_memory);
         self.configure_host(self.sms.into_iter().try_fold(device, Device::with_multiprocessors)?)
     }
 
     fn configure_host(&self, device: Device) -> Result<Device> {
         let device = device.with_threads(self.threads.unwrap_or(1)).with_locked_memory(self.mlock);
+        let device = self.limit().into_iter().fold(device, Device::with_budget);
         Ok(self.board()?.into_iter().fold(device, Device::with_board))
+    }
+
+    pub(super) fn limit(&self) -> Option<Budget> {
+        self.budget.map(|size| Budget::new(size, "--budget"))
+    }
+
+    /// What to plan for on behalf of `config`, whose budget applies unless there is a flag.
+    pub(super) fn target_for(&self, config: &Config, device: &Device) -> Result<Target> {
+        let size = config.memory.budget.filter(|_| self.budget.is_none());
+        let budget = size.map(|size| Budget::new(size, "as set"));
+        Ok(budget.into_iter().fold(self.target(Some(device))?, Target::with_budget))
     }
 
     /// What to plan for: `device` if the plan will be bound, else whatever the flags describe.
@@ -128,11 +155,7 @@ impl Shared {
             self.device()?.target()
         };
         // Always on the sheet, so that `plan` gives the figure that `rx` will.
-        let target = with_file_buffers(target);
-        Ok(match self.budget {
-            Some(size) => target.with_budget(Budget::new(size, "--budget")),
-            None => target,
-        })
+        Ok(self.limit().into_iter().fold(with_file_buffers(target), Target::with_budget))
     }
 }
 

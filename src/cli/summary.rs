@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::allocator::allocations;
 use crate::memory::ByteSize;
-use crate::{Device, Latency, Plan};
+use crate::{Device, Latency, Peak, Plan};
 
 /// What was planned, kept from before the plan is bound.
 #[derive(Clone, Copy)]
@@ -39,8 +39,8 @@ impl Run {
         let time = self.start.elapsed();
         let allocations_after_ready = allocations() - self.allocations;
         let Planned { arena_bytes, planned_bytes } = self.planned;
-        let peak_bytes = device.peak_bytes();
-        let memory = Memory { arena_bytes, planned_bytes, peak_bytes, allocations_after_ready };
+        let memory =
+            Memory { arena_bytes, planned_bytes, peak: device.peak(), allocations_after_ready };
         Summary::new(device, samples, time, latency, memory)
     }
 }
@@ -100,7 +100,8 @@ struct Quantiles {
 pub(super) struct Memory {
     pub arena_bytes: u64,
     pub planned_bytes: u64,
-    pub peak_bytes: u64,
+    #[serde(flatten)]
+    pub peak: Peak,
     pub allocations_after_ready: u64,
 }
 
@@ -125,7 +126,7 @@ impl fmt::Display for Summary {
             "memory: arena {}, planned {}, peak {}, {} allocations after ready",
             ByteSize(memory.arena_bytes),
             ByteSize(memory.planned_bytes),
-            ByteSize(memory.peak_bytes),
+            memory.peak,
             memory.allocations_after_ready
         )
     }

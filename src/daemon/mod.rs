@@ -64,7 +64,7 @@ pub(crate) struct Report {
     pub latency: Latency,
     pub planned_bytes: u64,
     pub arena_bytes: u64,
-    pub peak_bytes: u64,
+    pub peak: crate::Peak,
     pub allocations: u64,
     pub counters: Vec<(&'static str, u64)>,
     pub output: OutputUse,
@@ -201,7 +201,7 @@ impl Daemon {
             latency: self.stats.latency().clone(),
             planned_bytes: status.planned_bytes,
             arena_bytes: status.arena_bytes,
-            peak_bytes: self.machine.device.peak_bytes(),
+            peak: self.machine.device.peak(),
             allocations: allocations::watched_count(),
             counters,
             output: match on_output.map(|sink| sink.content) {

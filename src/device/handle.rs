@@ -3,9 +3,12 @@
 use std::ffi::c_void;
 
 use super::cpu::Isa;
-use super::{DeviceChoice, GpuProperties, THREADS_MAX, Target, system};
+use super::{
+    Account, DeviceChoice, GpuProperties, Overheads, Peak, Share, THREADS_MAX, Target, system,
+};
 use crate::board::{Board, Machine};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
+use crate::memory::{Budget, Known, Purpose, Sheet};
 
 /// How a GPU ranks our streams against other work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +46,8 @@ pub struct Device {
     /// How many the kernels are confined to.
     pub(crate) multiprocessors: Option<usize>,
     board: Option<Box<Board>>,
+    budget: Option<Box<Budget>>,
+    account: Account,
     threads: usize,
     mapped: Option<bool>,
 }
@@ -58,6 +63,8 @@ impl Device {
             locks_memory: false,
             multiprocessors: None,
             board: None,
+            budget: None,
+            account: Account::of_process(),
             threads: 1,
             mapped: None,
         }
@@ -146,6 +153,35 @@ impl Device {
         self
     }
 
+    /// Limits the whole process: whatever is bound with this device is refused unless it fits
+    /// beside all that is bound already, with any device. It takes the place of the board's budget.
+    ///
+    /// ```
+    /// use arenaphy::Device;
+    /// use arenaphy::memory::{Budget, ByteSize};
+    /// use arenaphy::ops::fft::Fft;
+    ///
+    /// let device = Device::cpu().with_budget(Budget::new(ByteSize::mib(64), "mine"));
+    /// let fft = Fft::new(1024).with_batch(4096); // 32 MiB
+    /// let first = fft.bind(&device)?;
+    /// assert!(fft.bind(&device).is_err());
+    /// drop(first);
+    /// fft.bind(&device)?;
+    /// # Ok::<(), arenaphy::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_budget(mut self, budget: Budget) -> Self {
+        self.budget = Some(Box::new(budget));
+        self
+    }
+
+    /// Counts what is bound with this device and its clones as if it were a process of its own.
+    /// This is for tests of tight budgets, which run side by side in one process.
+    #[must_use]
+    pub fn isolated(self) -> Self {
+        Self { account: Account::default(), ..self }
+    }
+
     /// The GPU, unless this is the CPU.
     pub fn gpu(&self) -> Option<&GpuProperties> {
         self.gpu.as_deref()
@@ -174,31 +210,94 @@ impl Device {
             board.set_overheads(&mut target.overheads);
         }
         let card = self.gpu().filter(|gpu| !gpu.integrated);
-        target.budget = machine.room(&target, card.map_or(0, |gpu| gpu.memory_bytes));
+        // What is bound already is no longer free, but counts against the budget again at bind.
+        let mut overheads = Sheet::default();
+        target.complete(&mut overheads, false);
+        let taken = self.account.holdings(self.ordinal()).beyond(&overheads);
+        target.budget = machine.room(&target, taken + card.map_or(0, |gpu| gpu.memory_bytes));
         if let Some(board) = &self.board {
             board.set_limits(&mut target);
         }
+        self.budget.as_deref().cloned().into_iter().fold(target, Target::with_budget)
+    }
+
+    /// As [`target`](Self::target), but plans have a line for what the process has bound so far.
+    /// Such a plan fits only if it could be bound now.
+    pub fn target_beside_bound(&self) -> Target {
+        let mut target = self.target();
+        target.holdings = self.account.holdings(self.ordinal());
         target
     }
 
-    /// The process's measured peak: resident memory, plus what the GPU holds for it now.
-    pub fn peak_bytes(&self) -> u64 {
-        system::peak_bytes(self.gpu_held_bytes())
+    /// [`Error::DoesNotFit`] if there is a CUDA driver, and merely starting it would pass the
+    /// budget of [`with_budget`](Self::with_budget). Ask before you open a GPU.
+    pub fn check_room_for_driver(&self) -> Result<()> {
+        let Some(budget) = &self.budget else { return Ok(()) };
+        let (ours, usual) = (self.target().overheads, Overheads::estimate(0));
+        let driver_bytes = ours.context_host.bytes.min(usual.context_host.bytes);
+        let mut sheet = Sheet::default();
+        sheet.add_for(Purpose::Program, "program", ours.program.bytes, ours.program.known);
+        sheet.add_for(Purpose::Context, "CUDA driver", driver_bytes, Known::Estimated);
+        let Some(mut refusal) = budget.refuse(&sheet).filter(|_| has_driver()) else {
+            return Ok(());
+        };
+        refusal.is_partial = true;
+        Err(Error::DoesNotFit(refusal.into()))
     }
 
-    pub(crate) fn gpu_held_bytes(&self) -> u64 {
+    /// Counts a sheet as held, unless it passes `budget` beside what is bound already.
+    pub(crate) fn book(&self, sheet: &Sheet, budget: Option<&Budget>) -> Result<Share> {
+        // Planning, and whatever was bound before, may have left free pages in the heap.
+        system::trim_heap();
+        self.account.book(sheet, budget, self.ordinal())
+    }
+
+    fn ordinal(&self) -> Option<usize> {
+        self.gpu().map(|gpu| gpu.ordinal)
+    }
+
+    /// The process's peak: resident memory, plus what the GPU holds for it now.
+    pub fn peak(&self) -> Peak {
         #[cfg(feature = "cuda")]
         if let Some(gpu) = &self.gpu {
-            return super::cuda::held_bytes(gpu).unwrap_or(0);
+            return super::cuda::usage::peak(gpu, &self.account);
+        }
+        Peak::measured(system::peak_bytes(0))
+    }
+
+    /// The size of [`peak`](Self::peak).
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak().bytes
+    }
+
+    /// The peak that a board file is to hold, which leaves room for either way of reading a card.
+    pub fn peak_for_calibration(&self) -> Peak {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.gpu {
+            return super::cuda::usage::peak_for_calibration(gpu, &self.account);
+        }
+        self.peak()
+    }
+
+    /// What the GPU holds for this process now.
+    pub fn gpu_held_bytes(&self) -> u64 {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.gpu {
+            return super::cuda::usage::held(gpu, &self.account).bytes;
         }
         0
     }
 }
 
 #[cfg(feature = "cuda")]
-use super::cuda::probe;
+use super::cuda::{driver::is_installed as has_driver, probe};
+
+#[cfg(not(feature = "cuda"))]
+fn has_driver() -> bool {
+    false
+}
 
 #[cfg(not(feature = "cuda"))]
 fn probe(_ordinal: usize) -> Result<GpuProperties> {
-    Err(crate::Error::Device("this build has no CUDA: build it with the feature `cuda`".into()))
+    Err(Error::Device("this build has no CUDA: build it with the feature `cuda`".into()))
 }

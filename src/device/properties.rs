@@ -25,6 +25,11 @@ pub struct GpuProperties {
 }
 
 impl GpuProperties {
+    /// Whether its memory comes from the kernel's nvmap, as on every Jetson before Thor.
+    pub fn uses_nvmap(&self) -> bool {
+        self.integrated && self.compute_capability.0 < 10
+    }
+
     pub(crate) fn gpu(&self) -> Gpu {
         let (major, minor) = self.compute_capability;
         Gpu {

@@ -13,9 +13,40 @@ pub(crate) fn proc_bytes(path: &str, name: &str) -> Option<u64> {
     kib.checked_mul(1024)
 }
 
+/// What the library that measures a card made resident, and the peak from before it was loaded.
+static METER_BYTES: AtomicU64 = AtomicU64::new(0);
+static PEAK_WITHOUT_METER: AtomicU64 = AtomicU64::new(0);
+
+fn own_bytes(name: &str) -> u64 {
+    proc_bytes("/proc/self/status", name)
+        .unwrap_or(0)
+        .saturating_sub(METER_BYTES.load(Ordering::Relaxed))
+}
+
 /// The most that this process has had resident.
 pub(crate) fn peak_resident_bytes() -> u64 {
-    proc_bytes("/proc/self/status", "VmHWM").unwrap_or(0)
+    own_bytes("VmHWM").max(PEAK_WITHOUT_METER.load(Ordering::Relaxed))
+}
+
+/// Runs `load`, and leaves what that makes resident out of every later reading, so that taking a
+/// measurement does not change it.
+#[cfg(feature = "cuda")]
+pub(crate) fn load_meter<T>(load: impl FnOnce() -> T) -> T {
+    PEAK_WITHOUT_METER.store(peak_resident_bytes(), Ordering::Relaxed);
+    let before = ["VmRSS", "VmHWM"].map(|name| (name, own_bytes(name)));
+    let meter = load();
+    let [now, at_peak] = before.map(|(name, bytes)| own_bytes(name).saturating_sub(bytes));
+    METER_BYTES.fetch_add(now.max(at_peak), Ordering::Relaxed);
+    meter
+}
+
+/// Returns the heap's free pages to the system, so that they do not count beside a new arena.
+pub(crate) fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 static PEAK_WITHOUT_GPU: AtomicU64 = AtomicU64::new(0);
@@ -35,5 +66,5 @@ pub(crate) fn peak_bytes(gpu_bytes: u64) -> u64 {
     if peak > PEAK_WITHOUT_GPU.load(Ordering::Relaxed) {
         return peak + gpu_bytes;
     }
-    peak.max(proc_bytes("/proc/self/status", "VmRSS").unwrap_or(peak) + gpu_bytes)
+    peak.max(own_bytes("VmRSS") + gpu_bytes)
 }

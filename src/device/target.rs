@@ -1,6 +1,9 @@
 //! What a plan is made for: plain data, so that a laptop can plan for a board.
 
-use crate::memory::{Budget, ByteSize, Known, Sheet};
+use super::account::Holdings;
+use super::cpu::WORKER_STACK_BYTES;
+use crate::error::{Error, Result};
+use crate::memory::{Budget, ByteSize, Known, Purpose, Sheet};
 
 /// The most threads in a pool.
 pub(crate) const THREADS_MAX: usize = 256;
@@ -13,6 +16,20 @@ pub(crate) struct Gpu {
     pub multiprocessors: usize,
     /// Whether it shares the system's RAM.
     pub integrated: bool,
+}
+
+impl Gpu {
+    /// The multiprocessors that a kernel's macros are chosen for. A Jetson's power mode switches
+    /// some off, and kernels that were compiled ahead must be the same in every mode.
+    pub(crate) fn nominal_multiprocessors(self) -> usize {
+        match self.architecture {
+            _ if !self.integrated => self.multiprocessors,
+            ..60 => 1,
+            60..70 => 2,
+            70..100 => 8,
+            100.. => 20,
+        }
+    }
 }
 
 /// One thing that a process holds besides our own buffers.
@@ -77,7 +94,9 @@ pub struct Target {
     /// What no budget can pass.
     pub(crate) ceiling: Option<Budget>,
     /// What the host program holds.
-    pub(crate) extras: Sheet,
+    extras: Sheet,
+    /// What the process has bound already, if plans are to leave room for it.
+    pub(super) holdings: Holdings,
 }
 
 impl Target {
@@ -91,6 +110,7 @@ impl Target {
             budget: None,
             ceiling: None,
             extras: Sheet::default(),
+            holdings: Holdings::default(),
         }
     }
 
@@ -104,8 +124,10 @@ impl Target {
     /// Sets the limit on the whole process. A board's can rise only to what it has with no desktop.
     #[must_use]
     pub fn with_budget(mut self, budget: Budget) -> Self {
-        self.budget =
-            self.ceiling.clone().filter(|most| most.bytes < budget.bytes).or(Some(budget));
+        let mut budget =
+            self.ceiling.clone().filter(|most| most.bytes < budget.bytes).unwrap_or(budget);
+        budget.attainable_bytes = self.budget.map_or(u64::MAX, |old| old.attainable_bytes);
+        self.budget = Some(budget);
         self
     }
 
@@ -121,11 +143,59 @@ impl Target {
         Self { mapped: mapped && self.is_cuda(), ..self }
     }
 
-    /// Puts memory of your own on the sheet, so that the budget covers it.
+    /// Puts memory of your own on the sheet, so that the budget covers it. Of all the plans that a
+    /// process binds, lines of one name count once.
     #[must_use]
-    pub fn with_item(mut self, name: &str, size: ByteSize, known: Known) -> Self {
-        self.extras.add(name, size.0, known);
+    pub fn with_item(self, name: &str, size: ByteSize, known: Known) -> Self {
+        self.with_item_for(Purpose::Caller, name, size, known)
+    }
+
+    /// As [`with_item`](Self::with_item), for memory that each plan has to itself
+    /// ([`Purpose::Working`]), or for any other purpose.
+    #[must_use]
+    pub fn with_item_for(
+        mut self,
+        purpose: Purpose,
+        name: &str,
+        size: ByteSize,
+        known: Known,
+    ) -> Self {
+        self.extras.add_for(purpose, name, size.0, known);
         self
+    }
+
+    /// [`Error::DoesNotFit`] if your own items and the overheads pass the budget even without a
+    /// plan. Ask before you allocate something that the plan is made from.
+    pub fn check(&self) -> Result<()> {
+        let mut sheet = Sheet::default();
+        self.complete(&mut sheet, false);
+        let Some(mut refusal) = self.budget.as_ref().and_then(|budget| budget.refuse(&sheet))
+        else {
+            return Ok(());
+        };
+        refusal.is_partial = true;
+        Err(Error::DoesNotFit(refusal.into()))
+    }
+
+    /// Adds to a pipeline's own lines all else that the process holds.
+    pub(crate) fn complete(&self, sheet: &mut Sheet, uses_cufft: bool) {
+        let Overheads { program, context_host, context_device, cufft, kernels } = self.overheads;
+        let stacks = ((self.threads - 1) * WORKER_STACK_BYTES) as u64;
+        let stacks = Overhead { bytes: stacks, known: Known::Bounded };
+        let is_cuda = self.is_cuda();
+        sheet.append(&self.extras);
+        for (purpose, name, overhead, is_needed) in [
+            (Purpose::Program, "program and set-up", program, true),
+            (Purpose::Working, "worker stacks", stacks, !is_cuda),
+            (Purpose::Context, "CUDA context: host", context_host, is_cuda),
+            (Purpose::Context, "CUDA context: device", context_device, is_cuda),
+            (Purpose::Working, "kernels, streams and graphs", kernels, is_cuda),
+            (Purpose::Cufft, "cuFFT", cufft, is_cuda && uses_cufft),
+        ] {
+            let bytes = if is_needed { overhead.bytes } else { 0 };
+            sheet.add_for(purpose, name, bytes, overhead.known);
+        }
+        self.holdings.add_to(sheet);
     }
 
     /// Whether plans for this target run on a GPU.

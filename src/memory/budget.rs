@@ -15,12 +15,19 @@ pub struct Budget {
     pub bytes: u64,
     /// Where it comes from, such as `--budget` or `free on this machine`.
     pub source: String,
+    /// The most that the machine can give, so that a refusal advises no more.
+    pub(crate) attainable_bytes: u64,
 }
 
 impl Budget {
     /// A limit of `size`, which messages attribute to `source`.
     pub fn new(size: ByteSize, source: impl Into<String>) -> Self {
-        Self { bytes: size.0, source: source.into() }
+        Self { bytes: size.0, source: source.into(), attainable_bytes: u64::MAX }
+    }
+
+    /// All that there is: no higher budget would help.
+    pub(crate) fn physical(size: ByteSize, source: impl Into<String>) -> Self {
+        Self { attainable_bytes: size.0, ..Self::new(size, source) }
     }
 
     /// The refusal of `sheet`, if it passes this budget.
@@ -29,6 +36,7 @@ impl Budget {
             sheet: sheet.clone(),
             budget: self.clone(),
             remedy: None,
+            is_partial: false,
         })
     }
 }
@@ -43,6 +51,8 @@ pub struct Refusal {
     pub budget: Budget,
     /// A setting that was planned too, and fits.
     pub remedy: Option<String>,
+    /// Whether it was refused before all was planned, so that it needs more than the sheet says.
+    pub is_partial: bool,
 }
 
 impl Refusal {
@@ -55,9 +65,10 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let needed = self.sheet.total_bytes();
+        let at_least = if self.is_partial { "at least " } else { "" };
         writeln!(
             f,
-            "does not fit: needs {}, but the budget is {} ({}): short by {}",
+            "does not fit: needs {at_least}{}, but the budget is {} ({}): short by {at_least}{}",
             ByteSize(needed),
             ByteSize(self.budget.bytes),
             self.budget.source,
@@ -70,11 +81,21 @@ impl fmt::Display for Refusal {
             let separator = if rank == 0 { ':' } else { ';' };
             write!(f, "{separator} {}, {}", item.name, ByteSize(item.bytes))?;
         }
-        f.write_str("\nit would fit with ")?;
-        if let Some(remedy) = &self.remedy {
-            write!(f, "{remedy}, or with ")?;
+        let most = self.budget.attainable_bytes;
+        let enough = needed.div_ceil(1 << 20);
+        match (&self.remedy, needed <= most) {
+            (Some(remedy), true) if !self.is_partial => {
+                write!(f, "\nit would fit with {remedy}, or with a budget of {enough}MiB")
+            }
+            (Some(remedy), _) => write!(f, "\nit would fit with {remedy}"),
+            (None, true) if self.is_partial => write!(f, "\nraise the budget above {enough}MiB"),
+            (None, true) => write!(f, "\nit would fit with a budget of {enough}MiB"),
+            (None, false) => write!(
+                f,
+                "\nno budget would do, as the machine can give only {}: make the work smaller",
+                ByteSize(most)
+            ),
         }
-        write!(f, "a budget of {}MiB", needed.div_ceil(1 << 20))
     }
 }
 

@@ -11,6 +11,6 @@ mod storage;
 pub use arena::Region;
 pub use budget::{Budget, Refusal};
 pub use ledger::{Change, Entry, Ledger, Usage};
-pub use sheet::{Item, Known, Sheet};
+pub use sheet::{Item, Known, Purpose, Sheet};
 pub use size::{ByteSize, ParseSizeError};
 pub use storage::StaticArena;

@@ -32,6 +32,28 @@ impl Known {
     }
 }
 
+/// What a line is for, which decides whether several plans in one process share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// A region of the plan's arena.
+    Arena,
+    /// What the plan holds outside its arena, such as tables, stacks and loaded kernels.
+    Working,
+    /// Code, libc and the main stack. A process has them once.
+    Program,
+    /// The CUDA driver and its context, once for each GPU.
+    Context,
+    /// The cuFFT library, once for the process.
+    Cufft,
+    /// The calling program's own memory. Lines of one name count once for the process.
+    Caller,
+    /// Room for plans that are to be bound after this one.
+    BoundLater,
+    /// What the process has bound already, less what it shares with this plan.
+    BoundEarlier,
+}
+
 /// One line of a [`Sheet`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,6 +64,8 @@ pub struct Item {
     pub bytes: u64,
     /// How that is known.
     pub known: Known,
+    /// What it is for.
+    pub purpose: Purpose,
 }
 
 /// Everything that a process will hold at its peak. Prints as a table.
@@ -51,13 +75,42 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    /// Adds a line, or adds to the line of that name. Zero bytes make no line.
+    /// Adds a line of [`Purpose::Working`].
     pub(crate) fn add(&mut self, name: &str, bytes: u64, known: Known) {
-        match self.items.iter_mut().find(|item| item.name == name && item.known == known) {
+        self.add_for(Purpose::Working, name, bytes, known);
+    }
+
+    /// Adds a line, or adds to the line of that name. Zero bytes make no line.
+    pub(crate) fn add_for(&mut self, purpose: Purpose, name: &str, bytes: u64, known: Known) {
+        let is_same =
+            |item: &&mut Item| item.name == name && (item.known, item.purpose) == (known, purpose);
+        match self.items.iter_mut().find(is_same) {
             Some(item) => item.bytes = item.bytes.saturating_add(bytes),
-            None if bytes > 0 => self.items.push(Item { name: name.into(), bytes, known }),
+            None if bytes > 0 => self.items.push(Item { name: name.into(), bytes, known, purpose }),
             None => {}
         }
+    }
+
+    /// Adds every line of `other`.
+    pub(crate) fn append(&mut self, other: &Self) {
+        for Item { name, bytes, known, purpose } in &other.items {
+            self.add_for(*purpose, name, *bytes, *known);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, purpose: Purpose) {
+        self.items.retain(|item| item.purpose != purpose);
+    }
+
+    /// The sum of the lines that are for one of `purposes`.
+    pub fn bytes_for(&self, purposes: &[Purpose]) -> u64 {
+        let items = self.items.iter().filter(|item| purposes.contains(&item.purpose));
+        items.fold(0, |sum, item| sum.saturating_add(item.bytes))
+    }
+
+    /// What a second copy of the plan would add to the process.
+    pub fn unshared_bytes(&self) -> u64 {
+        self.bytes_for(&[Purpose::Arena, Purpose::Working, Purpose::BoundLater])
     }
 
     /// The lines, in the order in which they were added.
@@ -74,7 +127,7 @@ impl Sheet {
 impl fmt::Display for Sheet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.items.iter().map(|item| item.name.chars().count()).fold(5, usize::max);
-        for Item { name, bytes, known } in &self.items {
+        for Item { name, bytes, known, .. } in &self.items {
             writeln!(f, "{name:<width$}  {:>11}  {}", ByteSize(*bytes), known.name())?;
         }
         write!(f, "{:<width$}  {:>11}", "total", ByteSize(self.total_bytes()))

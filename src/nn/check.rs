@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
-use super::schedule::Ports;
-use super::{BoundModel, Cause, Model, Options, Precision};
-use crate::Device;
+use super::schedule::{Network, Ports};
+use super::{BoundModel, Cause, Model, ModelPlan, Options, Precision};
 use crate::error::Result;
+use crate::memory::{ByteSize, Known};
 use crate::pipeline::Program;
+use crate::{Device, Target};
 
 /// How one fused operation's result differs from that in f32.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -29,7 +30,8 @@ pub struct LayerReport {
 impl Model {
     /// Runs the model as `options` say and in f32, each with the inputs that `fill` writes.
     ///
-    /// Both keep every layer's result, so this needs far more memory than a plan does.
+    /// Both keep every layer's result, so this needs far more memory than a plan does. If that
+    /// passes the device's budget, it is refused before either is run.
     ///
     /// ```
     /// use arenaphy::nn::{Model, Options, Precision};
@@ -48,19 +50,41 @@ impl Model {
         device: &Device,
         fill: &mut dyn FnMut(&mut BoundModel) -> Result<()>,
     ) -> Result<Vec<LayerReport>> {
-        let mut run = |options: &Options| -> Result<BoundModel> {
-            let mut bound =
-                self.plan_with(options, &device.target(), Ports::Traced)?.bind(device)?;
+        self.check_within(options, &device.target(), device, fill)
+    }
+
+    /// As [`check`](Self::check), with the budget and the items of `target`.
+    pub fn check_within(
+        &self,
+        options: &Options,
+        target: &Target,
+        device: &Device,
+        fill: &mut dyn FnMut(&mut BoundModel) -> Result<()>,
+    ) -> Result<Vec<LayerReport>> {
+        let in_f32 = options.clone().with_precision(Precision::F32);
+        let copies = self.plan_with(&in_f32, target, Ports::Traced)?.network.copied_bytes();
+        let target = target.clone().with_item("results to compare", copies, Known::Bounded);
+        let exact = self.plan_with(&in_f32, &target, Ports::Traced)?;
+        let tried = self.plan_with(options, &target, Ports::Traced)?;
+        let larger = if tried.planned_bytes() > exact.planned_bytes() { &tried } else { &exact };
+        larger.check()?;
+
+        let mut run = |plan: ModelPlan| -> Result<BoundModel> {
+            let mut bound = plan.bind(device)?;
             fill(&mut bound)?;
             bound.network.forget_faults(&mut bound.pipeline, 0);
             bound.pipeline.run(0, Program::FIRST)?;
             Ok(bound)
         };
-        let (mut exact, mut tried) =
-            (run(&options.clone().with_precision(Precision::F32))?, run(options)?);
+        // One after the other, so that the weights are never held in both precisions.
+        let mut exact = run(exact)?;
+        let wanted = (0..exact.network.traces.len()).map(|op| exact.result(op));
+        let wanted = wanted.collect::<Result<Vec<_>>>()?;
+        drop(exact);
+        let mut tried = run(tried)?;
         let mut reports = Vec::new();
-        for op in 0..tried.network.traces.len() {
-            let (want, got) = (exact.result(op)?, tried.result(op)?);
+        for (op, want) in wanted.into_iter().enumerate() {
+            let got = tried.result(op)?;
             let finite = want.iter().zip(&got).filter(|(want, _)| want.is_finite());
             let (largest, worst) = finite.fold((0f32, 0f32), |(largest, worst), (want, got)| {
                 let difference = if got.is_nan() { f32::INFINITY } else { (got - want).abs() };
@@ -78,6 +102,15 @@ impl Model {
             });
         }
         Ok(reports)
+    }
+}
+
+impl Network {
+    /// Every result as `f32`, and what [`BoundModel::result`] takes for one more.
+    fn copied_bytes(&self) -> ByteSize {
+        let all: usize = self.traces.iter().map(|(_, view)| 4 * view.len()).sum();
+        let reading = self.traces.iter().map(|(placed, view)| placed.buf.len() + 4 * view.len());
+        ByteSize((all + reading.max().unwrap_or(0)) as u64)
     }
 }
 

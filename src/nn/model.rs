@@ -119,7 +119,7 @@ impl fmt::Debug for Model {
 /// ```
 pub struct ModelPlan {
     pub(crate) plan: Plan,
-    network: Network,
+    pub(super) network: Network,
 }
 
 impl ModelPlan {

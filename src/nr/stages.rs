@@ -8,7 +8,7 @@ use crate::pipeline::{Command, Planner, Scope, Stage};
 impl FrontEnd {
     /// Adds the stages to the latest program. Without `defers`, no user's symbols may be deferred.
     pub(super) fn add_stages(&self, planner: &mut Planner, transforms: &Transforms, defers: bool) {
-        let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.multiprocessors);
+        let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.nominal_multiprocessors());
         let mut stages = vec![self.demodulation(planner, transforms)];
         stages.extend(self.estimation());
         stages.push(self.detection(defers, multiprocessors));

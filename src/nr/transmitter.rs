@@ -17,8 +17,9 @@ pub(crate) struct Transmitter {
     /// Always in the time domain.
     pub(super) carrier: Carrier,
     capacity: Capacity,
-    /// The latest payload of each (RNTI, HARQ process).
-    pending: HashMap<(u16, u8), Vec<u8>>,
+    /// The size and the generator of the latest payload of each (RNTI, HARQ process). Keeping the
+    /// payloads themselves would pass any budget, given enough users.
+    pending: HashMap<(u16, u8), (usize, fastrand::Rng)>,
     ffts: FftPlanner<f32>,
 }
 
@@ -109,14 +110,17 @@ impl Transmitter {
     }
 
     fn payload(&mut self, allocation: &Allocation, rng: &mut fastrand::Rng) -> Vec<u8> {
-        let (grant, bytes) = (&allocation.grant, allocation.block_bits / 8);
-        let mut random = || random_payload(allocation.block_bits, rng);
-        let Some(process) = grant.harq_process else { return random() };
-        let payload = self.pending.entry((grant.rnti, process)).or_default();
-        if grant.new_data || payload.len() != bytes {
-            *payload = random();
+        let (grant, bits) = (&allocation.grant, allocation.block_bits);
+        let Some(process) = grant.harq_process else { return random_payload(bits, rng) };
+        match self.pending.get(&(grant.rnti, process)) {
+            Some((sent_bits, sent_with)) if !grant.new_data && *sent_bits == bits => {
+                random_payload(bits, &mut sent_with.clone())
+            }
+            _ => {
+                self.pending.insert((grant.rnti, process), (bits, rng.clone()));
+                random_payload(bits, rng)
+            }
         }
-        payload.clone()
     }
 
     /// One user's grid, `[layer][symbol][subcarrier]` (TS 38.211 6.3.1 and 6.4.1.1).

@@ -179,7 +179,7 @@ pub trait Operator: Describe {
     /// Reserves one tile, through which operands of any size stream. `budget` covers the whole
     /// process, apart from the caller's arrays.
     fn bind_tiled(&self, device: &Device, budget: Budget) -> Result<Tiled> {
-        Tiled::new(self, &device.target().with_budget(budget), device)
+        Tiled::new(self, &device.target_beside_bound().with_budget(budget), device)
     }
 }
 

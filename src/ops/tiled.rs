@@ -237,7 +237,7 @@ mod tests {
     fn wrong_arrays_are_named() {
         let (job, budget) =
             (Demap::new(Modulation::Qpsk, 1), Budget::new(ByteSize(1 << 30), "test"));
-        let mut tiled = job.bind_tiled(&Device::cpu(), budget).unwrap();
+        let mut tiled = job.bind_tiled(&Device::cpu().isolated(), budget).unwrap();
         let symbols = Input::new("symbols", &[Complex32::ONE]);
         for (other, message) in [
             (symbols, "`symbols` is given 2 times"),

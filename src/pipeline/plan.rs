@@ -6,11 +6,10 @@ use super::placement::{self, Placement};
 use super::{BindOptions, Command, Pipeline, Planner, StageCost};
 use crate::board::Machine;
 use crate::device::Device;
-use crate::device::cpu::WORKER_STACK_BYTES;
 #[cfg(any(test, feature = "cuda"))]
 use crate::device::kernel::Module;
 use crate::error::{Error, Result};
-use crate::memory::{Budget, ByteSize, Known, Region, Sheet};
+use crate::memory::{Budget, ByteSize, Known, Purpose, Region, Sheet};
 
 /// Every byte that a receiver or an operator will need. Making one reserves nothing and needs no
 /// GPU. Prints as the sheet and the verdict.
@@ -59,36 +58,23 @@ impl Plan {
 
     fn draw_sheet(&self) -> Sheet {
         let target = &self.parts.target;
-        let overheads = &target.overheads;
         let mut sheet = Sheet::default();
         for region in Region::ALL {
             let buffers = self.parts.buffers.iter();
             let weights = buffers.filter(|it| it.name == Planner::WEIGHTS && it.region == region);
             let weights: u64 = weights.map(|buffer| buffer.bytes).sum();
             let others = self.region_bytes(region) - weights;
-            sheet.add(&format!("arena: {}", region.name()), others, Known::Exact);
-            sheet.add(&format!("arena: {}, weights", region.name()), weights, Known::Exact);
+            let name = format!("arena: {}", region.name());
+            sheet.add_for(Purpose::Arena, &name, others, Known::Exact);
+            sheet.add_for(Purpose::Arena, &format!("{name}, weights"), weights, Known::Exact);
         }
-        for item in self.parts.outside.items().iter().chain(target.extras.items()) {
-            sheet.add(&item.name, item.bytes, item.known);
+        sheet.append(&self.parts.outside);
+        if target.is_cuda() {
+            let staged = self.parts.constants.iter().map(|(span, _)| span.bytes).max();
+            sheet.add("staging for constants", staged.unwrap_or(0) as u64, Known::Bounded);
         }
-        sheet.add("program and set-up", overheads.program.bytes, overheads.program.known);
-        if !target.is_cuda() {
-            let stacks = (target.threads - 1) * WORKER_STACK_BYTES;
-            sheet.add("worker stacks", stacks as u64, Known::Bounded);
-            return sheet;
-        }
-        let staged = self.parts.constants.iter().map(|(span, _)| span.bytes).max();
-        sheet.add("staging for constants", staged.unwrap_or(0) as u64, Known::Bounded);
         let transforms = self.commands().any(|command| matches!(command, Command::Fft { .. }));
-        for (name, overhead, needed) in [
-            ("CUDA context: host", overheads.context_host, true),
-            ("CUDA context: device", overheads.context_device, true),
-            ("kernels, streams and graphs", overheads.kernels, true),
-            ("cuFFT", overheads.cufft, transforms),
-        ] {
-            sheet.add(name, if needed { overhead.bytes } else { 0 }, overhead.known);
-        }
+        target.complete(&mut sheet, transforms);
         sheet
     }
 
@@ -132,7 +118,8 @@ impl Plan {
         let target = &self.parts.target;
         let on_card = self.region_bytes(Region::Device) + target.overheads.context_device.bytes;
         let discrete = device.gpu().is_some_and(|gpu| !gpu.integrated);
-        let room = Machine::here().room(target, if discrete { on_card } else { 0 });
+        let taken = self.sheet.bytes_for(&[Purpose::BoundEarlier]);
+        let room = Machine::here().room(target, taken + if discrete { on_card } else { 0 });
         self.check_against(room.as_ref(), None)
     }
 
@@ -141,7 +128,7 @@ impl Plan {
     pub(super) fn check_free_on_card(&self, free_bytes: u64) -> Result<()> {
         let elsewhere = self.planned_bytes() - self.region_bytes(Region::Device);
         let source = format!("the GPU has {} free for the arena", ByteSize(free_bytes));
-        let room = Budget::new(ByteSize(elsewhere.saturating_add(free_bytes)), source);
+        let room = Budget::physical(ByteSize(elsewhere.saturating_add(free_bytes)), source);
         self.check_against(Some(&room), None)
     }
 

@@ -25,6 +25,9 @@ pub(crate) struct Ceilings {
     pub bytes_per_second: f64,
     /// The size of that copy, which is less where the budget is tight.
     pub copy_bytes: u64,
+    /// The process's peak, with that copy's buffers.
+    #[serde(skip)]
+    pub peak_bytes: u64,
 }
 
 impl Ceilings {
@@ -37,7 +40,9 @@ impl Ceilings {
             plan = describe(target, copy_bytes as usize)?;
         }
         let mut pipeline = plan.bind(device)?;
-        let mut best = Self { flops_per_second: 0.0, bytes_per_second: 0.0, copy_bytes };
+        let peak_bytes = device.peak_bytes();
+        let mut best =
+            Self { flops_per_second: 0.0, bytes_per_second: 0.0, copy_bytes, peak_bytes };
         for _ in 0..TRIALS {
             for (cost, time) in pipeline.time_stages(Program::FIRST, 1)? {
                 let seconds = time.as_secs_f64().max(1e-9);

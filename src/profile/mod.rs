@@ -10,7 +10,7 @@ use std::time::Duration;
 pub(crate) use self::breakdown::Breakdown;
 use self::breakdown::StageTime;
 pub(crate) use self::ceilings::Ceilings;
-use crate::Latency;
+use crate::{Latency, Peak};
 
 /// Two runs of one workload: a plain one for its speed, and a traced one for the reasons.
 pub(crate) struct Profile {
@@ -24,7 +24,8 @@ pub(crate) struct Profile {
     /// How long the samples of one unit last, where that is known.
     pub unit_lasts: Option<Duration>,
     pub deadline: Option<Duration>,
-    pub peak_bytes: u64,
+    /// While the workload was bound.
+    pub peak: Peak,
     pub breakdown: Breakdown,
     pub ceilings: Ceilings,
 }
@@ -128,9 +129,14 @@ mod tests {
                 seconds_per_unit: 8.0,
                 unit_lasts: None,
                 deadline: None,
-                peak_bytes: 0,
+                peak: Peak::measured(0),
                 breakdown: Breakdown::new(spans, Default::default(), 0.125),
-                ceilings: Ceilings { flops_per_second: 1.0, bytes_per_second: 1.0, copy_bytes: 0 },
+                ceilings: Ceilings {
+                    flops_per_second: 1.0,
+                    bytes_per_second: 1.0,
+                    copy_bytes: 0,
+                    peak_bytes: 0,
+                },
             };
             profile.bottleneck().replace("The bottleneck is ", "")
         };

@@ -5,7 +5,7 @@ use super::{Event, Watch};
 use crate::config::{Config, Waveform};
 use crate::device::cpu::Isa;
 use crate::error::Result;
-use crate::memory::{ByteSize, Known};
+use crate::memory::{ByteSize, Known, Purpose};
 #[cfg(feature = "nn")]
 use crate::nn::classifier;
 use crate::pipeline::{Pipeline, Stream};
@@ -36,11 +36,17 @@ impl Layout {
         let mut target = target.clone();
         // A config that is wrong gets its error from the waveform's own planning.
         if let Ok(bytes @ 1..) = Watch::bytes(config) {
-            target = target.with_item("diagnosis", ByteSize(bytes as u64), Known::Exact);
+            target = target.with_item_for(
+                Purpose::Working,
+                "diagnosis",
+                ByteSize(bytes as u64),
+                Known::Exact,
+            );
         }
         if let Some(tuning) = tuning {
             let size = ByteSize(tuning.bytes() as u64);
-            let target = target.with_item("mixer and resampler", size, Known::Exact);
+            let target =
+                target.with_item_for(Purpose::Working, "mixer and resampler", size, Known::Exact);
             let (plan, inner) = Self::plan_waveform(&tuning.inner(config), &target)?;
             return Ok((plan, Self::Resampled(tuning, inner.into())));
         }

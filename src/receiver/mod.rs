@@ -18,7 +18,6 @@ use self::input::Cursor;
 pub use self::input::SampleType;
 pub use self::latency::Latency;
 pub use self::plan::ReceiverPlan;
-use self::shared_budget::Share;
 pub use self::shared_budget::SharedBudget;
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
@@ -53,8 +52,6 @@ pub struct Receiver {
     latency: Latency,
     /// A classifier has none.
     watch: Option<Watch>,
-    /// Last, so that the budget gets its memory back only once that is free.
-    share: Option<Share>,
 }
 
 impl std::fmt::Debug for Receiver {

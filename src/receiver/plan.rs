@@ -48,7 +48,7 @@ impl ReceiverPlan {
         let input = self.config.setup()?.input;
         let watch = Watch::new(&self.config, engine.isa())?;
         let (cursor, latency) = (Cursor::new(input.stride()), Latency::default());
-        Ok(Receiver { engine, planned: self.config, input, cursor, latency, watch, share: None })
+        Ok(Receiver { engine, planned: self.config, input, cursor, latency, watch })
     }
 }
 

@@ -11,7 +11,7 @@ use super::settings::Settings;
 use super::{Link, Model};
 use crate::Device;
 use crate::error::{Error, Result, ensure, invalid};
-use crate::memory::{Budget, ByteSize, Known};
+use crate::memory::{Budget, ByteSize, Known, Purpose};
 
 const POINTS_MAX: usize = 256;
 const WORKERS_MAX: usize = 256;
@@ -122,17 +122,14 @@ impl Simulation {
             let target = device.target();
             let blueprint = self.link.blueprint(&self.model, &target)?;
             arena_bytes += blueprint.arena_bytes;
-            others += blueprint.arena_bytes + blueprint.heap_bytes;
-            if target.is_cuda() {
-                let is_new = devices[..index].iter().all(|other| ordinal(other) != ordinal(device));
-                let context =
-                    target.overheads.context_host.bytes + target.overheads.context_device.bytes;
-                others += target.overheads.kernels.bytes + if is_new { context } else { 0 };
+            others += blueprint.sheet.unshared_bytes();
+            if devices[..index].iter().all(|other| ordinal(other) != ordinal(device)) {
+                others += blueprint.sheet.bytes_for(&[Purpose::Context]);
             }
         }
         let books = 3 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
         let mut target = (devices[0].target())
-            .with_item("other workers", ByteSize(others), Known::Bounded)
+            .with_item_for(Purpose::BoundLater, "other workers", ByteSize(others), Known::Bounded)
             .with_item("counts and stacks", ByteSize(books as u64), Known::Bounded);
         if let Some(size) = self.budget.or(self.link.budget()) {
             target = target.with_budget(Budget::new(size, "as set"));

@@ -75,7 +75,7 @@ fn item<'a>(plan: &'a Value, start: &str) -> Option<&'a Value> {
 #[test]
 fn every_listed_board_can_be_planned_for_and_saved_as_a_file() {
     let (site, boards) = (Site::new(), arenaphy!("boards", "--json").lines("board"));
-    assert_eq!(boards.len(), 12);
+    assert_eq!(boards.len(), 13);
     for board in boards {
         let name = board["name"].as_str().unwrap();
         let plan = site.plan(&format!("--board {name}"));
@@ -131,7 +131,13 @@ fn doctor_tests_every_device() {
 fn calibration_gives_measured_lines_that_cover_the_peak() {
     let (site, device) = (Site::new(), devices().pop().unwrap());
     let calibrate = format!("calibrate receiver.toml --out here.toml --device {device} --json");
-    site.run(&calibrate).lines("board");
+    let calibration = site.run(&calibrate);
+    calibration.lines("board");
+    if calibration.stderr.contains("cannot tell our memory on the card") {
+        return eprintln!(
+            "skipped: the card is shared, and its driver tells no process from another"
+        );
+    }
     site.run(&calibrate).assert_fails(2, "--force");
     site.run("calibrate receiver.toml --out receiver.toml --force").assert_fails(2, "overwrite");
     let plan = site.plan("--board here.toml");

@@ -1,4 +1,4 @@
-/* Stands in for the CUDA driver, cuFFT and NVRTC, to test what arenaphy does when they fail.
+/* Stands in for the CUDA driver, cuFFT, NVRTC and NVML, to test what arenaphy does when they fail.
  * It runs no kernel. It counts what is held, and writes the count to $FAKE_REPORT at exit.
  *
  * Built plain, it has only the functions of CUDA 10.2. -DMODERN adds later ones, and -DNO_GRAPHS
@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { OK = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, BAD_IMAGE = 200, NO_CONTEXT = 201, LAUNCH = 719 };
 typedef void *Handle;
@@ -17,6 +18,23 @@ static __thread int depth;
 static long setting(const char *name, long otherwise) {
     const char *text = getenv(name);
     return text ? atol(text) : otherwise;
+}
+
+static long own_bytes(void) {
+    return contexts ? (setting("FAKE_CONTEXT_MIB", 0) << 20) + device_bytes : 0;
+}
+
+/* With FAKE_POOL_MIB it is a Jetson whose GPU takes pages from nvmap's pool before it takes any that
+ * are available. FAKE_MEMINFO is the file that shows this, and the pool too with FAKE_SHOWS_POOL. */
+static void show_memory(void) {
+    const char *path = getenv("FAKE_MEMINFO");
+    FILE *file = path ? fopen(path, "w") : NULL;
+    if (!file) return;
+    long pool_kib = (setting("FAKE_POOL_MIB", 0) << 10) - (own_bytes() >> 10);
+    fprintf(file, "MemTotal: %d kB\nMemAvailable: %ld kB\n", 7607 << 10,
+            (6000 << 10) + (pool_kib < 0 ? pool_kib : 0));
+    if (setting("FAKE_SHOWS_POOL", 0)) fprintf(file, "NvMapMemFree: %ld kB\n", pool_kib < 0 ? 0 : pool_kib);
+    fclose(file);
 }
 
 /* A call that needs memory. Number FAKE_FAIL_STEP finds none. */
@@ -93,10 +111,10 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
 
 int cuDevicePrimaryCtxRetain(Handle *context, int device) {
     if (contexts == 0 && ++steps == setting("FAKE_FAIL_STEP", 0)) return OUT_OF_MEMORY;
-    return *context = &contexts, contexts++, OK;
+    return *context = &contexts, contexts++, show_memory(), OK;
 }
 
-int cuDevicePrimaryCtxRelease(int device) { return contexts--, OK; }
+int cuDevicePrimaryCtxRelease(int device) { return contexts--, show_memory(), OK; }
 int cuCtxPushCurrent_v2(Handle context) { return misuses += contexts == 0, depth++, OK; }
 int cuCtxPopCurrent_v2(Handle *context) { return depth--, OK; }
 int cuCtxSetLimit(int limit, size_t value) { return OK; }
@@ -113,11 +131,11 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
     Handle handle;
     int status = make(&handle);
     if (status == OK) *address = (bytes + 255) / 256 << 36, device_bytes += *address >> 28;
-    return status;
+    return show_memory(), status;
 }
 
 int cuMemFree_v2(uint64_t address) {
-    return device_bytes -= address >> 28, destroy((Handle)address);
+    return device_bytes -= address >> 28, show_memory(), destroy((Handle)address);
 }
 
 int cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
@@ -202,6 +220,24 @@ int nvrtcCompileProgram(Handle program) { return compilations++, OK; }
 int nvrtcDestroyProgram(Handle *program) { return held--, OK; }
 int nvrtcGetPTXSize(Handle program, size_t *bytes) { return *bytes = strlen(IMAGE) + 1, OK; }
 int nvrtcGetPTX(Handle program, char *image) { return strcpy(image, IMAGE), OK; }
+
+typedef struct {
+    unsigned pid;
+    uint64_t bytes;
+    unsigned instances[2];
+} Process;
+
+int cuDeviceGetPCIBusId(char *id, int room, int device) { return snprintf(id, room, "0:1:0.0"), OK; }
+int nvmlInit_v2(void) { return setting("FAKE_NVML_ERROR", OK); }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, Handle *gpu) { return strcmp(id, "0:1:0.0"); }
+
+/* As a container sees it: we have a number of the host's, and a stranger has the one that we know.
+ * With FAKE_ONE_PID, as a sandbox does. */
+int nvmlDeviceGetComputeRunningProcesses_v2(Handle gpu, unsigned *count, Process *all) {
+    all[0] = (Process){getpid(), 3000L << 20};
+    all[1] = (Process){getpid() + !setting("FAKE_ONE_PID", 0), own_bytes()};
+    return *count = 2, OK;
+}
 
 #ifdef MODERN
 int cuDevicePrimaryCtxRelease_v2(int device) { return cuDevicePrimaryCtxRelease(device); }

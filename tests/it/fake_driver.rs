@@ -9,9 +9,10 @@ use crate::boards::{RX, Site};
 use crate::support::{Outcome, outcome};
 
 /// Under every name, so that no real library is found first.
-const NAMES: &str = "libcuda.so.1 libcufft.so.12 libnvrtc.so.13 libnvrtc.so.12 libnvrtc.so.10.2";
+const NAMES: &str = "libcuda.so.1 libcufft.so.12 libnvrtc.so.13 libnvrtc.so.12 \
+    libnvrtc.so.10.2 libnvidia-ml.so.1";
 
-struct Fake(Site);
+pub struct Fake(Site);
 
 impl Deref for Fake {
     type Target = Site;
@@ -34,13 +35,13 @@ impl Fake {
         Self(site)
     }
 
-    fn modern() -> Self {
+    pub fn modern() -> Self {
         Self::build(&["-DMODERN"])
     }
 
     /// Also gives the fake's counts, after checking that nothing was leaked or misused.
     #[track_caller]
-    fn run(&self, line: &str, settings: &[(&str, &str)]) -> (Outcome, Value) {
+    pub fn run(&self, line: &str, settings: &[(&str, &str)]) -> (Outcome, Value) {
         self.write("report", "");
         let mut command = self.command(line);
         command.env("LD_LIBRARY_PATH", self.path("")).env("FAKE_REPORT", self.path("report"));
@@ -53,7 +54,7 @@ impl Fake {
     }
 
     #[track_caller]
-    fn rx(&self, settings: &[(&str, &str)]) -> (Outcome, Value) {
+    pub fn rx(&self, settings: &[(&str, &str)]) -> (Outcome, Value) {
         self.run(&format!("{RX} --device cuda"), settings)
     }
 
@@ -206,6 +207,35 @@ fn kernels_compiled_ahead_need_no_compiler() {
     assert!(!fake.run(&format!("{compile} 6.2"), &no_gpu).0.lines("kernel").is_empty());
     let (outcome, report) = fake.rx(&[("FAKE_INTEGRATED", "1")]);
     assert_eq!((outcome.status, &report["compilations"]), (Some(0), &0.into()));
+}
+
+#[test]
+fn a_jetsons_kernels_are_the_same_in_every_power_mode() {
+    let fake = Fake::modern();
+    let mut subjects = vec!["nr.toml", "ofdm.toml", "wifi.toml"];
+    subjects.extend(cfg!(feature = "nn").then_some("classifier/classifier.onnx --batch 16"));
+    let examples = std::path::absolute("examples").unwrap();
+    std::os::unix::fs::symlink(examples, fake.path("examples")).unwrap();
+    for subject in subjects {
+        let [few, many] = [2, 16].map(|sms| {
+            let gpu =
+                format!("gpu = {{ integrated = true, compute_capability = '8.7', sms = {sms} }}");
+            fake.write("board.toml", format!("name = 'orin'\nmemory.total = '8 GiB'\n{gpu}"));
+            let line = format!("compile examples/{subject} --board board.toml --json");
+            fake.run(&line, &[]).0.lines("kernel")
+        });
+        assert!(!few.is_empty() && few == many, "{subject}: {few:?} and {many:?}");
+    }
+}
+
+#[test]
+fn the_driver_is_not_started_under_a_budget_that_it_would_pass() {
+    let fake = Fake::modern();
+    let (auto, report) = fake.run(&format!("{RX} --budget 32MiB"), &[]);
+    assert!(auto.summary()["device"] == "cpu" && report["steps"] == 0);
+    for line in [format!("{RX} --device cuda"), "doctor".into()] {
+        fake.run(&format!("{line} --budget 32MiB"), &[]).0.assert_fails(3, "CUDA driver");
+    }
 }
 
 #[test]

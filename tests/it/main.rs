@@ -3,9 +3,12 @@
 
 mod bench;
 mod boards;
+mod budget;
 mod cell;
 #[cfg(feature = "cuda")]
 mod fake_driver;
+#[cfg(feature = "cuda")]
+mod fake_memory;
 mod files;
 mod layouts;
 #[cfg(feature = "nn")]

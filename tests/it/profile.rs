@@ -22,6 +22,8 @@ fn a_profile_accounts_for_its_time_and_writes_a_page_and_a_trace() {
         );
         let profile = run.lines("profile").remove(0);
         assert_eq!(profile["late_share"], 1.0);
+        // Measuring the bandwidth takes two buffers of 64 MiB or more.
+        assert!(profile["peak_overall_bytes"].as_u64() > Some(128 << 20), "{profile}");
         let stages = profile["stages"].as_array().unwrap();
         let detect = stages.iter().find(|stage| stage["name"] == "detect").unwrap();
         assert!(

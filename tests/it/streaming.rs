@@ -210,6 +210,10 @@ fn streaming_and_reconfiguring_allocate_nothing() {
 
 #[test]
 fn receivers_on_several_threads_share_a_budget_and_a_device() {
+    crate::support::in_own_process(share_a_budget_and_a_device);
+}
+
+fn share_a_budget_and_a_device() {
     let (cell, config) = (Cell::new(), CONFIG.parse().unwrap());
     for device in devices().into_iter().map(open) {
         let plan = Receiver::plan(&config, &device.target()).unwrap();

@@ -71,7 +71,12 @@ class Job:
         return results
 
 
-cached = lru_cache(maxsize=16)(Job)
+@lru_cache(maxsize=16)
+def cached(settings: str) -> Job:
+    # A budget covers all that is bound, so jobs that are only kept for later make way.
+    if json.loads(settings)["place"]["budget"] not in (None, str(_NO_LIMIT)):
+        cached.cache_clear()
+    return Job(settings)
 
 
 def settings(job: dict[str, Any], space: Space, options: Options, can_tile: bool = True) -> str:

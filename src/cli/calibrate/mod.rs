@@ -17,7 +17,7 @@ use crate::board::{Board, Machine};
 use crate::device::GpuProperties;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::io::OutputFile;
-use crate::{Config, Device};
+use crate::{Certainty, Config};
 
 const SOURCE: &str = concat!("arenaphy calibrate ", env!("CARGO_PKG_VERSION"));
 
@@ -57,9 +57,15 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     }
     // Before the driver takes its share.
     let mut profile = this_machine(shared)?;
-    let device = Device::open(shared.device)?;
+    let device = shared.device()?;
+    if shared.budget.is_some() {
+        for device in [&shared.cpu()?, &device] {
+            let target = shared.target(Some(device))?;
+            workloads.iter().try_for_each(|workload| workload.plan(&target).map(drop))?;
+        }
+    }
     note("measuring: keep other programs quiet, and off the GPU");
-    profile.overheads = measure(&workloads, device.gpu())?;
+    profile.overheads = measure(&workloads, device.gpu(), &profile.overheads)?;
     profile.gpu = device.gpu().map(describe);
 
     let text = profile.to_toml();
@@ -75,14 +81,19 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 /// The board that was named or detected, with the memory and the cores that are really there.
 fn this_machine(shared: &Shared) -> Result<Profile> {
     let machine = Machine::here();
-    let (total, available) = (machine.meminfo("MemTotal").zip(machine.meminfo("MemAvailable")))
+    let (total, available) = (machine.meminfo("MemTotal").zip(machine.available_bytes()))
         .ok_or_else(|| Error::Device("calibration needs Linux's /proc/meminfo".into()))?;
     let mut profile = match shared.board()?.or_else(Board::detect) {
         Some(board) => board.profile,
         None => format!("name = 'calibrated'\nmemory.total = {total}").parse::<Board>()?.profile,
     };
     profile.memory.total = Figure::measured(Size(total), SOURCE);
-    let idle = Some(Figure::measured(Size(total.saturating_sub(available)), SOURCE));
+    let mut idle = Figure::measured(Size(total.saturating_sub(available)), SOURCE);
+    let has_pool = |gpu: &Gpu| gpu.integrated && gpu.compute_capability.value.0 < 100;
+    if profile.gpu.as_ref().is_some_and(has_pool) && machine.page_pool_bytes().is_none() {
+        idle.demote("with whatever was in nvmap's page pool");
+    }
+    let idle = Some(idle);
     if machine.runs_a_desktop() {
         profile.memory.idle_desktop = idle;
     } else {
@@ -105,8 +116,13 @@ fn describe(gpu: &GpuProperties) -> Gpu {
     }
 }
 
-/// Each figure is the most that any workload needed beyond the figures before it.
-fn measure(workloads: &[Workload], gpu: Option<&GpuProperties>) -> Result<Overheads> {
+/// Each figure is the most that any workload needed beyond the figures before it. What cannot
+/// be seen stays as the board had it in `earlier`.
+fn measure(
+    workloads: &[Workload],
+    gpu: Option<&GpuProperties>,
+    earlier: &Overheads,
+) -> Result<Overheads> {
     let figure = |bytes: u64| Some(Figure::measured(Size(bytes), SOURCE));
     let scratch = Scratch::new()?;
     let mut program = 0;
@@ -134,6 +150,28 @@ fn measure(workloads: &[Workload], gpu: Option<&GpuProperties>) -> Result<Overhe
     let kernels = most(false, program + context);
     overheads.kernels = figure(kernels + 2 * MARGIN_BYTES);
     overheads.cufft = figure(most(true, program + context + kernels) + MARGIN_BYTES);
+
+    let any_is = |certainty| readings.iter().chain([&bare]).any(|it| it.certainty == certainty);
+    let caveat = if any_is(Certainty::AtLeast) {
+        let cure = if gpu.uses_nvmap() && Machine::here().page_pool_bytes().is_none() {
+            "some may have come from nvmap's page pool, which only root can read: calibrate with sudo"
+        } else {
+            "other programs gave memory back meanwhile: stop them, and calibrate again"
+        };
+        log::warn!("the GPU's memory could not be seen, so its figures stay estimates; {cure}");
+        overheads = Overheads { program: overheads.program, ..earlier.clone() };
+        "not confirmed by the latest calibration"
+    } else if any_is(Certainty::AtMost) {
+        log::warn!(
+            "the driver cannot tell our memory on the card from other programs', so its figures \
+             are marked as estimates; stop those programs, or install NVML (libnvidia-ml.so.1)"
+        );
+        "with what other programs held on the card"
+    } else {
+        return Ok(overheads);
+    };
+    let Overheads { context, context_card, cufft, kernels, .. } = &mut overheads;
+    [context, context_card, cufft, kernels].into_iter().flatten().for_each(|it| it.demote(caveat));
     Ok(overheads)
 }
 

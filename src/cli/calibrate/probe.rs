@@ -1,14 +1,15 @@
 //! One measurement, made in a process of its own because a peak never goes down.
 
+use std::any::Any;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::device::system::peak_resident_bytes;
 use crate::error::Result;
-use crate::memory::{ByteSize, Sheet};
+use crate::memory::{ByteSize, Purpose, Sheet};
 use crate::ops::fft::Fft;
-use crate::{Config, Device, Plan, Receiver};
+use crate::{Certainty, Config, Device, Receiver, Target};
 
 /// Something to bind. Binding runs it too, so whatever loads lazily is counted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,14 +53,50 @@ mcs = 22
 dmrs = { ports = [0, 1, 2, 3], additional_position = 1 }
 ";
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Reading {
     /// Resident before any device was opened.
     pub start: u64,
     pub resident: u64,
     /// The process's peak, GPU included, less its arena.
     pub overhead: u64,
+    pub certainty: Certainty,
     pub uses_cufft: bool,
+}
+
+/// Something that is bound for as long as it is kept.
+type Bind = Box<dyn FnOnce(&Device) -> Result<Box<dyn Any>>>;
+
+impl Workload {
+    /// Its sheet and the way to bind it, unless it passes the target's budget.
+    pub(super) fn plan(&self, target: &Target) -> Result<(Sheet, Bind)> {
+        let receiver = |mut config: Config| -> Result<(Sheet, Bind)> {
+            // The point of calibrating may be to fit this.
+            config.memory.budget = None;
+            let plan = Receiver::plan(&config, target)?;
+            plan.check()?;
+            Ok((plan.sheet().clone(), Box::new(|device| Ok(Box::new(plan.bind(device)?)))))
+        };
+        match self {
+            Self::Nothing => Ok((Sheet::default(), Box::new(context_alone))),
+            &Self::Fft { rows, columns, batch } => {
+                let fft = Fft::new_2d(rows, columns).with_cufft().with_batch(batch);
+                let plan = fft.plan(target)?;
+                plan.check()?;
+                Ok((plan.sheet().clone(), Box::new(move |device| Ok(Box::new(fft.bind(device)?)))))
+            }
+            Self::Text(text) => receiver(text.parse()?),
+            Self::File(path) => receiver(Config::load(path)?),
+        }
+    }
+}
+
+fn context_alone(_device: &Device) -> Result<Box<dyn Any>> {
+    #[cfg(feature = "cuda")]
+    if let Some(gpu) = _device.gpu() {
+        return Ok(Box::new(crate::device::cuda::Context::primary(gpu)?));
+    }
+    Ok(Box::new(()))
 }
 
 pub(super) fn measure(
@@ -69,37 +106,16 @@ pub(super) fn measure(
     touch_own_code();
     let start = peak_resident_bytes();
     let device = open()?;
-    let read = |(arena_bytes, uses_cufft): (u64, bool)| Reading {
+    let (sheet, bind) = workload.plan(&device.target())?;
+    let _bound = bind(&device)?;
+    let peak = device.peak_for_calibration();
+    Ok(Reading {
         start,
         resident: peak_resident_bytes(),
-        overhead: device.peak_bytes().saturating_sub(arena_bytes),
-        uses_cufft,
-    };
-    let facts = |plan: &Plan| (plan.arena_bytes(), mentions_cufft(plan.sheet()));
-    let receive = |mut config: Config| {
-        config.memory.budget = None;
-        let plan = Receiver::plan(&config, &device.target())?;
-        let facts = facts(&plan);
-        plan.bind(&device).map(|_receiver| read(facts))
-    };
-    match workload {
-        Workload::Nothing => {
-            #[cfg(feature = "cuda")]
-            let _context = device.gpu().map(crate::device::cuda::Context::primary).transpose()?;
-            Ok(read((0, false)))
-        }
-        &Workload::Fft { rows, columns, batch } => {
-            let fft = Fft::new_2d(rows, columns).with_cufft().with_batch(batch);
-            let facts = facts(&fft.plan(&device.target())?);
-            fft.bind(&device).map(|_bound| read(facts))
-        }
-        Workload::Text(text) => receive(text.parse()?),
-        Workload::File(path) => receive(Config::load(path)?),
-    }
-}
-
-fn mentions_cufft(sheet: &Sheet) -> bool {
-    sheet.items().iter().any(|item| item.name == "cuFFT")
+        overhead: peak.bytes.saturating_sub(sheet.bytes_for(&[Purpose::Arena])),
+        certainty: peak.certainty,
+        uses_cufft: sheet.bytes_for(&[Purpose::Cufft]) > 0,
+    })
 }
 
 /// Makes all of this program resident, since real input runs code that a warm-up does not.

@@ -24,15 +24,86 @@ const NPY_TYPES: [(Element, &str); 12] = [
     (Element::Bool, "b1"),
 ];
 
+/// The values that are read from a file at a time.
+const PIECE_LEN: usize = 8192;
+
 /// An NPY file, or an ONNX tensor in a `.pb` file. The values stay in it until they are needed.
-pub(super) fn open(path: &Path) -> Result<Tensor> {
-    let blob = Blob::open(path)?;
-    let is_proto = path.extension().is_some_and(|extension| extension == "pb");
-    let tensor = if is_proto { parse_tensor(blob) } else { open_npy(blob) };
-    tensor.map_err(|error| invalid!("{}: {error}", path.display()))
+pub(in crate::cli) struct Array {
+    /// Its bytes are in the file's order, which the other fields give.
+    stored: Tensor,
+    is_big_endian: bool,
+    is_fortran: bool,
 }
 
-fn open_npy(blob: Blob) -> Result<Tensor> {
+impl Array {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let blob = Blob::open(path)?;
+        let array = if path.extension().is_some_and(|extension| extension == "pb") {
+            let stored = parse_tensor(blob);
+            stored.map(|stored| Self { stored, is_big_endian: false, is_fortran: false })
+        } else {
+            open_npy(blob)
+        };
+        array.map_err(|error| invalid!("{}: {error}", path.display()))
+    }
+
+    pub(super) fn shape(&self) -> &[usize] {
+        self.stored.shape()
+    }
+
+    pub(super) fn path(&self) -> Option<&Path> {
+        if let Blob::File { path, .. } = &*self.stored.blob { Some(path) } else { None }
+    }
+
+    /// What [`to_tensor`](Self::to_tensor) takes from the heap.
+    pub(super) fn reordered_bytes(&self) -> usize {
+        if self.is_big_endian || self.is_fortran { self.stored.byte_len() } else { 0 }
+    }
+
+    /// As a constant of a model, which is row-major and little-endian.
+    pub(super) fn to_tensor(&self) -> Result<Tensor> {
+        if self.reordered_bytes() == 0 {
+            return Ok(self.stored.clone());
+        }
+        let mut bytes = vec![0; self.reordered_bytes()];
+        self.for_each(self.stored.len(), |position, value| {
+            bytes[position * value.len()..][..value.len()].copy_from_slice(value);
+            Ok(())
+        })?;
+        Ok(Tensor { blob: Arc::new(Blob::Memory(bytes)), start: 0, ..self.stored.clone() })
+    }
+
+    /// Reads the file in pieces, and gives `take` the row-major position and the little-endian
+    /// bytes of each value whose position is below `end`.
+    fn for_each(&self, end: usize, mut take: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        let Tensor { element, shape, blob, start } = &self.stored;
+        let (size, len) = (element.bytes(), self.stored.len());
+        let len = if self.is_fortran { len } else { len.min(end) };
+        // In Fortran order the first axis varies fastest.
+        let from_fortran = |index: usize| {
+            let (mut position, mut rest) = (0, index);
+            for length in shape {
+                (position, rest) = (position * length + rest % length, rest / length);
+            }
+            position
+        };
+        for first in (0..len).step_by(PIECE_LEN) {
+            let piece = blob.read(start + first * size, PIECE_LEN.min(len - first) * size)?;
+            for (index, value) in (first..).zip(piece.into_owned().chunks_exact_mut(size)) {
+                let position = if self.is_fortran { from_fortran(index) } else { index };
+                if self.is_big_endian {
+                    value.reverse();
+                }
+                if position < end {
+                    take(position, value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_npy(blob: Blob) -> Result<Array> {
     let first = blob.read(0, blob.len().min(8192))?.into_owned();
     ensure!(
         first.len() >= 12 && first.starts_with(b"\x93NUMPY"),
@@ -52,46 +123,28 @@ fn open_npy(blob: Blob) -> Result<Tensor> {
     let len = element_count(&shape).ok_or_else(|| invalid!("its shape is impossibly large"))?;
     let (needed, has) = (len * element.bytes(), blob.len() - start);
     ensure!(has >= needed, "it is truncated: {shape:?} takes {needed} bytes, and it has {has}");
-    let tensor = Tensor { element, shape, blob: Arc::new(blob), start };
-    let (is_swapped, is_fortran) =
-        (number.endianness() == Endianness::Big, header.order() == Order::Fortran);
-    if !is_swapped && !is_fortran {
-        return Ok(tensor);
-    }
-    let mut bytes = tensor.bytes()?.into_owned();
-    if is_swapped {
-        bytes.chunks_exact_mut(element.bytes()).for_each(<[u8]>::reverse);
-    }
-    let transposed = |position: usize| {
-        let step = |(place, rest): (usize, usize), &size: &usize| {
-            (place * size + rest % size, rest / size)
-        };
-        tensor.shape.iter().rev().fold((0, position), step).0
-    };
-    let values =
-        (0..len).map(|at| element.read(&bytes, if is_fortran { transposed(at) } else { at }));
-    Ok(Tensor::collect(element, tensor.shape.clone(), values))
+    Ok(Array {
+        stored: Tensor { element, shape, blob: Arc::new(blob), start },
+        is_big_endian: number.endianness() == Endianness::Big,
+        is_fortran: header.order() == Order::Fortran,
+    })
 }
 
-/// Copies a tensor to a model's input, a piece at a time.
-pub(super) fn copy(tensor: &Tensor, port: &Port, into: &mut [f32]) -> Result<()> {
-    const PIECE: usize = 8192;
-    let size = tensor.element.bytes();
+/// Copies an array to a model's input.
+pub(super) fn copy(array: &Array, port: &Port, into: &mut [f32]) -> Result<()> {
     // The two differ under --batch.
-    let (first, rest) = into.split_at_mut(tensor.len().min(into.len()));
-    for (index, piece) in first.chunks_mut(PIECE).enumerate() {
-        let bytes = tensor.blob.read(tensor.start + index * PIECE * size, piece.len() * size)?;
-        for (at, value) in piece.iter_mut().enumerate() {
-            let given = tensor.element.read(&bytes, at);
-            *value = given as f32;
-            ensure!(
-                port.element.is_float() || given.fract() == 0.0 && given.abs() <= 16_777_216.0,
-                "input {:?} is {}, and holds {given}: it takes whole numbers up to 2^24, or any with --fix",
-                port.name,
-                port.element
-            );
-        }
-    }
+    let (first, rest) = into.split_at_mut(array.stored.len().min(into.len()));
+    array.for_each(first.len(), |position, value| {
+        let given = array.stored.element.read(value, 0);
+        first[position] = given as f32;
+        ensure!(
+            port.element.is_float() || given.fract() == 0.0 && given.abs() <= 16_777_216.0,
+            "input {:?} is {}, and holds {given}: it takes whole numbers up to 2^24, or any with --fix",
+            port.name,
+            port.element
+        );
+        Ok(())
+    })?;
     rest.iter_mut().zip(first.iter().cycle()).for_each(|(to, from)| *to = *from);
     Ok(())
 }
@@ -114,4 +167,35 @@ pub(super) fn write(file: &mut OutputFile, port: &Port, values: &[f32]) -> Resul
     values
         .iter()
         .try_for_each(|&value| file.write(&element.encode(value.into())[..element.bytes()]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_array_reads_the_same_in_any_order_and_byte_order() {
+        let shape = [5, 70, 31];
+        let len: usize = shape.iter().product();
+        let in_fortran = (0..len).map(|at| (at % 5 * 70 + at / 5 % 70) * 31 + at / 350);
+        let fortran: Vec<u8> = in_fortran.flat_map(|it| (it as f32).to_le_bytes()).collect();
+        let big_endian: Vec<u8> = (0..len).flat_map(|it| (it as f32).to_be_bytes()).collect();
+        let want: Vec<u8> = (0..len).flat_map(|it| (it as f32).to_le_bytes()).collect();
+        for (descr, order, values) in [("<f4", "True", fortran), (">f4", "False", big_endian)] {
+            let text =
+                format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': (5, 70, 31), }}");
+            let header =
+                [b"\x93NUMPY\x01\x00\x76\x00", format!("{text:117}\n").as_bytes()].concat();
+            let array = open_npy(Blob::Memory([header, values].concat())).unwrap();
+            assert!(*array.to_tensor().unwrap().bytes().unwrap() == want, "{descr}");
+
+            let mut first = vec![0; 4 * 1000];
+            let keep = |position: usize, value: &[u8]| {
+                first[4 * position..][..4].copy_from_slice(value);
+                Ok(())
+            };
+            array.for_each(1000, keep).unwrap();
+            assert!(first == want[..4000], "{descr}");
+        }
+    }
 }

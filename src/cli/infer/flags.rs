@@ -1,15 +1,16 @@
 //! The flags that say what a model is planned for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use clap::Args;
 
-use super::arrays;
+use super::arrays::Array;
 use crate::Target;
 use crate::cli::shared::count;
 use crate::error::{Result, ensure, invalid};
-use crate::nn::{Model, ModelPlan, Options, Precision, Tensor};
+use crate::memory::{ByteSize, Known};
+use crate::nn::{Model, ModelPlan, Options, Precision};
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Options for a model")]
@@ -41,11 +42,13 @@ pub(in crate::cli) struct ModelFlags {
 pub(in crate::cli) struct Job {
     pub model: Model,
     pub options: Options,
-    pub inputs: BTreeMap<String, Tensor>,
+    pub inputs: BTreeMap<String, Array>,
+    /// With the inputs that are held in memory on its sheet.
+    pub target: Target,
 }
 
 impl ModelFlags {
-    pub(in crate::cli) fn load(&self, path: &Path) -> Result<Job> {
+    pub(in crate::cli) fn load(&self, path: &Path, mut target: Target) -> Result<Job> {
         let model = Model::load(path)?;
         let names: Vec<&str> = model.input_names().collect();
         let mut options = Options::new().with_precision(self.precision.unwrap_or_default());
@@ -63,7 +66,7 @@ impl ModelFlags {
         let mut inputs = BTreeMap::new();
         for given in &self.input {
             let (name, file) = named(given, &names)?;
-            let tensor = arrays::open(Path::new(file))?;
+            let tensor = Array::open(Path::new(file))?;
             ensure!(!inputs.contains_key(name), "input {name:?} is given twice");
             let agrees = options.shapes.get(name).is_none_or(|shape| shape == tensor.shape());
             ensure!(agrees, "{file} is {:?}, which is not what --shape says", tensor.shape());
@@ -71,15 +74,19 @@ impl ModelFlags {
             inputs.insert(name.to_owned(), tensor);
         }
         let deciding = model.inputs_to_fix().filter(|name| inputs.contains_key(*name));
-        for name in self.fix.iter().map(String::as_str).chain(deciding) {
-            let tensor = inputs
+        for name in BTreeSet::from_iter(self.fix.iter().map(String::as_str).chain(deciding)) {
+            let array = inputs
                 .get(name)
                 .ok_or_else(|| invalid!("--fix {name} needs --input {name}=FILE"))?;
-            options = options.with_fixed(name, tensor.clone());
+            if let bytes @ 1.. = array.reordered_bytes() as u64 {
+                target = target.with_item("fixed inputs, reordered", ByteSize(bytes), Known::Exact);
+                target.check()?;
+            }
+            options = options.with_fixed(name, array.to_tensor()?);
         }
         (options.in_f32, options.outputs) = (self.keep_f32.clone(), self.output.clone());
         options.batch = self.batch;
-        Ok(Job { model, options, inputs })
+        Ok(Job { model, options, inputs, target })
     }
 
     pub(in crate::cli) fn refuse_for_config(&self, path: &Path) -> Result<()> {
@@ -97,8 +104,8 @@ impl ModelFlags {
         if !crate::nn::is_model(path) {
             return self.refuse_for_config(path).map(|()| None);
         }
-        let job = self.load(path)?;
-        job.model.plan(&job.options, &target()?).map(Some)
+        let job = self.load(path, target()?)?;
+        job.model.plan(&job.options, &job.target).map(Some)
     }
 }
 

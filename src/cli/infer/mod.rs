@@ -19,7 +19,7 @@ use super::summary::Planned;
 use crate::Latency;
 use crate::error::{Result, ensure, invalid};
 use crate::io::{OutputFile, same_file};
-use crate::nn::{self, Blob, BoundModel, ModelPlan};
+use crate::nn::{self, BoundModel, ModelPlan};
 use crate::pipeline::Program;
 
 #[derive(Args)]
@@ -60,9 +60,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 }
 
 fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Output) -> Result<()> {
-    let job = arguments.flags.load(path)?;
     let device = shared.device()?;
-    let plan = job.model.plan(&job.options, &shared.target(Some(&device))?)?;
+    let job = arguments.flags.load(path, shared.target(Some(&device))?)?;
+    let plan = job.model.plan(&job.options, &job.target)?;
     let missing =
         plan.inputs().map(|port| &port.name).filter(|name| !job.options.shapes.contains_key(*name));
     let missing: Vec<&String> = missing.collect();
@@ -77,10 +77,8 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
         .map(|folder| create(folder, &plan, &job))
         .collect::<Result<Vec<_>>>()?;
     if arguments.check {
-        report::layers(
-            &job.model.check(&job.options, &device, &mut |model| job.fill(model))?,
-            output,
-        )?;
+        let fill = &mut |model: &mut BoundModel| job.fill(model);
+        report::layers(&job.model.check_within(&job.options, &job.target, &device, fill)?, output)?;
     }
 
     let (planned, values) =
@@ -125,9 +123,8 @@ fn create(folder: &Path, plan: &ModelPlan, job: &Job) -> Result<Vec<OutputFile>>
             "two outputs would both be {}: choose one with --output",
             path.display()
         );
-        let is_it = |tensor: &nn::Tensor| matches!(&*tensor.blob, Blob::File { path: own, .. } if same_file(own, &path));
         ensure!(
-            !job.inputs.values().any(is_it),
+            !job.input_paths().iter().any(|input| same_file(input, &path)),
             "{} is an input: choose another folder",
             path.display()
         );
@@ -138,11 +135,7 @@ fn create(folder: &Path, plan: &ModelPlan, job: &Job) -> Result<Vec<OutputFile>>
 
 impl Job {
     pub(super) fn input_paths(&self) -> Vec<PathBuf> {
-        let path = |tensor: &nn::Tensor| match &*tensor.blob {
-            Blob::File { path, .. } => Some(path.clone()),
-            _ => None,
-        };
-        self.inputs.values().filter_map(path).collect()
+        self.inputs.values().filter_map(|array| array.path().map(PathBuf::from)).collect()
     }
 
     pub(super) fn fill(&self, model: &mut BoundModel) -> Result<()> {

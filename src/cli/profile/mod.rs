@@ -18,7 +18,7 @@ use crate::memory::{ByteSize, Known};
 use crate::pipeline::trace::{self, Span};
 use crate::profile::page::Page;
 use crate::profile::{Breakdown, Ceilings, Profile, perfetto, time};
-use crate::{Latency, Plan};
+use crate::{Device, Latency, Plan};
 
 const TRACE_SPANS: usize = 1 << 15;
 
@@ -97,7 +97,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         (workload.latency().clone(), workload.unit(), workload.unit_lasts());
     let (traced, spans) =
         trace::record(TRACE_SPANS, || repeat(&mut *workload, arguments.duration / 4));
-    let peak_bytes = device.peak_bytes();
+    let peak = device.peak();
     // The ceilings take the arena's place in the budget.
     drop(workload);
     let profile = Profile {
@@ -111,17 +111,18 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         seconds_per_unit: units_per_second.recip(),
         unit_lasts,
         deadline: arguments.deadline.or(unit_lasts),
-        peak_bytes,
+        peak,
         breakdown: Breakdown::new(spans, titles, traced?),
         ceilings: Ceilings::measure(
             &device,
-            &budget.into_iter().fold(target, crate::Target::with_budget),
+            &budget.into_iter().fold(traced_target, crate::Target::with_budget),
         )?,
     };
     page_file.write(page.of_profile(&profile).as_bytes())?;
     perfetto::write(&profile.breakdown, &mut trace_file)?;
     page_file.finish().and(trace_file.finish())?;
-    print(&profile, shared)
+    let peaks = [profile.peak.bytes, profile.ceilings.peak_bytes, Device::cpu().peak_bytes()];
+    print(&profile, ByteSize(peaks.into_iter().fold(0, u64::max)), shared)
 }
 
 /// Does whole passes for at least this long, and gives the units done in a second.
@@ -137,7 +138,8 @@ fn repeat(workload: &mut dyn Workload, at_least: Duration) -> Result<f64> {
     Ok((workload.latency().count() - before) as f64 / working.as_secs_f64())
 }
 
-fn print(profile: &Profile, shared: &Shared) -> Result<()> {
+/// `overall_peak` is the command's own, which the copy that measures bandwidth mostly sets.
+fn print(profile: &Profile, overall_peak: ByteSize, shared: &Shared) -> Result<()> {
     let (breakdown, bottleneck) = (&profile.breakdown, profile.bottleneck());
     let [reading, copying, computing] = breakdown.activities.map(|(_, seconds)| 1e6 * seconds);
     let line = json!({
@@ -158,10 +160,16 @@ fn print(profile: &Profile, shared: &Shared) -> Result<()> {
         },
         "stages": breakdown.stages,
         "ceilings": profile.ceilings,
-        "peak_bytes": profile.peak_bytes,
+        "peak_bytes": profile.peak.bytes,
+        "peak_is": profile.peak.certainty,
+        "peak_overall_bytes": overall_peak.0,
     });
     let rows = breakdown.stages.iter().map(|it| format!("{:>9}  {}", time(it.seconds), it.name));
-    let text = Vec::from_iter(rows.chain([profile.pace(), bottleneck])).join("\n");
+    let memory = format!(
+        "The peak was {} with the workload, and {overall_peak} with the measuring of the ceilings.",
+        profile.peak
+    );
+    let text = Vec::from_iter(rows.chain([memory, profile.pace(), bottleneck])).join("\n");
     let mut output = Output::new(shared.json);
     output.either(&line, &text)?;
     output.flush()

@@ -22,8 +22,8 @@ pub(super) fn bind(
         "a model takes no recording: give --input NAME=FILE.npy"
     );
     arguments.overrides.refuse_for_model()?;
-    let job = arguments.model.load(&arguments.config)?;
-    let plan = job.model.plan(&job.options, target)?;
+    let job = arguments.model.load(&arguments.config, target.clone())?;
+    let plan = job.model.plan(&job.options, &job.target)?;
     prepare(&plan, &job.input_paths())?;
     let mut model = plan.bind(device)?;
     job.fill(&mut model)?;

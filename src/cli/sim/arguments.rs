@@ -148,7 +148,7 @@ impl Arguments {
         let choices = if self.devices.is_empty() { &[shared.device][..] } else { &self.devices };
         let mut devices = Vec::new();
         for &choice in choices {
-            let device = shared.configure(Device::open(choice)?)?.with_threads(1);
+            let device = shared.open(choice)?.with_threads(1);
             devices.extend(std::iter::repeat_n(device, shared.threads.unwrap_or(1)));
         }
         Ok(devices)

@@ -49,7 +49,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let memory = Memory {
         arena_bytes: bound.arena_bytes,
         planned_bytes: bound.sheet().total_bytes(),
-        peak_bytes: devices.iter().map(Device::peak_bytes).max().unwrap_or(0),
+        peak: devices.iter().map(Device::peak).max_by_key(|peak| peak.bytes).expect("it was bound"),
     };
     let (device, workers, units_per_second) =
         (devices[0].kind(), devices.len(), units as f64 / seconds);

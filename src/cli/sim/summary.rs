@@ -24,7 +24,8 @@ pub(super) struct Summary {
 pub(super) struct Memory {
     pub arena_bytes: u64,
     pub planned_bytes: u64,
-    pub peak_bytes: u64,
+    #[serde(flatten)]
+    pub peak: crate::Peak,
 }
 
 impl fmt::Display for Summary {
@@ -38,8 +39,7 @@ impl fmt::Display for Summary {
         if *resumed_units > 0 {
             write!(f, ", after {resumed_units} from the checkpoint")?;
         }
-        let [arena, planned, peak] =
-            [memory.arena_bytes, memory.planned_bytes, memory.peak_bytes].map(ByteSize);
-        write!(f, "\nmemory: arena {arena}, planned {planned}, peak {peak}")
+        let [arena, planned] = [memory.arena_bytes, memory.planned_bytes].map(ByteSize);
+        write!(f, "\nmemory: arena {arena}, planned {planned}, peak {}", memory.peak)
     }
 }

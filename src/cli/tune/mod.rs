@@ -16,6 +16,7 @@ use self::knee::{Choice, Point};
 use self::knob::Knob;
 use super::output::{Output, note};
 use super::shared::{Overrides, Shared, duration, refuse_clash};
+use crate::Device;
 use crate::error::{Error, Result, ensure};
 use crate::io::OutputFile;
 
@@ -70,16 +71,22 @@ trait Subject {
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let device = shared.device()?;
+    let mut subject = subject(arguments, shared, device.clone())?;
+    shared.target(Some(&device))?.check()?;
     // Making a context takes longer than a trial, so one is kept between them.
     #[cfg(feature = "cuda")]
     let _context = device.gpu().map(crate::device::cuda::Context::primary).transpose()?;
+    tune(&mut *subject, arguments, shared)
+}
+
+fn subject(arguments: &Arguments, shared: &Shared, device: Device) -> Result<Box<dyn Subject>> {
     #[cfg(feature = "nn")]
     if crate::nn::is_model(&arguments.config) {
-        return tune(&mut model::Trials::new(arguments, shared, device)?, arguments, shared);
+        return Ok(Box::new(model::Trials::new(arguments, shared, device)?));
     }
     #[cfg(feature = "nn")]
     arguments.model.refuse_for_config(&arguments.config)?;
-    tune(&mut receiver::Trials::new(arguments, shared, device)?, arguments, shared)
+    Ok(Box::new(receiver::Trials::new(arguments, shared, device)?))
 }
 
 fn tune(subject: &mut dyn Subject, arguments: &Arguments, shared: &Shared) -> Result<()> {

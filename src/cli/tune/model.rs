@@ -9,13 +9,12 @@ use super::{Arguments, Subject};
 use crate::cli::infer::Job;
 use crate::cli::shared::Shared;
 use crate::error::{Result, ensure};
-use crate::{Device, Latency, Target};
+use crate::{Device, Latency};
 
 pub(super) struct Trials {
     job: Job,
     each: Duration,
     device: Device,
-    target: Target,
 }
 
 impl Trials {
@@ -25,16 +24,15 @@ impl Trials {
             "a model takes no recording: give --input NAME=FILE.npy"
         );
         arguments.overrides.refuse_for_model()?;
-        let (job, target) =
-            (arguments.model.load(&arguments.config)?, shared.target(Some(&device))?);
-        Ok(Self { job, each: arguments.duration, device, target })
+        let job = arguments.model.load(&arguments.config, shared.target(Some(&device))?)?;
+        Ok(Self { job, each: arguments.duration, device })
     }
 }
 
 impl Subject for Trials {
     fn knobs(&self, threads: Option<usize>) -> Vec<Knob> {
         let is_open = self.job.model.takes_batches() && self.job.options.batch.is_none();
-        let threads = (!self.target.is_cuda()).then(|| Knob::threads(threads));
+        let threads = (!self.job.target.is_cuda()).then(|| Knob::threads(threads));
         is_open.then_some(Knob::Batch).into_iter().chain(threads).collect()
     }
 
@@ -45,13 +43,13 @@ impl Subject for Trials {
     fn set(&mut self, knob: Knob, value: usize) {
         match knob {
             Knob::Batch => self.job.options.batch = Some(value),
-            _ => self.target = self.target.clone().with_threads(value),
+            _ => self.job.target = self.job.target.clone().with_threads(value),
         }
     }
 
     /// A sample is one row of the batch.
     fn measure(&self, value: usize) -> Result<Point> {
-        let plan = self.job.model.plan(&self.job.options, &self.target)?;
+        let plan = self.job.model.plan(&self.job.options, &self.job.target)?;
         let (planned_bytes, rows) = (plan.planned_bytes(), self.job.options.batch.unwrap_or(1));
         let mut model = plan.bind(&self.device)?;
         self.job.fill(&mut model)?;

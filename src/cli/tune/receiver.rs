@@ -15,6 +15,9 @@ use crate::{Config, Device, Receiver, Target, text};
 
 /// Of a longer recording, only the start is played.
 const HELD_BYTES_MAX: usize = 32 << 20;
+const HELD_BYTES_MIN: usize = 1 << 20;
+/// Two of the longest slots.
+const HELD_SECONDS_MIN: f64 = 2e-3;
 const PIECE_BYTES: usize = 128 << 10;
 /// Enough to fill the largest batch and the deepest queue.
 const FRAMES: usize = 1024;
@@ -44,23 +47,45 @@ impl Drop for Scratch {
     }
 }
 
-fn record(config: &Config) -> Result<(Scratch, PathBuf)> {
+fn record(config: &Config, shared: &Shared) -> Result<(Scratch, PathBuf)> {
     let folder = std::env::temp_dir().join(format!("arenaphy-tune-{:016x}", fastrand::u64(..)));
     std::fs::create_dir(&folder).map_err(Error::io(&folder))?;
     let (path, scratch) = (folder.join("tune.sigmf-meta"), Scratch(folder));
-    tx::record(config, &path, if config.wifi.is_some() { FRAMES } else { SLOTS_OR_BURSTS })?;
+    let units = if config.wifi.is_some() { FRAMES } else { SLOTS_OR_BURSTS };
+    tx::record(config, &path, units, shared)?;
     Ok((scratch, path))
 }
 
 /// The start of a recording, its stride and its files.
 type Held = (Vec<u8>, usize, Vec<PathBuf>);
 
+fn with_recording(target: &Target, bytes: usize) -> Target {
+    target.clone().with_item("the recording, held", ByteSize(bytes as u64), Known::Exact)
+}
+
+/// How much of `all_bytes` to hold: a part of what the budget leaves beside the smallest setting,
+/// so that larger settings can be tried. Refused if the least that is of use does not fit.
+fn bytes_to_hold(all_bytes: usize, config: &Config, target: &Target) -> Result<usize> {
+    let mut smallest = config.clone();
+    for knob in [Knob::Frames, Knob::Batch, Knob::InFlight, Knob::Threads { most: 1 }] {
+        set(&mut smallest, knob, 1);
+    }
+    let plan = Receiver::plan(&smallest, target)?;
+    let room = plan.budget().map_or(u64::MAX, |it| it.bytes.saturating_sub(plan.planned_bytes()));
+    let input = config.setup()?.input;
+    let least = (HELD_SECONDS_MIN * input.sample_rate.unwrap_or(0.0)) as usize * input.stride();
+    let bytes =
+        ((room / 4) as usize).max(least).clamp(HELD_BYTES_MIN, HELD_BYTES_MAX).min(all_bytes);
+    Receiver::plan(&smallest, &with_recording(target, bytes))?.check()?;
+    Ok(bytes - bytes % input.stride())
+}
+
 /// Completes `config` with what the recording says of itself.
-fn hold(path: &Path, config: &mut Config) -> Result<Held> {
+fn hold(path: &Path, config: &mut Config, target: &Target) -> Result<Held> {
     let recording = Recording::open_for(path, config)?;
     let (paths, stride) = (recording.paths().to_vec(), recording.input().stride());
-    let most = recording.bytes().map_or(HELD_BYTES_MAX, |all| HELD_BYTES_MAX.min(all as usize));
-    let most = most - most % stride;
+    let most =
+        bytes_to_hold(recording.bytes().map_or(usize::MAX, |all| all as usize), config, target)?;
     let (mut reader, mut samples) = (recording.start(), Vec::with_capacity(most));
     while samples.len() < most
         && let Some(chunk) = reader.next()?
@@ -71,30 +96,39 @@ fn hold(path: &Path, config: &mut Config) -> Result<Held> {
     Ok((samples, stride, paths))
 }
 
-fn made_up(config: &mut Config) -> Result<Held> {
+fn made_up(config: &mut Config, target: &Target, shared: &Shared) -> Result<Held> {
     #[cfg(feature = "nn")]
     if config.classifier.is_some() {
         // A model takes the same time for any samples.
         let stride = config.setup()?.input.stride();
-        return Ok((
-            vec![0; SILENCE_SAMPLES.min(HELD_BYTES_MAX / stride) * stride],
-            stride,
-            vec![],
-        ));
+        let bytes = bytes_to_hold(SILENCE_SAMPLES * stride, config, target)?;
+        return Ok((vec![0; bytes], stride, vec![]));
     }
-    let (_scratch, path) = record(config)?;
-    hold(&path, config)
+    let (_scratch, path) = record(config, shared)?;
+    hold(&path, config, target)
+}
+
+fn set(config: &mut Config, knob: Knob, value: usize) {
+    match knob {
+        Knob::Frames => config.wifi.iter_mut().for_each(|wifi| wifi.frames_in_flight = value),
+        Knob::Batch => {
+            #[cfg(feature = "nn")]
+            config.classifier.iter_mut().for_each(|table| table.batch = Some(value));
+        }
+        Knob::InFlight => config.runtime.in_flight = value,
+        Knob::Threads { .. } => config.runtime.threads = Some(value),
+    }
 }
 
 impl Trials {
     pub(super) fn new(arguments: &Arguments, shared: &Shared, device: Device) -> Result<Self> {
         let mut config = arguments.overrides.load(&arguments.config, shared)?;
+        let target = shared.target(Some(&device))?;
         let (samples, stride, paths) = match &arguments.input {
-            Some(path) => hold(path, &mut config)?,
-            None => made_up(&mut config)?,
+            Some(path) => hold(path, &mut config, &target)?,
+            None => made_up(&mut config, &target, shared)?,
         };
-        let (target, held) = (shared.target(Some(&device))?, ByteSize(samples.len() as u64));
-        let target = target.with_item("the recording, held", held, Known::Exact);
+        let target = with_recording(&target, samples.len());
         let batch = config.wifi.as_ref().map(|_| Knob::Frames);
         #[cfg(feature = "nn")]
         let batch = match &config.classifier {
@@ -149,16 +183,7 @@ impl Subject for Trials {
     }
 
     fn set(&mut self, knob: Knob, value: usize) {
-        let config = &mut self.config;
-        match knob {
-            Knob::Frames => config.wifi.iter_mut().for_each(|wifi| wifi.frames_in_flight = value),
-            Knob::Batch => {
-                #[cfg(feature = "nn")]
-                config.classifier.iter_mut().for_each(|table| table.batch = Some(value));
-            }
-            Knob::InFlight => config.runtime.in_flight = value,
-            Knob::Threads { .. } => config.runtime.threads = Some(value),
-        }
+        set(&mut self.config, knob, value);
     }
 
     fn measure(&self, value: usize) -> Result<Point> {

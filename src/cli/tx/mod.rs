@@ -17,9 +17,10 @@ use super::shared::{Shared, count, refuse_clash};
 use crate::config::Waveform;
 use crate::error::{Result, ensure};
 use crate::io::{OutputFile, SigmfWriter};
+use crate::memory::{ByteSize, Known};
 use crate::sample::Input;
 use crate::sim::{Air, Ends};
-use crate::{Config, Device, SampleFormat};
+use crate::{Config, Device, SampleFormat, Target};
 
 /// The recording's level below full scale, which leaves room for OFDM's peaks and for fading.
 const RMS: f32 = 0.1;
@@ -85,29 +86,45 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         "--rate, --mcs, --short-gi, --bytes, --ampdu and --gap need a [wifi] config"
     );
     let mut output = Output::beside(recording.iter().chain(&arguments.payloads), shared.json)?;
-    let written = send(&config, arguments)?;
+    let written = send(&config, arguments, shared)?;
     output.print(&written)?;
     output.flush()
 }
 
-fn send(config: &Config, arguments: &Arguments) -> Result<Written> {
+/// What is to be sent, and the memory that sending it may take.
+struct Job<'a> {
+    config: &'a Config,
+    arguments: &'a Arguments,
+    device: Device,
+    target: Target,
+}
+
+fn send(config: &Config, arguments: &Arguments, shared: &Shared) -> Result<Written> {
+    let device = shared.cpu()?.with_threads(1);
+    let job = Job { config, arguments, target: shared.target_for(config, &device)?, device };
+    job.target.check()?;
     match config.waveform()? {
-        Waveform::Ofdm(waveform) => ofdm::send(waveform, config, arguments),
-        Waveform::Nr(waveform) => nr::send(waveform, config, arguments),
+        Waveform::Ofdm(waveform) => ofdm::send(waveform, &job),
+        Waveform::Nr(waveform) => nr::send(waveform, &job),
         #[cfg(feature = "nn")]
         Waveform::Classifier(_) => Err(crate::error::invalid!(
             "[classifier] has nothing to send: give a waveform's config"
         )),
-        Waveform::Wifi(waveform) => wifi::send(waveform, config, arguments),
+        Waveform::Wifi(waveform) => wifi::send(waveform, job),
     }
 }
 
 /// Writes a recording of this many frames, slots or bursts, as the command does by default.
-pub(super) fn record(config: &Config, out: &std::path::Path, units: usize) -> Result<()> {
+pub(super) fn record(
+    config: &Config,
+    out: &std::path::Path,
+    units: usize,
+    shared: &Shared,
+) -> Result<()> {
     let command = Arguments::augment_args(clap::Command::new("tx"));
     let matches = command.get_matches_from(["tx", "unread.toml", "--out", "unset"]);
     let defaults = Arguments::from_arg_matches(&matches).expect("these are its own arguments");
-    send(config, &Arguments { out: out.into(), units, ..defaults }).map(drop)
+    send(config, &Arguments { out: out.into(), units, ..defaults }, shared).map(drop)
 }
 
 /// What a waveform says of its signal.
@@ -116,6 +133,20 @@ struct Signal {
     sample_rate: f64,
     /// The share of the sampled band that the signal fills.
     occupancy: f32,
+    /// The most samples that go to the recorder in one call.
+    samples_at_once: usize,
+    /// The most that the waveform holds while it makes them, in values for each transmitter.
+    working_values: usize,
+}
+
+impl Signal {
+    /// What the waveform and the recorder take from the heap together.
+    fn heap_bytes(&self, antennas: usize) -> ByteSize {
+        // The channel queues what is sent, and what is received may be copied once into a grid.
+        let recording = self.samples_at_once * (2 * self.transmitters + 2 * antennas);
+        let values = recording + self.working_values * self.transmitters;
+        ByteSize((values * size_of::<Complex32>()) as u64)
+    }
 }
 
 /// Takes a waveform's samples, each transmitter at unit power, through the channel to the file.
@@ -128,18 +159,14 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn create(arguments: &Arguments, config: &Config, signal: &Signal) -> Result<Self> {
-        Self::create_at(arguments, config, signal, signal.sample_rate)
+    fn create(job: &Job<'_>, signal: &Signal) -> Result<Self> {
+        Self::create_at(job, signal, signal.sample_rate)
     }
 
     /// For a recording that stores `stored_rate` values a second, such as a resource grid.
-    fn create_at(
-        arguments: &Arguments,
-        config: &Config,
-        signal: &Signal,
-        stored_rate: f64,
-    ) -> Result<Self> {
-        let Signal { transmitters, sample_rate, occupancy } = *signal;
+    fn create_at(job: &Job<'_>, signal: &Signal, stored_rate: f64) -> Result<Self> {
+        let Job { config, arguments, .. } = *job;
+        let Signal { transmitters, sample_rate, occupancy, .. } = *signal;
         let Arguments { seed, snr, cfo, .. } = *arguments;
         let model = arguments.channel.model();
         let antennas = config.input.antennas.unwrap_or(transmitters);
@@ -153,8 +180,11 @@ impl Recorder {
         let description =
             format!("Made by arenaphy tx: {} channel, SNR {snr} dB, seed {seed}", model.channel);
         let ends = Ends { antennas, transmitters, sample_rate };
+        let heap_bytes = signal.heap_bytes(antennas);
+        let target = job.target.clone().with_item("transmitter", heap_bytes, Known::Bounded);
+        Air::plan(&model, ends, BLOCK, &target)?.check()?;
         Ok(Self {
-            air: Air::bind(&model, ends, BLOCK, seed, &Device::cpu())?
+            air: Air::bind(&model, ends, BLOCK, seed, &job.device)?
                 .with_snr_db(snr_db)
                 .with_frequency_offset((cfo + offset) / sample_rate),
             gain: RMS / (transmitters as f32 + 10_f32.powf(-snr_db / 10.0)).sqrt(),

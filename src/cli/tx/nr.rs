@@ -1,30 +1,30 @@
 //! Slots with random payloads.
 
-use super::{Arguments, Recorder, Signal, Written};
-use crate::Config;
+use super::{Job, Recorder, Signal, Written};
 use crate::cli::grants::GrantFile;
 use crate::cli::output::note;
 use crate::error::{Result, ensure};
 use crate::nr::{self, Domain, Grant, Transmitter};
 
-pub(super) fn send(
-    waveform: &nr::Config,
-    config: &Config,
-    arguments: &Arguments,
-) -> Result<Written> {
+pub(super) fn send(waveform: &nr::Config, job: &Job<'_>) -> Result<Written> {
+    let Job { config, arguments, .. } = *job;
     let mut file = arguments.grants.as_deref().map(GrantFile::open).transpose()?;
     ensure!(
         file.is_some() || !waveform.pusch.is_empty(),
         "there is nothing to send: add an [[nr.pusch]] grant, or give --grants"
     );
     let mut transmitter = Transmitter::new(waveform, config.input.sample_rate, config.antennas())?;
+    // With 60 kHz and more, the first slot of each half millisecond is the longest.
+    let slot_samples = transmitter.slot_samples(0);
     let signal = Signal {
         transmitters: transmitter.antennas(),
         sample_rate: transmitter.sample_rate(Domain::Time),
         occupancy: transmitter.occupancy(),
+        samples_at_once: slot_samples,
+        // The slot's grid, and one user's coded bits, symbols and layers.
+        working_values: 5 * slot_samples,
     };
-    let mut recorder =
-        Recorder::create_at(arguments, config, &signal, transmitter.sample_rate(waveform.domain))?;
+    let mut recorder = Recorder::create_at(job, &signal, transmitter.sample_rate(waveform.domain))?;
     let mut rng = fastrand::Rng::with_seed(arguments.seed);
     for slot in 0..arguments.units as u64 {
         let grants = file

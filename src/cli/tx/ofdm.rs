@@ -2,26 +2,25 @@
 
 use num_complex::Complex32;
 
-use super::{Arguments, Recorder, Signal, Written};
-use crate::Config;
+use super::{Job, Recorder, Signal, Written};
 use crate::error::Result;
 use crate::ofdm::{self, Transmitter};
 
 /// The waveform itself has none.
 const DEFAULT_SAMPLE_RATE: f64 = 20e6;
 
-pub(super) fn send(
-    waveform: &ofdm::Config,
-    config: &Config,
-    arguments: &Arguments,
-) -> Result<Written> {
+pub(super) fn send(waveform: &ofdm::Config, job: &Job<'_>) -> Result<Written> {
+    let Job { config, arguments, .. } = *job;
     let transmitter = Transmitter::new(waveform)?;
     let signal = Signal {
         transmitters: waveform.streams,
         sample_rate: config.input.sample_rate.unwrap_or(DEFAULT_SAMPLE_RATE),
         occupancy: transmitter.occupancy(),
+        samples_at_once: waveform.burst_samples().max(4 * waveform.fft_size),
+        // The burst, its symbols and its payload.
+        working_values: 3 * waveform.burst_samples(),
     };
-    let mut recorder = Recorder::create(arguments, config, &signal)?;
+    let mut recorder = Recorder::create(job, &signal)?;
     let mut rng = fastrand::Rng::with_seed(arguments.seed);
     let silence = |rng: &mut fastrand::Rng| {
         vec![

@@ -3,12 +3,12 @@
 use clap::Args;
 use num_complex::Complex32;
 
-use super::{Arguments, Recorder, Signal, Written};
+use super::{Job, Recorder, Signal, Written};
 use crate::cli::shared::count;
 use crate::error::{Result, ensure};
+use crate::memory::{ByteSize, Known, Purpose};
 use crate::ops::resample::{BoundResample, Resample};
 use crate::wifi::{self, Mode, Traffic};
-use crate::{Config, Device};
 
 const DEFAULT_BYTES: usize = 500;
 /// A short interframe space.
@@ -57,11 +57,8 @@ impl Options {
     }
 }
 
-pub(super) fn send(
-    waveform: &wifi::Config,
-    config: &Config,
-    arguments: &Arguments,
-) -> Result<Written> {
+pub(super) fn send(waveform: &wifi::Config, mut job: Job<'_>) -> Result<Written> {
+    let Job { config, arguments, .. } = job;
     waveform.validate()?;
     let antennas = config.input.antennas;
     let traffic = arguments.wifi.traffic(waveform, antennas)?;
@@ -72,11 +69,23 @@ pub(super) fn send(
     );
     let sample_rate = config.input.sample_rate.unwrap_or(waveform.sample_rate());
     let share = (waveform.sample_rate() / sample_rate) as f32;
-    let signal = Signal { transmitters, sample_rate, occupancy: traffic[0].occupancy() * share };
+    let frame_samples = |kind: &Traffic| kind.send(&mut fastrand::Rng::new()).streams[0].len();
+    let samples_at_once = (BLOCK as f32 / share) as usize + TAIL;
+    let signal = Signal {
+        transmitters,
+        sample_rate,
+        occupancy: traffic[0].occupancy() * share,
+        samples_at_once,
+        // A frame and its coded bits, and a block on either side of the resampler.
+        working_values: 3 * traffic.iter().map(frame_samples).fold(BLOCK, usize::max)
+            + samples_at_once,
+    };
     let resampler = Resample::new(waveform.sample_rate(), sample_rate, transmitters, BLOCK);
+    let size = ByteSize(resampler.plan(&job.target)?.sheet().unshared_bytes());
+    job.target = job.target.with_item_for(Purpose::BoundLater, "resampler", size, Known::Bounded);
     let mut radio = Radio {
-        resampler: resampler.bind(&Device::cpu())?,
-        recorder: Recorder::create(arguments, config, &signal)?,
+        recorder: Recorder::create(&job, &signal)?,
+        resampler: resampler.bind(&job.device)?,
         transmitters,
     };
     let mut rng = fastrand::Rng::with_seed(arguments.seed);

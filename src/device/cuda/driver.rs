@@ -76,12 +76,17 @@ pub(crate) fn start() -> Result<u32> {
     STARTED.get_or_init(load).clone().map_err(Error::Device)
 }
 
-fn load() -> Result<u32, String> {
-    super::usage::note_start();
+/// Loads the driver's library, which takes little memory until it is started.
+pub(crate) fn is_installed() -> bool {
     // cudarc searches no folder, but finds by name a library that is loaded already.
     std::mem::forget(super::library::open(&["libcuda.so.1"]));
     // SAFETY: this only tries to load the driver.
-    if !unsafe { sys::is_culib_present() } {
+    unsafe { sys::is_culib_present() }
+}
+
+fn load() -> Result<u32, String> {
+    super::usage::note_start();
+    if !is_installed() {
         return Err("no CUDA driver (libcuda.so.1) was found".into());
     }
     // SAFETY: the symbol is only looked up.

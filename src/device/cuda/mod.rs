@@ -10,10 +10,11 @@ pub(crate) mod driver;
 mod green;
 mod library;
 mod module;
+mod nvml;
 pub(crate) mod nvrtc;
 mod slab;
 mod stream;
-mod usage;
+pub(crate) mod usage;
 
 pub(crate) use context::Context;
 pub(crate) use cufft::{FftPlan, FftShape};
@@ -21,7 +22,6 @@ pub(crate) use driver::gpus;
 pub(crate) use module::{Function, Image, LoadedModule};
 pub(crate) use slab::Slab;
 pub(crate) use stream::{Event, Graph, Stream};
-pub(crate) use usage::held_bytes;
 
 use super::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};

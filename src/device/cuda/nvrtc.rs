@@ -68,11 +68,7 @@ pub(crate) fn compile(
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     let compiled = outcome.and_then(|(compiler, images)| Ok((compiler.version, images?)));
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this only returns free pages of the heap to the system.
-    unsafe {
-        libc::malloc_trim(0)
-    };
+    crate::device::system::trim_heap();
     compiled
 }
 

@@ -2,30 +2,75 @@
 
 use std::sync::OnceLock;
 
-use super::Context;
-use crate::device::GpuProperties;
-use crate::device::system::proc_bytes;
-use crate::error::Result;
+use super::{Context, Slab, nvml};
+use crate::board::Machine;
+use crate::device::{Account, Certainty, GpuProperties, Peak, system};
 
 static SPARE_AT_START: OnceLock<u64> = OnceLock::new();
 
 /// Call this before the driver is loaded.
 pub(super) fn note_start() {
-    SPARE_AT_START.get_or_init(spare_bytes);
+    SPARE_AT_START.get_or_init(|| spare_bytes(&Machine::here()));
 }
 
 /// The RAM that is available, or in this process's own pages. What a Jetson's GPU takes is neither.
-fn spare_bytes() -> u64 {
-    let own = ["RssAnon", "RssShmem"].map(|name| proc_bytes("/proc/self/status", name));
-    own.into_iter().chain([proc_bytes("/proc/meminfo", "MemAvailable")]).flatten().sum()
+fn spare_bytes(machine: &Machine) -> u64 {
+    let own = ["RssAnon", "RssShmem"].map(|name| machine.own(name));
+    own.into_iter().chain([machine.available_bytes()]).flatten().sum()
 }
 
-/// Other programs count too: all that they hold on a card, and what they took since our start on a
-/// Jetson.
-pub(crate) fn held_bytes(gpu: &GpuProperties) -> Result<u64> {
-    if gpu.integrated {
-        return Ok(SPARE_AT_START.get_or_init(spare_bytes).saturating_sub(spare_bytes()));
+/// NVML is spared where all that is in use on the card is within our plans: another program's
+/// context alone would be more than that leaves.
+pub(crate) fn peak(gpu: &GpuProperties, account: &Account) -> Peak {
+    let planned_bytes = account.holdings(Some(gpu.ordinal)).total_bytes();
+    let with_whole_card = in_use_on_card(gpu).map(system::peak_bytes);
+    match with_whole_card.filter(|&bytes| bytes <= planned_bytes) {
+        Some(bytes) => Peak::measured(bytes),
+        None => with_resident(held(gpu, account)),
     }
-    let (free, total) = Context::primary(gpu)?.memory_bytes()?;
-    Ok(total.saturating_sub(free))
+}
+
+/// A card that we have to ourselves is read whole, as [`peak`] will read it. That is a little more
+/// than NVML gives a process.
+pub(crate) fn peak_for_calibration(gpu: &GpuProperties, account: &Account) -> Peak {
+    let in_use = in_use_on_card(gpu);
+    let is_alone = |_: &u64| nvml::own_use(gpu, account).is_some_and(|own| own.is_alone);
+    with_resident(in_use.filter(is_alone).map_or_else(|| held(gpu, account), Peak::measured))
+}
+
+fn with_resident(on_gpu: Peak) -> Peak {
+    Peak { bytes: system::peak_bytes(on_gpu.bytes), ..on_gpu }
+}
+
+/// The GPU's share alone.
+pub(crate) fn held(gpu: &GpuProperties, account: &Account) -> Peak {
+    // The Jetsons that have nvmap have no NVML that lists processes.
+    let own = (!gpu.uses_nvmap()).then(|| nvml::own_use(gpu, account)).flatten();
+    match (own, in_use_on_card(gpu)) {
+        (Some(own), _) => Peak::measured(own.bytes),
+        (None, Some(bytes)) => Peak { bytes, certainty: Certainty::AtMost },
+        (None, None) if gpu.integrated => taken_from_system(gpu),
+        (None, None) => Peak { bytes: Slab::all_device_bytes(), certainty: Certainty::AtLeast },
+    }
+}
+
+/// By every program.
+fn in_use_on_card(gpu: &GpuProperties) -> Option<u64> {
+    if gpu.integrated {
+        return None;
+    }
+    let (free, total) = Context::primary(gpu).and_then(|context| context.memory_bytes()).ok()?;
+    Some(total.saturating_sub(free))
+}
+
+/// What other programs took since our start counts too.
+fn taken_from_system(gpu: &GpuProperties) -> Peak {
+    let machine = Machine::here();
+    let spare = spare_bytes(&machine);
+    let fall = SPARE_AT_START.get_or_init(|| spare).saturating_sub(spare);
+    let allocated = Slab::all_device_bytes();
+    // A fall that misses memory which we know that we have may miss more.
+    let is_whole = fall >= allocated && (!gpu.uses_nvmap() || machine.page_pool_bytes().is_some());
+    let certainty = if is_whole { Certainty::Measured } else { Certainty::AtLeast };
+    Peak { bytes: fall.max(allocated), certainty }
 }

@@ -88,7 +88,7 @@ impl<'a> Prepared<'a> {
             // The largest tile that leaves every multiprocessor with work.
             let fills = |&[rows, columns]: &[usize; 2]| {
                 let blocks = layer.groups * pixels.div_ceil(rows) * layer.columns.div_ceil(columns);
-                columns < 2 * layer.columns.max(17) && blocks >= 2 * gpu.multiprocessors
+                columns < 2 * layer.columns.max(17) && blocks >= 2 * gpu.nominal_multiprocessors()
             };
             let tiles = [[64, 128], [32, 128], [64, 64], [32, 64], [64, 32]];
             let tile = tiles.into_iter().find(fills).unwrap_or([32, 32]);

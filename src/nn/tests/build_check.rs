@@ -23,17 +23,39 @@ fn the_build_time_check_plans_a_model_and_refuses_one_that_is_too_large() {
         .plan(&options, &with_file_buffers(target))
         .unwrap()
         .planned_bytes();
-    let constants = check(options.clone()).constants().unwrap();
+    let constants = check(options.clone()).evaluate().unwrap().constants;
     assert!(constants.contains(&format!("PLANNED_BYTES: u64 = {planned};")), "{constants}");
 
     let tight =
         move |target: crate::Target| target.with_budget(Budget::new(ByteSize(planned - 1), "test"));
-    let refusal = check(options.clone()).adjust(tight).constants().unwrap_err();
+    let refusal = check(options.clone()).adjust(tight).evaluate().unwrap_err();
     assert!(matches!(refusal, Error::DoesNotFit(_)) && refusal.to_string().contains("f16"));
-    check(options.with_precision(Precision::F16)).adjust(tight).constants().unwrap();
+    check(options.with_precision(Precision::F16)).adjust(tight).evaluate().unwrap();
     assert!(matches!(
-        check(Options::new().with_batch(1 << 20)).constants(),
+        check(Options::new().with_batch(1 << 20)).evaluate(),
         Err(Error::DoesNotFit(_))
     ));
-    assert!(check(Options::new()).constants().unwrap_err().to_string().contains("dynamic shapes"));
+    assert!(check(Options::new()).evaluate().unwrap_err().to_string().contains("dynamic shapes"));
+}
+
+#[test]
+fn comparing_precisions_holds_one_model_at_a_time_and_keeps_to_the_budget() {
+    let mut sketch = Sketch::new(0);
+    sketch.operand("x", &[1, 512], false);
+    sketch.operand("w", &[512, 512], true);
+    sketch.node("y MatMul x w", &[]);
+    let (model, half) = (sketch.model(), Options::new().with_precision(Precision::F16));
+    let in_f32 = model.plan(&Options::new(), &crate::Target::cpu(1)).unwrap().planned_bytes();
+    let runs_within = |bytes: u64| {
+        let budget = Budget::new(ByteSize(bytes), "test");
+        let (device, mut runs) = (crate::Device::cpu().isolated().with_budget(budget), 0);
+        let outcome = model.check(&half, &device, &mut |bound| {
+            runs += 1;
+            sketch.fill(bound)
+        });
+        (runs, matches!(outcome, Err(Error::DoesNotFit(_))))
+    };
+    // The weights in f16 are 512 KiB.
+    assert_eq!(runs_within(in_f32 + (128 << 10)), (2, false));
+    assert_eq!(runs_within(in_f32 - (128 << 10)), (0, true));
 }

@@ -44,6 +44,7 @@ impl Pipeline {
             device.kind()
         );
         plan.check_free_memory(device)?;
+        let share = device.book(plan.sheet(), plan.budget())?;
         let lanes = plan.parts.lanes;
         let host_bytes = plan.region_bytes(Region::Host) as usize;
         let host = match options.host_storage {
@@ -91,6 +92,7 @@ impl Pipeline {
             isa: device.isa,
             map: HostMap { buffers: plan.parts.buffers, places, addresses },
             _host: host,
+            _share: share,
         };
         pipeline.warm_up(plan.parts.constants, device)?;
         Ok(pipeline)

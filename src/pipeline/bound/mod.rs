@@ -15,6 +15,7 @@ use super::scope::HostMap;
 #[cfg(feature = "cuda")]
 use super::trace::{self, Activity};
 use super::{Buf, Program};
+use crate::device::Share;
 use crate::device::cpu::{HostSlab, Isa, Pool};
 use crate::error::Result;
 use crate::memory::{Ledger, Sheet};
@@ -40,6 +41,8 @@ pub(crate) struct Pipeline {
     pool: Pool,
     isa: Isa,
     _host: HostSlab,
+    /// Last, so that the budget gets the memory back only once that is free.
+    _share: Share,
 }
 
 impl Pipeline {

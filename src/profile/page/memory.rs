@@ -114,14 +114,14 @@ fn list(bands: &[Band], stages: &[&str]) -> String {
 }
 
 /// With the measured peak, if there is one.
-pub(super) fn sheet(sheet: &Sheet, verdict: &str, peak_bytes: Option<u64>) -> String {
-    let whole = sheet.total_bytes().max(peak_bytes.unwrap_or(0)) as f64;
+pub(super) fn sheet(sheet: &Sheet, verdict: &str, peak: Option<crate::Peak>) -> String {
+    let whole = sheet.total_bytes().max(peak.map_or(0, |peak| peak.bytes)) as f64;
     let mut table = Table::new(&["item", "size", "known"]);
     let mut row = |name: &str, bytes: u64, known: &str, part| {
         table.row(&[name, &ByteSize(bytes).to_string(), known], (name, bytes as f64 / whole), part);
     };
-    if let Some(bytes) = peak_bytes {
-        row("peak of the process", bytes, "measured", false);
+    if let Some(peak) = peak {
+        row("peak of the process", peak.bytes, peak.certainty.name(), false);
     }
     row("plan", sheet.total_bytes(), "", false);
     for item in sheet.items() {

@@ -48,7 +48,7 @@ impl Page {
         );
         let sections = [
             &timing::stages(profile),
-            &memory::sheet(&self.sheet, &self.verdict, Some(profile.peak_bytes)),
+            &memory::sheet(&self.sheet, &self.verdict, Some(profile.peak)),
             &timing::timeline(profile),
             &timing::roofline(profile),
             &timing::latency(profile),

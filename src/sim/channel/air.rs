@@ -40,12 +40,7 @@ impl Parts {
 }
 
 impl Air {
-    pub(in crate::sim) fn plan(
-        model: &Model,
-        ends: Ends,
-        block: usize,
-        target: &Target,
-    ) -> Result<Plan> {
+    pub(crate) fn plan(model: &Model, ends: Ends, block: usize, target: &Target) -> Result<Plan> {
         Ok(Parts::plan(model, ends, block, target)?.0)
     }
 

@@ -5,7 +5,7 @@ use num_complex::Complex32;
 use super::{Blueprint, Frames, Judge, Trial, Worker};
 use crate::config::Waveform;
 use crate::error::{Result, ensure, invalid};
-use crate::memory::{ByteSize, Known};
+use crate::memory::{ByteSize, Known, Purpose};
 use crate::sim::channel::{Air, Ends};
 use crate::sim::{Counts, Model};
 use crate::wifi::{Mode, Traffic};
@@ -59,18 +59,20 @@ pub(super) fn blueprint(
     let Sender { transmitters, sample_rate, samples, .. } = sender;
     let antennas = *config.input.antennas.get_or_insert(transmitters);
     let (ends, block) = (Ends { antennas, transmitters, sample_rate }, samples.min(BLOCK_MAX));
-    let air_bytes = Air::plan(model, ends, block, target)?.arena_bytes();
+    let channel = Air::plan(model, ends, block, target)?;
+    let air_bytes = channel.arena_bytes();
+    // The lines that it has from the target are on the receiver's sheet already.
+    let channel_bytes = channel.sheet().bytes_for(&[Purpose::Arena, Purpose::Working]);
     // The transmitter's own copies, the channel's queue, and what is received.
     let heap_bytes = (size_of::<Complex32>() * samples * (8 * transmitters + 2 * antennas)) as u64;
     let target = (target.clone())
-        .with_item("arena of the channel", ByteSize(air_bytes), Known::Exact)
-        .with_item("transmitter", ByteSize(heap_bytes), Known::Bounded);
+        .with_item_for(Purpose::BoundLater, "channel", ByteSize(channel_bytes), Known::Bounded)
+        .with_item_for(Purpose::Working, "transmitter", ByteSize(heap_bytes), Known::Bounded);
     let (plan, model) = (Receiver::plan(&config, &target)?, model.clone());
     Ok(Blueprint {
         sheet: plan.sheet().clone(),
         verdict: plan.check(),
         arena_bytes: plan.arena_bytes() + air_bytes,
-        heap_bytes,
         bind: Box::new(move |device| {
             let (receiver, air) = (plan.bind(device)?, Air::bind(&model, ends, block, 0, device)?);
             Ok(Box::new(Hosted { sender, air, receiver, counts: Counts::default() }))

@@ -71,7 +71,6 @@ pub(super) struct Blueprint {
     pub verdict: Result<()>,
     /// Of all its pipelines.
     pub arena_bytes: u64,
-    pub heap_bytes: u64,
     pub bind: Bind,
 }
 
@@ -79,14 +78,12 @@ impl Blueprint {
     /// For a worker with one pipeline.
     fn new(
         plan: Plan,
-        heap_bytes: usize,
         start: impl FnOnce(crate::pipeline::Pipeline) -> Box<dyn Worker> + 'static,
     ) -> Self {
         Self {
             sheet: plan.sheet().clone(),
             verdict: plan.check(),
             arena_bytes: plan.arena_bytes(),
-            heap_bytes: heap_bytes as u64,
             bind: Box::new(move |device| Ok(start(plan.bind(device)?))),
         }
     }

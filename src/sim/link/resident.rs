@@ -58,7 +58,7 @@ pub(super) fn blueprint(config: &Config, model: &Model, target: &Target) -> Resu
     let heap_bytes = 128 * sent.len();
     planner.account("transmitter", heap_bytes, Known::Bounded);
     let (plan, layout) = nr::plan_after(planner, waveform, &setup, Some(received.cast()))?;
-    Ok(Blueprint::new(plan, heap_bytes, move |pipeline| {
+    Ok(Blueprint::new(plan, move |pipeline| {
         let (fading, receiver) = (propagation.fading, layout.start(pipeline));
         Box::new(Resident {
             transmitter,

@@ -102,7 +102,7 @@ pub(super) fn blueprint(link: &Uncoded, model: &Model, target: &Target) -> Resul
     }
     add_counting(&mut planner, link, buffers);
     let (symbols, bits) = (streams as u64, (streams * modulation.bits()) as u64);
-    Ok(Blueprint::new(planner.finish()?, 0, move |pipeline| {
+    Ok(Blueprint::new(planner.finish()?, move |pipeline| {
         Box::new(Vectors { pipeline, fading, errors, symbols, bits, units: 0 })
     }))
 }
