@@ -84,8 +84,8 @@ fn configs() {
         let text = mutate_text(rng, original.as_bytes());
         let Ok(config) = String::from_utf8_lossy(&text).parse::<Config>() else { return };
         #[cfg(feature = "cli")]
-        if let Ok(blueprint) = crate::daemon::Blueprint::new(config.clone(), "fuzz".as_ref()) {
-            let _ = blueprint.plan(&Target::cpu(1));
+        if let Ok(service) = crate::daemon::ServicePlan::new(config.clone(), "fuzz".as_ref()) {
+            let _ = service.receiver_plan(&Target::cpu(1));
         }
         let Ok(plan) = Receiver::plan(&config, &Target::cpu(1)) else { return };
         if plan.planned_bytes() < 40 << 20

@@ -42,7 +42,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let config = arguments.overrides.load(path, shared)?;
     let target = shared.target(None)?;
     let plan = match &config.serve {
-        Some(_) => crate::daemon::Blueprint::new(config.clone(), path)?.plan(&target)?,
+        Some(_) => crate::daemon::ServicePlan::new(config.clone(), path)?.receiver_plan(&target)?,
         _ => Receiver::plan(&config, &target)?,
     };
     if config.input.antennas.is_none() && config.serve.is_none() {

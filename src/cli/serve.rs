@@ -8,7 +8,7 @@ use super::output::{Output, note_lines};
 use super::shared::{Overrides, Shared};
 use super::summary::{Memory, Summary};
 use crate::Device;
-use crate::daemon::{Blueprint, Daemon, Machine, OutputUse, Report};
+use crate::daemon::{Daemon, Machine, OutputUse, Report, ServicePlan};
 use crate::error::Result;
 
 #[derive(Args)]
@@ -21,25 +21,25 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let path = &arguments.config;
-    let load = || Blueprint::new(arguments.overrides.load(path, shared)?, path);
+    let load = || ServicePlan::new(arguments.overrides.load(path, shared)?, path);
     let machine =
         |device: Device| shared.target(Some(&device)).map(|target| Machine { device, target });
-    let blueprint = load()?;
+    let service = load()?;
     let chosen = machine(shared.device()?)?;
     let cpu = machine(shared.cpu()?)?;
-    let plan = blueprint.plan(&chosen.target)?;
+    let plan = service.receiver_plan(&chosen.target)?;
     plan.check()?;
     note_lines(plan);
-    let report = Daemon::start(blueprint, chosen, cpu)?.run(load)?;
+    let report = Daemon::start(service, chosen, cpu)?.run(load)?;
 
     let summary = summarize(&report);
     if report.output == OutputUse::Taken {
         note_lines(summary);
-        return Ok(());
+        return report.loss.map_or(Ok(()), Err);
     }
     let mut output = Output::new(shared.json || report.output == OutputUse::JsonLines);
-    output.print(&summary)?;
-    output.flush()
+    let printed = output.print(&summary).and_then(|()| output.flush());
+    report.loss.map_or(printed, Err)
 }
 
 fn summarize(report: &Report) -> Summary {

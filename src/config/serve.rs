@@ -62,6 +62,8 @@ pub(crate) struct Udp {
     pub header: UdpHeader,
     /// As in GNU Radio, this includes the header.
     pub payload_bytes: u16,
+    /// The number of the datagram that holds sample 0. Unless given, 0 if that comes, or else 1.
+    pub first_number: Option<u32>,
     /// How many later datagrams may overtake one before it counts as lost.
     pub reorder: u8,
     #[serde(deserialize_with = "size")]
@@ -74,6 +76,7 @@ impl Default for Udp {
             listen: Address::loopback(2000),
             header: UdpHeader::None,
             payload_bytes: 1472,
+            first_number: None,
             reorder: 32,
             socket_buffer: None,
         }
@@ -121,9 +124,28 @@ pub(crate) struct Soapy {
     pub bandwidth_hz: Option<f64>,
     pub antenna: Option<String>,
     pub channels: Option<Vec<usize>>,
+    /// The frequency reference, by the driver's name for it.
+    pub clock_source: Option<String>,
+    /// The source of the pulse per second, by the driver's name for it.
+    pub time_source: Option<String>,
+    pub start: Option<Start>,
+    pub start_delay_ms: Option<u16>,
+    /// The radio's own correction of its DC offset.
+    pub dc_removal: Option<bool>,
     /// What the library and its driver are expected to take.
     #[serde(default, deserialize_with = "size")]
     pub driver_memory: Option<ByteSize>,
+}
+
+/// When a radio's stream starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Start {
+    Now,
+    /// At a stated time, shortly ahead.
+    Timed,
+    /// On a pulse per second.
+    Pps,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

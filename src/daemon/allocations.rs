@@ -19,13 +19,25 @@ pub(crate) fn note_allocation() {
 }
 
 /// Runs `work`, counting what it allocates on this thread.
-pub(super) fn watched<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn count_allocations<T>(work: impl FnOnce() -> T) -> T {
     WATCHED.set(true);
     let result = work();
     WATCHED.set(false);
     result
 }
 
-pub(super) fn watched_count() -> u64 {
+/// Makes the allocator give each large buffer back to the system when it is freed.
+///
+/// glibc otherwise raises its threshold for that to the largest buffer freed so far, and the rings
+/// of one reload after another would leave resident holes in its heap.
+pub(super) fn return_freed_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer, and may be made at any time.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
+
+pub(super) fn allocation_count() -> u64 {
     COUNT.load(Ordering::Relaxed)
 }

@@ -7,6 +7,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use httparse::Status;
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+
 use super::metrics;
 use super::stats::Stats;
 use super::threads::{self, Flag, readable};
@@ -14,6 +17,7 @@ use crate::error::{Result, invalid};
 
 const CONNECTIONS_MAX: usize = 16;
 const REQUEST_BYTES_MAX: usize = 4096;
+const HEADERS_MAX: usize = 64;
 const REQUEST_TIME_MAX: Duration = Duration::from_secs(2);
 /// The requests, and a response with its copy.
 pub(super) const SERVER_BYTES: usize = CONNECTIONS_MAX * REQUEST_BYTES_MAX + (128 << 10);
@@ -44,7 +48,7 @@ impl Drop for Server {
     }
 }
 
-fn serve(listener: &TcpListener, stats: &Stats, stop: &Flag) {
+fn serve(listener: &TcpListener, stats: &Arc<Stats>, stop: &Flag) {
     let mut clients: Vec<Client> = Vec::with_capacity(CONNECTIONS_MAX);
     while !stop.get() {
         readable(clients.iter().map(|client| client.stream.as_fd()).chain([listener.as_fd()]));
@@ -72,41 +76,47 @@ struct Client {
 
 impl Client {
     /// Reads what has come, answers a whole request, and says whether to wait for more.
-    fn advance(&mut self, stats: &Stats) -> bool {
+    fn advance(&mut self, stats: &Arc<Stats>) -> bool {
         match self.stream.read(&mut self.request[self.len..]) {
             Ok(0) => return false,
             Ok(read) => self.len += read,
             Err(error) => return error.kind() == ErrorKind::WouldBlock,
         }
-        let request = &self.request[..self.len];
-        let whole = request.windows(2).any(|end| end == b"\n\n")
-            || request.windows(3).any(|end| end == b"\n\r\n");
-        if !whole && self.len < REQUEST_BYTES_MAX {
-            return true;
-        }
-        let mut words = request.split(|byte| matches!(byte, b' ' | b'?'));
-        let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-        let (status, body) = match (method, path) {
-            _ if !whole => {
-                ("431 Request Header Fields Too Large", "the limit is 4096 bytes\n".into())
-            }
-            (b"GET" | b"HEAD", b"/metrics") => ("200 OK", metrics::render(stats)),
-            (b"GET" | b"HEAD", b"/health" | b"/healthz") => match stats.status().ailment.clone() {
-                None => ("200 OK", "ok\n".into()),
-                Some(ailment) => ("503 Service Unavailable", ailment + "\n"),
-            },
-            (b"GET" | b"HEAD", _) => ("404 Not Found", "try /metrics or /health\n".into()),
-            _ => ("405 Method Not Allowed", "use GET\n".into()),
+        let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
+        let mut request = httparse::Request::new(&mut headers);
+        let (status, body) = match request.parse(&self.request[..self.len]) {
+            Ok(Status::Complete(_)) => answer(&request, stats),
+            Ok(Status::Partial) if self.len < REQUEST_BYTES_MAX => return true,
+            Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => (
+                "431 Request Header Fields Too Large",
+                format!("the limit is {REQUEST_BYTES_MAX} bytes in {HEADERS_MAX} headers\n"),
+            ),
+            Err(error) => ("400 Bad Request", format!("{error}\n")),
         };
         let response = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+            "HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE}\r\n\
              Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
             body.len(),
-            if method == b"HEAD" { "" } else { &body }
+            if request.method == Some("HEAD") { "" } else { &body }
         );
         // A response fits the socket's buffer, so this does not wait for a slow reader.
         let _ = self.stream.write_all(response.as_bytes());
         let _ = self.stream.shutdown(Shutdown::Write);
         false
+    }
+}
+
+/// The status and the body.
+fn answer(request: &httparse::Request<'_, '_>, stats: &Arc<Stats>) -> (&'static str, String) {
+    if !matches!(request.method, Some("GET" | "HEAD")) {
+        return ("405 Method Not Allowed", "use GET\n".into());
+    }
+    match request.path.and_then(|target| target.split('?').next()) {
+        Some("/metrics") => ("200 OK", metrics::render(stats)),
+        Some("/health" | "/healthz") => match &stats.status().health_error {
+            None => ("200 OK", "ok\n".into()),
+            Some(reason) => ("503 Service Unavailable", format!("{reason}\n")),
+        },
+        _ => ("404 Not Found", "try /metrics or /health\n".into()),
     }
 }

@@ -1,10 +1,16 @@
 //! The counters in Prometheus's text format.
 
-use std::fmt::{Display, Write};
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
 use super::allocations;
-use super::stats::{Counter, SinkStats, Stats};
+use super::stats::{Counter, SinkStats, Stats, Status};
 use crate::device::system::proc_bytes;
 
 const LATENCY_BOUNDS_US: [u64; 14] =
@@ -12,7 +18,7 @@ const LATENCY_BOUNDS_US: [u64; 14] =
 
 /// The plain counters: the name without `arenaphy_` and `_total`, the meaning and the value.
 #[rustfmt::skip]
-pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 23] {
+pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 24] {
     [
         ("samples_received", "Samples of one antenna that the source delivered.", stats.samples_received.get()),
         ("samples_processed", "Samples that the receiver took.", stats.samples_processed.get()),
@@ -24,6 +30,7 @@ pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 23]
         ("packets_reordered", "Datagrams that were put back in order.", stats.packets_reordered.get()),
         ("packets_malformed", "Packets with a wrong size or header.", stats.packets_malformed.get()),
         ("radio_overflows", "Overflows that the radio reported.", stats.radio_overflows.get()),
+        ("radio_stray_timestamps", "Timestamps that the reads after them contradicted.", stats.stray_timestamps.get()),
         ("source_retries", "Times that the source went away or failed to open.", stats.source_retries.get()),
         ("units", "Units of work done: slots, or windows and bursts.", stats.latency().count()),
         ("units_dropped", "Slots that a gap touched; for other waveforms, gaps.", stats.units_dropped.get()),
@@ -40,60 +47,73 @@ pub(super) fn counters(stats: &Stats) -> [(&'static str, &'static str, u64); 23]
     ]
 }
 
-#[derive(Default)]
-struct Page(String);
+pub(super) fn render(stats: &Arc<Stats>) -> String {
+    let (mut registry, mut page) = (Registry::with_prefix("arenaphy"), String::new());
+    registry.register_collector(Box::new(Series(Arc::clone(stats))));
+    prometheus_text::encode(&mut page, &registry).expect("a string takes any text");
+    page
+}
 
-impl Page {
-    fn describe(&mut self, name: &str, kind: &str, help: &str) {
-        let _ = writeln!(self.0, "# HELP arenaphy_{name} {help}\n# TYPE arenaphy_{name} {kind}");
-    }
+/// Reads every series from the daemon's own counters when it is scraped.
+struct Series(Arc<Stats>);
 
-    fn value(&mut self, series: &str, value: impl Display) {
-        let _ = writeln!(self.0, "arenaphy_{series} {value}");
-    }
-
-    fn single(&mut self, name: &str, kind: &str, help: &str, value: u64) {
-        self.describe(name, kind, help);
-        self.value(name, value);
+impl fmt::Debug for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Series").finish_non_exhaustive()
     }
 }
 
-pub(super) fn render(stats: &Stats) -> String {
-    let mut page = Page::default();
-    for (name, help, value) in counters(stats) {
-        page.single(&format!("{name}_total"), "counter", help, value);
-    }
-
-    let help = "Heap allocations by the source, receiver and sink threads while streaming.";
-    page.single("allocations_after_ready_total", "counter", help, allocations::watched_count());
-
-    page.describe("latency_seconds", "histogram", "From a unit's last sample to its results.");
-    let latency = stats.latency().clone();
-    for bound in LATENCY_BOUNDS_US.map(Duration::from_micros) {
-        let series = format!("latency_seconds_bucket{{le=\"{}\"}}", bound.as_secs_f64());
-        page.value(&series, latency.count_within(bound));
-    }
-    page.value("latency_seconds_bucket{le=\"+Inf\"}", latency.count());
-    page.value("latency_seconds_sum", latency.sum().as_secs_f64());
-    page.value("latency_seconds_count", latency.count());
-
-    let status = stats.status().clone();
-    let mut per_sink = |name: &str, help: &str, counter: fn(&SinkStats) -> &Counter| {
-        page.describe(name, "counter", help);
-        for sink in &status.sinks {
-            let label = sink.name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            page.value(&format!("{name}{{sink=\"{label}\"}}"), counter(sink).get());
+impl Collector for Series {
+    fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
+        let (stats, status) = (&self.0, self.0.status().clone());
+        let help = "Heap allocations by the source, receiver and sink threads while streaming.";
+        let allocations = ("allocations_after_ready", help, allocations::allocation_count());
+        for (name, help, value) in counters(stats).into_iter().chain([allocations]) {
+            page.encode_descriptor(name, help, None, MetricType::Counter)?
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
         }
-    };
-    per_sink("sink_written_total", "Results written.", |sink| &sink.written);
-    per_sink("sink_dropped_total", "Results that a slow or failing sink missed.", |sink| {
-        &sink.dropped
-    });
-    per_sink("sink_errors_total", "Failed opens and writes.", |sink| &sink.errors);
+        encode_latency(&mut page, stats)?;
+        encode_sinks(&mut page, &status.sinks)?;
+        encode_gauges(&mut page, stats, &status)
+    }
+}
 
+fn encode_latency(page: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
+    let (latency, mut below) = (stats.latency().clone(), 0);
+    let bounds = LATENCY_BOUNDS_US.map(Duration::from_micros);
+    let buckets: Vec<_> = (bounds.iter())
+        .map(|&bound| (bound.as_secs_f64(), latency.count_within(bound)))
+        .chain([(f64::INFINITY, latency.count())])
+        .map(|(bound, within)| (bound, within - std::mem::replace(&mut below, within)))
+        .collect();
+    let help = "From a unit's last sample to its results.";
+    page.encode_descriptor("latency_seconds", help, None, MetricType::Histogram)?
+        .encode_histogram::<NoLabelSet>(
+            latency.sum().as_secs_f64(),
+            latency.count(),
+            &buckets,
+            None,
+        )
+}
+
+fn encode_sinks(page: &mut DescriptorEncoder<'_>, sinks: &[Arc<SinkStats>]) -> fmt::Result {
+    let mut family = |name: &str, help: &str, counter: fn(&SinkStats) -> &Counter| {
+        let mut family = page.encode_descriptor(name, help, None, MetricType::Counter)?;
+        sinks.iter().try_for_each(|sink| {
+            family
+                .encode_family(&[("sink", sink.name.as_str())])?
+                .encode_counter::<NoLabelSet, _, u64>(&counter(sink).get(), None)
+        })
+    };
+    family("sink_written", "Results written.", |sink| &sink.written)?;
+    family("sink_dropped", "Results that a slow or failing sink missed.", |sink| &sink.dropped)?;
+    family("sink_errors", "Failed opens and writes.", |sink| &sink.errors)
+}
+
+fn encode_gauges(page: &mut DescriptorEncoder<'_>, stats: &Stats, status: &Status) -> fmt::Result {
     let device = status.device.as_ref();
     for (name, help, value) in [
-        ("healthy", "Whether /health answers 200.", status.ailment.is_none().into()),
+        ("healthy", "Whether /health answers 200.", status.health_error.is_none().into()),
         ("source_open", "Whether the source is open.", stats.source_open.get().into()),
         (
             "on_gpu",
@@ -115,7 +135,7 @@ pub(super) fn render(stats: &Stats) -> String {
             device.map_or(0, |device| device.peak_bytes()),
         ),
     ] {
-        page.single(name, "gauge", help, value);
+        page.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge::<u64>(&value)?;
     }
-    page.0
+    Ok(())
 }

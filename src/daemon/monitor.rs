@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::stats::Stats;
+use super::stats::{SinkStats, Stats};
 
 /// A source or a receiver that does nothing for this long is unhealthy.
 const STALL: Duration = Duration::from_secs(2);
@@ -25,10 +25,16 @@ impl Seen {
     }
 }
 
+fn is_due(last_report: Option<Instant>) -> bool {
+    last_report.is_none_or(|time| time.elapsed() > REPORT_EVERY)
+}
+
 #[derive(Default)]
 pub(super) struct Monitor {
     heartbeat: Seen,
     samples: Seen,
+    results_dropped: HashMap<String, Seen>,
+    stuck_sink_reported: Option<Instant>,
     reported: HashMap<String, Seen>,
     first_sample: Option<Instant>,
     has_doubted_input: bool,
@@ -40,13 +46,34 @@ impl Monitor {
         let alive = self.heartbeat.is_moving(stats.heartbeat.get());
         let flowing = self.samples.is_moving(stats.samples_received.get());
         let mut status = stats.status();
-        status.ailment = match status.sinks.iter().find(|sink| sink.failing.get()) {
-            _ if !alive => Some("the receiver is not running".into()),
-            _ if !stats.source_open.get() => Some("the source is not open".into()),
-            _ if !flowing => Some("no samples are arriving".into()),
-            failing => failing.map(|sink| format!("sink {}: {}", sink.name, sink.last_error())),
+        self.results_dropped.retain(|name, _| status.sinks.iter().any(|sink| sink.name == *name));
+        let sink_errors: Vec<_> =
+            status.sinks.iter().filter_map(|it| self.sink_error(it)).collect();
+        let stuck = status.sinks.iter().find(|sink| sink.stalled_for() > STALL);
+        if let Some(sink) = stuck.filter(|_| is_due(self.stuck_sink_reported)) {
+            log::warn!("sink {} has taken nothing for {:.0?}", sink.name, sink.stalled_for());
+            self.stuck_sink_reported = Some(Instant::now());
+        }
+        // A sink that is waited for stops the samples too, so it is named before them.
+        status.health_error = match () {
+            () if !alive => Some("the receiver is not running".into()),
+            () if !sink_errors.is_empty() => Some(sink_errors.join("; ")),
+            () if !stats.source_open.get() => Some("the source is not open".into()),
+            () if !flowing => Some("no samples are arriving".into()),
+            () => None,
         };
         alive
+    }
+
+    fn sink_error(&mut self, sink: &SinkStats) -> Option<String> {
+        let dropped = self.results_dropped.entry(sink.name.clone()).or_default();
+        let problem = match dropped.is_moving(sink.dropped.get()) {
+            _ if sink.failing.get() => sink.last_error(),
+            _ if sink.stalled_for() > STALL => "it is stuck, and takes no results".into(),
+            true => "it does not keep up, and misses results".into(),
+            false => return None,
+        };
+        Some(format!("sink {}: {problem}", sink.name))
     }
 
     /// Logs what has gone wrong since the last report; all of it, if this is the `last`.
@@ -54,7 +81,7 @@ impl Monitor {
         self.doubt_input(stats, last);
         let mut report = |trouble: &str, total: u64, detail: &dyn Fn() -> String| {
             let Seen(before, when) = self.reported.get(trouble).copied().unwrap_or_default();
-            if total != before && (last || when.is_none_or(|when| when.elapsed() > REPORT_EVERY)) {
+            if total != before && (last || is_due(when)) {
                 log::warn!("{trouble}: {}{}", total.checked_sub(before).unwrap_or(total), detail());
                 self.reported.insert(trouble.into(), Seen(total, Some(Instant::now())));
             }
@@ -65,6 +92,7 @@ impl Monitor {
             &String::new,
         );
         report("samples lost before they arrived", stats.samples_lost.get(), &String::new);
+        report("stray timestamps from the radio", stats.stray_timestamps.get(), &String::new);
         for (trouble, all) in [
             ("grants refused", &stats.grants_refused),
             ("model faults", &stats.model_faults),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::stats::Stats;
-use super::threads::{Bell, Flag, TICK};
+use super::threads::{Flag, Signal, TICK};
 use crate::config::serve::Overload;
 
 const MARKS: usize = 1024;
@@ -28,7 +28,7 @@ struct Mark {
 }
 
 /// A ring of `capacity` items, with every page touched.
-pub(super) fn touched<T: Default>(capacity: usize) -> (Producer<T>, Consumer<T>) {
+pub(super) fn resident_ring<T: Default>(capacity: usize) -> (Producer<T>, Consumer<T>) {
     let (mut producer, mut consumer) = RingBuffer::new(capacity);
     producer.write_chunk(capacity).expect("a new ring is empty").commit_all();
     consumer.read_chunk(capacity).expect("it was just filled").commit_all();
@@ -42,9 +42,9 @@ pub(super) fn sample_ring(
     overload: Overload,
     stats: &Arc<Stats>,
 ) -> (Feed, Drain) {
-    let (bytes_in, bytes_out) = touched(samples * stride);
-    let (marks_in, marks_out) = touched(MARKS);
-    let (filled, emptied) = (Arc::new(Bell::default()), Arc::new(Bell::default()));
+    let (bytes_in, bytes_out) = resident_ring(samples * stride);
+    let (marks_in, marks_out) = resident_ring(MARKS);
+    let (filled, emptied) = (Arc::new(Signal::default()), Arc::new(Signal::default()));
     let feed = Feed {
         bytes: bytes_in,
         marks: marks_in,
@@ -88,8 +88,8 @@ pub(super) struct Feed {
     /// The sample that would follow the ring's last; `None` before a stream's first.
     successor: Option<u64>,
     shedding: bool,
-    filled: Arc<Bell>,
-    emptied: Arc<Bell>,
+    filled: Arc<Signal>,
+    emptied: Arc<Signal>,
     pub stats: Arc<Stats>,
     /// Tells the source to return.
     pub stop: Arc<Flag>,
@@ -121,7 +121,7 @@ impl Feed {
         if self.successor.take().is_some() {
             // `admit` left room for this mark.
             let _ = self.marks.push(Mark { after: self.passed, position: None });
-            self.filled.ring();
+            self.filled.notify();
         }
         self.partial.clear();
         self.position = 0;
@@ -165,7 +165,7 @@ impl Feed {
             (first, self.passed, samples) =
                 (first + count, self.passed + count, &samples[written..]);
             self.successor = Some(first);
-            self.filled.ring();
+            self.filled.notify();
         }
     }
 
@@ -208,8 +208,8 @@ pub(super) struct Drain {
     stride: usize,
     passed: u64,
     position: u64,
-    filled: Arc<Bell>,
-    emptied: Arc<Bell>,
+    filled: Arc<Signal>,
+    emptied: Arc<Signal>,
 }
 
 impl Drain {
@@ -244,7 +244,7 @@ impl Drain {
         self.bytes.read_chunk(samples * self.stride).expect("they were shown").commit_all();
         self.passed += samples as u64;
         self.position += samples as u64;
-        self.emptied.ring();
+        self.emptied.notify();
     }
 
     /// Sleeps until the source writes, or for `limit`.

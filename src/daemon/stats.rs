@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use super::threads::Flag;
 use crate::lock::lock;
@@ -27,12 +28,12 @@ impl Counter {
 
 /// A counter that also keeps the reason for the latest, without allocating or waiting.
 #[derive(Default)]
-pub(super) struct Troubles {
+pub(super) struct FaultCounter {
     count: Counter,
     latest: Mutex<heapless::String<256>>,
 }
 
-impl Troubles {
+impl FaultCounter {
     pub fn add(&self, reason: impl Display) {
         if let Ok(mut latest) = self.latest.try_lock() {
             latest.clear();
@@ -61,6 +62,7 @@ pub(super) struct Stats {
     pub samples_dropped: Counter,
     pub samples_processed: Counter,
     pub radio_overflows: Counter,
+    pub stray_timestamps: Counter,
     /// Datagrams and ZeroMQ messages.
     pub packets: Counter,
     pub packets_lost: Counter,
@@ -69,7 +71,7 @@ pub(super) struct Stats {
     pub packets_malformed: Counter,
     pub last_malformed_bytes: Counter,
     /// Streams whose sender writes a header that the config does not expect, with the cure.
-    pub stray_headers: Troubles,
+    pub stray_headers: FaultCounter,
     pub backlog_bytes: Counter,
     /// Turns of the receiver's loop, which stop only if it hangs.
     pub heartbeat: Counter,
@@ -79,11 +81,14 @@ pub(super) struct Stats {
     pub crc_failed: Counter,
     pub payload_bytes: Counter,
     pub grants: Counter,
-    pub grants_refused: Troubles,
+    pub grants_refused: FaultCounter,
     pub reloads: Counter,
     pub reloads_refused: Counter,
     pub gpu_faults: Counter,
-    pub model_faults: Troubles,
+    pub model_faults: FaultCounter,
+    /// What the sinks that have been closed wrote and dropped.
+    closed_sinks_written: Counter,
+    closed_sinks_dropped: Counter,
     latency: Mutex<Latency>,
     status: Mutex<Status>,
 }
@@ -97,12 +102,34 @@ pub(super) struct Status {
     pub arena_bytes: u64,
     pub ring_bytes: u64,
     /// What is wrong, if anything.
-    pub ailment: Option<String>,
+    pub health_error: Option<String>,
 }
 
 impl Stats {
     pub fn status(&self) -> MutexGuard<'_, Status> {
         lock(&self.status)
+    }
+
+    /// Keeps a closed sink's counts for the totals.
+    pub fn retire_sink(&self, sink: &Arc<SinkStats>) {
+        self.closed_sinks_written.add(sink.written.get());
+        self.closed_sinks_dropped.add(sink.dropped.get());
+        sink.is_closed.set(true);
+    }
+
+    /// The results that all sinks have written, those of earlier configs included.
+    pub fn results_written(&self) -> u64 {
+        self.closed_sinks_written.get() + self.sum_of_open_sinks(|sink| &sink.written)
+    }
+
+    /// The same for the results that they have dropped.
+    pub fn results_dropped(&self) -> u64 {
+        self.closed_sinks_dropped.get() + self.sum_of_open_sinks(|sink| &sink.dropped)
+    }
+
+    fn sum_of_open_sinks(&self, counter: fn(&SinkStats) -> &Counter) -> u64 {
+        let status = self.status();
+        status.sinks.iter().filter(|it| !it.is_closed.get()).map(|it| counter(it).get()).sum()
     }
 
     pub fn reject_packet(&self, bytes: u64) {
@@ -132,9 +159,9 @@ pub(super) struct SinkStats {
     pub errors: Counter,
     last_error: Mutex<String>,
     pub failing: Flag,
-    pub opened: Flag,
-    /// Asks the writer to open its file again, as after a log rotation.
-    pub reopen: Flag,
+    is_closed: Flag,
+    /// While the writer has results in hand: when it took them, or last wrote a byte.
+    last_progress: Mutex<Option<Instant>>,
 }
 
 impl SinkStats {
@@ -142,7 +169,20 @@ impl SinkStats {
         Self { name, ..Self::default() }
     }
 
-    pub fn fail(&self, error: &std::io::Error) {
+    pub fn note_progress(&self) {
+        *lock(&self.last_progress) = Some(Instant::now());
+    }
+
+    pub fn note_idle(&self) {
+        *lock(&self.last_progress) = None;
+    }
+
+    /// For how long the destination has taken nothing, although results are waiting.
+    pub fn stalled_for(&self) -> Duration {
+        lock(&self.last_progress).map_or(Duration::ZERO, |time| time.elapsed())
+    }
+
+    pub fn fail(&self, error: impl Display) {
         *lock(&self.last_error) = error.to_string();
         self.errors.add(1);
         self.failing.set(true);

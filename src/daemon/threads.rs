@@ -42,25 +42,25 @@ impl Flag {
 /// Wakes one thread without a lock, and without a system call unless it sleeps.
 /// Unlike `Thread::unpark`, it outlives the thread, which a reload replaces.
 #[derive(Default)]
-pub(super) struct Bell(AtomicU32);
+pub(super) struct Signal(AtomicU32);
 
-impl Bell {
-    const QUIET: u32 = 0;
-    const RUNG: u32 = 1;
+impl Signal {
+    const IDLE: u32 = 0;
+    const NOTIFIED: u32 = 1;
     const ASLEEP: u32 = 2;
 
-    pub fn ring(&self) {
-        if self.0.swap(Self::RUNG, Ordering::AcqRel) == Self::ASLEEP {
+    pub fn notify(&self) {
+        if self.0.swap(Self::NOTIFIED, Ordering::AcqRel) == Self::ASLEEP {
             self.futex(libc::FUTEX_WAKE, 1, Duration::ZERO);
         }
     }
 
-    /// Returns once the bell has rung since the last wait, or after `limit`.
+    /// Returns once it has been notified since the last wait, or after `limit`.
     pub fn wait(&self, limit: Duration) {
-        if self.0.swap(Self::ASLEEP, Ordering::AcqRel) != Self::RUNG {
+        if self.0.swap(Self::ASLEEP, Ordering::AcqRel) != Self::NOTIFIED {
             self.futex(libc::FUTEX_WAIT, Self::ASLEEP, limit);
         }
-        self.0.swap(Self::QUIET, Ordering::AcqRel);
+        self.0.swap(Self::IDLE, Ordering::AcqRel);
     }
 
     fn futex(&self, operation: i32, value: u32, limit: Duration) {

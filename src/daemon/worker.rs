@@ -1,27 +1,27 @@
 //! The thread between the rings: samples into the receiver, results out to the sinks.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::allocations::watched;
+use super::allocations::count_allocations;
 use super::grants::GrantPort;
+use super::results::Results;
 use super::ring::{Drain, Piece};
-use super::sink::{Content, RECORD_BYTES_MAX, Sink};
-use super::stats::Stats;
+use super::sink::Sink;
 use super::threads::{Flag, TICK};
 use crate::error::Result;
-use crate::io::{packet_header, record_header};
-use crate::resident;
 use crate::{Event, Receiver};
 
 /// The most that is fed between two looks at the rest of the world.
 const STEP_BYTES: usize = 256 << 10;
+/// How often a receiver that waits for a sink looks at it.
+const SINK_POLL: Duration = Duration::from_millis(1);
 
 /// Why the worker returned.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Halt {
     Paused,
-    /// The source is gone, and every sample of it has been decoded.
+    /// The source is gone, and every sample of it has been decoded and handed on.
     Drained,
 }
 
@@ -34,12 +34,7 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(stats: &Arc<Stats>) -> Self {
-        let results = Results {
-            sinks: vec![],
-            line: resident::zeros(RECORD_BYTES_MAX),
-            stats: Arc::clone(stats),
-        };
+    pub fn new(results: Results) -> Self {
         Self { drain: None, receiver: None, grants: None, results }
     }
 
@@ -48,8 +43,8 @@ impl Worker {
             return Ok(Halt::Drained);
         };
         let stats = Arc::clone(&results.stats);
-        let mut published = Instant::now();
-        let halt = watched(|| {
+        let (mut published, mut is_closed) = (Instant::now(), false);
+        let halt = count_allocations(|| {
             while !pause.get() {
                 stats.heartbeat.add(1);
                 if published.elapsed() > TICK {
@@ -57,8 +52,13 @@ impl Worker {
                     stats.collect(receiver, false);
                     published = Instant::now();
                 }
-                if step(drain, grants.as_mut(), receiver, results)? {
+                // Waiting here, and not in the middle of a step, lets a reload through.
+                if results.awaits(if is_closed { Sink::has_pending } else { Sink::is_half_full }) {
+                    std::thread::sleep(SINK_POLL);
+                } else if is_closed {
                     return Ok(Halt::Drained);
+                } else {
+                    is_closed = step(drain, grants.as_mut(), receiver, results)?;
                 }
             }
             Ok(Halt::Paused)
@@ -116,60 +116,4 @@ fn step(
             Ok(closed)
         }
     }
-}
-
-pub(super) struct Results {
-    pub sinks: Vec<Sink>,
-    line: Vec<u8>,
-    stats: Arc<Stats>,
-}
-
-impl Results {
-    fn take_all(&mut self, receiver: &mut Receiver) -> Result<()> {
-        while let Some(event) = receiver.wait()? {
-            self.deliver(&event);
-        }
-        Ok(())
-    }
-
-    fn deliver(&mut self, event: &Event<'_>) {
-        let (payload, good) = (event.payload(), event.checksum_ok() != Some(false));
-        match (event, event.checksum_ok()) {
-            #[cfg(feature = "nn")]
-            (Event::Fault(fault), _) => self.stats.model_faults.add(fault),
-            (_, None) => self.stats.bursts.add(1),
-            (_, Some(true)) => self.stats.crc_passed.add(1),
-            (_, Some(false)) => self.stats.crc_failed.add(1),
-        }
-        self.stats.payload_bytes.add(if good { payload.len() as u64 } else { 0 });
-        let mut line_len = None;
-        for sink in &mut self.sinks {
-            match sink.plan.content {
-                Content::Lines => {
-                    match line_len.get_or_insert_with(|| write_line(event, &mut self.line)) {
-                        Some(len) => sink.send(&[&self.line[..*len]]),
-                        None => sink.stats.dropped.add(1),
-                    }
-                }
-                Content::Packets(_) => {
-                    if let Some(header) = packet_header(event) {
-                        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                        sink.send(&[
-                            &record_header(now, header.len() + payload.len()),
-                            &header,
-                            payload,
-                        ]);
-                    }
-                }
-                Content::Bytes if good && !payload.is_empty() => sink.send(&[payload]),
-                Content::Bytes => {}
-            }
-        }
-    }
-}
-
-/// The length of the event's JSON line, if it fits.
-fn write_line(event: &Event<'_>, line: &mut [u8]) -> Option<usize> {
-    let mut cursor = std::io::Cursor::new(line);
-    event.write_json(&mut cursor).ok().map(|()| cursor.position() as usize)
 }

@@ -1,209 +1,147 @@
-//! Where results go. Each sink has its own ring and thread, so a slow one holds up nothing else.
+//! Where results go. Each sink has its own ring and thread.
 
+mod plan;
+mod set;
 mod target;
+mod writer;
 
-use std::io::{self, ErrorKind, Read};
-use std::path::Path;
-use std::sync::Arc;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rtrb::{Consumer, Producer};
+use rtrb::{Consumer, Producer, RingBuffer};
 
-use self::target::Target;
-pub(super) use self::target::{Content, Destination};
-use super::allocations::watched;
-use super::ring::touched;
+pub(super) use self::plan::{SinkPlan, record_bytes};
+pub(super) use self::set::{Ring, Sinks};
+pub(super) use self::target::{Content, Destination, is_writable};
+use self::writer::Writer;
+use super::ring::resident_ring;
 use super::stats::SinkStats;
-use super::threads::{self, Bell, TICK};
-use crate::Config;
-use crate::config::serve::{self, SinkFormat};
-use crate::error::{Result, ensure, invalid};
-use crate::io::Link;
-use crate::memory::ByteSize;
-use crate::resident;
+use super::threads::{self, Flag, Signal};
+use crate::error::Result;
+use crate::lock::lock;
 
-/// The largest record: the hex of the largest 5G transport block fits with room to spare.
-pub(super) const RECORD_BYTES_MAX: usize = 512 << 10;
-const RING_DEFAULT: ByteSize = ByteSize::mib(4);
+/// Each record in a ring starts with its length.
 const LENGTH_BYTES: usize = size_of::<u32>();
-const RETRY: Duration = Duration::from_millis(500);
+/// How often a thread that waits for a sink looks at it.
+const POLL: Duration = Duration::from_millis(1);
+/// A writer notices within this time that it is to give up, unless the kernel holds it.
+const ABORT_TIME: Duration = Duration::from_millis(200);
 
-/// A sink's checked settings.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct SinkPlan {
-    pub content: Content,
-    pub destination: Destination,
-    ring_bytes: u64,
-}
-
-impl SinkPlan {
-    pub fn new(settings: &serve::Sink, config: &Config) -> Result<Self> {
-        let destination = match (&settings.path, settings.udp) {
-            (Some(_), Some(_)) => return Err(invalid!("a sink has `path` or `udp`, not both")),
-            (Some(path), _) if path != Path::new("-") => Destination::Path(path.clone()),
-            (_, Some(address)) => Destination::Udp(address.0),
-            _ => Destination::StandardOutput,
-        };
-        let content = match settings.format {
-            SinkFormat::Json => Content::Lines,
-            SinkFormat::Payload => Content::Bytes,
-            SinkFormat::Pcap => {
-                ensure!(settings.udp.is_none(), "a pcap sink needs a `path`, not `udp`");
-                Content::Packets(Link::of(config)?)
-            }
-        };
-        let ring = settings.buffer.unwrap_or(RING_DEFAULT);
-        ensure!(ring >= ByteSize::mib(1), "a sink's buffer is {ring}: it needs 1 MiB or more");
-        Ok(Self { content, destination, ring_bytes: ring.bytes() })
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.ring_bytes.saturating_add(RECORD_BYTES_MAX as u64)
-    }
+/// What both ends of a sink use.
+struct Shared {
+    /// Only a reload, which changes the ring's size, ever competes with the writer for this.
+    records: Mutex<Consumer<u8>>,
+    filled: Signal,
+    /// Whether results are kept for a FIFO's reader who has yet to come.
+    awaits_reader: Flag,
+    /// Whether the destination takes nothing at the moment.
+    blocked: Flag,
+    /// Asks the writer to open its file again, as after a log rotation.
+    reopen: Flag,
+    /// Tells the writer to return once its ring is empty.
+    close: Flag,
+    /// Tells the writer to return at once.
+    abort: Flag,
 }
 
 /// The receiver's end of a sink.
 pub(super) struct Sink {
     pub plan: SinkPlan,
-    ring: Producer<u8>,
-    bell: Arc<Bell>,
     pub stats: Arc<SinkStats>,
+    ring: Producer<u8>,
+    /// The results that have been put into the ring or dropped before it.
+    offered: u64,
+    shared: Arc<Shared>,
     writer: JoinHandle<()>,
 }
 
 impl Sink {
     /// Opens the destination. Only a full disk or a FIFO without a reader is waited for.
-    pub fn start(plan: &SinkPlan) -> Result<Self> {
+    fn start(plan: &SinkPlan, ring: Option<Ring>, awaits_reader: bool) -> Result<Self> {
         let stats = Arc::new(SinkStats::new(plan.destination.to_string()));
-        let (ring, records) = touched(plan.ring_bytes as usize);
-        let bell = Arc::new(Bell::default());
-        let mut writer = Writer {
-            plan: plan.clone(),
-            records,
-            batch: resident::zeros(RECORD_BYTES_MAX),
-            target: None,
-            retry_at: Instant::now(),
-            bell: Arc::clone(&bell),
-            stats: Arc::clone(&stats),
-        };
-        match writer.open() {
-            Err(error)
-                if error.kind() == ErrorKind::StorageFull
-                    || error.raw_os_error() == Some(libc::ENXIO) =>
-            {
-                writer.fail(&error);
-            }
-            opened => {
-                opened.map_err(|error| invalid!("cannot write {}: {error}", plan.destination))?
-            }
-        }
-        Ok(Self {
-            plan: plan.clone(),
-            ring,
-            bell,
-            stats,
-            writer: threads::spawn("sink", move || writer.run())?,
-        })
+        let (ring, records) = ring.unwrap_or_else(|| resident_ring(plan.ring_bytes as usize));
+        let shared = Arc::new(Shared {
+            records: Mutex::new(records),
+            filled: Signal::default(),
+            awaits_reader: Flag::default(),
+            blocked: Flag::default(),
+            reopen: Flag::default(),
+            close: Flag::default(),
+            abort: Flag::default(),
+        });
+        shared.awaits_reader.set(awaits_reader);
+        let writer = Writer::open(plan, &shared, &stats)?;
+        let writer = threads::spawn("sink", move || writer.run())?;
+        Ok(Self { plan: plan.clone(), stats, ring, offered: 0, shared, writer })
     }
 
-    /// Queues the record that `parts` make up, or drops it whole. It never waits.
-    pub fn send(&mut self, parts: &[&[u8]]) {
+    /// Queues the record that `parts` make up. While the ring is full, it waits for as long as
+    /// `waits` says so, and then drops the record whole.
+    pub fn send(&mut self, parts: &[&[u8]], mut waits: impl FnMut(&SinkStats) -> bool) {
         let len: usize = parts.iter().map(|part| part.len()).sum();
-        if len > RECORD_BYTES_MAX || LENGTH_BYTES + len > self.ring.slots() {
-            return self.stats.dropped.add(1);
+        assert!(len <= self.plan.record_bytes, "the plan covers the largest result");
+        self.offered += 1;
+        while LENGTH_BYTES + len > self.ring.slots() {
+            if !waits(&self.stats) {
+                return self.stats.dropped.add(1);
+            }
+            std::thread::sleep(POLL);
         }
         for part in [&(len as u32).to_ne_bytes()[..]].iter().chain(parts) {
-            io::Write::write_all(&mut self.ring, part).expect("the room was counted");
+            self.ring.write_all(part).expect("the room was counted");
         }
-        self.bell.ring();
+        self.shared.filled.notify();
     }
 
-    /// Lets the writer finish until `deadline`, and says whether it did. One that is stuck is left.
-    pub fn close(self, deadline: Instant) -> bool {
-        drop(self.ring);
-        self.bell.ring();
-        while !self.writer.is_finished() {
-            if Instant::now() > deadline {
-                log::warn!("sink {} is stuck: what it still held is lost", self.stats.name);
-                return false;
-            }
-            std::thread::sleep(TICK / 10);
+    pub fn is_half_full(&self) -> bool {
+        2 * self.queued_bytes() > self.ring.buffer().capacity()
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.pending() > 0
+    }
+
+    /// The results that are neither written nor dropped yet.
+    fn pending(&self) -> u64 {
+        self.offered.saturating_sub(self.stats.written.get() + self.stats.dropped.get())
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.ring.buffer().capacity() - self.ring.slots()
+    }
+
+    /// Moves what is queued into a ring of the plan's size, which must have room for it.
+    fn resize(&mut self, plan: &SinkPlan, ring: Option<Ring>) {
+        let mut records = lock(&self.shared.records);
+        if records.is_empty() {
+            // Freed first, the old ring never stands beside the new one.
+            (self.ring, *records) = RingBuffer::new(0);
         }
-        threads::join(self.writer);
-        true
-    }
-}
-
-struct Writer {
-    plan: SinkPlan,
-    records: Consumer<u8>,
-    batch: Vec<u8>,
-    target: Option<Target>,
-    retry_at: Instant,
-    bell: Arc<Bell>,
-    stats: Arc<SinkStats>,
-}
-
-impl Writer {
-    fn run(mut self) {
-        loop {
-            let closed = self.records.is_abandoned();
-            std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
-            let due = self.target.is_none() && Instant::now() >= self.retry_at;
-            if (self.stats.reopen.take() || due)
-                && let Err(error) = self.open()
-            {
-                self.fail(&error);
-            }
-            match watched(|| self.write_batch()) {
-                Ok(0) if closed => return,
-                Ok(0) => self.bell.wait(TICK),
-                Ok(_) => {}
-                Err(error) => self.fail(&error),
-            }
+        let (mut producer, consumer) =
+            ring.unwrap_or_else(|| resident_ring(plan.ring_bytes as usize));
+        let queued = records.slots();
+        let chunk = records.read_chunk(queued).expect("the bytes were counted");
+        for part in <[&[u8]; 2]>::from(chunk.as_slices()).into_iter().filter(|it| !it.is_empty()) {
+            producer.write_all(part).expect("the room was checked");
         }
+        (self.ring, *records, self.plan) = (producer, consumer, plan.clone());
     }
 
-    fn open(&mut self) -> io::Result<()> {
-        let fresh = !self.stats.opened.get();
-        self.target = Some(Target::open(&self.plan.destination, self.plan.content, fresh)?);
-        self.stats.opened.set(true);
-        Ok(())
+    /// Asks the writer to return once it has written everything.
+    fn close(&self) {
+        self.shared.close.set(true);
+        self.shared.filled.notify();
     }
 
-    fn fail(&mut self, error: &io::Error) {
-        (self.target, self.retry_at) = (None, Instant::now() + RETRY);
-        self.stats.fail(error);
-    }
-
-    /// The length of the next record, once all of it is in the ring.
-    fn next_len(&mut self) -> Option<usize> {
-        let chunk = self.records.read_chunk(LENGTH_BYTES).ok()?;
-        let (mut length, (head, tail)) = ([0; LENGTH_BYTES], chunk.as_slices());
-        head.chain(tail).read_exact(&mut length).ok()?;
-        let len = u32::from_ne_bytes(length) as usize;
-        (self.records.slots() >= LENGTH_BYTES + len).then_some(len)
-    }
-
-    /// Writes or drops the records that are waiting, and returns how many.
-    fn write_batch(&mut self) -> io::Result<u64> {
-        let many = self.target.as_ref().is_none_or(Target::takes_batches);
-        let (mut count, mut bytes) = (0, 0);
-        while let Some(len) =
-            self.next_len().filter(|len| bytes + len <= self.batch.len() && (many || count == 0))
-        {
-            self.records.read_exact(&mut [0; LENGTH_BYTES])?;
-            self.records.read_exact(&mut self.batch[bytes..][..len])?;
-            (count, bytes) = (count + 1, bytes + len);
+    /// Makes the writer return now, with whatever it has not written still pending.
+    fn abort(&self) {
+        self.shared.abort.set(true);
+        self.shared.filled.notify();
+        let start = Instant::now();
+        while !self.writer.is_finished() && start.elapsed() < ABORT_TIME {
+            std::thread::sleep(POLL);
         }
-        let Some(target) = self.target.as_mut().filter(|_| count > 0) else {
-            self.stats.dropped.add(count);
-            return Ok(count);
-        };
-        target.write(&self.batch[..bytes]).inspect_err(|_| self.stats.dropped.add(count))?;
-        self.stats.written.add(count);
-        self.stats.failing.set(false);
-        Ok(count)
     }
 }

@@ -3,11 +3,16 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::io::Link;
+
+/// How long a write waits for a reader before its thread looks for a request to stop.
+const WAIT_MILLISECONDS: i32 = 5;
+/// No packet of ours is larger.
+const PACKET_BYTES_MAX: u64 = 512 << 10;
 
 /// The most that one UDP datagram holds.
 const DATAGRAM_BYTES: usize = 65_507;
@@ -41,8 +46,50 @@ pub(in crate::daemon) enum Content {
 pub(super) enum Target {
     /// A regular file, which never keeps part of a record.
     File(File),
-    Stream(File),
+    /// A pipe, a device or standard output.
+    Stream(Stream),
     Udp(UdpSocket),
+}
+
+pub(super) struct Stream {
+    file: File,
+    /// Standard output is shared with other programs, so it cannot be made non-blocking.
+    may_block: bool,
+}
+
+impl Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !is_writable(self.file.as_fd()) {
+            return Ok(0);
+        }
+        let room = if self.may_block { self.certain_room() } else { bytes.len() };
+        match self.file.write(&bytes[..room.min(bytes.len())]) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                Ok(0)
+            }
+            written => written,
+        }
+    }
+
+    /// What a writable stream takes without blocking: a page, or all of a pipe that is empty.
+    fn certain_room(&self) -> usize {
+        let (file, mut unread) = (self.file.as_raw_fd(), 1);
+        // SAFETY: the descriptor is open, and `FIONREAD` writes one `int`.
+        let capacity = unsafe {
+            libc::ioctl(file, libc::FIONREAD, &raw mut unread);
+            if unread == 0i32 { libc::fcntl(file, libc::F_GETPIPE_SZ) } else { 0 }
+        };
+        usize::try_from(capacity).unwrap_or(0).max(libc::PIPE_BUF)
+    }
+}
+
+/// Waits briefly until a write to `file` would succeed or fail, and says whether it would.
+pub(in crate::daemon) fn is_writable(file: BorrowedFd<'_>) -> bool {
+    let mut watched = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+    // SAFETY: the pointer is to one entry.
+    unsafe { libc::poll(&raw mut watched, 1, WAIT_MILLISECONDS) > 0 }
 }
 
 impl Target {
@@ -51,25 +98,28 @@ impl Target {
         let (mut target, empty) = match destination {
             Destination::Udp(address) => return connect(*address).map(Self::Udp),
             Destination::StandardOutput => {
-                (Self::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()), fresh)
+                let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+                let may_block = !file.metadata()?.is_file();
+                (Self::Stream(Stream { file, may_block }), fresh)
             }
             Destination::Path(path) => Self::open_path(path, content)?,
         };
         if let (true, Content::Packets(link)) = (empty, content) {
-            target.write(&link.file_header())?;
+            let header = link.file_header();
+            if target.write(&header)? < header.len() {
+                return Err(ErrorKind::WouldBlock.into());
+            }
         }
         Ok(target)
     }
 
     fn open_path(path: &Path, content: Content) -> io::Result<(Self, bool)> {
-        // The flag makes opening a FIFO that nobody reads fail, where it would wait.
+        // The flag makes opening a FIFO that nobody reads fail, and writing to a full one too.
         let mut file =
             File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        // SAFETY: the descriptor is open, and the call takes no pointer.
-        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_APPEND) };
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Ok((Self::Stream(file), true));
+            return Ok((Self::Stream(Stream { file, may_block: false }), true));
         }
         // A killed daemon may have left part of a record.
         match (content, metadata.len()) {
@@ -91,16 +141,16 @@ impl Target {
         !matches!(self, Self::Udp(_))
     }
 
-    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+    /// Gives the bytes written. A stream may take only some, or none, and never blocks for long.
+    pub fn write(&mut self, records: &[u8]) -> io::Result<usize> {
         match self {
             Self::File(file) => {
                 let len = file.metadata()?.len();
-                file.write_all(records).inspect_err(|_| _ = file.set_len(len))
+                file.write_all(records).inspect_err(|_| _ = file.set_len(len))?;
+                Ok(records.len())
             }
-            Self::Stream(file) => file.write_all(records),
-            Self::Udp(socket) => {
-                records.chunks(DATAGRAM_BYTES).try_for_each(|part| socket.send(part).map(drop))
-            }
+            Self::Stream(stream) => stream.write(records),
+            Self::Udp(socket) => socket.send(&records[..records.len().min(DATAGRAM_BYTES)]),
         }
     }
 }
@@ -128,7 +178,7 @@ fn whole_packets(file: &File, len: u64, link: Link) -> io::Result<u64> {
     let (mut end, mut record) = (header.len() as u64, [0u32; 4]);
     while file.read_exact_at(bytemuck::bytes_of_mut(&mut record), end).is_ok() {
         let bytes = u64::from(u32::from_le(record[2]));
-        if bytes > super::RECORD_BYTES_MAX as u64 {
+        if bytes > PACKET_BYTES_MAX {
             return Err(foreign());
         }
         let next = end + size_of_val(&record) as u64 + bytes;

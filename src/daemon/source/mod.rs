@@ -1,6 +1,8 @@
 //! Where samples come from. Each source runs on one thread and writes into the ring.
 
 mod pipe;
+mod radio;
+mod radio_clock;
 mod replay;
 mod sequence;
 mod soapy;
@@ -8,6 +10,7 @@ mod soapy_api;
 mod tags;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod udp;
 mod zmq;
 mod zmtp;
@@ -68,13 +71,33 @@ pub(super) fn create(source: &serve::Source, input: Input) -> Result<Box<dyn Sou
 pub(super) fn default_overload(source: &serve::Source) -> Overload {
     match source {
         serve::Source::Pipe(_) => Overload::Wait,
+        // A paced replay without an end stands in for a radio.
+        serve::Source::Replay(replay)
+            if replay.repeat != Some(0) || replay.speed == Some(f64::INFINITY) =>
+        {
+            Overload::Wait
+        }
         serve::Source::Zmq(zmq) if zmq.socket != ZmqSocket::Sub => Overload::Wait,
         _ => Overload::Drop,
     }
 }
 
-/// Runs `source` until it finishes, opening it again whenever it goes away.
-pub(super) fn keep_open(mut source: Box<dyn Source>, mut feed: Feed) {
+/// Whether the samples lie in a file, so that nothing is lost however long they wait.
+pub(super) fn is_file(source: &serve::Source) -> bool {
+    match source {
+        serve::Source::Replay(_) => true,
+        serve::Source::Pipe(pipe) => pipe::is_file(pipe),
+        _ => false,
+    }
+}
+
+/// Runs the source until it finishes, opening it again whenever it goes away. A file or standard
+/// input cannot go on where it failed, so there an error is the end.
+pub(super) fn keep_open(
+    mut source: Box<dyn Source>,
+    settings: &serve::Source,
+    mut feed: Feed,
+) -> Result<()> {
     let (mut pause, mut reported) = (RETRY_FIRST, String::new());
     while !feed.stop.get() {
         let received = feed.stats.samples_received.get();
@@ -87,6 +110,9 @@ pub(super) fn keep_open(mut source: Box<dyn Source>, mut feed: Feed) {
             Ok(Ending::Finished) => break,
             _ if feed.stop.get() => break,
             Ok(Ending::Disconnected) => "the sender left".into(),
+            Err(error) if is_file(settings) || pipe::is_standard_input(settings) => {
+                return Err(error);
+            }
             Err(error) => error.to_string(),
         };
         if problem != reported {
@@ -97,12 +123,13 @@ pub(super) fn keep_open(mut source: Box<dyn Source>, mut feed: Feed) {
         feed.stop.sleep(pause);
         pause = (2 * pause).min(RETRY_LAST);
     }
+    Ok(())
 }
 
 /// Runs the part of a source in which it is open, and counts what that allocates.
 fn streaming<T>(feed: &mut Feed, deliver: impl FnOnce(&mut Feed) -> T) -> T {
     feed.stats.source_open.set(true);
-    let ending = super::allocations::watched(|| deliver(feed));
+    let ending = super::allocations::count_allocations(|| deliver(feed));
     feed.stats.source_open.set(false);
     ending
 }

@@ -13,6 +13,19 @@ use crate::daemon::threads::readable;
 use crate::error::{Error, Result};
 use crate::resident;
 
+/// `None` for standard input.
+fn path(settings: &serve::Pipe) -> Option<&Path> {
+    settings.path.as_deref().filter(|path| *path != Path::new("-"))
+}
+
+pub(super) fn is_standard_input(source: &serve::Source) -> bool {
+    matches!(source, serve::Source::Pipe(pipe) if path(pipe).is_none())
+}
+
+pub(super) fn is_file(settings: &serve::Pipe) -> bool {
+    path(settings).unwrap_or(Path::new("/dev/stdin")).is_file()
+}
+
 pub(super) struct Pipe {
     path: Option<PathBuf>,
     staging: Vec<u8>,
@@ -20,8 +33,7 @@ pub(super) struct Pipe {
 
 impl Pipe {
     pub fn new(settings: &serve::Pipe) -> Self {
-        let path = settings.path.clone().filter(|path| path != Path::new("-"));
-        Self { path, staging: resident::zeros(STAGING_BYTES) }
+        Self { path: path(settings).map(PathBuf::from), staging: resident::zeros(STAGING_BYTES) }
     }
 
     fn deliver(&mut self, feed: &mut Feed) -> io::Result<Ending> {

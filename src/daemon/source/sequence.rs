@@ -1,4 +1,4 @@
-//! Puts numbered datagrams back in order. Number `n` holds the stream's `n`th block, from 1.
+//! Puts numbered datagrams back in order. A sender counts them from 0 or, as GNU Radio does, from 1.
 
 use crate::daemon::ring::Feed;
 use crate::resident;
@@ -11,6 +11,10 @@ const POSITION_MAX: u64 = 1 << 62;
 
 pub(super) struct Sequencer {
     block_bytes: usize,
+    /// The number of a stream's first block, if the config gives it.
+    stated_first: Option<u64>,
+    /// The same for this stream. Where it is not stated, it is 1 until a 0 comes.
+    first: u64,
     /// The number that is delivered next.
     next: u64,
     /// Whether each place of `blocks` is taken. Number `n` waits in place `n % held.len()`.
@@ -28,13 +32,16 @@ impl Sequencer {
         (reorder + 2) * (block_bytes + 1)
     }
 
-    pub fn new(block_bytes: usize, reorder: usize) -> Self {
+    pub fn new(block_bytes: usize, reorder: usize, stated_first: Option<u64>) -> Self {
+        let lowest = stated_first.unwrap_or(0);
         Self {
             block_bytes,
-            next: 1,
+            stated_first,
+            first: stated_first.unwrap_or(1),
+            next: lowest,
             held: vec![false; reorder + 1],
             blocks: resident::zeros((reorder + 1) * block_bytes),
-            end: 1,
+            end: lowest,
             stray_number: None,
             stray: resident::zeros(block_bytes),
             restart_expected: false,
@@ -42,7 +49,7 @@ impl Sequencer {
     }
 
     pub fn accept(&mut self, number: u64, block: &[u8], feed: &mut Feed) {
-        if !(1..POSITION_MAX / self.block_bytes as u64).contains(&number) {
+        if !(self.lowest()..POSITION_MAX / self.block_bytes as u64).contains(&number) {
             feed.stats.packets_malformed.add(1);
         } else if number.abs_diff(self.next) < NEAR
             && (number >= self.next || !self.restart_expected)
@@ -79,15 +86,27 @@ impl Sequencer {
     pub fn end_stream(&mut self, feed: &mut Feed) {
         self.flush(feed);
         feed.end_stream();
-        (self.next, self.end) = (1, 1);
+        (self.next, self.end) = (self.lowest(), self.lowest());
+        self.first = self.stated_first.unwrap_or(1);
+    }
+
+    fn lowest(&self) -> u64 {
+        self.stated_first.unwrap_or(0)
     }
 
     fn jump(&mut self, number: u64, feed: &mut Feed) {
         self.flush(feed);
-        if number > self.next && self.next > 1 {
+        self.stray_number = None;
+        if number < self.next {
+            self.end_stream(feed);
+            // The new stream's first datagrams may still be on their way.
+            if number < NEAR {
+                return;
+            }
+        } else if feed.position() > 0 {
             feed.stats.packets_lost.add(number - self.next);
         }
-        (self.next, self.end, self.stray_number) = (number, number, None);
+        (self.next, self.end) = (number, number);
     }
 
     fn place(&mut self, number: u64, block: &[u8], feed: &mut Feed) {
@@ -103,7 +122,8 @@ impl Sequencer {
         feed.stats.packets_reordered.add((number < self.end).into());
         self.end = self.end.max(number + 1);
         if number == self.next {
-            feed.seek((number - 1) * self.block_bytes as u64);
+            self.first = self.first.min(number);
+            feed.seek((number - self.first) * self.block_bytes as u64);
             feed.write(block);
             self.next += 1;
         } else {
@@ -119,7 +139,7 @@ impl Sequencer {
     fn release(&mut self, feed: &mut Feed) {
         let place = (self.next % self.held.len() as u64) as usize;
         if std::mem::take(&mut self.held[place]) {
-            feed.seek((self.next - 1) * self.block_bytes as u64);
+            feed.seek((self.next - self.first) * self.block_bytes as u64);
             feed.write(&self.blocks[place * self.block_bytes..][..self.block_bytes]);
         } else if feed.position() > 0 {
             feed.stats.packets_lost.add(1);
@@ -140,7 +160,7 @@ mod tests {
     /// Sends blocks that hold their own number, and returns the numbers that come out.
     fn deliver(numbers: &[u64], pause_before: usize) -> (Vec<Option<u64>>, Feed) {
         let (mut feed, mut drain) = sample_ring(4096, 8, Overload::Drop, &Arc::default());
-        let mut sequencer = Sequencer::new(8, 16);
+        let mut sequencer = Sequencer::new(8, 16, Some(1));
         for (index, &number) in numbers.iter().enumerate() {
             if index == pause_before {
                 sequencer.expect_restart();
@@ -178,6 +198,30 @@ mod tests {
             assert!(
                 feed.stats.packets_reordered.get() > 0 && feed.stats.packets_malformed.get() > 60
             );
+        }
+    }
+
+    #[test]
+    fn each_stream_counts_from_0_if_that_number_comes_and_otherwise_from_1() {
+        let (mut feed, mut drain) = sample_ring(4096, 2, Overload::Drop, &Arc::default());
+        let mut sequencer = Sequencer::new(2, 16, None);
+        let streams = [(0, [0, 1, 2]), (1, [1, 2, 3]), (0, [2, 1, 0]), (1, [2, 1, 3])];
+        for is_announced in [true, false] {
+            for (first, numbers) in streams {
+                for number in numbers {
+                    sequencer.accept(number.into(), &[number - first; 2], &mut feed);
+                }
+                sequencer.flush(&mut feed);
+                let got: Vec<_> = contents(&mut drain).into_iter().flatten().collect();
+                assert_eq!(got, [0, 1, 2].map(|index: u8| (index.into(), vec![index; 2])));
+                (10..20).for_each(|number| sequencer.accept(number, &[0; 2], &mut feed));
+                sequencer.flush(&mut feed);
+                contents(&mut drain);
+                match is_announced {
+                    true => sequencer.end_stream(&mut feed),
+                    false => sequencer.expect_restart(),
+                }
+            }
         }
     }
 

@@ -60,7 +60,7 @@ fn a_damaged_zeromq_session_ends_without_a_panic() {
 fn any_sequence_numbers_put_every_block_at_its_own_place() {
     for_each_case(50, |rng| {
         let (mut feed, mut drain) = sample_ring(1024, 8, Overload::Drop, &Arc::default());
-        let (mut sequencer, mut number) = (Sequencer::new(8, rng.usize(..20)), 1u64);
+        let (mut sequencer, mut number) = (Sequencer::new(8, rng.usize(..20), Some(1)), 1u64);
         for _ in 0..300 {
             let reach = 1i64 << if rng.u8(..8) == 0 { rng.u32(..63) } else { 2 };
             number = number.wrapping_add_signed(rng.i64(-reach / 2..=reach));

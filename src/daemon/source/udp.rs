@@ -1,12 +1,13 @@
 //! Datagrams as GNU Radio's UDP sink sends them.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::UdpSocket;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use super::sequence::Sequencer;
-use super::{Ending, Source, set_receive_buffer, streaming};
+use super::{Ending, Source, set_option, set_receive_buffer, streaming};
 use crate::config::serve::{self, UdpHeader};
 use crate::daemon::ring::Feed;
 use crate::daemon::threads::TICK;
@@ -35,6 +36,7 @@ fn header_bytes(header: UdpHeader) -> usize {
 pub(super) fn plan(settings: &serve::Udp, sheet: &mut Sheet) -> Result<usize> {
     let (bytes, header) = (usize::from(settings.payload_bytes), header_bytes(settings.header));
     ensure!(bytes > header, "payload_bytes is {bytes}: it includes the header of {header} bytes");
+    ensure!(header > 0 || settings.first_number.is_none(), "`first_number` needs a `header`");
     sheet.add(
         "source: kernel socket buffer",
         settings.socket_buffer.unwrap_or(SOCKET_BUFFER).bytes(),
@@ -49,6 +51,8 @@ pub(super) struct Udp {
     datagram: Vec<u8>,
     sequencer: Sequencer,
     empty_in_a_row: u32,
+    /// The datagrams that the kernel had dropped for want of room, when the latest came.
+    overflows: u32,
     /// Without a header: what the latest datagrams' first words would be as sequence numbers.
     apparent_numbers: Range<u64>,
 }
@@ -59,6 +63,7 @@ impl Udp {
         let unusable = |error| invalid!("cannot listen on UDP {address}: {error}");
         let socket = UdpSocket::bind(address).map_err(unusable)?;
         socket.set_read_timeout(Some(TICK)).map_err(unusable)?;
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_RXQ_OVFL, 1);
         let wanted = settings.socket_buffer.unwrap_or(SOCKET_BUFFER).bytes();
         let granted = set_receive_buffer(&socket, wanted);
         if granted + 1 < wanted {
@@ -77,17 +82,44 @@ impl Udp {
                 input.stride()
             );
         }
+        let first_number = settings.first_number.map(u64::from);
         Ok(Self {
             socket,
             settings: settings.clone(),
             datagram: resident::zeros(DATAGRAM_BYTES_MAX),
-            sequencer: Sequencer::new(sample_bytes, settings.reorder.into()),
+            sequencer: Sequencer::new(sample_bytes, settings.reorder.into(), first_number),
             empty_in_a_row: 0,
+            overflows: 0,
             apparent_numbers: 0..0,
         })
     }
 
-    fn accept(&mut self, len: usize, feed: &mut Feed) {
+    /// Gives the next datagram's length, and how many the kernel dropped just before it.
+    fn receive(&mut self) -> io::Result<(usize, u32)> {
+        let mut part = libc::iovec {
+            iov_base: self.datagram.as_mut_ptr().cast(),
+            iov_len: self.datagram.len(),
+        };
+        let mut control = [0usize; 4];
+        // SAFETY: the header describes buffers that outlive the call. The only control message
+        // that was asked for is `SO_RXQ_OVFL`, which holds a `u32` and fits.
+        unsafe {
+            let mut message: libc::msghdr = std::mem::zeroed();
+            (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+            message.msg_control = control.as_mut_ptr().cast();
+            message.msg_controllen = size_of_val(&control) as _;
+            let len = libc::recvmsg(self.socket.as_raw_fd(), &raw mut message, 0);
+            let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+            let count = libc::CMSG_FIRSTHDR(&raw const message);
+            if count.is_null() {
+                return Ok((len, 0));
+            }
+            let total = libc::CMSG_DATA(count).cast::<u32>().read_unaligned();
+            Ok((len, total.wrapping_sub(std::mem::replace(&mut self.overflows, total))))
+        }
+    }
+
+    fn accept(&mut self, len: usize, dropped: u32, feed: &mut Feed) {
         feed.stats.packets.add(1);
         self.empty_in_a_row = if len == 0 { self.empty_in_a_row + 1 } else { 0 };
         if self.empty_in_a_row == EMPTY_AT_END {
@@ -109,6 +141,9 @@ impl Udp {
                         "the datagrams are numbered: set `header` as in the sender, and `payload_bytes = {len}`"
                     ));
                 }
+                // A sender keeps to one size, so this is the length of what the kernel dropped.
+                feed.stats.packets_lost.add(dropped.into());
+                feed.seek(feed.position() + u64::from(dropped) * len as u64);
                 feed.write(datagram);
             }
             Some(&number)
@@ -131,10 +166,10 @@ impl Source for Udp {
             // On a stop, what the kernel already holds is still read, unless more keeps coming.
             while !feed.stop.get() || stopped.get_or_insert_with(Instant::now).elapsed() < 5 * TICK
             {
-                match self.socket.recv(&mut self.datagram) {
-                    Ok(len) => {
+                match self.receive() {
+                    Ok((len, dropped)) => {
                         silence = Duration::ZERO;
-                        self.accept(len, feed);
+                        self.accept(len, dropped, feed);
                     }
                     Err(error) if error.kind() == ErrorKind::Interrupted => {}
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {

@@ -1,17 +1,21 @@
 //! Samples over ZeroMQ, from GNU Radio's PUB and PUSH sinks or from srsRAN's radio.
 
 use std::io::{self, ErrorKind, Read};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::zmtp::{BUFFER_BYTES, Connection, Endpoint, SOCKET_BUFFER_BYTES};
+use super::zmtp::{BUFFER_BYTES, Connection, Endpoint, Heartbeat, SOCKET_BUFFER_BYTES};
 use super::{Ending, STAGING_BYTES, Source, streaming, tags};
 use crate::config::serve::{self, ZmqSocket};
 use crate::daemon::ring::Feed;
 use crate::daemon::stats::Stats;
+use crate::daemon::threads::{self, Flag, STACK_BYTES};
 use crate::error::{Error, Result, ensure};
 use crate::memory::{Known, Sheet};
 use crate::resident;
 use crate::sample::{Input, interleave};
 
+const HEARTBEAT_PERIOD: Duration = Duration::from_millis(100);
 const KEY_BYTES_MAX: usize = 254;
 /// The largest index of a byte on one endpoint: years of any radio, and far from overflow.
 const POSITION_MAX: u64 = 1 << 56;
@@ -41,6 +45,7 @@ pub(super) fn plan(settings: &serve::Zmq, input: Input, sheet: &mut Sheet) -> Re
         endpoints as u64 * SOCKET_BUFFER_BYTES,
         Known::Bounded,
     );
+    sheet.add("daemon's stacks", STACK_BYTES as u64, Known::Bounded);
     Ok(2 * STAGING_BYTES + endpoints * BUFFER_BYTES)
 }
 
@@ -135,6 +140,17 @@ impl Source for Zmq {
             Ok(Link { connection: connection.map_err(Error::io(text))?, position: 0 })
         };
         let mut links = connect.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let heartbeats = links.iter_mut().map(|link| link.connection.heartbeat());
+        let heartbeats: Vec<_> =
+            heartbeats.collect::<io::Result<_>>().map_err(Error::io("ZeroMQ"))?;
+        let has_ended = Arc::new(Flag::default());
+        let ended = Arc::clone(&has_ended);
+        let thread = threads::spawn("heartbeats", move || {
+            while !ended.get() {
+                heartbeats.iter().for_each(Heartbeat::send);
+                ended.sleep(HEARTBEAT_PERIOD);
+            }
+        })?;
         let error = streaming(feed, |feed| {
             loop {
                 if let Err(error) = self.step(&mut links, feed) {
@@ -142,8 +158,10 @@ impl Source for Zmq {
                 }
             }
         });
+        has_ended.set(true);
+        threads::join(thread);
         match error.kind() {
-            ErrorKind::UnexpectedEof => Ok(Ending::Disconnected),
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Ok(Ending::Disconnected),
             _ => Err(Error::io(&self.settings.connect.join(", "))(error)),
         }
     }

@@ -21,6 +21,10 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
 const MORE: u8 = 1;
 const LONG: u8 = 2;
 const COMMAND: u8 = 4;
+/// A PING is its name, a time to live of two bytes, and up to 16 bytes that the PONG repeats.
+const PING: &[u8] = b"\x04PING";
+const PONG: &[u8] = b"\x04PONG";
+const PING_BYTES_MAX: usize = PING.len() + 2 + 16;
 
 pub(super) enum Endpoint<'a> {
     Tcp(&'a str),
@@ -88,6 +92,31 @@ impl Read for Socket {
 pub(super) struct Connection {
     part: io::Take<BufReader<Socket>>,
     kind: ZmqSocket,
+    has_pinged: Arc<Flag>,
+}
+
+/// Tells a peer with heartbeats that we are alive, even while its PINGs wait behind samples that
+/// the ring has no room for. Any frame counts as an answer.
+pub(super) struct Heartbeat {
+    stream: UnixStream,
+    has_pinged: Arc<Flag>,
+}
+
+impl Heartbeat {
+    pub fn send(&self) {
+        // Data for a peer that has closed resets the connection, so only those who ask get any.
+        if self.has_pinged.get() {
+            let _ = write_frame(&self.stream, COMMAND, &[PONG]);
+        }
+    }
+}
+
+/// Writes a short frame in one call, so that frames from two threads cannot mix.
+fn write_frame(mut stream: &UnixStream, flags: u8, parts: &[&[u8]]) -> io::Result<()> {
+    let mut frame = heapless::Vec::<u8, 257>::from_iter([flags, 0]);
+    frame.extend(parts.iter().copied().flatten().copied());
+    frame[1] = (frame.len() - 2) as u8;
+    stream.write_all(&frame)
 }
 
 impl Connection {
@@ -102,13 +131,13 @@ impl Connection {
         stream.set_nonblocking(true)?;
         let deadline = Some(Instant::now() + HANDSHAKE_TIME);
         let socket = Socket { stream, stop: Arc::clone(stop), deadline };
-        let mut connection =
-            Self { part: BufReader::with_capacity(BUFFER_BYTES, socket).take(0), kind };
+        let part = BufReader::with_capacity(BUFFER_BYTES, socket).take(0);
+        let mut connection = Self { part, kind, has_pinged: Arc::default() };
         connection.greet()?;
         connection.agree_on_sockets()?;
         connection.socket().deadline = None;
         match kind {
-            ZmqSocket::Sub => connection.send(0, &[b"\x01", key.as_bytes()].concat())?,
+            ZmqSocket::Sub => connection.send(0, &[b"\x01", key.as_bytes()])?,
             ZmqSocket::Req => connection.request()?,
             ZmqSocket::Pull => {}
         }
@@ -117,9 +146,36 @@ impl Connection {
 
     /// Skips to the last part of the next message. Earlier parts are a key or an envelope.
     pub fn next_message(&mut self) -> io::Result<()> {
-        while self.next_frame()? & (MORE | COMMAND) != 0 {}
-        // Asking now lets the next reply be on its way while this one is read.
-        if self.kind == ZmqSocket::Req { self.request() } else { Ok(()) }
+        loop {
+            match self.next_frame()? & (MORE | COMMAND) {
+                0 => break,
+                MORE => {}
+                _ => self.answer_command()?,
+            }
+        }
+        if self.kind == ZmqSocket::Req {
+            // Asking now lets the next reply be on its way while this one is read. If the peer has
+            // left, this reply is still good, and the next read finds that out.
+            let _ = self.request();
+        }
+        Ok(())
+    }
+
+    pub fn heartbeat(&mut self) -> io::Result<Heartbeat> {
+        let stream = self.socket().stream.try_clone()?;
+        Ok(Heartbeat { stream, has_pinged: Arc::clone(&self.has_pinged) })
+    }
+
+    fn answer_command(&mut self) -> io::Result<()> {
+        let mut command = [0; PING_BYTES_MAX];
+        let command = &mut command[..self.remaining().min(PING_BYTES_MAX as u64) as usize];
+        self.read_exact(command)?;
+        if let Some([_, _, context @ ..]) = command.strip_prefix(PING) {
+            self.has_pinged.set(true);
+            // A peer that has left may have sent samples that are still to be read.
+            let _ = self.send(COMMAND, &[PONG, context]);
+        }
+        Ok(())
     }
 
     /// The unread bytes of the current part.
@@ -167,7 +223,7 @@ impl Connection {
             ZmqSocket::Req => ("REQ", ["REP", "ROUTER"].as_slice()),
         };
         let property = |name: &str| [PROPERTY, &[name.len() as u8], name.as_bytes()].concat();
-        self.send(COMMAND, &[b"\x05READY".as_slice(), &property(ours)].concat())?;
+        self.send(COMMAND, &[b"\x05READY", &property(ours)])?;
         let mut ready = vec![];
         let answered = self.next_frame().and_then(|_| self.take(1024).read_to_end(&mut ready));
         let fits = |wanted: Vec<u8>| {
@@ -182,8 +238,8 @@ impl Connection {
         Ok(())
     }
 
-    fn send(&mut self, flags: u8, short_body: &[u8]) -> io::Result<()> {
-        self.socket().stream.write_all(&[&[flags, short_body.len() as u8], short_body].concat())
+    fn send(&mut self, flags: u8, parts: &[&[u8]]) -> io::Result<()> {
+        write_frame(&self.socket().stream, flags, parts)
     }
 
     /// srsRAN's request: an empty envelope, then one byte.

@@ -2,11 +2,12 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use super::grants::GRANTS_BYTES;
 use super::http::SERVER_BYTES;
 use super::ring::MARKS_BYTES;
-use super::sink::{Destination, RECORD_BYTES_MAX, SinkPlan};
+use super::sink::{Destination, SinkPlan, record_bytes};
 use super::source;
 use super::threads::{Placement, STACK_BYTES};
 use crate::config::serve::{self, OnGpuFault, Overload, Serve};
@@ -23,6 +24,8 @@ const RING_DEFAULT_RANGE: (ByteSize, ByteSize) = (ByteSize::mib(4), ByteSize::mi
 const RING_MIN: ByteSize = ByteSize::kib(256);
 /// Under overload, half the ring is the shortest run of samples. It must hold a whole 5G slot.
 const RING_SECONDS_MIN_NR: f64 = 4e-3;
+/// How long one stuck sink may hold up the others, where the sender may be live.
+const PATIENCE_SHARED: Duration = Duration::from_secs(10);
 
 /// Everything that defines the source and its ring. A reload that changes none of it keeps both.
 #[derive(Clone, PartialEq)]
@@ -34,18 +37,20 @@ pub(super) struct IntakePlan {
     pub placement: Placement,
 }
 
-pub(crate) struct Blueprint {
+pub(crate) struct ServicePlan {
     pub(super) config: Config,
     pub(super) intake: IntakePlan,
     pub(super) receiver_placement: Placement,
     pub(super) sinks: Vec<SinkPlan>,
+    /// How long the receiver waits for a sink that takes nothing.
+    pub(super) sink_patience: Duration,
     pub(super) metrics: Option<SocketAddr>,
     pub(super) grants: Option<SocketAddr>,
     pub(super) on_gpu_fault: OnGpuFault,
     sheet: Sheet,
 }
 
-impl Blueprint {
+impl ServicePlan {
     /// `origin` is the config's own file.
     pub(crate) fn new(mut config: Config, origin: &Path) -> Result<Self> {
         let serve = config.serve.take().ok_or_else(|| {
@@ -82,7 +87,7 @@ impl Blueprint {
         source::plan(&serve.source, input, &mut sheet)?;
         let ring_bytes = ring_bytes(&serve, input, config.nr.is_some())?;
         sheet.add("ring: samples", ring_bytes.saturating_add(MARKS_BYTES as u64), Known::Exact);
-        sheet.add("rings: results", RECORD_BYTES_MAX as u64, Known::Exact);
+        sheet.add("rings: results", record_bytes(&config) as u64, Known::Exact);
         sinks.iter().for_each(|sink| sheet.add("rings: results", sink.bytes(), Known::Exact));
         sheet.add("daemon's stacks", ((sinks.len() + 3) * STACK_BYTES) as u64, Known::Bounded);
         sheet.add(
@@ -96,9 +101,15 @@ impl Blueprint {
             sheet.add("grant port", GRANTS_BYTES as u64, Known::Bounded);
         }
 
+        let overload = serve.overload.unwrap_or(source::default_overload(&serve.source));
+        let sink_patience = match overload {
+            Overload::Drop => Duration::ZERO,
+            Overload::Wait if sinks.len() == 1 || source::is_file(&serve.source) => Duration::MAX,
+            Overload::Wait => PATIENCE_SHARED,
+        };
         let place = |cpus| Placement { cpus, realtime_priority: serve.realtime_priority };
         let intake = IntakePlan {
-            overload: serve.overload.unwrap_or(source::default_overload(&serve.source)),
+            overload,
             source: serve.source,
             input,
             ring_samples: ring_bytes as usize / input.stride(),
@@ -109,6 +120,7 @@ impl Blueprint {
             intake,
             receiver_placement: place(serve.receiver_cpus),
             sinks,
+            sink_patience,
             metrics: serve.metrics.map(|address| address.0),
             grants: serve.grants.map(|address| address.0),
             on_gpu_fault: serve.on_gpu_fault,
@@ -117,7 +129,7 @@ impl Blueprint {
     }
 
     /// The receiver's plan, with the daemon's own memory on its sheet.
-    pub(crate) fn plan(&self, target: &Target) -> Result<ReceiverPlan> {
+    pub(crate) fn receiver_plan(&self, target: &Target) -> Result<ReceiverPlan> {
         let items = self.sheet.items().iter();
         let target = items.fold(target.clone(), |target, item| {
             target.with_item(&item.name, ByteSize(item.bytes), item.known)
