@@ -53,8 +53,10 @@ def serve(
         readings.append((time.monotonic(), resident_kib(daemon.pid)))
         time.sleep(0.2)
     ended = time.monotonic()
-    assert daemon.returncode == 0 and daemon.stdout, "the daemon failed"
+    assert daemon.stdout
     summary = json.load(daemon.stdout)
+    has_dropped = summary["counters"]["samples_dropped"] > 0
+    assert daemon.returncode == int(has_dropped), "the daemon failed"
     memory = summary["memory"]
     assert memory["allocations_after_ready"] == 0, summary
     assert memory["peak_bytes"] <= memory["planned_bytes"], summary

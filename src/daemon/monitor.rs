@@ -58,7 +58,10 @@ impl Monitor {
         status.health_error = match () {
             () if !alive => Some("the receiver is not running".into()),
             () if !sink_errors.is_empty() => Some(sink_errors.join("; ")),
-            () if !stats.source_open.get() => Some("the source is not open".into()),
+            () if !stats.source_open.get() => Some(match stats.source_retries.get() {
+                0 => "the source is not open".into(),
+                _ => format!("the source is not open: {}", stats.source_retries.latest()),
+            }),
             () if !flowing => Some("no samples are arriving".into()),
             () => None,
         };

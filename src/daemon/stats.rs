@@ -54,7 +54,8 @@ impl FaultCounter {
 #[derive(Default)]
 pub(super) struct Stats {
     pub source_open: Flag,
-    pub source_retries: Counter,
+    /// Times that the source went away or failed to open, with the latest cause.
+    pub source_retries: FaultCounter,
     pub samples_received: Counter,
     /// Samples that never arrived.
     pub samples_lost: Counter,

@@ -115,11 +115,11 @@ pub(super) fn keep_open(
             }
             Err(error) => error.to_string(),
         };
+        feed.stats.source_retries.add(&problem);
         if problem != reported {
             log::warn!("source: {problem}; trying again");
             reported = problem;
         }
-        feed.stats.source_retries.add(1);
         feed.stop.sleep(pause);
         pause = (2 * pause).min(RETRY_LAST);
     }

@@ -115,7 +115,7 @@ impl Timeline {
         let own_gap = as_gap(late).filter(|_| {
             // Time runs forwards, so no sound stamp after a true gap is less late than it.
             let has_support = later().any(|other| other > late);
-            let is_contradicted = later().last().is_some_and(|last| (0..late).contains(&last));
+            let is_contradicted = later().next_back().is_some_and(|last| (0..late).contains(&last));
             may_follow_gap
                 && !is_contradicted
                 && (read.follows_overflow || has_support && is_adjacent)

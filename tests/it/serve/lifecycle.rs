@@ -102,7 +102,7 @@ fn systemd_hears_of_readiness_liveness_and_the_end() {
     let mut messages = std::iter::repeat_with(|| {
         let mut message = [0; 64];
         let len = systemd.recv(&mut message).unwrap();
-        String::from_utf8_lossy(&message[..len]).into_owned()
+        String::from_utf8_lossy(&message[..len]).trim_end().to_owned()
     });
     assert!(messages.by_ref().take(3).eq(["READY=1", "WATCHDOG=1", "WATCHDOG=1"]));
     assert_eq!(daemon.terminate().status, Some(0));
@@ -125,7 +125,8 @@ fn the_metrics_server_keeps_to_loopback_and_to_its_limits() {
     assert_eq!(daemon.metric("crc_passed"), SLOTS as u64);
     assert_eq!((&idle[0]).read(&mut [0]).unwrap(), 0);
     assert!(daemon.request(&[b'a'; 4096]).starts_with("HTTP/1.1 431"));
-    assert!(daemon.request(b"\xff\0 \n\n").starts_with("HTTP/1.1 405"));
+    assert!(daemon.request(b"\xff\0 \n\n").starts_with("HTTP/1.1 400"));
+    assert!(daemon.request(b"PUT /health HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
     assert!(daemon.get("/other").starts_with("HTTP/1.1 404"));
 }
 

@@ -1,7 +1,9 @@
 //! The daemon, driven over loopback as its users drive it.
 
 mod lifecycle;
+mod radio;
 mod sinks;
+mod slow_readers;
 mod sources;
 
 use std::fs::{self, File};
@@ -105,6 +107,21 @@ impl<'a> Daemon<'a> {
     #[track_caller]
     fn await_metric(&self, name: &str, least: usize) {
         eventually(|| (self.metric(name) >= least as u64).then_some(()));
+    }
+
+    #[track_caller]
+    fn await_health(&self, status: u16, reason: &str) {
+        eventually(|| {
+            let answer = self.get("/health");
+            (answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.contains(reason))
+                .then_some(())
+        });
+    }
+
+    fn resident_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("RssAnon"));
+        line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
     }
 
     fn signal(&self, signal: i32) {

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use super::{Daemon, PIPE, eventually, fifo, json_lines};
 use crate::cell::{Cell, SLOTS, good_blocks};
+use crate::support::arenaphy;
 
 const FILE: &str = "[[serve.sink]]\npath = \"blocks.jsonl\"\n";
 
@@ -61,16 +62,17 @@ fn a_full_disk_and_a_fifo_without_a_reader_are_survived_and_reported() {
     let cell = Cell::new();
     fifo(&cell, "nobody");
     let serve = format!(
-        "{PIPE}[[serve.sink]]\npath = \"/dev/full\"\n[[serve.sink]]\npath = \"nobody\"\n[[serve.sink]]"
+        "overload = \"drop\"\n{PIPE}[[serve.sink]]\npath = \"/dev/full\"\n[[serve.sink]]\npath = \"nobody\"\n[[serve.sink]]"
     );
     let mut daemon = Daemon::start(&cell, &serve);
     daemon.pipe(&cell.samples);
     daemon.await_metric("sink_dropped_total{sink=\"/dev/full\"}", SLOTS);
     eventually(|| daemon.get("/health").contains("503").then_some(()));
     let outcome = daemon.end_input();
-    assert_eq!(good_blocks(&outcome.lines("block")), cell.blocks);
-    assert_eq!(outcome.summary()["counters"]["sink_dropped"], 2 * SLOTS);
-    assert!(outcome.stderr.contains("No space left"), "{}", outcome.stderr);
+    let lines = json_lines(&outcome.stdout);
+    assert_eq!(good_blocks(&lines[..SLOTS]), cell.blocks);
+    assert_eq!(lines[SLOTS]["counters"]["sink_dropped"], 2 * SLOTS);
+    outcome.assert_fails(1, "No space left");
 }
 
 #[test]
@@ -101,19 +103,19 @@ fn a_file_that_fills_up_keeps_whole_lines_and_recovers_when_it_is_rotated() {
     daemon.signal(libc::SIGHUP);
     eventually(|| File::open(cell.path("blocks.jsonl")).ok());
     daemon.pipe(frames);
-    assert_eq!(daemon.end_input().status, Some(0));
+    daemon.end_input().assert_fails(1, "results were lost");
     assert_eq!(json_lines(&fs::read_to_string(cell.path("blocks.jsonl")).unwrap()).len(), 20);
 }
 
 #[test]
-fn a_reader_that_is_stuck_holds_up_neither_the_other_sinks_nor_the_exit() {
+fn a_reader_that_stays_stuck_is_given_up_for_the_other_sinks_where_the_sender_may_be_live() {
     let cell = Cell::new();
     let serve = format!("{PIPE}{FILE}[[serve.sink]]\nbuffer = \"1 MiB\"");
     let mut daemon = Daemon::start_with(&cell, &serve, |command| command.stdout(Stdio::piped()));
     let frames = &cell.samples[..cell.samples.len() / SLOTS * 20];
     (0..300).for_each(|_| daemon.pipe(frames));
     daemon.await_metric("sink_dropped_total{sink=\"standard output\"}", 1);
-    assert_eq!(daemon.end_input().status, Some(0));
+    daemon.end_input().assert_fails(1, "results were lost");
     assert_eq!(fs::read_to_string(cell.path("blocks.jsonl")).unwrap().lines().count(), 6000);
 }
 
@@ -123,20 +125,35 @@ fn resident_memory_stays_as_it_was_when_ready_while_the_rings_fill_and_empty() {
     let mut daemon = Daemon::start_with(&cell, PIPE, |command| {
         command.args(["--device", "cpu"]).stdout(Stdio::piped())
     });
-    let status = format!("/proc/{}/status", daemon.child.id());
-    let resident_kib = || -> u64 {
-        let status = fs::read_to_string(&status).unwrap();
-        let line = status.lines().find(|line| line.starts_with("RssAnon"));
-        line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
-    };
     // A scrape allocates, and its thread keeps the pages.
     daemon.metric("sink_written");
-    let ready = resident_kib();
+    let ready = daemon.resident_kib();
     let frames = &cell.samples[..cell.samples.len() / SLOTS * 20];
     (0..200).for_each(|_| daemon.pipe(frames));
     daemon.await_metric("crc_passed", 4000);
     let mut lines = BufReader::new(daemon.child.stdout.take().unwrap()).lines();
     assert!(lines.nth(3999).is_some());
-    let grown = resident_kib().saturating_sub(ready);
+    let grown = daemon.resident_kib().saturating_sub(ready);
     assert!(grown <= 128, "it grew by {grown} KiB");
+}
+
+#[test]
+fn a_burst_of_any_size_reaches_the_sink() {
+    let cell = Cell::new();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let (bins, values): (Vec<_>, Vec<_>) =
+        ((1..200).collect(), std::iter::repeat_with(|| rng.i8(0..2) * 2 - 1).take(256).collect());
+    let config = format!(
+        "[ofdm]\nfft_size = 256\ncyclic_prefix = 16\nstreams = 1\nsymbols = 2000\nrefinements = 0\n\
+         modulation = \"qam64\"\ndata_bins = {bins:?}\npilot_bins = [210, 240]\npilot_values = [1, 1]\n\
+         [ofdm.training]\nprefix = 32\nrepeats = 2\nvalues = {values:?}\n\
+         [input]\nantennas = 1\nsample_rate = 1e9\n"
+    );
+    let air = cell.path("air.sigmf-meta");
+    let sent = arenaphy!("tx", cell.write("tx.toml", &config), "--out", air, "--bursts", "1");
+    assert_eq!(sent.status, Some(0), "{}", sent.stderr);
+    let served = cell.write("big.toml", format!("{config}[serve.source.replay]\npath = {air:?}"));
+    let bursts = arenaphy!("serve", served, "--device", "cpu").lines("burst");
+    assert_eq!(bursts.len(), 1);
+    assert_eq!(bursts[0]["payload"].as_str().unwrap().len(), 2000 * 199 * 6 / 4);
 }

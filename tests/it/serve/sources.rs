@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 
-use super::{BLOCK_BYTES, Daemon, UDP, datagrams, fifo};
+use super::{BLOCK_BYTES, Daemon, UDP, datagrams, eventually, fifo, json_lines};
 use crate::cell::{Cell, SLOT_SAMPLES, SLOTS, good_blocks};
 
 #[test]
@@ -120,12 +120,13 @@ fn a_replay_takes_as_long_as_its_recording_and_then_ends() {
 fn overload_drops_whole_slots_and_accounts_for_every_sample() {
     let cell = Cell::new();
     cell.write("frames.ci16", &cell.samples[..cell.samples.len() / SLOTS * 20]);
-    let serve = "buffer = \"256 KiB\"\n[serve.source.replay]\npath = \"frames.ci16\"\nspeed = inf\nrepeat = 500";
+    let serve = "overload = \"drop\"\nbuffer = \"256 KiB\"\n[serve.source.replay]\npath = \"frames.ci16\"\nspeed = inf\nrepeat = 500";
     let outcome = Daemon::start(&cell, serve).wait();
-    let blocks = good_blocks(&outcome.lines("block"));
+    outcome.assert_fails(1, "samples were dropped");
+    let mut lines = json_lines(&outcome.stdout);
+    let (summary, blocks) = (lines.pop().unwrap(), good_blocks(&lines));
     assert!(blocks.len() > 16);
     assert!(blocks.iter().all(|(slot, payload)| *payload == cell.blocks[*slot as usize % 20].1));
-    let summary = outcome.summary();
     let count = |name: &str| summary["counters"][name].as_u64().unwrap() as usize;
     assert!(count("samples_dropped") > 0 && count("units_dropped") > 0, "{summary}");
     assert_eq!(count("samples_dropped") + count("samples_processed"), 10_000 * SLOT_SAMPLES);
@@ -150,4 +151,74 @@ fn a_peer_that_is_not_zeromq_is_named_and_tried_again() {
         outcome.status == Some(0) && outcome.stderr.contains("does not answer as ZeroMQ"),
         "{outcome:?}"
     );
+}
+
+#[test]
+fn datagrams_may_be_numbered_from_0() {
+    let cell = Cell::new();
+    let renumber =
+        |(number, datagram): (u64, Vec<u8>)| [&number.to_le_bytes(), &datagram[8..]].concat();
+    let sent: Vec<_> = (0..).zip(datagrams(&cell)).map(renumber).collect();
+    for (key, missed) in [("", 0), ("first_number = 0", 30)] {
+        let daemon = Daemon::start(&cell, &format!("{UDP}{key}"));
+        daemon.send(&sent[missed..]);
+        let want = cell.blocks_without(std::slice::from_ref(&(0..missed * BLOCK_BYTES)));
+        assert_eq!(good_blocks(&daemon.terminate().lines("block")), want);
+    }
+}
+
+#[test]
+fn datagrams_without_a_header_keep_their_place_when_the_kernel_drops_some() {
+    let cell = Cell::new();
+    let daemon =
+        Daemon::start(&cell, "[serve.source.udp]\nlisten = 0\nsocket_buffer = \"128 KiB\"");
+    let sent: Vec<_> = cell.samples.chunks(1024).map(Vec::from).collect();
+    let (socket, address) =
+        (UdpSocket::bind("127.0.0.1:0").unwrap(), daemon.address("samples on udp://"));
+    daemon.signal(libc::SIGSTOP);
+    let state = || std::fs::read_to_string(format!("/proc/{}/status", daemon.child.id())).unwrap();
+    eventually(|| state().contains("State:\tT").then_some(()));
+    sent[..240].iter().for_each(|datagram| _ = socket.send_to(datagram, &address).unwrap());
+    daemon.signal(libc::SIGCONT);
+    daemon.await_metric("packets_total", 30);
+    // One at a time, since the buffer may still be full.
+    for datagram in &sent[240..] {
+        socket.send_to(datagram, &address).unwrap();
+        daemon.metric("packets_total");
+    }
+    let outcome = daemon.terminate();
+    let blocks = good_blocks(&outcome.lines("block"));
+    assert!(outcome.summary()["counters"]["packets_lost"].as_u64().unwrap() > 0);
+    assert!(blocks.iter().all(|block| cell.blocks.contains(block)));
+    assert_eq!(blocks.last(), cell.blocks.last());
+}
+
+#[test]
+fn a_zeromq_ping_is_answered_with_its_context_and_pongs_go_on_without_one() {
+    let cell = Cell::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = listener.local_addr().unwrap();
+    let source = format!("[serve.source.zmq]\nconnect = \"tcp://{endpoint}\"\nsocket = \"pull\"");
+    let daemon = Daemon::start(&cell, &source);
+    let mut peer = listener.accept().unwrap().0;
+    let mut session = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL".to_vec();
+    session.resize(64, 0);
+    session.extend(b"\x04\x1a\x05READY\x0bSocket-Type\0\0\0\x04PUSH\x04\x0a\x04PING\0\x05abc\x02");
+    session.extend((cell.samples.len() as u64).to_be_bytes());
+    peer.write_all(&[&session[..], &cell.samples].concat()).unwrap();
+    let mut answers = [0; 64 + 28 + 10 + 2 * 7];
+    peer.read_exact(&mut answers).unwrap();
+    let count = |frame: &[u8]| answers.windows(frame.len()).filter(|it| *it == frame).count();
+    assert_eq!((count(b"\x04\x08\x04PONGabc"), count(b"\x04\x05\x04PONG")), (1, 2));
+    daemon.await_metric("crc_passed", SLOTS);
+    assert_eq!(good_blocks(&daemon.terminate().lines("block")), cell.blocks);
+}
+
+#[test]
+fn standard_input_that_cannot_be_read_ends_the_run() {
+    let cell = Cell::new();
+    let folder = std::fs::File::open(cell.path("")).unwrap();
+    let daemon =
+        Daemon::start_with(&cell, super::PIPE, |it| it.args(["--device", "cpu"]).stdin(folder));
+    daemon.wait().assert_fails(1, "standard input");
 }

@@ -1,0 +1,81 @@
+//! The SoapySDR source, against a stand-in for the library and a USRP.
+
+use std::process::Command;
+
+use super::{Daemon, eventually};
+use crate::cell::{Cell, STRIDE, good_blocks};
+
+fn cell_with_radio() -> Cell {
+    let cell = Cell::new();
+    let source = cell.write("fake.c", include_str!("fake_soapy.c"));
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", "-o"]).arg(cell.path("libSoapySDR.so.0.8")).arg(source);
+    assert!(cc.status().unwrap().success());
+    cell
+}
+
+fn start<'a>(cell: &'a Cell, faults: &str, keys: &str) -> Daemon<'a> {
+    let source = format!("[serve.source.soapy]\nfrequency_hz = 1e9\ndevice = \"{faults}\"\n{keys}");
+    Daemon::start_with(cell, &source, |command| {
+        command.args(["--device", "cpu"]).env("LD_LIBRARY_PATH", cell.path(""))
+    })
+}
+
+#[test]
+fn two_channels_start_and_keep_their_slots_through_a_stray_timestamp_and_an_overflow() {
+    let cell = cell_with_radio();
+    let overflow = 5000 * STRIDE..5300 * STRIDE;
+    for (faults, strays, lost) in [
+        ("", 0, None),
+        ("untimed=1", 0, None),
+        ("stray=1", 0, None),
+        ("stray=4", 1, None),
+        ("overflow=6", 0, Some(overflow.clone())),
+        ("overflow=6,stray=6", 1, Some(overflow.clone())),
+        ("overflow=6,stray=7", 1, Some(overflow)),
+    ] {
+        let (daemon, want) = (start(&cell, faults, ""), cell.blocks_without(lost.as_slice()));
+        daemon.await_metric("crc_passed", want.len());
+        let outcome = daemon.terminate();
+        assert_eq!(good_blocks(&outcome.lines("block")), want, "{faults}");
+        let counters = &outcome.summary()["counters"];
+        assert_eq!(counters["samples_lost"], lost.map_or(0, |it| it.len() / STRIDE), "{faults}");
+        assert_eq!(counters["radio_stray_timestamps"], strays, "{faults}");
+        assert!(outcome.stderr.contains("DC removal on on channel 1"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn the_clock_the_time_and_the_start_are_as_the_keys_say() {
+    let cell = cell_with_radio();
+    let external = "clock_source = \"external\"\ntime_source = \"external\"\nstart = \"pps\"";
+    for (keys, heard) in [
+        (external, "starts at 1000000000 ns, on the external clock and external time"),
+        ("start = \"timed\"\nstart_delay_ms = 250", "starts at 41250001234 ns, on the internal"),
+        ("dc_removal = false", "DC removal off on channel 0"),
+    ] {
+        let daemon = start(&cell, "", keys);
+        daemon.await_metric("crc_passed", cell.blocks.len());
+        let outcome = daemon.terminate();
+        assert_eq!(good_blocks(&outcome.lines("block")), cell.blocks);
+        assert!(outcome.stderr.contains(heard), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn a_setting_that_the_radio_cannot_follow_keeps_it_closed_and_is_named() {
+    let cell = cell_with_radio();
+    for (faults, keys, cause) in [
+        ("", "clock_source = \"gpsdo\"", "did not take `gpsdo` as its `clock_source`"),
+        ("", "time_source = \"gpsdo\"", "set `time_source` to `gpsdo`: no such source"),
+        ("", "start = \"now\"", "would not align"),
+        ("untimed=1", "start = \"timed\"", "could not start the stream"),
+        ("unlocked=1", "clock_source = \"external\"", "does not lock"),
+        ("no_pulse=1", "start = \"pps\"", "no PPS pulse"),
+    ] {
+        let daemon = start(&cell, faults, keys);
+        eventually(|| daemon.read("stderr").contains(cause).then_some(()));
+        daemon.await_health(503, cause);
+        assert!(!(daemon.read("stderr") + &daemon.get("/health")).contains('\x1b'));
+    }
+}
