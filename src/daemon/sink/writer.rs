@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rtrb::Consumer;
 
-use super::target::Target;
+use super::target::{Destination, Target};
 use super::{LENGTH_BYTES, Shared, SinkPlan};
 use crate::daemon::allocations::count_allocations;
 use crate::daemon::stats::SinkStats;
@@ -93,7 +93,11 @@ impl Writer {
     }
 
     fn fail(&mut self, error: &io::Error) {
-        (self.target, self.retry_at) = (None, Instant::now() + RETRY);
+        // Opening a FIFO whose reader has left shows at once that its next reader is to be awaited.
+        let has_reader_left = error.kind() == ErrorKind::BrokenPipe
+            && matches!(self.plan.destination, Destination::Path(_));
+        let pause = if has_reader_left { Duration::ZERO } else { RETRY };
+        (self.target, self.retry_at) = (None, Instant::now() + pause);
         self.lacks_reader = means_no_reader(error);
         match self.lacks_reader {
             true => self.stats.fail("the FIFO has no reader"),

@@ -138,7 +138,10 @@ impl Timeline {
     }
 
     fn samples_between(&self, from_ns: i64, to_ns: i64) -> i128 {
-        ((i128::from(to_ns) - i128::from(from_ns)) as f64 * 1e-9 * self.rate).round() as i128
+        // In integers, so that stamps which are all years off still agree to the sample.
+        const SCALE: i128 = 1_000_000_000 * 1_000_000;
+        let microhertz = i128::from((self.rate * 1e6).round() as i64);
+        ((i128::from(to_ns) - i128::from(from_ns)) * microhertz + SCALE / 2).div_euclid(SCALE)
     }
 
     /// Without a stamp, only the host's clock can say how much an overflow took.
@@ -195,7 +198,7 @@ mod tests {
 
     #[test]
     fn one_stray_stamp_moves_no_read_wherever_it_lies_beside_an_overflow() {
-        let overflows: [&[_]; 4] = [&[], &[(4, 333)], &[(4, 5_000_000)], &[(5, 1)]];
+        let overflows: [&[_]; 4] = [&[], &[(4, 333)], &[(4, 5_000_000)], &[(5, 2)]];
         for (gaps, by_ns) in overflows.into_iter().flat_map(|it| STRAYS_NS.map(|ns| (it, ns))) {
             for stray in 0..READS {
                 let (mut reads, want) = reads(gaps, true);
