@@ -14,6 +14,7 @@ use super::metrics;
 use super::stats::Stats;
 use super::threads::{self, Flag, readable};
 use crate::error::{Result, invalid};
+use crate::text::Printable;
 
 const CONNECTIONS_MAX: usize = 16;
 const REQUEST_BYTES_MAX: usize = 4096;
@@ -115,7 +116,7 @@ fn answer(request: &httparse::Request<'_, '_>, stats: &Arc<Stats>) -> (&'static 
         Some("/metrics") => ("200 OK", metrics::render(stats)),
         Some("/health" | "/healthz") => match &stats.status().health_error {
             None => ("200 OK", "ok\n".into()),
-            Some(reason) => ("503 Service Unavailable", format!("{reason}\n")),
+            Some(reason) => ("503 Service Unavailable", format!("{}\n", Printable::line(reason))),
         },
         _ => ("404 Not Found", "try /metrics or /health\n".into()),
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::stats::{SinkStats, Stats};
+use crate::Undecoded;
 
 /// A source or a receiver that does nothing for this long is unhealthy.
 const STALL: Duration = Duration::from_secs(2);
@@ -36,8 +37,9 @@ pub(super) struct Monitor {
     results_dropped: HashMap<String, Seen>,
     stuck_sink_reported: Option<Instant>,
     reported: HashMap<String, Seen>,
-    first_sample: Option<Instant>,
-    has_doubted_input: bool,
+    /// The fault that the log has last given, until results decode again.
+    undecoded: Option<Undecoded>,
+    undecoded_reported: Option<Instant>,
 }
 
 impl Monitor {
@@ -63,7 +65,7 @@ impl Monitor {
                 _ => format!("the source is not open: {}", stats.source_retries.latest()),
             }),
             () if !flowing => Some("no samples are arriving".into()),
-            () => None,
+            () => stats.undecoded().map(|undecoded| undecoded.to_string()),
         };
         alive
     }
@@ -81,7 +83,7 @@ impl Monitor {
 
     /// Logs what has gone wrong since the last report; all of it, if this is the `last`.
     pub fn report(&mut self, stats: &Stats, last: bool) {
-        self.doubt_input(stats, last);
+        self.report_undecoded(stats, last);
         let mut report = |trouble: &str, total: u64, detail: &dyn Fn() -> String| {
             let Seen(before, when) = self.reported.get(trouble).copied().unwrap_or_default();
             if total != before && (last || is_due(when)) {
@@ -120,21 +122,17 @@ impl Monitor {
         }
     }
 
-    /// A stream does not say what it holds, so a wrong `[input]` looks like a quiet channel.
-    fn doubt_input(&mut self, stats: &Stats, last: bool) {
-        let samples = stats.samples_received.get();
-        if self.has_doubted_input || samples == 0 || stats.crc_passed.get() + stats.bursts.get() > 0
-        {
-            return;
-        }
-        let waited = self.first_sample.get_or_insert_with(Instant::now).elapsed();
-        if last || waited > REPORT_EVERY {
-            self.has_doubted_input = true;
-            log::warn!(
-                "nothing decoded from {samples} samples in {:.1} s: if there is a signal, check \
-                 `format`, `sample_rate` and `antennas` in [input] against the sender's",
-                waited.as_secs_f64()
-            );
+    /// Says once that a signal does not decode, and again only if the likely cause changes.
+    fn report_undecoded(&mut self, stats: &Stats, last: bool) {
+        match stats.undecoded() {
+            None => self.undecoded = None,
+            Some(now)
+                if Some(now) != self.undecoded && (last || is_due(self.undecoded_reported)) =>
+            {
+                log::warn!("{now}");
+                (self.undecoded, self.undecoded_reported) = (Some(now), Some(Instant::now()));
+            }
+            Some(_) => {}
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::threads::Flag;
 use crate::lock::lock;
-use crate::{Device, Latency, Receiver};
+use crate::{Device, Latency, Receiver, Undecoded};
 
 #[derive(Default)]
 pub(super) struct Counter(AtomicU64);
@@ -91,6 +91,7 @@ pub(super) struct Stats {
     closed_sinks_written: Counter,
     closed_sinks_dropped: Counter,
     latency: Mutex<Latency>,
+    undecoded: Mutex<Option<Undecoded>>,
     status: Mutex<Status>,
 }
 
@@ -142,14 +143,24 @@ impl Stats {
         lock(&self.latency)
     }
 
+    /// The signal that is present and does not decode, if there is one.
+    pub fn undecoded(&self) -> Option<Undecoded> {
+        *lock(&self.undecoded)
+    }
+
     /// Takes over what `receiver` has counted. Unless it may `wait`, a scrape postpones that.
     pub fn collect(&self, receiver: &mut Receiver, wait: bool) {
-        if let Some(mut total) =
-            if wait { Some(self.latency()) } else { self.latency.try_lock().ok() }
-        {
+        if let Some(mut total) = lock_or_skip(&self.latency, wait) {
             self.units_dropped.add(receiver.move_counts(&mut total));
         }
+        if let Some(mut undecoded) = lock_or_skip(&self.undecoded, wait) {
+            *undecoded = receiver.diagnosis().undecoded();
+        }
     }
+}
+
+fn lock_or_skip<T>(mutex: &Mutex<T>, wait: bool) -> Option<MutexGuard<'_, T>> {
+    if wait { Some(lock(mutex)) } else { mutex.try_lock().ok() }
 }
 
 #[derive(Default)]

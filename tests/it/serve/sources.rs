@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
 
 use super::{BLOCK_BYTES, Daemon, UDP, datagrams, eventually, fifo, json_lines};
-use crate::cell::{Cell, SLOT_SAMPLES, SLOTS, good_blocks};
+use crate::cell::{Cell, SLOT_SAMPLES, SLOTS, STRIDE, good_blocks};
 
 #[test]
 fn datagrams_that_are_lost_repeated_reordered_or_garbage_are_handled_and_counted() {
@@ -50,13 +50,28 @@ fn numbered_datagrams_are_pointed_out_when_no_header_is_expected() {
 }
 
 #[test]
-fn samples_from_which_nothing_decodes_cast_doubt_on_the_input() {
+fn a_signal_that_does_not_decode_is_unhealthy_and_a_quiet_channel_is_not() {
     let cell = Cell::new();
-    for (skipped_bytes, is_doubted) in [(0, false), (1, true)] {
-        let mut daemon = Daemon::start(&cell, super::PIPE);
-        daemon.pipe(&cell.samples[skipped_bytes..]);
-        let log = daemon.end_input().stderr;
-        assert_eq!(log.contains("nothing decoded from"), is_doubted, "{log}");
+    let frames = &cell.samples[..cell.samples.len() / SLOTS * 20];
+    let swapped: Vec<u8> = frames.chunks(4).flat_map(|iq| [iq[2], iq[3], iq[0], iq[1]]).collect();
+    let quiet = vec![0; frames.len()];
+    let mut daemon = Daemon::start(&cell, super::PIPE);
+    let (mut sent, mut has_warned) = (0, false);
+    for (samples, is_healthy) in [(&quiet[..], true), (&swapped, false), (frames, true)] {
+        (0..10).for_each(|_| daemon.pipe(samples));
+        sent += 10 * samples.len() / STRIDE;
+        daemon.await_metric("samples_processed", sent);
+        // Samples must go on arriving, or that is the reason which `/health` gives.
+        eventually(|| {
+            daemon.pipe(samples);
+            sent += samples.len() / STRIDE;
+            let expected = if is_healthy { "200 OK" } else { "nothing decodes" };
+            daemon.get("/health").contains(expected).then_some(())
+        });
+        has_warned |= !is_healthy;
+        eventually(|| {
+            (daemon.read("stderr").contains("nothing decodes") == has_warned).then_some(())
+        });
     }
 }
 
