@@ -51,7 +51,6 @@ mod device;
 mod error;
 #[cfg(test)]
 mod fuzz;
-mod hex;
 #[cfg(feature = "io")]
 pub mod io;
 mod lock;
@@ -71,13 +70,15 @@ mod sample;
 pub mod sim;
 #[cfg(test)]
 mod testing;
-mod typed_file;
+mod text;
 pub mod wifi;
 
 pub use config::Config;
-pub use device::{Device, DeviceChoice, GpuProperties, Priority, Target};
+pub use device::{Certainty, Device, DeviceChoice, GpuProperties, Peak, Priority, Target};
 pub use error::{Error, Result};
 pub use num_complex::{Complex, Complex32};
 pub use pipeline::{Plan, StageCost};
-pub use receiver::{Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget};
+pub use receiver::{
+    Cause, Diagnosis, Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget, Undecoded,
+};
 pub use sample::SampleFormat;

@@ -33,7 +33,7 @@ pub(crate) use machine::Machine;
 use crate::device::{DeviceChoice, Gpu, Overheads, Target};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{Budget, ByteSize};
-use crate::typed_file;
+use crate::text;
 
 macro_rules! board_files {
     ($($name:literal),* $(,)?) => {
@@ -41,11 +41,12 @@ macro_rules! board_files {
     };
 }
 
-const BUILT_IN: [(&str, &str); 12] = board_files![
+const BUILT_IN: [(&str, &str); 13] = board_files![
     "nano-2gb",
     "nano-4gb",
     "tx2",
     "xavier-nx",
+    "xavier-nx-16gb",
     "agx-xavier",
     "orin-nano-4gb",
     "orin-nano-8gb",
@@ -85,7 +86,7 @@ impl Board {
             path.display(),
             names.join(", ")
         );
-        Self::parse(&typed_file::read(path)?, &path.display().to_string())
+        Self::parse(&text::read_file(path)?, &path.display().to_string())
     }
 
     fn parse(text: &str, origin: &str) -> Result<Self> {
@@ -157,9 +158,15 @@ impl Board {
 
     /// Lowers the target's budget to this board's.
     pub(crate) fn set_limits(&self, target: &mut Target) {
-        let budgets = target.budget.take().into_iter().chain([self.budget(target.is_cuda())]);
-        target.budget = budgets.min_by_key(|budget| budget.bytes);
-        target.ceiling = Some(self.clone().headless().budget(target.is_cuda()));
+        let ceiling = self.clone().headless().budget(target.is_cuda());
+        let mut budget = self.budget(target.is_cuda());
+        budget.attainable_bytes = ceiling.bytes;
+        if let Some(other) = target.budget.take() {
+            let attainable_bytes = ceiling.bytes.min(other.attainable_bytes);
+            let lower = if other.bytes <= budget.bytes { other } else { budget };
+            budget = Budget { attainable_bytes, ..lower };
+        }
+        (target.budget, target.ceiling) = (Some(budget), Some(ceiling));
     }
 
     /// A remark, if this is an Orin Nano 8 GB that shows about 6.3 GB.

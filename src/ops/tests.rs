@@ -30,7 +30,7 @@ fn a_budget_below_one_item_is_refused() {
 #[test]
 fn wrong_arrays_are_named() {
     let (job, budget) = (Demap::new(Modulation::Qpsk, 1), Budget::new(ByteSize(1 << 30), "test"));
-    let mut tiled = job.bind_tiled(&Device::cpu(), budget).unwrap();
+    let mut tiled = job.bind_tiled(&Device::cpu().isolated(), budget).unwrap();
     let symbols = Input::new("symbols", &[Complex32::ONE]);
     for (other, message) in [
         (symbols, "`symbols` is given 2 times"),

@@ -1,15 +1,17 @@
 //! What to simulate, and how its memory is planned.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::checkpoint::{Checkpoint, STRAND_BYTES};
 use super::run::{BoundSimulation, THREAD_STACK_BYTES};
 use super::schedule::{Goal, Schedule};
+use super::settings::Settings;
 use super::{Link, Model};
 use crate::Device;
 use crate::error::{Error, Result, ensure, invalid};
-use crate::memory::{Budget, ByteSize, Known};
+use crate::memory::{Budget, ByteSize, Known, Purpose};
 
 const POINTS_MAX: usize = 256;
 const WORKERS_MAX: usize = 256;
@@ -34,6 +36,12 @@ impl Default for Shard {
     /// The whole.
     fn default() -> Self {
         Self { index: 0, count: 1 }
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index + 1, self.count)
     }
 }
 
@@ -114,24 +122,23 @@ impl Simulation {
             let target = device.target();
             let blueprint = self.link.blueprint(&self.model, &target)?;
             arena_bytes += blueprint.arena_bytes;
-            others += blueprint.arena_bytes + blueprint.heap_bytes;
-            if target.is_cuda() {
-                let is_new = devices[..index].iter().all(|other| ordinal(other) != ordinal(device));
-                let context =
-                    target.overheads.context_host.bytes + target.overheads.context_device.bytes;
-                others += target.overheads.kernels.bytes + if is_new { context } else { 0 };
+            others += blueprint.sheet.unshared_bytes();
+            if devices[..index].iter().all(|other| ordinal(other) != ordinal(device)) {
+                others += blueprint.sheet.bytes_for(&[Purpose::Context]);
             }
         }
-        let books = 2 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
+        let books = 3 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
         let mut target = (devices[0].target())
-            .with_item("other workers", ByteSize(others), Known::Bounded)
+            .with_item_for(Purpose::BoundLater, "other workers", ByteSize(others), Known::Bounded)
             .with_item("counts and stacks", ByteSize(books as u64), Known::Bounded);
         if let Some(size) = self.budget.or(self.link.budget()) {
             target = target.with_budget(Budget::new(size, "as set"));
         }
         let first = self.link.blueprint(&self.model, &target)?;
         first.verdict?;
-        let open = |path| Checkpoint::open(path, self, &mut schedule.strands);
+        let settings = Settings::of(self)?;
+        let digest = settings.digest();
+        let open = |path| Checkpoint::open(path, self, settings, &mut schedule.strands);
         let checkpoint = self.checkpoint.as_deref().map(open).transpose()?;
         let mut workers = vec![(first.bind)(&devices[0])?];
         for device in &devices[1..] {
@@ -143,6 +150,7 @@ impl Simulation {
             checkpoint,
             snr_db: self.snr_db.clone(),
             seed: self.seed,
+            digest,
             sheet: first.sheet,
             arena_bytes: arena_bytes + first.arena_bytes,
         })

@@ -3,9 +3,13 @@
 
 mod bench;
 mod boards;
+mod budget;
 mod cell;
 #[cfg(feature = "cuda")]
 mod fake_driver;
+#[cfg(feature = "cuda")]
+mod fake_memory;
+mod files;
 mod layouts;
 #[cfg(feature = "nn")]
 mod nn;
@@ -16,6 +20,7 @@ mod ofdm;
 mod profile;
 mod serve;
 mod sim;
+mod stored;
 mod streaming;
 mod support;
 mod tune;

@@ -44,6 +44,7 @@ impl BoundPlan {
             device.kind()
         );
         plan.check_free_memory(device)?;
+        let share = device.book(plan.sheet(), plan.budget())?;
         let lanes = plan.parts.lanes;
         let host_bytes = plan.region_bytes(Region::Host) as usize;
         let host = match options.host_storage {
@@ -96,6 +97,7 @@ impl BoundPlan {
             isa: device.isa,
             map: HostMap { owner, buffers: plan.parts.buffers, places, addresses },
             _host: host,
+            _share: share,
         };
         pipeline.warm_up(plan.parts.constants, device)?;
         Ok(pipeline)

@@ -16,6 +16,7 @@ use super::cuda::CudaExecutor;
 use super::scope::HostMap;
 #[cfg(feature = "cuda")]
 use super::trace::{self, Activity};
+use crate::device::Share;
 use crate::device::cpu::{HostSlab, Isa, Pool};
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
@@ -43,6 +44,8 @@ pub(crate) struct BoundPlan {
     pool: Pool,
     isa: Isa,
     _host: HostSlab,
+    /// Last, so that the budget gets the memory back only once that is free.
+    _share: Share,
 }
 
 impl BoundPlan {

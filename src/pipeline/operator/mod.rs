@@ -104,7 +104,7 @@ pub trait Operator: Sized {
     where
         Self: Tile,
     {
-        Tiled::new(self, &device.target().with_budget(budget), device)
+        Tiled::new(self, &device.target_beside_bound().with_budget(budget), device)
     }
 }
 

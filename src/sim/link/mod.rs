@@ -23,7 +23,7 @@ pub enum Link {
 }
 
 /// The Wi-Fi frames to send.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub struct Frames {
     /// A legacy rate. With neither this nor an MCS, the lowest.
@@ -71,7 +71,6 @@ pub(super) struct Blueprint {
     pub verdict: Result<()>,
     /// Of all its pipelines.
     pub arena_bytes: u64,
-    pub heap_bytes: u64,
     pub bind: Bind,
 }
 
@@ -79,14 +78,12 @@ impl Blueprint {
     /// For a worker with one pipeline.
     fn new(
         plan: Plan,
-        heap_bytes: usize,
         start: impl FnOnce(crate::pipeline::BoundPlan) -> Box<dyn Worker> + 'static,
     ) -> Self {
         Self {
             sheet: plan.sheet().clone(),
             verdict: plan.check(),
             arena_bytes: plan.arena_bytes(),
-            heap_bytes: heap_bytes as u64,
             bind: Box::new(move |device| Ok(start(plan.reserve(device)?))),
         }
     }

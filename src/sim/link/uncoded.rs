@@ -20,7 +20,7 @@ const THREADS: usize = 128;
 
 /// Uncoded symbols over a flat channel that is drawn afresh for each vector, and that the detector
 /// knows. A block is one stream's symbol.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub struct Uncoded {
     /// The constellation.
@@ -98,7 +98,7 @@ pub(super) fn blueprint(link: &Uncoded, model: &Model, target: &Target) -> Resul
     planner.assign(llrs.shaped("LLRs", found.shape())?, found)?;
     add_counting(&mut planner, link, buffers);
     let (symbols, bits) = (streams as u64, (streams * modulation.bits()) as u64);
-    Ok(Blueprint::new(planner.finish()?, 0, move |pipeline| {
+    Ok(Blueprint::new(planner.finish()?, move |pipeline| {
         Box::new(Vectors { pipeline, fading, errors, symbols, bits, units: 0 })
     }))
 }
