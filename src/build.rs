@@ -1,4 +1,4 @@
-//! Planning a receiver in `build.rs`, so that one too large for its board fails `cargo build`.
+//! Planning a receiver, a model or a pipeline in `build.rs`, so that one too large for its board fails `cargo build`.
 //!
 //! ```no_run
 //! arenaphy::build::Check::new("receiver.toml", "orin-nano-8gb").run();
@@ -9,7 +9,7 @@
 //!
 //! | name | type | holds |
 //! |---|---|---|
-//! | `CONFIG` | `&str` | the text of the config; empty for a model |
+//! | `CONFIG` | `&str` | the text of the config; empty for a model or a pipeline |
 //! | `BOARD` | `&str` | the board's name |
 //! | `ON_GPU`, `THREADS` | `bool`, `usize` | the device that the plan is for |
 //! | `PLANNED_BYTES`, `BUDGET_BYTES`, `ARENA_BYTES` | `u64` | what `arenaphy plan --json` prints |
@@ -35,10 +35,14 @@ pub(crate) fn with_file_buffers(target: Target) -> Target {
     target.with_item("file buffers", FILE_BUFFERS, Known::Bounded)
 }
 
-/// The check of one config against one board.
+type PlanPipeline = Box<dyn FnOnce(&Target) -> Result<Plan>>;
+
+/// The check of one config, model or pipeline against one board.
 #[must_use = "a check does nothing until it is run"]
 pub struct Check {
+    /// For a pipeline, its name.
     config: PathBuf,
+    pipeline: Option<PlanPipeline>,
     board: PathBuf,
     headless: bool,
     device: DeviceChoice,
@@ -52,6 +56,7 @@ impl Check {
     pub fn new(config: impl Into<PathBuf>, board: impl Into<PathBuf>) -> Self {
         Self {
             config: config.into(),
+            pipeline: None,
             board: board.into(),
             headless: false,
             device: DeviceChoice::Auto,
@@ -59,6 +64,16 @@ impl Check {
             #[cfg(feature = "nn")]
             options: crate::nn::Options::new(),
         }
+    }
+
+    /// Checks a [pipeline](crate::pipeline) of your own, which `plan` makes for a target. Share that
+    /// function with the program by a `#[path]` module. `name` stands where a config's would.
+    pub fn pipeline(
+        name: &str,
+        board: impl Into<PathBuf>,
+        plan: impl FnOnce(&Target) -> Result<Plan> + 'static,
+    ) -> Self {
+        Self { pipeline: Some(Box::new(plan)), ..Self::new(name, board) }
     }
 
     /// Plans for the board with no desktop running.
@@ -87,7 +102,8 @@ impl Check {
     pub fn run(self) {
         static CHECKED: Mutex<PlanFile> = Mutex::new(PlanFile(Vec::new()));
         let (mut file, config) = (lock(&CHECKED), self.config.clone());
-        for path in [&self.config, &self.board].into_iter().filter(|path| path.exists()) {
+        let config_file = self.pipeline.is_none().then_some(&self.config);
+        for path in config_file.into_iter().chain([&self.board]).filter(|path| path.exists()) {
             println!("cargo::rerun-if-changed={}", path.display());
         }
         let written = self.evaluate().and_then(|Outcome { constants, guesses }| {
@@ -111,6 +127,11 @@ impl Check {
     pub(crate) fn evaluate(self) -> Result<Outcome> {
         let board = Board::load(&self.board)?;
         let board = if self.headless { board.headless() } else { board };
+        if let Some(plan) = self.pipeline {
+            let target = (self.adjust)(board.target(self.device)?);
+            let constants = Self::describe(&plan(&target)?, "", &board, &target)?;
+            return Ok(Outcome { constants, guesses: Vec::new() });
+        }
         let target = (self.adjust)(with_file_buffers(board.target(self.device)?));
         #[cfg(feature = "nn")]
         if crate::nn::is_model(&self.config) {
@@ -219,6 +240,20 @@ mod tests {
         assert!(guesses.contains("input.sample_rate is not set"), "{guesses}");
         let all_given = "input = { antennas = 2, format = 'ci16', sample_rate = 20e6 }\n[wifi]";
         assert_eq!(check(all_given).guesses, [""; 0]);
+    }
+
+    #[test]
+    fn a_pipeline_is_held_to_the_board() {
+        let check = |rows: usize| {
+            let plan = move |target: &Target| {
+                let mut planner = crate::pipeline::Planner::new(target);
+                planner.persistent::<f32>("rows", &[rows, 1 << 18])?;
+                planner.finish()
+            };
+            Check::pipeline("rows", "nano-2gb", plan).evaluate()
+        };
+        assert!(check(3).unwrap().constants.contains("ARENA_BYTES: u64 = 3145728;"));
+        assert!(matches!(check(2000), Err(Error::DoesNotFit(_))));
     }
 
     #[test]

@@ -33,7 +33,7 @@
 //! | `cuda` | GPUs. The driver is loaded at run time, so nothing of CUDA is needed to build |
 //! | `nn` | the module `nn`: ONNX models, alone or in a receiver |
 //! | `io` | the modules `io` and `sim`: recordings, and link simulations |
-//! | `cli` | the `arenaphy` binary, with its daemon; needs `io` |
+//! | `cli` | the `arenaphy` binary, with its daemon, and the module `profile`; needs `io` |
 //!
 //! All are on by default.
 
@@ -62,7 +62,7 @@ pub mod ofdm;
 pub mod ops;
 pub mod pipeline;
 #[cfg(feature = "cli")]
-mod profile;
+pub mod profile;
 mod receiver;
 mod resident;
 mod sample;

@@ -11,8 +11,9 @@ use super::shared::{Overrides, Shared};
 use crate::board::Board;
 use crate::board::jetpack::cuda_version;
 use crate::device::CudaVersion;
-use crate::device::cuda::{cache, nvrtc};
+use crate::device::cuda::cache;
 use crate::error::{Error, Result, ensure, invalid};
+use crate::pipeline::CompiledKernels;
 use crate::{DeviceChoice, Plan, Receiver, Target};
 
 #[derive(Args)]
@@ -40,15 +41,13 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let folder = arguments.out.clone().or_else(cache::folder);
     let folder = folder.ok_or_else(|| invalid!("HOME is not set: name a folder with --out"))?;
 
-    let modules = plan.modules();
-    let (version, images) = nvrtc::compile(&modules, gpu.architecture, driver)?;
+    let CompiledKernels { files, nvrtc_version: version } =
+        plan.compile_kernels(&folder, driver)?;
     let nvrtc = CudaVersion(version).to_string();
     let mut output = Output::new(shared.json);
-    for (module, image) in modules.into_iter().zip(images) {
-        let entry = cache::Entry::of(module, gpu.architecture);
-        entry.write(&folder, &image).map_err(Error::io(&folder))?;
-        let path = folder.join(&entry.name).display().to_string();
-        let json = json!({"type": "kernel", "path": path, "bytes": image.len(), "nvrtc": nvrtc});
+    for (path, bytes) in files {
+        let path = path.display().to_string();
+        let json = json!({"type": "kernel", "path": path, "bytes": bytes, "nvrtc": nvrtc});
         output.either(&json, &path)?;
     }
     output.flush()?;

@@ -63,6 +63,8 @@ mod view;
 pub(crate) use bound::{BindOptions, BoundPlan};
 pub(crate) use command::Command;
 pub use command::Launch;
+#[cfg(feature = "cuda")]
+pub use cuda::CompiledKernels;
 pub use dtype::{DType, Value};
 pub use handle::{Handle, Tensors};
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};

@@ -5,9 +5,9 @@ use std::fmt;
 use super::placement::{self, Placement};
 use super::{BindOptions, BoundPlan, Command, Pipeline, Planner, StageCost, in_place, transfer};
 use crate::board::Machine;
-use crate::device::Device;
 #[cfg(any(test, feature = "cuda"))]
 use crate::device::kernel::Module;
+use crate::device::{Device, Target};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Purpose, Region, Sheet};
 
@@ -113,6 +113,11 @@ impl Plan {
         self.placement.extent(region).bytes(self.parts.lanes)
     }
 
+    /// What it was made for.
+    pub fn target(&self) -> &Target {
+        &self.parts.target
+    }
+
     /// The target's budget.
     pub fn budget(&self) -> Option<&Budget> {
         self.parts.target.budget.as_ref()
@@ -198,6 +203,13 @@ impl Plan {
     /// Refuses a plan that does not fit; otherwise reserves the arena, and runs each program once.
     pub fn bind(self, device: &Device) -> Result<Pipeline> {
         self.reserve(device).map(Pipeline::new)
+    }
+
+    /// As [`bind`](Self::bind), with the host region in `storage`, such as a `static`. That needs
+    /// the region's bytes, and 256 more unless it is aligned to 256.
+    pub fn bind_in(self, device: &Device, storage: &'static mut [u8]) -> Result<Pipeline> {
+        BoundPlan::bind(self, device, BindOptions { host_storage: Some(storage) })
+            .map(Pipeline::new)
     }
 
     /// As [`bind`](Self::bind), for a caller that keeps its own order among the lanes.

@@ -1,8 +1,28 @@
-//! Where a pipeline's memory and time go.
+//! Where a pipeline's memory and time go, as one HTML page.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use arenaphy::ops::fft::Fft;
+//! use arenaphy::pipeline::{Pipeline, Planner};
+//! use arenaphy::{Device, profile::Page};
+//!
+//! let device = Device::cpu();
+//! let mut planner = Planner::new(&device.target());
+//! let samples = planner.input("samples", &[4096])?;
+//! planner.add(Fft::new(4096), samples)?;
+//! let plan = planner.finish()?;
+//!
+//! let page = Page::new("my chain", &plan);
+//! let html = page.of_pipeline(plan.bind(&device)?, &device, Duration::from_millis(10), Pipeline::run)?;
+//! assert!(html.contains("The bottleneck is “fft”"));
+//! # Ok::<(), arenaphy::Error>(())
+//! ```
 
 mod breakdown;
 mod ceilings;
-pub(crate) mod page;
+mod measure;
+mod page;
 pub(crate) mod perfetto;
 
 use std::time::Duration;
@@ -10,6 +30,8 @@ use std::time::Duration;
 pub(crate) use self::breakdown::Breakdown;
 use self::breakdown::StageTime;
 pub(crate) use self::ceilings::Ceilings;
+pub(crate) use self::measure::{TRACE_SPANS, Workload};
+pub use self::page::Page;
 use crate::{Latency, Peak};
 
 /// Two runs of one workload: a plain one for its speed, and a traced one for the reasons.

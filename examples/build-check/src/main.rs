@@ -1,5 +1,7 @@
 //! Receives ci16 samples from standard input, in memory that was fixed when it was compiled.
 
+mod chain;
+
 use std::io::Read;
 
 use arenaphy::memory::{ByteSize, StaticArena};
@@ -23,6 +25,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("planned {} of {} bytes on {}", plan::PLANNED_BYTES, plan::BUDGET_BYTES, plan::BOARD);
     let choice = if plan::ON_GPU { DeviceChoice::Cuda(0) } else { DeviceChoice::Cpu };
     let device = Device::open(choice)?.with_threads(plan::THREADS);
+
+    // The chain needs just the arena that the build planned.
+    let (chain, [samples, spectra]) = chain::plan(&device.target())?;
+    assert_eq!(chain.arena_bytes(), plan::for_chain::ARENA_BYTES);
+    let mut chain = chain.bind(&device)?;
+    chain.input(samples)?.fill(1.0.into());
+    chain.run()?;
+    eprintln!("a constant gives {:.0} at DC", chain.output(spectra)?[64].re);
+
     let storage = ARENA.take().expect("this is the only use");
     let mut receiver =
         Receiver::plan(&plan::CONFIG.parse()?, &device.target())?.bind_in(&device, storage)?;

@@ -5,22 +5,19 @@ mod model;
 mod receiver;
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
 
 use super::output::Output;
 use super::shared::{Overrides, Shared, duration, refuse_clash};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::io::OutputFile;
 use crate::memory::{ByteSize, Known};
-use crate::pipeline::trace::{self, Span};
-use crate::profile::page::Page;
-use crate::profile::{Breakdown, Ceilings, Profile, perfetto, time};
-use crate::{Device, Latency, Plan};
-
-const TRACE_SPANS: usize = 1 << 15;
+use crate::pipeline::trace::Span;
+use crate::profile::{Page, Profile, TRACE_SPANS, Workload, perfetto, time};
+use crate::{Device, Plan};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -48,18 +45,6 @@ pub(super) struct Arguments {
     model: super::infer::ModelFlags,
 }
 
-/// Something bound, which can do its work over and over.
-trait Workload {
-    /// Does it once. Gives the time that this took, set-up aside.
-    fn pass(&mut self) -> Result<Duration>;
-    /// Of every unit so far.
-    fn latency(&self) -> &Latency;
-    /// What a unit is called.
-    fn unit(&self) -> &'static str;
-    /// How long one unit's input lasts, if it is a signal with a known rate.
-    fn unit_lasts(&self) -> Option<Duration>;
-}
-
 /// Checks a plan and the paths that it reads, and draws it, before it is bound.
 type Prepare<'a> = &'a mut dyn FnMut(&Plan, &[PathBuf]) -> Result<()>;
 
@@ -74,68 +59,24 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
         refuse_clash([&arguments.out, &trace_path], inputs.iter().chain([&arguments.config]))?;
         plan.check()?;
         let files = (OutputFile::create(&arguments.out)?, OutputFile::create(&trace_path)?);
-        drawn = Some((
-            Page::new(&arguments.config.to_string_lossy(), plan),
-            plan.titles(),
-            plan.budget().cloned(),
-            files,
-        ));
+        drawn = Some((Page::new(&arguments.config.to_string_lossy(), plan), files));
         Ok(())
     };
-    let mut workload = match &arguments.config {
+    let workload = match &arguments.config {
         #[cfg(feature = "nn")]
         path if crate::nn::is_model(path) => {
             model::bind(arguments, (&device, &traced_target), &mut prepare)?
         }
         _ => receiver::bind(arguments, shared, (&device, &traced_target), &mut prepare)?,
     };
-    let (page, titles, budget, (mut page_file, mut trace_file)) =
-        drawn.expect("every workload is prepared");
+    let (page, (mut page_file, mut trace_file)) = drawn.expect("every workload is prepared");
 
-    let units_per_second = repeat(&mut *workload, arguments.duration)?;
-    let (latency, unit, unit_lasts) =
-        (workload.latency().clone(), workload.unit(), workload.unit_lasts());
-    let (traced, spans) =
-        trace::record(TRACE_SPANS, || repeat(&mut *workload, arguments.duration / 4));
-    let peak = device.peak();
-    // The ceilings take the arena's place in the budget.
-    drop(workload);
-    let profile = Profile {
-        processor: match device.gpu() {
-            Some(gpu) => gpu.name.clone(),
-            None if target.threads == 1 => format!("one CPU thread with {}", device.simd()),
-            None => format!("{} CPU threads with {}", target.threads, device.simd()),
-        },
-        unit,
-        latency,
-        seconds_per_unit: units_per_second.recip(),
-        unit_lasts,
-        deadline: arguments.deadline.or(unit_lasts),
-        peak,
-        breakdown: Breakdown::new(spans, titles, traced?),
-        ceilings: Ceilings::measure(
-            &device,
-            &budget.into_iter().fold(traced_target, crate::Target::with_budget),
-        )?,
-    };
+    let profile = page.measure(workload, &device, arguments.duration, arguments.deadline)?;
     page_file.write(page.of_profile(&profile).as_bytes())?;
     perfetto::write(&profile.breakdown, &mut trace_file)?;
     page_file.finish().and(trace_file.finish())?;
     let peaks = [profile.peak.bytes, profile.ceilings.peak_bytes, Device::cpu().peak_bytes()];
     print(&profile, ByteSize(peaks.into_iter().fold(0, u64::max)), shared)
-}
-
-/// Does whole passes for at least this long, and gives the units done in a second.
-fn repeat(workload: &mut dyn Workload, at_least: Duration) -> Result<f64> {
-    let (start, before, mut working) = (Instant::now(), workload.latency().count(), Duration::ZERO);
-    while working.is_zero() || start.elapsed() < at_least {
-        working += workload.pass()?;
-        ensure!(
-            workload.latency().count() > before,
-            "the input has no burst, slot or frame to time: check it with `arenaphy rx`"
-        );
-    }
-    Ok((workload.latency().count() - before) as f64 / working.as_secs_f64())
 }
 
 /// `overall_peak` is the command's own, which the copy that measures bandwidth mostly sets.

@@ -1,5 +1,6 @@
 //! Running programs on CUDA: one stream for each lane, and one graph for each program in it.
 
+mod ahead;
 mod arena;
 mod commands;
 mod host;
@@ -7,6 +8,7 @@ mod marks;
 
 use std::ops::Range;
 
+pub use self::ahead::CompiledKernels;
 use self::arena::GpuArena;
 use self::commands::{Commands, Step};
 use self::host::HostStages;

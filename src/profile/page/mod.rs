@@ -6,19 +6,23 @@ mod timing;
 
 use self::markup::Text;
 use super::Profile;
-use crate::Plan;
 use crate::memory::{ByteSize, Sheet};
+use crate::pipeline::map::Titles;
+use crate::{Plan, Target};
 
 /// What is drawn from a plan, before binding uses it up.
-pub(crate) struct Page {
+pub struct Page {
     subject: String,
     arena: String,
     sheet: Sheet,
     verdict: String,
+    pub(super) titles: Titles,
+    pub(super) target: Target,
 }
 
 impl Page {
-    pub(crate) fn new(subject: &str, plan: &Plan) -> Self {
+    /// `subject` is the page's title.
+    pub fn new(subject: &str, plan: &Plan) -> Self {
         let verdict = match (plan.check(), plan.budget()) {
             (Err(refusal), _) => format!("It {}.", refusal.to_string().replace('\n', "; ")),
             (Ok(()), Some(budget)) => {
@@ -31,11 +35,13 @@ impl Page {
             arena: memory::arena(plan),
             sheet: plan.sheet().clone(),
             verdict,
+            titles: plan.titles(),
+            target: plan.target().clone(),
         }
     }
 
-    /// The map and the sheet alone.
-    pub(crate) fn of_plan(&self) -> String {
+    /// The page with the arena's map and the sheet alone.
+    pub fn of_plan(&self) -> String {
         let sheet = memory::sheet(&self.sheet, &self.verdict, None);
         self.frame("<p>Planned, and not run.</p>", &[&self.arena, &sheet])
     }
@@ -74,7 +80,6 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Target;
     use crate::memory::Known;
     use crate::pipeline::{Planner, Stage};
 
