@@ -7,7 +7,7 @@
 use num_complex::Complex32;
 
 use super::Config;
-use crate::ops::correlate::{Correlate, Match};
+use crate::ops::correlate::{Match, PreambleSearch};
 use crate::pipeline::{Buf, Planner, Scope};
 use crate::sample::Input;
 
@@ -46,8 +46,11 @@ impl Search {
         let Config { fft_size, streams, .. } = *config;
         let (turn, repeats) = (config.training_samples(), config.training.repeats);
         let delays = (config.cyclic_prefix / 5).max(2);
-        let filter =
-            Correlate::new(input, fft_size, (3 * streams * turn + 2 * delays).max(POSITIONS_MIN));
+        let filter = PreambleSearch::new(
+            input,
+            fft_size,
+            (3 * streams * turn + 2 * delays).max(POSITIONS_MIN),
+        );
         let mut template = config.training.values.clone();
         let powers = template.iter().map(Complex32::norm_sqr);
         let bins = powers.clone().sum::<f32>() / powers.fold(0.0, f32::max);

@@ -4,7 +4,7 @@ pub mod bits;
 pub mod channel;
 pub mod channelize;
 pub mod convert;
-pub(crate) mod correlate;
+pub mod correlate;
 pub mod crc;
 pub mod demap;
 pub mod equalize;
@@ -18,6 +18,7 @@ pub mod rate_match;
 pub mod resample;
 pub mod scramble;
 pub mod search;
+pub mod spectrogram;
 #[cfg(test)]
 mod tests;
 pub mod viterbi;

@@ -2,15 +2,15 @@
 
 use num_complex::Complex32;
 
-use super::{Buffers, Correlate, Match};
+use super::{Buffers, Match, PreambleSearch};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::convert::cpu::gather;
 use crate::ops::fft::{Direction, RowFft, RowPlan};
 use crate::pipeline::{Planner, Stage};
 
-pub(super) fn add_stage(filter: Correlate, planner: &mut Planner, buffers: Buffers) {
+pub(super) fn add_stage(filter: PreambleSearch, planner: &mut Planner, buffers: Buffers) {
     let Buffers { raw, spectrum, matches } = buffers;
-    let Correlate { input, segment, segments, .. } = filter;
+    let PreambleSearch { input, segment, segments, .. } = filter;
     let scratch_len = 2 * segment + RowPlan::scratch_len(segment);
     let scratch = planner.scratch_buf("matched filter scratch", scratch_len * planner.threads());
     let fft = RowPlan::new(planner, segment, Direction::Forward);
@@ -31,7 +31,7 @@ pub(super) fn add_stage(filter: Correlate, planner: &mut Planner, buffers: Buffe
     ));
 }
 
-impl Correlate {
+impl PreambleSearch {
     fn one_segment(
         &self,
         isa: Isa,

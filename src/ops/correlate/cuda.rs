@@ -1,14 +1,14 @@
 use num_complex::Complex32;
 
-use super::{Buffers, Correlate};
+use super::{Buffers, PreambleSearch};
 use crate::ops::fft::{Direction, Fft, Scaling};
 use crate::pipeline::{Launch, Planner, Stage, kernel_source};
 
 const THREADS: usize = 128;
 
-pub(super) fn add_stages(filter: Correlate, planner: &mut Planner, buffers: Buffers) {
+pub(super) fn add_stages(filter: PreambleSearch, planner: &mut Planner, buffers: Buffers) {
     let Buffers { raw, spectrum, matches } = buffers;
-    let Correlate { input, segment, segments, .. } = filter;
+    let PreambleSearch { input, segment, segments, .. } = filter;
     let fft = Fft::new(segment).with_batch(segments * input.antennas).with_scaling(Scaling::None);
     let rows = planner.scratch_buf::<Complex32>("matched filter segments", fft.values());
     let launch = |entry, threads: usize| {

@@ -1,12 +1,10 @@
-//! A matched filter over all antennas, by overlap-save.
-//!
-//! For each position `n` it gives `Σₐ |Σₖ rₐ[n+k] t*[k]|² / Σₖ |t[k]|²` and `Σₐ |rₐ[n]|²`. The first
-//! never exceeds the second summed over the template's length, and equals it at a perfect match.
+//! Matched filters, by overlap-save.
 
 mod cpu;
 mod cuda;
 #[cfg(test)]
 mod reference;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 pub(crate) use self::cpu::add_matches;
+pub use self::stream::Correlate;
 use crate::pipeline::{Buf, Planner};
 use crate::sample::Input;
 
@@ -25,9 +24,12 @@ pub(crate) struct Match {
     pub power: f32,
 }
 
-/// The sizes of one search.
+/// A search of stored samples over all antennas.
+///
+/// For each position `n` it gives `Σₐ |Σₖ rₐ[n+k] t*[k]|² / Σₖ |t[k]|²` and `Σₐ |rₐ[n]|²`. The first
+/// never exceeds the second summed over the template's length, and equals it at a perfect match.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Correlate {
+pub(crate) struct PreambleSearch {
     input: Input,
     template_len: usize,
     /// The length of each FFT.
@@ -43,7 +45,7 @@ struct Buffers {
     matches: Buf<Match>,
 }
 
-impl Correlate {
+impl PreambleSearch {
     /// Covers at least `positions`.
     pub(crate) fn new(input: Input, template_len: usize, positions: usize) -> Self {
         let segment = (4 * template_len).next_power_of_two().max(512);

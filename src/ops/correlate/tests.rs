@@ -8,7 +8,7 @@ fn every_position_matches_the_direct_sum() {
     let mut rng = fastrand::Rng::with_seed(4);
     for (antennas, template_len, positions) in [(1, 64, 1), (3, 37, 1100), (8, 130, 1000)] {
         let input = Input { format: SampleFormat::Cf32, antennas, sample_rate: None };
-        let filter = Correlate::new(input, template_len, positions);
+        let filter = PreambleSearch::new(input, template_len, positions);
         assert!(filter.positions() >= positions);
         let template = gaussians(&mut rng, template_len);
         let samples = gaussians(&mut rng, filter.samples() * antennas);
@@ -29,6 +29,32 @@ fn every_position_matches_the_direct_sum() {
                     errors.iter().all(|error| error.abs() < 1e-4),
                     "{got:?} {want:?} {device:?}"
                 );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_stream_in_blocks_correlates_as_it_does_whole() {
+    use crate::testing::{relative_error, streamed, widen};
+    let mut rng = fastrand::Rng::with_seed(9);
+    for (len, block) in [(1, 16), (139, 2500), (300, 50), (64, 961)] {
+        let template = gaussians(&mut rng, len);
+        let (streams, wide) = ([(); 2].map(|()| gaussians(&mut rng, 3 * block)), widen(&template));
+        let job = Correlate::new(&template, block).with_batch(2);
+        for device in devices() {
+            for (got, stream) in streamed(&job, &device, &streams).iter().zip(&streams) {
+                let stream = widen(stream);
+                let ending_at = |at: usize| {
+                    stream[..=at]
+                        .iter()
+                        .rev()
+                        .zip(wide.iter().rev())
+                        .map(|(x, t)| x * t.conj())
+                        .sum()
+                };
+                let error = relative_error(got, &Vec::from_iter((0..stream.len()).map(ending_at)));
+                assert!(error < 1e-5, "{len} samples on {device:?}: {error}");
             }
         }
     }
