@@ -154,7 +154,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(4);
         for (crc, bytes) in Crc::ALL.into_iter().zip([20_001, 1053, 1]) {
             let payloads = Vec::from_iter((0..4 * bytes).map(|_| rng.u8(..)));
-            let mut want = Vec::new();
+            let mut want = Vec::<u8>::new();
             for payload in payloads.chunks(bytes) {
                 let divide = |register, &byte| crc.shifted(register ^ (u32::from(byte) << 24), 8);
                 want.extend(payload);

@@ -79,7 +79,7 @@ impl<T: Value> Operator for Fir<T> {
     type Outputs = Tensor<T>;
 
     fn operands(&self) -> Result<Vec<Operand>> {
-        let (Self { batch, block, decimation, .. }, taps) = (*self, self.taps.len());
+        let (&Self { batch, block, decimation, .. }, taps) = (self, self.taps.len());
         ensure!(
             matches!(T::DTYPE, DType::F32 | DType::Cf32),
             "a filter takes f32 or cf32, not {}",
