@@ -103,13 +103,16 @@ fn configs() {
 fn boards() {
     let folder = tempfile::tempdir().unwrap();
     let (path, config) = (folder.path().join("board.toml"), CELL.parse().unwrap());
+    let mut loaded = 0;
     for_each_case(50, |rng| {
         std::fs::write(&path, mutate_text(rng, include_bytes!("../boards/orin-nano-4gb.toml")))
             .unwrap();
         if let Ok(target) = Board::load(&path).and_then(|board| board.target(Default::default())) {
             let _ = Receiver::plan(&config, &target).map(|plan| plan.to_string());
+            loaded += 1;
         }
     });
+    assert!(loaded > 0);
 }
 
 #[test]
@@ -145,6 +148,7 @@ fn models() {
     let Some(folder) = crate::testing::corpus("models") else { return };
     let names = ["aerial_llrnet", "sionna_rk_demapper", "aerial_mcs_selector", "attention_1024"];
     let originals = names.map(|name| std::fs::read(folder.join(name).join("model.onnx")).unwrap());
+    let mut bound = 0;
     for_each_case(300, |rng| {
         // The nodes come first in a file and the shapes last, with the weights between them.
         let original = rng.choice(&originals).unwrap();
@@ -159,7 +163,8 @@ fn models() {
         let plan =
             Model::from_bytes(bytes).and_then(|model| model.plan(&Options::new(), &Target::cpu(1)));
         if let Some(plan) = plan.ok().filter(|plan| plan.arena_bytes() < 1 << 20) {
-            let _ = plan.bind(&Device::cpu());
+            bound += usize::from(plan.bind(&Device::cpu()).is_ok());
         }
     });
+    assert!(bound > 0);
 }

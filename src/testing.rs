@@ -1,5 +1,8 @@
 //! What the unit tests share: the corpus, seeded draws and comparisons.
 
+#[path = "../tests/it/skips.rs"]
+pub(crate) mod skips;
+
 use std::path::{Path, PathBuf};
 
 use num_complex::{Complex32, Complex64};
@@ -10,7 +13,7 @@ use crate::device::{Device, DeviceChoice};
 /// A path in the corpus that `ARENAPHY_CORPUS` names; without that, the test says that it skipped.
 pub(crate) fn corpus(relative: &str) -> Option<PathBuf> {
     let Some(root) = std::env::var_os("ARENAPHY_CORPUS") else {
-        eprintln!("skipped: ARENAPHY_CORPUS is not set");
+        skips::note("the corpus: ARENAPHY_CORPUS is not set");
         return None;
     };
     let path = Path::new(&root).join(relative);
@@ -52,7 +55,7 @@ pub(crate) fn gpu() -> Option<Device> {
     match Device::open(DeviceChoice::Cuda(0)) {
         Ok(device) => return Some(device),
         Err(why) if required => panic!("ARENAPHY_REQUIRE_CUDA is set, but {why}"),
-        Err(why) => eprintln!("skipped on CUDA: {why}"),
+        Err(why) => skips::note(format!("CUDA: {why}")),
     }
     None
 }

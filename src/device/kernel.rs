@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn every_header_is_built_in() {
         let Ok(folder) = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")) else {
-            return eprintln!("skipped: the source is not on this machine");
+            return crate::testing::skips::note("the source: it is not on this machine");
         };
         for name in folder.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
             let listed = super::HEADERS.iter().any(|header| header.name == name);

@@ -202,14 +202,13 @@ impl Plan {
 
     /// Refuses a plan that does not fit; otherwise reserves the arena, and runs each program once.
     pub fn bind(self, device: &Device) -> Result<Pipeline> {
-        self.reserve(device).map(Pipeline::new)
+        Pipeline::bind(self, device, BindOptions::default())
     }
 
     /// As [`bind`](Self::bind), with the host region in `storage`, such as a `static`. That needs
     /// the region's bytes, and 256 more unless it is aligned to 256.
     pub fn bind_in(self, device: &Device, storage: &'static mut [u8]) -> Result<Pipeline> {
-        BoundPlan::bind(self, device, BindOptions { host_storage: Some(storage) })
-            .map(Pipeline::new)
+        Pipeline::bind(self, device, BindOptions { host_storage: Some(storage) })
     }
 
     /// As [`bind`](Self::bind), for a caller that keeps its own order among the lanes.

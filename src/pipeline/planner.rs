@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Pod;
 
-use super::{Buf, Command, Plan, Stage};
+use super::{BoundPlan, Buf, Command, Plan, Stage};
 use crate::device::Target;
 use crate::error::Result;
 use crate::memory::arena::Span;
@@ -72,6 +72,9 @@ pub(super) struct Buffer {
 /// Fills a constant at bind.
 pub(crate) type Fill = Box<dyn FnOnce(&mut [u8]) -> Result<()> + Send>;
 
+/// Looks at a lane whose unit has finished, and can fail that unit.
+pub(super) type UnitCheck = Box<dyn Fn(&mut BoundPlan, usize) -> Result<()> + Send>;
+
 /// Collects tensors and stages, in the order in which they will run. It reserves nothing and needs
 /// no GPU, so a laptop can plan for a board. The [module](super) has an example.
 pub struct Planner {
@@ -83,6 +86,7 @@ pub struct Planner {
     pub(super) constants: Vec<(Span, Fill)>,
     pub(super) programs: Vec<Vec<Stage>>,
     pub(super) outside: Sheet,
+    pub(super) unit_checks: Vec<UnitCheck>,
     /// What a model calls each of its stages.
     #[cfg_attr(
         not(feature = "cli"),
@@ -106,6 +110,7 @@ impl Planner {
             constants: Vec::new(),
             programs: vec![Vec::new()],
             outside: Sheet::default(),
+            unit_checks: Vec::new(),
             nodes: Vec::new(),
         }
     }
@@ -231,6 +236,12 @@ impl Planner {
         stage.cost.node = Some(self.nodes.len());
         self.nodes.push(if count > 1 { format!("{node} +{}", count - 1) } else { node.into() });
         self.stage(stage);
+    }
+
+    /// Has a [`Pipeline`](super::Pipeline) call `check` with the lane of each unit that finishes.
+    #[cfg(feature = "nn")]
+    pub(crate) fn check_each_unit(&mut self, check: impl Fn(&mut BoundPlan, usize) -> Result<()> + Send + 'static) {
+        self.unit_checks.push(Box::new(check));
     }
 
     /// Starts another list of stages, which runs apart from the others and shares their scratch

@@ -1,11 +1,12 @@
 //! A bound pipeline, as its user sees it: a queue of units of work.
 
-use super::planner::{Buffer, Life};
-use super::{AnyTensor, BoundPlan, Buf, Handle, Program, Value};
+use super::planner::{Buffer, Life, UnitCheck};
+use super::{AnyTensor, BindOptions, BoundPlan, Buf, Handle, Plan, Program, Value};
+use crate::Device;
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{Ledger, Sheet};
 
-/// A [`Plan`](super::Plan) with its memory. No method allocates, except to return an error.
+/// A [`Plan`] with its memory. No method allocates, except to return an error.
 ///
 /// Fill the [`input`](Self::input)s, [`run`](Self::run), and read the [`output`](Self::output)s. To
 /// overlap units on a GPU, [`submit`](Self::submit) while it [`has_room`](Self::has_room), and
@@ -44,12 +45,15 @@ pub struct Pipeline {
     finished: Option<usize>,
     /// Whether a unit has inputs or outputs on the host, which the next in its lane would replace.
     has_ports: bool,
+    unit_checks: Vec<UnitCheck>,
 }
 
 impl Pipeline {
-    pub(super) fn new(bound: BoundPlan) -> Self {
+    pub(super) fn bind(mut plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
+        let unit_checks = std::mem::take(&mut plan.parts.unit_checks);
+        let bound = BoundPlan::bind(plan, device, options)?;
         let has_ports = bound.map.buffers.iter().any(|it| it.roles.is_input || it.roles.is_output);
-        Self { bound, oldest: 0, in_flight: 0, finished: None, has_ports }
+        Ok(Self { bound, oldest: 0, in_flight: 0, finished: None, has_ports, unit_checks })
     }
 
     /// The next unit's input, to be filled before it is submitted.
@@ -117,13 +121,20 @@ impl Pipeline {
     }
 
     /// Waits for the oldest unit in flight, whose outputs can then be read. False if there is none.
+    ///
+    /// A unit in which a model overflowed is an error, and has no outputs. Later ones go on.
     pub fn wait(&mut self) -> Result<bool> {
         if self.in_flight == 0 {
             return Ok(false);
         }
         self.bound.wait(self.oldest)?;
-        self.finished = Some(self.retire());
-        Ok(true)
+        let (lane, mut outcome) = (self.retire(), Ok(true));
+        // Each check also clears what it found, so all of them run.
+        for check in &self.unit_checks {
+            outcome = outcome.and(check(&mut self.bound, lane).map(|()| true));
+        }
+        self.finished = outcome.is_ok().then_some(lane);
+        outcome
     }
 
     /// As [`wait`](Self::wait), but false at once if the oldest unit is still running.

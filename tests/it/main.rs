@@ -21,6 +21,7 @@ mod profile;
 mod serve;
 mod sim;
 mod stored;
+mod skips;
 mod streaming;
 mod support;
 mod tune;

@@ -94,7 +94,7 @@ impl Outcome {
 pub fn corpus(relative: &str) -> Option<PathBuf> {
     let root = std::env::var_os("ARENAPHY_CORPUS");
     if root.is_none() {
-        eprintln!("skipped: ARENAPHY_CORPUS is not set");
+        crate::skips::note("the corpus: ARENAPHY_CORPUS is not set");
     }
     root.map(|root| Path::new(&root).join(relative))
 }
@@ -105,7 +105,7 @@ pub fn devices() -> Vec<&'static str> {
     match arenaphy::Device::open(arenaphy::DeviceChoice::Cuda(0)) {
         Ok(_) => return vec!["cpu", "cuda"],
         Err(why) if required => panic!("ARENAPHY_REQUIRE_CUDA is set, but {why}"),
-        Err(why) => eprintln!("skipped on CUDA: {why}"),
+        Err(why) => crate::skips::note(format!("CUDA: {why}")),
     }
     vec!["cpu"]
 }

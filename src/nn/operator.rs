@@ -1,0 +1,114 @@
+//! A model as an operator of a caller's pipeline.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use super::schedule::Ports;
+use super::{Element, Model, Options, Port};
+use crate::Target;
+use crate::error::Result;
+use crate::lock::lock;
+use crate::pipeline::{AnyTensor, Buf, DType, Operand, Operator, Planner};
+
+/// A model with its shapes and precision, for [`Planner::add`].
+///
+/// Its inputs and outputs are in the model's order, each in the type that it is
+/// [exchanged](Port::exchanged) in. An overflow or a bad index in a run is an
+/// [`Error::Numeric`](crate::Error::Numeric) when that unit is waited for, and the next one goes on.
+///
+/// ```
+/// use arenaphy::Device;
+/// use arenaphy::nn::{Model, Options};
+/// use arenaphy::pipeline::Planner;
+///
+/// let (model, device) = (Model::load("examples/classifier/classifier.onnx")?, Device::cpu());
+/// let mut planner = Planner::new(&device.target());
+/// let windows = planner.input::<arenaphy::Complex32>("windows", &[8, 256])?;
+/// let planes = windows.reinterpret::<f32>()?.permute(&[0, 2, 1])?;
+/// let classifier = model.operator(&Options::new().with_batch(8), planner.target())?;
+/// let scores = planner.add(classifier, vec![planes.into()])?[0].typed::<f32>()?;
+/// assert_eq!(scores.shape(), [8, 4]);
+/// # Ok::<(), arenaphy::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ModelOperator<'a> {
+    model: &'a Model,
+    options: Options,
+    operands: Vec<Operand>,
+}
+
+impl Model {
+    /// The model as an operator. Working out its shapes keeps within the budget of `target`.
+    pub fn operator(&self, options: &Options, target: &Target) -> Result<ModelOperator<'_>> {
+        let network = self.embed(&mut Planner::new(target), options, Ports::Tensors)?;
+        let inputs = network.inputs.iter().map(|(port, _)| port.operand().strided());
+        let outputs = network.outputs.iter().map(|(port, _)| port.operand().output());
+        Ok(ModelOperator { model: self, options: options.clone(), operands: inputs.chain(outputs).collect() })
+    }
+}
+
+impl Operator for ModelOperator<'_> {
+    type Inputs = Vec<AnyTensor>;
+    type Outputs = Vec<AnyTensor>;
+
+    fn name(&self) -> &'static str {
+        "the model"
+    }
+
+    fn operands(&self) -> Result<Vec<Operand>> {
+        Ok(self.operands.clone())
+    }
+
+    fn build(&self, planner: &mut Planner, inputs: Self::Inputs, outputs: Self::Outputs) -> Result<()> {
+        let mut network = self.model.embed(planner, &self.options, Ports::Tensors)?;
+        // The model's kernels load whole vectors, so its ports are buffers of its own with room to spare.
+        let port = |like: &AnyTensor, floats: Buf<f32>, typed: Option<Buf<u8>>| {
+            let bytes = typed.unwrap_or(floats.cast());
+            let parts = bytes.shaped(like.name(), &[like.values(), like.dtype().bytes()])?;
+            AnyTensor::from(parts).reinterpret(like.dtype())?.reshape(like.shape())
+        };
+        for (at, input) in inputs.into_iter().enumerate() {
+            let own = port(&input, network.inputs[at].1, network.typed_inputs[at])?;
+            planner.copy(input, own, "into the model".into())?;
+        }
+        network.add_stages(planner);
+        for (at, output) in outputs.into_iter().enumerate() {
+            let own = port(&output, network.outputs[at].1, network.typed_outputs[at])?;
+            planner.copy(own, output, "out of the model".into())?;
+        }
+        planner.check_each_unit(move |bound, lane| {
+            let outcome = network.fault(bound, lane).map_or(Ok(()), |fault| Err(fault.into()));
+            network.forget_faults(bound, lane);
+            outcome
+        });
+        Ok(())
+    }
+}
+
+impl Port {
+    fn operand(&self) -> Operand {
+        let dtype = match self.exchanged() {
+            Element::F32 | Element::F16 | Element::Bf16 => DType::F32,
+            Element::F64 => DType::F64,
+            Element::I8 => DType::I8,
+            Element::I16 => DType::I16,
+            Element::I32 => DType::I32,
+            Element::I64 => DType::I64,
+            Element::U8 => DType::U8,
+            Element::U16 => DType::U16,
+            Element::U32 => DType::U32,
+            Element::U64 => DType::U64,
+            Element::Bool => DType::Bool,
+        };
+        Operand::new(lasting(&self.name), dtype, &self.shape)
+    }
+}
+
+/// Tensors' names last as long as the program, so each one that a model brings is kept, once.
+fn lasting(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = lock(&NAMES);
+    let name = names.get(name).copied().unwrap_or_else(|| String::from(name).leak());
+    names.insert(name);
+    name
+}
