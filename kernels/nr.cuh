@@ -1,5 +1,5 @@
-// What the kernels of the 5G receiver share. src/nr/{slot,segment,basis,records}.rs declare
-// the same structures and explain their fields.
+// What the kernels of the 5G receiver share. src/nr/{slot,segment,probes,centre,basis,records}.rs
+// declare the same structures and explain their fields.
 #ifndef ARENAPHY_NR_CUH
 #define ARENAPHY_NR_CUH
 
@@ -34,6 +34,9 @@ enum {
     SIGNAL_MODES = 12,
     MARGIN = 8,
     SPAN = 128,
+    PROBE_TAPS = 5,
+    NEIGHBOURS = 6,
+    CENTRE_TERMS = 3,
 };
 enum { PRECODED = 1, TRACKED = 2, NEURAL = 4 };
 enum { GOLD, LISTED, ZADOFF_CHU };
@@ -65,7 +68,7 @@ struct Segment {
     int first_tile, tiles, first_subcarrier, subcarriers, window, basis, pitch, gap;
     int groups_without_data;
     unsigned symbols, data_symbols, changes;
-    int dmrs_length, dmrs_count, dmrs_symbols[DMRS_SYMBOLS], terms, layer_count, common_bits;
+    int dmrs_length, dmrs_count, dmrs_symbols[DMRS_SYMBOLS], terms, layer_count;
     float time_analysis[TERMS][DMRS_SYMBOLS];
     float time_synthesis[TERMS][SYMBOLS];
     Layer layers[LAYERS_MAX];
@@ -76,11 +79,28 @@ struct Segment {
     INLINE int subcarrier(int pilot) const { return (pilot >> 1) * pitch + (pilot & 1) * gap; }
 };
 
+struct Probe {
+    int symbol, first_subcarrier, pitch, len;
+    float leak, taps[PROBE_TAPS][2];
+};
+
+struct Probes {
+    int count;
+    Probe list[32];
+};
+
+struct CentrePilots {
+    int count, terms, lag, distances[NEIGHBOURS];
+    float factors[NEIGHBOURS][2], shapes[CENTRE_TERMS][NEIGHBOURS + 1];
+};
+
 struct Slot {
     int user_count, segment_count, tile_count;
     unsigned symbols;
     float phases[SYMBOLS][2];
     int bodies[SYMBOLS];
+    Probes probes;
+    CentrePilots centre[SYMBOLS];
     User users[USERS];
     Segment segments[2 * USERS - 1];
     int tile_segments[TILES];

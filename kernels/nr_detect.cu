@@ -14,11 +14,16 @@
 #ifndef DEFERS
 #define DEFERS 1
 #endif
+// Whether an earlier launch has dealt with the tiles that have one layer.
+#ifndef ONLY_SEARCHES
+#define ONLY_SEARCHES 0
+#endif
 
 // A search needs so much shared memory that a block takes only a third of a tile.
 #ifdef SEARCH
 #undef SEARCH_THREADS
 #define SEARCH_THREADS 32
+#define SEARCH_MIXED 1
 #include "search.cuh"
 enum { THREADS = SEARCH_THREADS, SEARCHES = true };
 #else
@@ -30,6 +35,7 @@ INLINE int own_subcarrier() { return SEARCHES ? blockIdx.z * THREADS + threadIdx
 // What a block keeps at hand of one layer and its user.
 struct Stream {
     Offsets offsets;
+    float sounded_at;
     int offset, layers, bits, llr_offset;
     // Negative unless its symbols are deferred.
     int deferred_offset;
@@ -40,6 +46,11 @@ struct Stream {
 
     INLINE float2 undo(int symbol) const {
         return undo_offsets(offsets, own_subcarrier() - offset, symbol);
+    }
+
+    // The same, with the part of the frequency offset that only the data has shown.
+    INLINE float2 undo_tracked(int symbol) const {
+        return undo(symbol) * quick_phasor(-offsets.residual_spin * (symbol - sounded_at));
     }
 };
 
@@ -121,11 +132,14 @@ struct Detection {
 
 #ifdef SEARCH
     // The users' offsets go into the channel, since a search gives no symbols to take them out of.
-    INLINE void search(Search<N>& found, float2 (&matched)[N], int symbol, int bits) const {
+    INLINE void search(Search<N>& found, float2 (&matched)[N], int symbol) const {
         Gram<N> turned = gram;
+        unsigned bits = 0;
         float2 undo[N];
         EACH(i, N) {
-            undo[i] = i < layers ? shared.streams[i].undo(symbol) : ZERO;
+            undo[i] = i < layers ? shared.streams[i].undo_tracked(symbol) : ZERO;
+            // Spare streams have the fewest bits, which keeps them last in a tree.
+            bits |= (i < layers ? (unsigned)shared.streams[i].bits : 2u) << 4 * i;
             matched[i] = matched[i] * undo[i];
             EACH(j, N)
                 if (j < i) turned.lower[i][j] = mul_conj(gram.lower[i][j] * undo[i], undo[j]);
@@ -183,8 +197,8 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
         detection.filter.apply(matched, symbols);
 #ifdef SEARCH
         Search<N> found;
-        const bool searches = segment.common_bits > 0 && detection.layers > 1;
-        if (searches) detection.search(found, matched, symbol, segment.common_bits);
+        const bool searches = detection.layers > 1;
+        if (searches) detection.search(found, matched, symbol);
 #endif
         const int per_prb = is_dmrs ? __popc(beside_dmrs) : 12;
         const int in_prb = is_dmrs ? __popc(beside_dmrs & (own_bit - 1)) : subcarrier % 12;
@@ -231,6 +245,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (segment_index < 0) return await_earlier_kernels();
     const Tile tile(slot, segment_index);
     const Segment& segment = tile.segment;
+    if (ONLY_SEARCHES && segment.layer_count == 1) return await_earlier_kernels();
     const Basis& basis = bases[segment.basis];
     stage(shared.synthesis, basis.synthesis, basis.signal_modes * SPAN * sizeof(float));
     for (int item = threadIdx.x; item < segment.layer_count * 16; item += THREADS) {
@@ -247,6 +262,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             stream.bits = user.bits_per_symbol;
             stream.llr_offset = user.llr_offset,
             stream.deferred_offset = user.flags ? user.deferred_offset : -1;
+            stream.sounded_at = user.sounded_at;
             stream.first_prb = (tile.start - user.first_subcarrier) / 12;
         }
     }

@@ -60,7 +60,7 @@ extern "C" __global__ void nr_demapper_gather(const Slot* __restrict__ slot, con
                                               const float2* __restrict__ symbols, float2* input, float limit,
                                               float scale) {
     for_each_symbol(slot, [&](const User& user, int index) {
-        const float spin = user.flags & TRACKED ? offsets[blockIdx.y].spin : 0.0f;
+        const float spin = offsets[blockIdx.y].residual_spin;
         const int at = user.deferred_offset + index;
         const float2 value = symbols[at] * quick_phasor(-spin * (blockIdx.x - user.sounded_at));
         input[at] = scale * make_float2(fminf(fmaxf(value.x, -limit), limit), fminf(fmaxf(value.y, -limit), limit));

@@ -166,6 +166,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     float2 entry = ZERO;
     if (row < ANTENNAS) {
         EACH(slice, SLICES) entry += parts[slice][threadIdx.x];
+        if (!REJECT_INTERFERENCE && row != column) entry = ZERO;
         covariance[row][column] = entry;
     }
     __syncthreads();
@@ -183,8 +184,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const float measured = ratio(trace, freedom * ANTENNAS), floor = fmaxf(1e-5f * signal, 1e-30f);
     const float variance = fmaxf(measured * (2.0f - ratio(freedom, count)), floor);
     const float doubt = ratio(1.0f + 4.0f / ANTENNAS, freedom * colour);
-    const bool is_whitened =
-        REJECT_INTERFERENCE && ANTENNAS > 1 && measured > floor && doubt > 0.0f && doubt < 1.0f;
+    const bool is_whitened = ANTENNAS > 1 && measured > floor && doubt > 0.0f && doubt < 1.0f;
     if (threadIdx.x < segment.layer_count)
         qualities[blockIdx.x].signals[threadIdx.x] = gains[threadIdx.x].signal;
     if (threadIdx.x == 0) {
@@ -200,11 +200,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (!is_whitened) return;
 
     __syncthreads();
-    const float shrinkage =
-        fmaxf(doubt * fmaxf(doubt, fminf(ratio(ANTENNAS, freedom), 1.0f)), 1e-5f);
+    const float shrinkage = doubt * fmaxf(doubt, fminf(ratio(ANTENNAS, freedom), 1.0f));
     if (row < ANTENNAS) {
-        covariance[row][column] = entry * (to_unit * (1.0f - shrinkage)) +
-                                  make_float2(row == column ? shrinkage : 0.0f, 0.0f);
+        const float load = fmaxf(shrinkage * fminf(4.0f * entry.x * to_unit, 1.0f), 1e-5f);
+        covariance[row][column] =
+            entry * (to_unit * (1.0f - shrinkage)) + make_float2(row == column ? load : 0.0f, 0.0f);
     }
     invert_root(covariance, whitener);
     if (row < ANTENNAS) {

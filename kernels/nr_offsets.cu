@@ -39,7 +39,7 @@ INLINE float2 pilot_value(const Sequence& sequence, unsigned first, unsigned pil
 // into channel values, and correlates those values across frequency and time.
 extern "C" __global__ void __launch_bounds__(32 * LAYERS, 1)
     nr_sound(const Slot* __restrict__ slot, const uint2* __restrict__ jumps,
-             const GridSymbol* grid, TilePilots* __restrict__ all_pilots,
+             const float* weights, const GridSymbol* grid, TilePilots* __restrict__ all_pilots,
              Sounding (*__restrict__ soundings)[LAYERS]) {
     __shared__ unsigned words[LAYERS][DMRS_SYMBOLS][4];
     __shared__ Sequence sequences[LAYERS][DMRS_SYMBOLS];
@@ -95,7 +95,8 @@ extern "C" __global__ void __launch_bounds__(32 * LAYERS, 1)
                 const int symbol = segment.dmrs_symbols[min(d, segment.dmrs_count - 1)];
                 const float2* received = &grid[symbol][first_antenna + a][subcarrier];
                 values[a][d] =
-                    mul_add(received[segment.gap], factors[d][1], received[0] * factors[d][0]);
+                    mul_add(received[segment.gap], factors[d][1], received[0] * factors[d][0]) *
+                    weights[first_antenna + a];
             }
         EACH(a, BATCH) {
             if (is_double) values[a][0] += values[a][1], values[a][1] = values[a][2] + values[a][3];
@@ -166,12 +167,14 @@ extern "C" __global__ void __launch_bounds__(32, 1)
         reported[user] = offsets[user] = Offsets{delay, __fdividef(turns, weight), 0.0f};
 }
 
-// A block for each antenna and symbol.
+// A block for each antenna and symbol. If it `weighs`, it also applies the antennas' weights, which
+// spares a kernel of their own.
 extern "C" __global__ void __launch_bounds__(256, 1)
-    nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* offsets,
-                      GridSymbol* __restrict__ grid) {
+    nr_cancel_leakage(const Slot* __restrict__ slot, const Offsets* offsets, const float* weights,
+                      unsigned weighs, GridSymbol* __restrict__ grid) {
     __shared__ float2 padded[SUBCARRIERS + 2 * LEAK_TAPS];
     admit_next_kernel();
+    const bool is_granted = slot->symbols >> blockIdx.y & 1;
     for (int s = 0; s < slot->segment_count; s++) {
         const Segment& segment = slot->segments[s];
         if (!(segment.symbols >> blockIdx.y & 1)) continue;
@@ -205,4 +208,10 @@ extern "C" __global__ void __launch_bounds__(256, 1)
         __syncthreads();
     }
     await_earlier_kernels();
+    if (!weighs || !is_granted) return;
+    const float weight = weights[blockIdx.x];
+    if (weight == 1.0f) return;
+    float2* whole_row = grid[blockIdx.y][blockIdx.x];
+#pragma unroll 4
+    for (int k = threadIdx.x; k < SUBCARRIERS; k += blockDim.x) whole_row[k] = whole_row[k] * weight;
 }

@@ -30,8 +30,11 @@
 #ifndef SEARCH_EXACT
 #define SEARCH_EXACT 0
 #endif
+// Whether each stream has its own constellation, of which none may be BPSK.
+#ifndef SEARCH_MIXED
+#define SEARCH_MIXED 0
+#endif
 
-#define SEARCH_ML_BITS_MAX 18
 #define SEARCH_CLIP 20.0f
 #define SEARCH_FAR 1e30f
 #define SEARCH_NOISE_MIN 1e-7f
@@ -66,8 +69,8 @@ struct Search {
     };
 
     volatile float* column;
-    int streams, bits;
-    int levels[2];     // on the real and the imaginary axis
+    int streams;
+    unsigned bits;     // of a symbol; with SEARCH_MIXED, four bits of this for each of N streams
     unsigned present;  // a bit for each stream
 
     INLINE volatile float& at(int index) const { return column[index * SEARCH_THREADS]; }
@@ -78,22 +81,19 @@ struct Search {
     }
 
     INLINE void run(const Gram<N>& gram, const float2* matched, float noise, int stream_count,
-                    int bit_count) {
+                    unsigned bit_count) {
         __shared__ float columns[FLOATS * SEARCH_THREADS];
         column = columns + threadIdx.x;
         streams = stream_count;
         bits = bit_count;
-        levels[0] = 1 << (bits + 1) / 2;
-        levels[1] = 1 << bits / 2;
         load(gram, matched, noise);
         if (!present) return;
 #if SEARCH == SEARCH_EP
         propagate();
 #else
-        const bool whole = SEARCH == SEARCH_ML && streams * bits <= SEARCH_ML_BITS_MAX;
         Tree tree;
         factor(tree);
-        if (whole) enumerate(tree);
+        if (SEARCH == SEARCH_ML) enumerate(tree);
         else descend(tree);
 #endif
     }
@@ -110,16 +110,18 @@ struct Search {
         }
         const float precision = 1.0f / fmaxf(noise, largest * SEARCH_NOISE_MIN);
         if (!(noise >= 0.0f && precision > 0.0f && total * precision < 1e15f)) present = 0;
-        const float unit = bits == 1 ? 1.0f : constellation_unit(bits);
-        const float2 turn = bits == 1 ? make_float2(0.70710678f, -0.70710678f) : make_float2(1, 0);
-        const float gain = unit * unit * precision;
+        const bool is_bpsk = bits_of(0) == 1;
+        const float2 turn = is_bpsk ? make_float2(0.70710678f, -0.70710678f) : make_float2(1, 0);
+        float units[N];
+        EACH(i, N) units[i] = is_bpsk ? 1.0f : constellation_unit(bits_of(i));
         EACH(i, N) {
             const bool row = present >> i & 1;
-            const float2 scaled = matched[i] * turn * (unit * precision);
+            const float2 scaled = matched[i] * turn * (units[i] * precision);
             at(MATCHED + 2 * i) = row ? scaled.x : 0.0f;
             at(MATCHED + 2 * i + 1) = row ? scaled.y : 0.0f;
-            at(GRAM + i * N + i) = row ? gram.diagonal[i] * gain : 0.0f;
+            at(GRAM + i * N + i) = row ? gram.diagonal[i] * (units[i] * units[i] * precision) : 0.0f;
             EACH(j, N) if (j < i) {
+                const float gain = units[i] * units[j] * precision;
                 const bool both = row && (present >> j & 1);
                 at(GRAM + i * N + j) = both ? gram.lower[i][j].x * gain : 0.0f;
                 at(GRAM + j * N + i) = both ? gram.lower[i][j].y * gain : 0.0f;
@@ -134,13 +136,21 @@ struct Search {
     }
 
     // Level 0 is the most positive.
-    INLINE float value(int axis, int level) const { return levels[axis] - 1 - 2 * level; }
+    INLINE float value(int stream, int axis, int level) const {
+        return levels(stream, axis) - 1 - 2 * level;
+    }
 
-    INLINE int axis_bits(int axis) const { return (bits + 1 - axis) / 2; }
+    INLINE int bits_of(int stream) const { return SEARCH_MIXED ? bits >> 4 * stream & 15 : bits; }
+
+    // The real axis is 0 and the imaginary axis 1.
+    INLINE int axis_bits(int stream, int axis) const { return (bits_of(stream) + 1 - axis) >> 1; }
+
+    INLINE int levels(int stream, int axis) const { return 1 << axis_bits(stream, axis); }
 
     // Bit 0 is the first sent.
-    INLINE bool label_bit(int axis, int level, int bit) const {
-        return ((level ^ level >> 1 ^ (levels[axis] / 2 - 1)) >> (axis_bits(axis) - 1 - bit)) & 1;
+    INLINE bool label_bit(int stream, int axis, int level, int bit) const {
+        const int label = level ^ level >> 1 ^ (levels(stream, axis) / 2 - 1);
+        return label >> (axis_bits(stream, axis) - 1 - bit) & 1;
     }
 
     // The cost of either of two hypotheses.
@@ -152,10 +162,10 @@ struct Search {
 
     template <typename Cost>
     INLINE void write_axis(int stream, int axis, Cost cost) const {
-        for (int bit = 0; bit < axis_bits(axis); bit++) {
+        for (int bit = 0; bit < axis_bits(stream, axis); bit++) {
             float zero = SEARCH_FAR, one = SEARCH_FAR;
-            for (int level = 0; level < levels[axis]; level++) {
-                if (label_bit(axis, level, bit)) one = either(one, cost(level));
+            for (int level = 0; level < levels(stream, axis); level++) {
+                if (label_bit(stream, axis, level, bit)) one = either(one, cost(level));
                 else zero = either(zero, cost(level));
             }
             at(8 * stream + 2 * bit + axis) = one - zero;

@@ -60,7 +60,7 @@ INLINE void find_cavities() const {
 
 INLINE void match_moments(int dimension, int axis) const {
     const float precision = site(CAVITY_PRECISION, dimension), shift = site(CAVITY_SHIFT, dimension);
-    const float last = levels[axis] - 1;
+    const float last = levels(dimension / 2, axis) - 1;
     const float middle = shift * reciprocal(fmaxf(precision, DETECT_POWER_MIN));
     const float nearest = last - 2.0f * fminf(fmaxf(rintf(0.5f * (last - middle)), 0.0f), last);
     // Moments about the likeliest level do not cancel.
@@ -83,7 +83,7 @@ INLINE void match_moments(int dimension, int axis) const {
 
 INLINE void propagate() const {
     EACH(i, 2 * N) {
-        const int count = levels[i % 2];
+        const int count = levels(i / 2, i % 2);
         site(SITE_PRECISION, i) = count > 1 ? 3.0f / (count * (count + 1)) : 1.0f / SEARCH_VARIANCE_MIN;
         site(SITE_SHIFT, i) = 0.0f;
     }
@@ -100,7 +100,8 @@ INLINE void propagate() const {
         const float precision = site(CAVITY_PRECISION, 2 * stream + axis);
         const float shift = site(CAVITY_SHIFT, 2 * stream + axis);
         write_axis(stream, axis, [&](int level) {
-            return value(axis, level) * (0.5f * precision * value(axis, level) - shift);
+            const float point = value(stream, axis, level);
+            return point * (0.5f * precision * point - shift);
         });
     }
 }

@@ -1,6 +1,6 @@
 // The members of Search (search.cuh) that walk the tree of hypotheses: ML and K-best.
 
-// The streams by decreasing power, with their Gram matrix as L D L^H.
+// The streams by decreasing constellation and then power, with their Gram matrix as L D L^H.
 struct Tree {
     float2 lower[N][N];
     float pivots[N];
@@ -17,7 +17,8 @@ INLINE void factor(Tree& tree) const {
         int place = 0;
         EACH(j, N) if (j != i) {
             const float other = at(GRAM + j * N + j);
-            place += j < i ? other >= own : other > own;
+            const bool is_stronger = j < i ? other >= own : other > own;
+            place += bits_of(j) == bits_of(i) ? is_stronger : bits_of(j) > bits_of(i);
         }
         tree.order |= i << 4 * place;
     }
@@ -51,45 +52,47 @@ INLINE static int level_of(Path path, int place, int axis) {
     return (unsigned)(path >> (8 * place + 4 * axis)) & 15;
 }
 
-INLINE float2 point(Path path, int place) const {
-    return make_float2(value(0, level_of(path, place, 0)), value(1, level_of(path, place, 1)));
+INLINE float2 point(const Tree& tree, Path path, int place) const {
+    return make_float2(value(tree.stream(place), 0, level_of(path, place, 0)),
+                       value(tree.stream(place), 1, level_of(path, place, 1)));
 }
 
 // Where place k would best be, given the later places of a path.
 INLINE float2 centre(const Tree& tree, Path path, int k) const {
     float2 sum = tree.centres[k];
-    EACH(i, N) if (i > k) sum = mul_conj_add(-point(path, i), tree.lower[i][k], sum);
+    EACH(i, N) if (i > k) sum = mul_conj_add(-point(tree, path, i), tree.lower[i][k], sum);
     return sum;
 }
 
-INLINE volatile float& total(int place, int axis, int level) const {
-    return at(GRAM + (2 * place + axis) * levels[0] + level);
-}
-
 INLINE void enumerate(const Tree& tree) const {
-    for (int index = 0; index < 2 * streams * levels[0]; index++) at(GRAM + index) = SEARCH_FAR;
+    const int first = tree.stream(0), most_levels = levels(first, 0);
+    const auto total = [&](int place, int axis, int level) -> volatile float& {
+        return at(GRAM + (2 * place + axis) * most_levels + level);
+    };
+    for (int index = 0; index < 2 * streams * most_levels; index++) at(GRAM + index) = SEARCH_FAR;
     // Setting the bits that are not in use makes a carry skip them.
     Path used = 0, path = 0;
     for (int place = 1; place < streams; place++) {
-        used |= (Path)(levels[0] - 1 | (levels[1] - 1) << 4) << 8 * place;
+        const int stream = tree.stream(place);
+        used |= (Path)(levels(stream, 0) - 1 | (levels(stream, 1) - 1) << 4) << 8 * place;
     }
     do {
         float cost = 0.0f;
         EACH(k, N) if (k > 0) {
-            cost = fmaf(tree.pivots[k], norm_sqr(centre(tree, path, k) - point(path, k)), cost);
+            cost = fmaf(tree.pivots[k], norm_sqr(centre(tree, path, k) - point(tree, path, k)), cost);
         }
         const float2 last = centre(tree, path, 0);
         const auto own = [&](int axis, int level) {
-            const float offset = (axis ? last.y : last.x) - value(axis, level);
+            const float offset = (axis ? last.y : last.x) - value(first, axis, level);
             return tree.pivots[0] * offset * offset;
         };
         float best[2] = {SEARCH_FAR, SEARCH_FAR};
-        EACH(axis, 2) for (int level = 0; level < levels[axis]; level++) {
+        EACH(axis, 2) for (int level = 0; level < levels(first, axis); level++) {
             best[axis] = either(best[axis], own(axis, level));
         }
         EACH(axis, 2) {
             const float rest = cost + best[1 - axis];
-            for (int level = 0; level < levels[axis]; level++) {
+            for (int level = 0; level < levels(first, axis); level++) {
                 total(0, axis, level) = either(total(0, axis, level), rest + own(axis, level));
             }
             EACH(place, N) if (place > 0 && place < streams) {
@@ -156,7 +159,7 @@ INLINE void merge(const Tree& tree, int k, int from, int to) const {
         const Path path = path_at(best);
         put(to + ENTRY * rank, cost, path);
         const float2 middle = centre(tree, path, k);
-        const Position position(AXIS ? middle.y : middle.x, levels[AXIS]);
+        const Position position(AXIS ? middle.y : middle.x, levels(tree.stream(k), AXIS));
         const int level = level_of(path, k, AXIS), next = position.after(level);
         const float rise = 4.0f * tree.pivots[k] * (position.distance(next) - position.distance(level));
         const bool exists = branches && next >= 0 && next <= position.last;
@@ -175,7 +178,8 @@ INLINE void descend(const Tree& tree) const {
         for (int entry = LIST; entry < LIST + ENTRY * SEARCH_SURVIVORS; entry += ENTRY) {
             const Path path = path_at(entry);
             const float2 middle = centre(tree, path, k);
-            const Position re(middle.x, levels[0]), im(middle.y, levels[1]);
+            const Position re(middle.x, levels(tree.stream(k), 0));
+            const Position im(middle.y, levels(tree.stream(k), 1));
             const float distance = re.distance(re.nearest()) + im.distance(im.nearest());
             put(entry, fmaf(4.0f * tree.pivots[k], distance, at(entry)),
                 path | (Path)(re.nearest() | im.nearest() << 4) << 8 * k);
@@ -196,11 +200,12 @@ INLINE void descend(const Tree& tree) const {
             const unsigned differing = change ^ (change >> 1 & 0x77);
             EACH(shift, 8) if (differing >> shift & 1) rivals[shift] = fminf(rivals[shift], cost);
         }
-        EACH(axis, 2) EACH(shift, 4) if (shift < axis_bits(axis)) {
-            const int bit = axis_bits(axis) - 1 - shift;
+        const int stream = tree.stream(place);
+        EACH(axis, 2) EACH(shift, 4) if (shift < axis_bits(stream, axis)) {
+            const int bit = axis_bits(stream, axis) - 1 - shift;
             const float size = fminf(rivals[4 * axis + shift] - least, SEARCH_CLIP);
-            const bool is_one = label_bit(axis, level_of(winner, place, axis), bit);
-            at(8 * tree.stream(place) + 2 * bit + axis) = is_one ? -size : size;
+            const bool is_one = label_bit(stream, axis, level_of(winner, place, axis), bit);
+            at(8 * stream + 2 * bit + axis) = is_one ? -size : size;
         }
     }
 }

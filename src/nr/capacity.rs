@@ -23,6 +23,8 @@ pub(super) struct Capacity {
     efficiency_x2048: usize,
     pub harq_processes: usize,
     pub transform_precoding: bool,
+    /// Whether the detector is one that searches.
+    pub searches: bool,
     /// The largest block that a standing grant states for itself.
     stated_bits: usize,
     #[cfg(feature = "nn")]
@@ -69,6 +71,7 @@ impl Capacity {
             efficiency_x2048: 8 * 1896,
             harq_processes: HARQ_PROCESSES_MAX,
             transform_precoding: true,
+            searches: false,
             stated_bits: 0,
             #[cfg(feature = "nn")]
             model: None,
@@ -87,6 +90,7 @@ impl Capacity {
             efficiency_x2048: most(&|grant| grant.mcs.efficiency_x2048()),
             harq_processes: grants.iter().filter(|one| one.grant.harq_process.is_some()).count(),
             transform_precoding: grants.iter().any(|one| one.grant.transform_precoding),
+            searches: false,
             stated_bits: grants.iter().filter_map(|one| one.grant.tb_bits).sum::<u32>() as usize,
             #[cfg(feature = "nn")]
             model: None,
@@ -159,6 +163,20 @@ impl Capacity {
         (self.users.min(SYMBOLS) * self.prbs + (TILE_PRBS - 1) * self.segments()) / TILE_PRBS
     }
 
+    /// A search needs constellation points on each subcarrier, and transform precoding sends none.
+    pub(super) fn check_searchable<'a>(
+        &self,
+        allocation: &Allocation,
+        others: impl Iterator<Item = &'a Allocation>,
+    ) -> Result<(), GrantError> {
+        let rule = "ml, kbest and ep cannot separate users with transform precoding: give the two \
+                    different resource blocks, or set kind = \"mmse\" under [detector]";
+        others.filter(|other| self.searches && other.overlaps(allocation)).try_for_each(|other| {
+            Reason::Clash { rnti: other.grant.rnti, rule }
+                .unless(!allocation.grant.transform_precoding && !other.grant.transform_precoding)
+        })
+    }
+
     /// Checks `grant`, alone and beside the grants that its slot already has.
     pub(super) fn admit<'a>(
         &self,
@@ -168,6 +186,7 @@ impl Capacity {
         let allocation = Allocation::new(grant)?;
         GrantError::range("first_prb + prbs", allocation.prbs().end, 1..=self.carrier_prbs)?;
         others.clone().try_for_each(|other| allocation.check_beside(other))?;
+        self.check_searchable(&allocation, others.clone())?;
         #[cfg(feature = "nn")]
         self.model.map_or(Ok(()), |rules| rules.admit(&allocation, others.clone()))?;
         // The closure shortens the others' lifetime to the newcomer's.

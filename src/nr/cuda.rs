@@ -1,6 +1,6 @@
 //! The launches of the front end's kernels.
 
-use super::front_end::FrontEnd;
+use super::front_end::{FrontEnd, Pass};
 use super::slot::{TILE_PRBS, TILE_SUBCARRIERS};
 use super::{Domain, SYMBOLS};
 use crate::Complex32;
@@ -68,6 +68,15 @@ pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command
     vec![whole.reads(front.samples).writes(front.grid).into()]
 }
 
+pub(super) fn condition_antennas(front: &FrontEnd) -> Launch {
+    overlapping(front, kernel_source!("nr_antennas.cu"), "nr_condition_antennas")
+        .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
+        .define("TIME_DOMAIN", u8::from(front.carrier.domain == Domain::Time))
+        .block([WARP * front.antennas])
+        .writes(front.grid)
+        .writes(front.antenna_weights)
+}
+
 fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
     overlapping(front, kernel_source!("nr_offsets.cu"), entry)
         .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
@@ -78,6 +87,7 @@ pub(super) fn sound(front: &FrontEnd) -> Launch {
         .grid([front.layout.tiles])
         .block([WARP * front.layers])
         .reads(front.gold_jumps)
+        .reads(front.antenna_weights)
         .reads(front.grid)
         .writes(front.pilots)
         .writes(front.soundings)
@@ -96,6 +106,8 @@ pub(super) fn cancel_leakage(front: &FrontEnd) -> Launch {
     offsets_kernel(front, "nr_cancel_leakage")
         .grid([front.antennas, SYMBOLS])
         .reads(front.device_offsets)
+        .reads(front.antenna_weights)
+        .value(u32::from(!front.is_second_pass))
         .writes(front.grid)
 }
 
@@ -136,7 +148,8 @@ pub(super) fn noise(front: &FrontEnd) -> Launch {
         .writes(front.qualities)
 }
 
-pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> Launch {
+pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> Launch {
+    let defers = pass == Pass::Deferring;
     // Each block makes its own filters, so symbols are cut finer only to fill idle multiprocessors.
     let tiles = front.carrier.prbs.div_ceil(TILE_PRBS);
     let block_symbols =
@@ -155,9 +168,10 @@ pub(super) fn detect(front: &FrontEnd, defers: bool, multiprocessors: usize) -> 
         .reads(front.noises)
         .reads(front.whiteners)
         .writes(front.llrs);
-    let launch = match front.search {
+    let launch = match front.search_in(pass) {
         Some(search) => search
             .define(launch, front.layers)
+            .define("ONLY_SEARCHES", u8::from(pass == Pass::Searching))
             .grid([front.layout.tiles, SYMBOLS / block_symbols, TILE_SUBCARRIERS / WARP])
             .block([WARP]),
         None => launch,

@@ -47,6 +47,8 @@ pub(super) struct FrontEnd {
     pub gold_jumps: Buf<[u32; 2]>,
     /// `[symbol][antenna][subcarrier]`. Symbols that no grant takes hold rubbish.
     pub grid: Buf<Complex32>,
+    /// What evens out the antennas' noise. Only CUDA uses it.
+    pub antenna_weights: Buf<f32>,
     /// `[tile][layer][DMRS symbol]`: what turns a received pilot into a channel value.
     pub pilots: Buf<Pilots>,
     /// `[tile][layer]`.
@@ -77,6 +79,18 @@ pub(super) struct FrontEnd {
     pub leakage_scratch: Buf<Complex32>,
     pub despread_scratch: Buf<Complex32>,
     pub workspaces: Buf<Workspace>,
+}
+
+/// What one stage of detection does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    /// It gives every LLR.
+    Direct,
+    /// It filters, and leaves deferred users' symbols to later stages.
+    Deferring,
+    /// It follows those stages, which find the frequency offsets that a search needs, and replaces
+    /// the LLRs wherever layers share a resource block.
+    Searching,
 }
 
 /// The CPU's FFTs.
@@ -190,6 +204,7 @@ impl FrontEnd {
             llrs,
             grid: planner
                 .transient("resource grid", SYMBOLS * antennas * subcarriers + Isa::LANES_MAX),
+            antenna_weights: planner.transient("antenna weights", antennas),
             pilots: planner.transient("pilots", tiles * layers * DMRS_SYMBOLS_MAX),
             soundings: planner.transient("soundings", tiles * layers),
             device_offsets: planner.transient("offsets", layout.users),
@@ -211,6 +226,10 @@ impl FrontEnd {
             ),
             workspaces: planner.transient("detection scratch", threads),
         }
+    }
+
+    pub(super) fn search_in(&self, pass: Pass) -> Option<Search> {
+        self.search.filter(|_| pass != Pass::Deferring)
     }
 
     /// How far the FFT window's centre lies before the symbol's, in FFT lengths.

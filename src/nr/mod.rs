@@ -25,6 +25,7 @@ mod basis;
 mod block;
 mod capacity;
 mod carrier;
+mod centre;
 mod config;
 mod cpu;
 mod cuda;
@@ -39,6 +40,7 @@ mod mcs;
 #[cfg(feature = "nn")]
 mod neural;
 mod plan;
+mod probes;
 mod records;
 mod schedule;
 mod segment;

@@ -1,7 +1,7 @@
 //! From a config to a plan.
 
 use super::allocation::Allocation;
-use super::capacity::Capacity;
+use super::capacity::{Capacity, refusal};
 use super::carrier::Carrier;
 use super::front_end::{FrontEnd, Shared, Transforms};
 #[cfg(feature = "nn")]
@@ -48,9 +48,15 @@ pub(crate) fn plan_after(
         "the input has {antennas} antennas, but [nr] takes {ANTENNAS_MAX} at most"
     );
     let carrier = Carrier::new(config, setup.input.sample_rate)?;
-    let (capacity, standing) = Capacity::new(config, &carrier, antennas)?;
+    let (mut capacity, standing) = Capacity::new(config, &carrier, antennas)?;
     if let Some(search) = &setup.search {
         check_search(search, &capacity, planner.target())?;
+        capacity.searches = true;
+        for (index, allocation) in standing.iter().enumerate() {
+            capacity
+                .check_searchable(allocation, standing[..index].iter())
+                .map_err(refusal(index, &allocation.grant))?;
+        }
     }
     let limits = transport::Limits {
         blocks: capacity.users,
@@ -77,8 +83,6 @@ pub(crate) fn plan_after(
         deferred = planner.next_program();
         add_stages(&mut planner, true);
     }
-    #[cfg(feature = "nn")]
-    let mut capacity = capacity;
     #[cfg(feature = "nn")]
     let neural = config.model.as_ref().map(|table| {
         let front = FrontEnd::new(&mut planner, (config, setup), carrier, &capacity, shared);

@@ -54,8 +54,6 @@ pub(super) struct Segment {
     pub dmrs_symbols: [u32; DMRS_SYMBOLS_MAX],
     pub terms: u32,
     pub layer_count: u32,
-    /// Its users' bits a symbol, if they all have the same and none is deferred; otherwise 0.
-    pub common_bits: u32,
     /// Each DMRS symbol's share in each term.
     pub time_analysis: [[f32; DMRS_SYMBOLS_MAX]; TERMS],
     /// Each term's value on each symbol.
@@ -92,9 +90,6 @@ impl Segment {
         let sign = |flips| if flips { -1.0 } else { 1.0 };
         for (user, member) in members {
             let symbols = u32::from(member.symbols());
-            let bits = if member.is_deferred() { 0 } else { member.mcs.bits_per_symbol as u32 };
-            segment.common_bits =
-                if segment.layer_count == 0 || segment.common_bits == bits { bits } else { 0 };
             segment.symbols |= symbols;
             segment.changes |= symbols ^ (symbols << 1);
             for (index, &port) in member.grant.dmrs.ports.iter().enumerate() {

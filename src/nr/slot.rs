@@ -7,9 +7,12 @@ use super::SYMBOLS;
 use super::allocation::Allocation;
 use super::capacity::{Capacity, LLR_ALIGNMENT};
 use super::carrier::Carrier;
+use super::centre::CentrePilots;
 use super::dmrs::{DMRS_SYMBOLS_MAX, Sequence};
+use super::probes::Probes;
 use super::segment::for_each_segment;
 pub(super) use super::segment::{Layer, Segment, TERMS, TILE_PILOTS, TILE_PRBS, TILE_SUBCARRIERS};
+use crate::ops::demap::Modulation;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -23,6 +26,8 @@ pub(super) struct Header {
     pub phases: [Complex32; SYMBOLS],
     /// The first input sample of each symbol after its prefix.
     pub bodies: [u32; SYMBOLS],
+    pub probes: Probes,
+    pub centre: [CentrePilots; SYMBOLS],
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -84,6 +89,10 @@ impl User {
         let sequences = allocation.sequences(carrier.first_crb, carrier.frame_and_slot(slot).1);
         user.sequences.iter_mut().zip(sequences).for_each(|(stored, sequence)| *stored = sequence);
         user
+    }
+
+    pub(super) fn modulation(&self) -> Modulation {
+        Modulation::from_bits(self.bits_per_symbol as usize).expect("grants are checked")
     }
 
     /// Where the modulation symbols of one OFDM symbol lie among the user's.
@@ -170,13 +179,12 @@ impl Layout {
         let header: &mut Header = &mut bytemuck::cast_slice_mut(header)[0];
         *header = Header {
             users: grants.len() as u32,
-            segments: 0,
-            tiles: 0,
             symbols: grants.iter().fold(0, |symbols, grant| symbols | u32::from(grant.symbols())),
             phases: std::array::from_fn(|symbol| carrier.carrier_phase(slot, symbol).conj()),
             bodies: std::array::from_fn(|symbol| {
                 (carrier.symbol_end(slot, symbol) - carrier.body()) as u32
             }),
+            ..Header::zeroed()
         };
         let mut deferred_offset = 0;
         let users: &mut [User] = bytemuck::cast_slice_mut(users);
@@ -196,6 +204,11 @@ impl Layout {
             header.segments += 1;
             header.tiles += segment.tiles;
         });
+        let (segments, tiles) =
+            (&segments[..header.segments as usize], &tiles[..header.tiles as usize]);
+        let (slot, centre) = (Slot { header, users, segments, tiles }, carrier.subcarriers() / 2);
+        (header.probes, header.centre) =
+            (Probes::new(&slot, centre), CentrePilots::of_slot(&slot, centre));
     }
 }
 

@@ -1,6 +1,6 @@
 //! The stages from samples to LLRs, for both devices.
 
-use super::front_end::{FrontEnd, Transforms};
+use super::front_end::{FrontEnd, Pass, Transforms};
 use super::{SYMBOLS, cpu, cuda};
 use crate::ops::fft::RowPlan;
 use crate::pipeline::{Command, Planner, Scope, Stage};
@@ -9,9 +9,10 @@ impl FrontEnd {
     /// Adds the stages to the latest program. Without `defers`, no user's symbols may be deferred.
     pub(super) fn add_stages(&self, planner: &mut Planner, transforms: &Transforms, defers: bool) {
         let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.nominal_multiprocessors());
-        let mut stages = vec![self.demodulation(planner, transforms)];
+        let mut stages = vec![self.demodulation(planner, transforms), self.conditioning()];
         stages.extend(self.estimation());
-        stages.push(self.detection(defers, multiprocessors));
+        let pass = if defers { Pass::Deferring } else { Pass::Direct };
+        stages.push(self.detection(pass, multiprocessors));
         if defers {
             stages.extend(self.despreading(transforms));
             stages.extend([self.tracking(), self.retuning()]);
@@ -23,23 +24,25 @@ impl FrontEnd {
             };
             let [sound, _, leakage, channel, weights, noise] = second.estimation();
             stages.extend([sound, leakage, channel, weights, noise]);
-            stages.push(second.detection(defers, multiprocessors));
+            stages.push(second.detection(pass, multiprocessors));
             stages.extend(second.despreading(transforms));
             stages.extend([second.tracking(), self.demapping()]);
+            stages.extend(self.search.map(|_| self.detection(Pass::Searching, multiprocessors)));
         }
         stages.into_iter().for_each(|stage| planner.stage(stage));
     }
 
-    fn detection(&self, defers: bool, multiprocessors: usize) -> Stage {
+    fn detection(&self, pass: Pass, multiprocessors: usize) -> Stage {
         let front = *self;
         let (elements, links) = (SYMBOLS * self.carrier.subcarriers(), self.antennas * self.layers);
         let detect = self
-            .stage("detect and demap")
+            .stage(if pass == Pass::Searching { "search" } else { "detect and demap" })
             .cost(
                 elements * (8 * links + 8 * self.layers.pow(2) + 60 * self.layers),
                 8 * self.grid.len() + self.llrs.len(),
             )
             .reads(self.bases)
+            .reads(self.offsets)
             .reads(self.rotations)
             .reads(self.grid)
             .reads(self.modes)
@@ -47,9 +50,12 @@ impl FrontEnd {
             .reads(self.whiteners)
             .writes(self.workspaces)
             .writes(self.llrs)
-            .cuda(cuda::detect(self, defers, multiprocessors))
-            .cpu(move |scope| cpu::detect::detect(&front, defers, scope));
-        if defers { detect.writes(self.symbols).writes(self.precisions) } else { detect }
+            .cuda(cuda::detect(self, pass, multiprocessors))
+            .cpu(move |scope| cpu::detect::detect(&front, pass, scope));
+        match pass {
+            Pass::Deferring => detect.writes(self.symbols).writes(self.precisions),
+            _ => detect,
+        }
     }
 
     /// Only the stages that make the grid and measure each user, for a model that does the rest.
@@ -57,6 +63,7 @@ impl FrontEnd {
     pub(super) fn add_measuring_stages(&self, planner: &mut Planner, transforms: &Transforms) {
         let demodulation = self.demodulation(planner, transforms);
         planner.stage(demodulation);
+        planner.stage(self.conditioning());
         self.estimation().into_iter().for_each(|stage| planner.stage(stage));
     }
 
@@ -89,6 +96,13 @@ impl FrontEnd {
         let stage =
             copy.into_iter().chain(cuda::demodulate(self, planner)).fold(stage, Stage::cuda);
         stage.reads(self.samples).writes(self.grid)
+    }
+
+    fn conditioning(&self) -> Stage {
+        self.stage_with("condition antennas", cpu::antennas::condition)
+            .cost(2500 * self.antennas, 1500 * self.antennas)
+            .writes(self.grid)
+            .cuda(cuda::condition_antennas(self))
     }
 
     /// Costs are those of a full carrier with two DMRS symbols of type 1.

@@ -45,7 +45,7 @@ pub(super) fn search_bin<S: Simd>(
         biased[1].mul_conj_add(cross, biased[0].scale(powers.re + one)),
         biased[0].mul_add(cross, biased[1].scale(powers.im + one)),
     ];
-    let llrs = search.run(simd, STREAMS_MAX, modulation, &gram, &matched, one);
+    let llrs = search.run(simd, &[modulation; STREAMS_MAX], &gram, &matched, one);
     for (stream, llrs) in llrs.iter().enumerate() {
         for (bit, &llr) in llrs[..bits].iter().enumerate() {
             levels.set::<S>(place(stream, bit / 2 + bit % 2 * bits / 2, bin), llr, SOFT_PER_LLR);

@@ -16,7 +16,7 @@ use crate::device::cpu::{Cx, Isa, Scattered, lanes, with_simd};
 use crate::nr::SYMBOLS;
 use crate::nr::front_end::FrontEnd;
 use crate::nr::slot::{Slot, User};
-use crate::ops::demap::{self, Modulation};
+use crate::ops::demap;
 use crate::ops::fft::RowFft;
 use crate::pipeline::Scope;
 
@@ -188,7 +188,7 @@ impl Data<'_> {
             for (at, end) in self.sample::<S>(symbol) {
                 let (values, precisions) = self.load(simd, at, end);
                 let values = values * undo;
-                let decided = demap::simd::nearest(modulation(self.user), values);
+                let decided = demap::simd::nearest(self.user.modulation(), values);
                 sums = sums
                     + Cx::new(values.mul_conj(decided).im, decided.norm_sqr()).scale(precisions);
             }
@@ -203,7 +203,7 @@ impl Data<'_> {
     #[inline(always)]
     fn demap<S: Simd>(&self, simd: S, symbol: usize, spin: f32, llrs: &mut [i8]) {
         let undo = Cx::splat(simd, phasor(-spin * (symbol as f32 - self.user.sounded_at)));
-        let (row, modulation) = (deferred_range(self.user, symbol), modulation(self.user));
+        let (row, modulation) = (deferred_range(self.user, symbol), self.user.modulation());
         let (bits, mut packed) = (modulation.bits(), [Packed::default(); Isa::LANES_MAX]);
         for at in vectors::<S>(row.len()) {
             let (values, precisions) = self.load(simd, row.start + at, row.end);
@@ -212,10 +212,6 @@ impl Data<'_> {
             llr::spread(&packed[..count], bits, 1, &mut llrs[at * bits..]);
         }
     }
-}
-
-fn modulation(user: &User) -> Modulation {
-    Modulation::from_bits(user.bits_per_symbol as usize).expect("grants are checked")
 }
 
 pub(in crate::nr) fn demap(front: &FrontEnd, scope: &Scope<'_>) {

@@ -7,12 +7,12 @@ use num_complex::Complex32;
 use super::llr::{self, Packed};
 use super::noise::{HOLD_MAX, evaluate};
 use super::offsets::Rotation;
-use super::{Grid, Modes, Planar, load};
+use super::{Grid, Modes, Planar, load, phasor};
 use crate::device::cpu::{Cx, Isa, Scattered, lanes, prefetch, with_simd};
 use crate::nr::allocation::ones;
 use crate::nr::basis::{Basis, MARGIN, SPAN};
-use crate::nr::front_end::FrontEnd;
-use crate::nr::records::Noise;
+use crate::nr::front_end::{FrontEnd, Pass};
+use crate::nr::records::{Noise, Offsets};
 use crate::nr::slot::{Layer, TERMS, TILE_SUBCARRIERS, Tile, User};
 use crate::nr::{ANTENNAS_MAX, LAYERS_MAX};
 use crate::ops::demap::Modulation;
@@ -49,17 +49,20 @@ struct Detection<'a> {
     tile: Tile<'a>,
     grid: Grid<'a>,
     users: &'a [User],
+    offsets: &'a [Offsets],
     rotations: &'a [Rotation],
     basis: &'a Basis,
     modes: &'a [Modes],
     noise: Noise,
     whitener: &'a [Complex32],
     detector: Detector,
-    /// `None` where the layers are too few or too unlike for one.
-    search: Option<(&'a Search, Modulation)>,
+    /// `None` for a lone layer, whose filter gives the same LLRs.
+    search: Option<&'a Search>,
 }
 
-pub(in crate::nr) fn detect(front: &FrontEnd, defers: bool, scope: &Scope<'_>) {
+pub(in crate::nr) fn detect(front: &FrontEnd, pass: Pass, scope: &Scope<'_>) {
+    let (defers, search) = (pass == Pass::Deferring, front.search_in(pass));
+    let offsets = scope.read(front.offsets);
     let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
     let (bases, rotations) = (scope.read(front.bases), scope.read(front.rotations));
     let (modes, noises, whiteners) =
@@ -78,18 +81,18 @@ pub(in crate::nr) fn detect(front: &FrontEnd, defers: bool, scope: &Scope<'_>) {
                 tile,
                 grid,
                 users: slot.users,
+                offsets,
                 rotations,
                 basis: &bases[tile.segment.basis as usize],
                 modes: &modes[index * front.layers * TERMS * grid.antennas..],
                 noise: noises[index],
                 whitener: &whiteners[index * grid.antennas * grid.antennas..],
                 detector: front.detector,
-                search: front
-                    .search
-                    .as_ref()
-                    .zip(Modulation::from_bits(tile.segment.common_bits as usize))
-                    .filter(|_| tile.segment.layer_count > 1),
+                search: search.as_ref().filter(|_| tile.segment.layer_count > 1),
             };
+            if pass == Pass::Searching && detection.search.is_none() {
+                return;
+            }
             let mut remaining = tile.segment.data_symbols;
             while remaining != 0 {
                 let first = remaining.trailing_zeros();
@@ -231,36 +234,38 @@ impl Detection<'_> {
 
     /// Leaves packed LLRs where `equalize` leaves symbols. The users' offsets go into the channel.
     #[inline(always)]
-    fn search<S: Simd>(
-        &self,
-        simd: S,
-        (search, modulation): (&Search, Modulation),
-        run: u32,
-        work: &mut Workspace,
-    ) {
+    fn search<S: Simd>(&self, simd: S, search: &Search, run: u32, work: &mut Workspace) {
         let (zero, layers) = (Cx::zero(simd), self.tile.segment.layers());
         let (mut channel, mut received) =
             ([[zero; LAYERS_MAX]; ANTENNAS_MAX], [zero; ANTENNAS_MAX]);
         let channel = &mut channel[..self.grid.antennas];
+        let mut modulations = [Modulation::Qpsk; LAYERS_MAX];
+        for (modulation, layer) in modulations.iter_mut().zip(layers) {
+            *modulation = self.users[layer.user as usize].modulation();
+        }
+        let modulations = &modulations[..layers.len()];
         for (index, symbol) in ones(run).enumerate() {
+            // What undoes the part of each frequency offset that only the data has shown.
+            let mut tracked = [zero; LAYERS_MAX];
+            for (tracked, layer) in tracked.iter_mut().zip(layers) {
+                let time = symbol as f32 - self.users[layer.user as usize].sounded_at;
+                let spin = self.offsets[layer.user as usize].residual_spin;
+                *tracked = Cx::splat(simd, phasor(-spin * time));
+            }
             for at in self.own_vectors::<S>() {
                 self.build_channel(simd, at, &work.modes, channel);
                 for (position, layer) in layers.iter().enumerate() {
+                    let undo = self.undo(simd, layer, symbol, at) * tracked[position];
                     for row in channel.iter_mut() {
-                        row[position] = row[position].mul_conj(self.undo(simd, layer, symbol, at));
+                        row[position] = row[position].mul_conj(undo);
                     }
                 }
                 let matched = self.matched(simd, (symbol, at), channel, &mut received);
                 let noise = S::f32s::splat(simd, self.noise.variance);
-                let found = search.run(
-                    simd,
-                    layers.len(),
-                    modulation,
-                    &gram(simd, channel),
-                    &matched,
-                    noise,
-                );
-                for (llrs, results) in found.iter().zip(&mut work.symbols).take(layers.len()) {
+                let found = search.run(simd, modulations, &gram(simd, channel), &matched, noise);
+                for ((llrs, results), modulation) in
+                    found.iter().zip(&mut work.symbols).zip(modulations)
+                {
                     let packed: &mut [Packed; TILE_SUBCARRIERS] =
                         bytemuck::cast_mut(&mut results[index]);
                     llr::pack::<S>(llrs, LLR_SCALE, modulation.bits(), &mut packed[at..]);
@@ -284,7 +289,7 @@ impl Detection<'_> {
             return;
         }
         let (bits, stride) = (user.bits_per_symbol as usize, user.layers as usize);
-        let modulation = Modulation::from_bits(bits).expect("grants are checked");
+        let modulation = user.modulation();
         let mut turned = [Complex32::ZERO; Isa::LANES_MAX];
         for at in self.own_vectors::<S>() {
             let values = symbols.load(simd, at) * self.undo(simd, layer, symbol, at);
@@ -319,7 +324,7 @@ impl Detection<'_> {
         // SAFETY: these are the user's symbols on this tile's own resource blocks, which no other
         // tile has, and one thread takes all of a tile.
         unsafe {
-            if user.flags == 0 {
+            if user.flags == 0 || self.search.is_some() {
                 let llrs = outputs
                     .llrs
                     .part(user.llr_offset as usize + first * bits, count * stride * bits);

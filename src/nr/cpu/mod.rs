@@ -3,7 +3,9 @@
 // Loops over several small arrays at once read better with indices.
 #![allow(clippy::needless_range_loop)]
 
+pub(super) mod antennas;
 pub(super) mod channel;
+mod dc;
 pub(super) mod deferred;
 pub(super) mod demodulate;
 pub(super) mod detect;

@@ -2,6 +2,7 @@
 //!
 //! A covariance that white noise could have given is taken as white, so rejecting interference costs
 //! nothing where there is none. Any other is shrunk towards white by as much as it is in doubt.
+//! Without interference rejection only its diagonal counts, which weighs each antenna by its noise.
 
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
@@ -71,14 +72,16 @@ fn judge(
     let total = |field: fn(&Gains) -> f32| gains.iter().map(field).sum::<f32>();
     let count = (segment.pilots() as u32 * segment.groups_without_data * segment.dmrs_count) as f32;
     let freedom = (count - total(|gains| gains.fitted)).max(0.25 * count);
+    if !front.rejects_interference {
+        (0..front.antennas).for_each(|i| covariance[i][..i].fill(Complex32::ZERO));
+    }
     let (level, colour) = normalise(covariance, front.antennas);
     let (measured, antennas) = (level / freedom, front.antennas as f32);
     let floor = (NOISE_FLOOR * total(|gains| gains.signal)).max(1e-30);
     // The estimate's own error adds to the noise that detection meets.
     let variance = (measured * (2.0 - freedom / count)).max(floor);
     let doubt = ratio(1.0 + 4.0 / antennas, freedom * colour);
-    let is_coloured = front.antennas > 1 && measured > floor && doubt > 0.0 && doubt < 1.0;
-    let is_whitened = front.rejects_interference && is_coloured;
+    let is_whitened = front.antennas > 1 && measured > floor && doubt > 0.0 && doubt < 1.0;
     // Whitening may leave the channel's drift far above the noise that remains.
     let calm = if is_whitened { variance * doubt } else { variance };
     // Holding a filter may add a twentieth to the noise.
@@ -89,7 +92,7 @@ fn judge(
         hold: [HOLD_MAX as u32, 4, 2].into_iter().find(is_steady).unwrap_or(1),
         used_modes: gains.iter().map(|gains| gains.used_modes).max().unwrap_or(0),
     };
-    let shrinkage = (doubt * doubt.max((antennas / freedom).min(1.0))).max(1e-5);
+    let shrinkage = doubt * doubt.max((antennas / freedom).min(1.0));
     (noise, measured.max(floor), is_whitened.then_some((shrinkage, variance)))
 }
 
@@ -221,8 +224,10 @@ fn invert_root(
 ) {
     whitener.fill(Complex32::ZERO);
     for i in 0..size {
+        // An antenna with a low gain must not drown in a share of the others' noise.
+        let load = (shrinkage * (4.0 * covariance[i][i].re).min(1.0)).max(1e-5);
         covariance[i][..=i].iter_mut().for_each(|entry| *entry *= 1.0 - shrinkage);
-        covariance[i][i] += shrinkage;
+        covariance[i][i] += load;
         whitener[i * size + i] = Complex32::ONE;
     }
     for k in 0..size {

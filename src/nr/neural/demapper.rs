@@ -71,7 +71,7 @@ fn gather(front: &FrontEnd, input: Buf<Complex32>, scale: f32) -> Stage {
         for (user, offsets) in
             slot.users.iter().zip(scope.read(front.offsets)).filter(|pair| is_taken(pair.0))
         {
-            let spin = if user.flags & User::TRACKED == 0 { 0.0 } else { offsets.spin };
+            let spin = offsets.residual_spin;
             for symbol in 0..SYMBOLS {
                 let undo = Complex32::cis(-TAU * spin * (symbol as f32 - user.sounded_at));
                 for at in user.symbols_on(symbol).map(|index| user.deferred_offset as usize + index)

@@ -7,7 +7,6 @@ use super::{carrier, grant};
 use crate::Device;
 use crate::nr::carrier::PREFIX;
 use crate::nr::{self, Grant};
-use crate::ops::equalize::Detector;
 use crate::testing::{devices, gaussians};
 
 const SPACING_HZ: f32 = 30e3;
@@ -82,7 +81,7 @@ fn interference_is_rejected() {
     for (antennas, prbs) in [(4, 12), (16, 3)] {
         let mut link =
             Link::new(carrier(12, &[grant(1, 0..prbs, (1, 16), &[0, 1])]), antennas, 20.0, 5);
-        link.interference_db = Some(25.0);
+        link.interference_db = Some(32.0);
         let (samples, sent) = link.record(4, &[Path { spread: 0.1, ..Path::default() }]);
         for device in devices() {
             let [with, without] = [true, false].map(|rejects| {
@@ -148,20 +147,6 @@ fn devices_and_threads_agree_on_the_llrs() {
             let power: f32 = want.llrs.iter().map(|llr| llr * llr).sum();
             assert!(error < 2e-3 * power, "{device:?}: {}", error / power);
         }
-    }
-}
-
-#[test]
-fn searching_detectors_decode_what_mmse_cannot() {
-    let users = [grant(1, 0..4, (1, 7), &[0, 1]), grant(2, 0..4, (1, 7), &[2])];
-    let mut link = Link::new(carrier(4, &users), 2, 20.0, 9);
-    let (samples, sent) = link.record(4, &extremes().map(|path| Path { spread: 0.3, ..path }));
-    for device in devices() {
-        let [mmse, ml, kbest] = [Detector::Mmse, Detector::Ml, Detector::Kbest].map(|kind| {
-            link.config.detector.kind = kind;
-            right(&link.hear(&device, &samples), &sent)
-        });
-        assert!(mmse < 7 && ml == 8 && kbest == 8, "{mmse}, {ml} and {kbest}");
     }
 }
 

@@ -1,7 +1,9 @@
 //! The whole receiver against the transmitter, on every device.
 
+mod detectors;
 mod estimation;
 mod link;
+mod radio;
 mod random;
 mod scheduling;
 

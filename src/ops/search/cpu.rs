@@ -64,7 +64,7 @@ fn run<S: Simd>(
                 S::f32s::splat(simd, 1.0)
             }
         };
-        let mut system = System::new(simd, streams, modulation);
+        let mut system = System::new(simd, &[modulation; STREAMS_MAX][..streams]);
         for antenna in 0..antennas {
             for i in 0..streams {
                 let own = channels.get(simd, antenna * streams + i);

@@ -56,7 +56,7 @@ pub(super) fn propagate<S: Simd>(
                 [entry.re, -entry.im, entry.im, entry.re][i % 2 * 2 + j % 2] * 2.0;
         }
         // The levels' sample variance, as in Sionna.
-        let levels = system.axis(i % 2).levels() as f32;
+        let levels = system.axis(i / 2, i % 2).levels() as f32;
         let variance = if levels > 1.0 { levels * (levels + 1.0) / 3.0 } else { VARIANCE_MIN };
         sites[i].precision = system.splat(variance.recip());
     }
@@ -64,12 +64,12 @@ pub(super) fn propagate<S: Simd>(
     for iteration in 1..=iterations {
         solver.find_cavities(&sites, &mut cavities);
         for i in (0..dimensions).filter(|_| iteration < iterations) {
-            match_moments(system.axis(i % 2), cavities[i], damping, &mut sites[i]);
+            match_moments(system.axis(i / 2, i % 2), cavities[i], damping, &mut sites[i]);
         }
     }
     let mut costs = [zero; LEVELS_MAX];
     for i in 0..dimensions {
-        let axis = system.axis(i % 2);
+        let axis = system.axis(i / 2, i % 2);
         for level in 0..axis.levels() {
             let value = axis.value(level);
             costs[level] = (cavities[i].precision * (0.5 * value) - cavities[i].shift) * value;

@@ -67,7 +67,7 @@ impl Search {
     }
 
     /// Whether the search is small enough.
-    pub(crate) fn allows(&self, streams: usize, modulation: Modulation) -> bool {
+    fn allows(&self, streams: usize, modulation: Modulation) -> bool {
         streams <= STREAMS_MAX
             && (self.kind != Detector::Ml || streams * modulation.bits() <= ML_BITS_MAX)
     }
@@ -112,18 +112,18 @@ impl Search {
             .define("SEARCH_EXACT", u8::from(self.exact))
     }
 
-    /// The LLRs of each of the first `streams`, positive for 0. Past ML's limit they are K-best's.
+    /// The LLRs, positive for 0, of a stream for each of `modulations`. BPSK does not mix with others,
+    /// and the caller has made a [`Self::check`] for the largest.
     #[inline(always)]
     pub(crate) fn run<S: Simd, const N: usize>(
         &self,
         simd: S,
-        streams: usize,
-        modulation: Modulation,
+        modulations: &[Modulation],
         gram: &Gram<S, N>,
         matched: &[Cx<S>; N],
         noise: S::f32s,
     ) -> [[S::f32s; 8]; N] {
-        let mut system = System::new(simd, streams.min(N).min(STREAMS_MAX), modulation);
+        let mut system = System::new(simd, modulations);
         for (i, &entry) in matched[..system.streams].iter().enumerate() {
             system.gram[i][..i].copy_from_slice(&gram.lower[i][..i]);
             system.gram[i][i].re = gram.diagonal[i];
@@ -147,9 +147,7 @@ impl Search {
                 if self.kind == Detector::Ep {
                     ep::propagate(&system, self.iterations, self.damping, &mut llrs);
                 } else {
-                    let whole =
-                        self.kind == Detector::Ml && self.allows(system.streams, system.modulation);
-                    tree::search(&system, self, whole, &mut llrs);
+                    tree::search(&system, self, self.kind == Detector::Ml, &mut llrs);
                 }
                 for (stream, llrs) in llrs[..system.streams].iter_mut().enumerate() {
                     for llr in llrs {

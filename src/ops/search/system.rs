@@ -28,7 +28,8 @@ pub(super) type Llrs<S> = [[<S as Simd>::f32s; 8]; STREAMS_MAX];
 pub(super) struct System<S: Simd> {
     pub simd: S,
     pub streams: usize,
-    pub modulation: Modulation,
+    /// Of each stream. BPSK does not mix with others.
+    pub modulations: [Modulation; STREAMS_MAX],
     /// The caller fills the diagonal and what is below it.
     pub gram: [[Cx<S>; STREAMS_MAX]; STREAMS_MAX],
     pub matched: [Cx<S>; STREAMS_MAX],
@@ -36,9 +37,11 @@ pub(super) struct System<S: Simd> {
 
 impl<S: Simd> System<S> {
     #[inline(always)]
-    pub(super) fn new(simd: S, streams: usize, modulation: Modulation) -> Self {
+    pub(super) fn new(simd: S, own: &[Modulation]) -> Self {
+        let (streams, mut modulations) = (own.len(), [Modulation::Qpsk; STREAMS_MAX]);
+        modulations[..streams].copy_from_slice(own);
         let matched = [Cx::zero(simd); STREAMS_MAX];
-        Self { simd, streams, modulation, gram: [matched; STREAMS_MAX], matched }
+        Self { simd, streams, modulations, gram: [matched; STREAMS_MAX], matched }
     }
 
     /// Scales so that the noise is 1 and the levels are the odd integers, turns BPSK onto the real
@@ -52,17 +55,19 @@ impl<S: Simd> System<S> {
         }
         let precision = noise.max(largest * NOISE_MIN).recip();
         let sound = noise.simd_ge(0.0) & (total * precision).simd_lt(ENTRY_MAX);
-        let (unit, turn) = match self.modulation {
+        let scaling = |modulation| match modulation {
             Modulation::Bpsk => (1.0, Modulation::Bpsk.point(0).conj()),
             other => (other.unit(), Complex32::ONE),
         };
         for i in (0..self.streams).rev() {
+            let (unit, turn) = scaling(self.modulations[i]);
             let row = sound & self.present(i);
             let turned = self.matched[i] * Cx::splat(self.simd, turn * unit);
             self.gram[i][i].im = self.splat(0.0);
             self.matched[i] = turned.scale(precision).masked(row);
             for j in 0..=i {
-                let entry = self.gram[i][j].scale(precision * (unit * unit));
+                let entry =
+                    self.gram[i][j].scale(precision * (unit * scaling(self.modulations[j]).0));
                 self.gram[i][j] = entry.masked(row & self.present(j));
                 self.gram[j][i] = self.gram[i][j].conj();
             }
@@ -81,8 +86,14 @@ impl<S: Simd> System<S> {
 
     /// The real axis is 0 and the imaginary axis 1.
     #[inline(always)]
-    pub(super) fn axis(&self, axis: usize) -> Axis {
-        Axis { index: axis, bits: (self.modulation.bits() + 1 - axis) / 2 }
+    pub(super) fn axis(&self, stream: usize, axis: usize) -> Axis {
+        Axis { index: axis, bits: (self.modulations[stream].bits() + 1 - axis) / 2 }
+    }
+
+    /// Both axes of each stream.
+    #[inline(always)]
+    pub(super) fn axes(&self) -> [[Axis; 2]; STREAMS_MAX] {
+        std::array::from_fn(|stream| [self.axis(stream, 0), self.axis(stream, 1)])
     }
 }
 

@@ -1,5 +1,9 @@
+use fearless_simd::prelude::*;
+
 use super::*;
+use crate::device::cpu::{Cx, Isa, with_simd};
 use crate::ops::equalize::reference::{Matrix, adjoint, matrix, product};
+use crate::ops::equalize::simd::{Gram, add_matched};
 use crate::testing::{OperatorCase, devices, gaussians, widen};
 use crate::{Device, Target};
 
@@ -119,6 +123,53 @@ fn odd_shapes_and_every_constellation_match_the_reference() {
         let want = problem.reference();
         for device in devices() {
             assert_close(&problem.solve(&device, &[]), &want, &problem.job);
+        }
+    }
+}
+
+#[test]
+fn streams_of_different_constellations_match_a_sum_over_every_hypothesis() {
+    use Modulation::*;
+    let (modulations, variance) = ([Qpsk, Qam64, Qam16], 0.05);
+    let mut rng = fastrand::Rng::with_seed(4);
+    let (channels, noise) = (gaussians(&mut rng, 3 * 4), gaussians(&mut rng, 4));
+    // A hypothesis is the three labels side by side, the first stream's highest.
+    let signal = |labels: usize, antenna: usize| -> Complex32 {
+        let points = modulations.iter().zip([10, 4, 0]);
+        let points = points.map(|(modulation, shift)| modulation.point((labels >> shift) as u8));
+        points.zip(&channels[3 * antenna..]).map(|(point, channel)| point * channel).sum()
+    };
+    let received =
+        Vec::from_iter((0..4).map(|a| signal(0x9c6, a) + noise[a] * f32::sqrt(variance)));
+    let likelihood = |labels: usize| {
+        let distance: f32 = (0..4).map(|a| (received[a] - signal(labels, a)).norm_sqr()).sum();
+        f64::from(-distance / variance).exp()
+    };
+    let want = Vec::from_iter((0..12).rev().map(|shift| {
+        let side = |bit| (0..1 << 12).filter(move |labels| labels >> shift & 1 == bit);
+        (side(0).map(likelihood).sum::<f64>() / side(1).map(likelihood).sum::<f64>()).ln()
+    }));
+
+    fn llrs<S: Simd>(simd: S, search: Search, rows: &[[Complex32; 4]], variance: f32) -> Vec<f32> {
+        let (mut gram, mut matched) = (Gram::zero(simd), [Cx::zero(simd); 3]);
+        for row in rows {
+            let [links @ .., received] = row.map(|value| Cx::splat(simd, value));
+            gram.add(&links);
+            add_matched(&mut matched, &links, received);
+        }
+        let (modulations, noise) = ([Qpsk, Qam64, Qam16], S::f32s::splat(simd, variance));
+        let found = search.run(simd, &modulations, &gram, &matched, noise);
+        let own = found.iter().zip(modulations).flat_map(|(llrs, own)| &llrs[..own.bits()]);
+        own.map(|llr| llr.as_slice()[0]).collect()
+    }
+    let row = |a: usize| [channels[3 * a], channels[3 * a + 1], channels[3 * a + 2], received[a]];
+    let (rows, isa) = ([0, 1, 2, 3].map(row), Isa::widest());
+    for search in [Search::ml(true), Search::kbest(16), Search::ep(10, 0.9)] {
+        let got = with_simd!(isa, simd => llrs(simd, search, &rows, variance));
+        for (&got, want) in got.iter().zip(&want) {
+            let is_close = (f64::from(got) - want).abs() < 0.02 * (1.0 + want.abs());
+            let agrees = want.abs() < 3.0 || (got > 0.0) == (*want > 0.0);
+            assert!(if search.exact { is_close } else { agrees }, "{search:?}: {got}, not {want}");
         }
     }
 }

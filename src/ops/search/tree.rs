@@ -6,6 +6,8 @@
 // Triangular loops read better with indices.
 #![allow(clippy::needless_range_loop)]
 
+use std::cmp::Ordering;
+
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
@@ -19,7 +21,9 @@ use crate::ops::equalize::simd::{PIVOT_MIN, POWER_MIN};
 const CLIP: f32 = 20.0;
 
 struct Tree<S: Simd> {
-    /// The streams by decreasing power, with `L` below the diagonal and the centres in `matched`.
+    /// The streams by decreasing constellation and then power, with `L` below the diagonal and the
+    /// centres in `matched`. A place thus has the same constellation in every lane, and a walk starts
+    /// with those that bear the most noise.
     sorted: System<S>,
     pivots: [S::f32s; STREAMS_MAX],
     /// The stream in each place.
@@ -64,12 +68,17 @@ impl<S: Simd> Tree<S> {
     fn sorted(system: &System<S>) -> Self {
         let zeros = [system.splat(0.0); STREAMS_MAX];
         let mut tree = Self { sorted: *system, pivots: zeros, order: zeros };
-        let Self { sorted: System { gram, matched, .. }, order, .. } = &mut tree;
+        let Self { sorted: System { gram, matched, modulations, .. }, order, .. } = &mut tree;
         for end in 1..system.streams {
             order[end] = system.splat(end as f32);
             for a in (0..end).rev() {
                 let b = a + 1;
-                let swap = gram[b][b].re.simd_gt(gram[a][a].re);
+                let swap = match modulations[b].bits().cmp(&modulations[a].bits()) {
+                    Ordering::Equal => gram[b][b].re.simd_gt(gram[a][a].re),
+                    Ordering::Less => break,
+                    Ordering::Greater => S::mask32s::splat(system.simd, true),
+                };
+                modulations.swap(a, b);
                 for j in 0..system.streams {
                     (gram[a][j], gram[b][j]) = exchanged(swap, gram[a][j], gram[b][j]);
                 }
@@ -122,15 +131,17 @@ impl<S: Simd> Tree<S> {
     /// independent, which saves a factor of the constellation's size.
     #[inline(always)]
     fn enumerate(&self, exact: bool, llrs: &mut Llrs<S>) {
-        let System { simd, streams, modulation, .. } = self.sorted;
-        let (axes, far) = ([self.sorted.axis(0), self.sorted.axis(1)], self.sorted.splat(FAR));
+        let System { simd, streams, modulations, .. } = self.sorted;
+        let (axes, far) = (self.sorted.axes(), self.sorted.splat(FAR));
         let mut totals = [[[far; LEVELS_MAX]; 2]; STREAMS_MAX];
         let mut own = totals[0];
         let (mut points, mut levels) = ([Cx::zero(simd); STREAMS_MAX], [[0; 2]; STREAMS_MAX]);
-        for hypothesis in 0..1_usize << (modulation.bits() * streams.saturating_sub(1)) {
-            let mut cost = self.sorted.splat(0.0);
+        let bits: usize = (1..streams).map(|k| modulations[k].bits()).sum();
+        for hypothesis in 0..1_usize << bits {
+            let (mut cost, mut shift) = (self.sorted.splat(0.0), bits);
             for k in (1..streams).rev() {
-                let digits = hypothesis >> (modulation.bits() * (k - 1));
+                shift -= modulations[k].bits();
+                let (digits, axes) = (hypothesis >> shift, axes[k]);
                 levels[k] =
                     [digits % axes[0].levels(), (digits >> axes[0].bits) % axes[1].levels()];
                 let point =
@@ -140,15 +151,15 @@ impl<S: Simd> Tree<S> {
             }
             let (centre, mut best) = (self.centre(&points, 0), [far; 2]);
             for (axis, part) in [centre.re, centre.im].into_iter().enumerate() {
-                for level in 0..axes[axis].levels() {
-                    let offset = part - axes[axis].value(level);
+                for level in 0..axes[0][axis].levels() {
+                    let offset = part - axes[0][axis].value(level);
                     own[axis][level] = self.pivots[0] * offset * offset;
                     best[axis] = either::<S>(best[axis], own[axis][level], exact);
                 }
             }
             for axis in 0..2 {
                 let rest = cost + best[1 - axis];
-                for level in 0..axes[axis].levels() {
+                for level in 0..axes[0][axis].levels() {
                     let total = &mut totals[0][axis][level];
                     *total = either::<S>(*total, rest + own[axis][level], exact);
                 }
@@ -160,7 +171,7 @@ impl<S: Simd> Tree<S> {
         }
         for place in 0..streams {
             for axis in 0..2 {
-                axes[axis].write_llrs::<S>(&totals[place][axis], exact, &mut llrs[place]);
+                axes[place][axis].write_llrs::<S>(&totals[place][axis], exact, &mut llrs[place]);
             }
         }
     }
@@ -170,7 +181,7 @@ impl<S: Simd> Tree<S> {
     #[inline(always)]
     fn descend(&self, survivors: usize, llrs: &mut Llrs<S>) {
         let System { simd, streams, .. } = self.sorted;
-        let (re_axis, im_axis) = (self.sorted.axis(0), self.sorted.axis(1));
+        let axes = self.sorted.axes();
         let far = self.sorted.splat(FAR);
         let unseen = Path::<S> { cost: far, levels: [S::u32s::splat(simd, 0); 2] };
         let mut lists = [[unseen; SURVIVORS_MAX]; 2];
@@ -180,6 +191,7 @@ impl<S: Simd> Tree<S> {
         let mut points = [Cx::zero(simd); STREAMS_MAX];
         for k in (0..streams).rev() {
             children.fill(unseen);
+            let [re_axis, im_axis] = axes[k];
             let (weight, branches) = (self.pivots[k] * 4.0, self.sorted.present(k));
             for parent in parents.iter() {
                 if parent.cost.simd_lt(children[survivors - 1].cost).all_false() {
@@ -188,7 +200,8 @@ impl<S: Simd> Tree<S> {
                 for i in k + 1..streams {
                     let re: S::f32s = parent.level(i, 0).to_float();
                     let im: S::f32s = parent.level(i, 1).to_float();
-                    points[i] = Cx::new(re * -2.0 + re_axis.last(), im * -2.0 + im_axis.last());
+                    points[i] =
+                        Cx::new(re * -2.0 + axes[i][0].last(), im * -2.0 + axes[i][1].last());
                 }
                 let centre = self.centre(&points, k);
                 let mut re = Zigzag::<S>::new(centre.re, re_axis);
@@ -215,7 +228,7 @@ impl<S: Simd> Tree<S> {
             std::mem::swap(&mut parents, &mut children);
         }
         for place in 0..streams {
-            for (index, axis) in [re_axis, im_axis].into_iter().enumerate() {
+            for (index, axis) in axes[place].into_iter().enumerate() {
                 for shift in 0..axis.bits {
                     let (mut zero, mut one) = (far, far);
                     for path in parents.iter() {

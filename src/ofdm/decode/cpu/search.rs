@@ -47,6 +47,7 @@ fn search_tones<S: Simd>(
     llrs: &mut [f32],
 ) {
     let Shape { streams, symbols, tones, modulation, .. } = *shape;
+    let modulations = &[modulation; STREAMS_MAX][..streams];
     for symbol in 0..symbols {
         for tone in (0..shape.data_tones).step_by(lanes::<S>()) {
             let mut turns = [Cx::zero(simd); STREAMS_MAX];
@@ -68,8 +69,7 @@ fn search_tones<S: Simd>(
                 gram.add(&links);
                 add_matched(&mut matched, &links, received.scale(scale));
             }
-            let found =
-                search.run(simd, streams, modulation, &gram, &matched, S::f32s::splat(simd, 1.0));
+            let found = search.run(simd, modulations, &gram, &matched, S::f32s::splat(simd, 1.0));
             for (stream, found) in found[..streams].iter().enumerate() {
                 for (bit, llr) in found[..modulation.bits()].iter().enumerate() {
                     let row = (stream * symbols + symbol) * modulation.bits() + bit;
