@@ -155,7 +155,7 @@ extern "C" __global__ void __launch_bounds__(32 * ANTENNAS, 1)
     const Line offset = fit_line(is_sounded, lane, mul_conj(excess, phase));
 
     // Every thread of a warp has the same sums, and so takes the same branches.
-    const float gain = credit(offset.mean, 3.0f * variance / count);
+    const float gain = credit(offset.mean, 5.0f * variance / count);
     if (gain == 0.0f) return;
     float2 drift = ZERO;
     if (norm_sqr(offset.mean) > 30.0f * variance / count) {

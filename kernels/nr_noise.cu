@@ -116,6 +116,8 @@ INLINE void invert_root(Whitener& covariance, Whitener& whitener) {
     __syncthreads();
 }
 
+INLINE float doubt_in(float seen, float chance) { return seen > chance ? ratio(chance, seen) : 1.0f; }
+
 // A block for each tile. Leaves its modes weighted and, where the noise is not white, whitened.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
@@ -166,30 +168,34 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     float2 entry = ZERO;
     if (row < ANTENNAS) {
         EACH(slice, SLICES) entry += parts[slice][threadIdx.x];
-        if (!REJECT_INTERFERENCE && row != column) entry = ZERO;
         covariance[row][column] = entry;
     }
     __syncthreads();
 
-    float trace = 0.0f, colour = 0.0f;
+    float trace = 0.0f, colour = 0.0f, unevenness = 0.0f;
     EACH(antenna, ANTENNAS) trace += covariance[antenna][antenna].x;
     const float to_unit = ratio(ANTENNAS, trace);
     for (int index = threadIdx.x % 32; index < ENTRIES; index += 32) {
         const int i = index / ANTENNAS, j = index % ANTENNAS;
-        colour += norm_sqr(covariance[i][j] * to_unit - make_float2(i == j, 0.0f));
+        const float own = covariance[i][i].x * to_unit, other = covariance[j][j].x * to_unit;
+        if (i == j) unevenness += (own - 1.0f) * (own - 1.0f);
+        else colour += ratio(norm_sqr(covariance[i][j] * to_unit), own * other);
     }
-    colour = warp_sum(colour) * (1.0f / ENTRIES);
+    colour = REJECT_INTERFERENCE ? warp_sum(colour) * (1.0f / ENTRIES) : 0.0f;
+    unevenness = warp_sum(unevenness);
     const float count = segment.pilots() * segment.groups_without_data * segment.dmrs_count;
     const float freedom = fmaxf(count - fitted, 0.25f * count);
     const float measured = ratio(trace, freedom * ANTENNAS), floor = fmaxf(1e-5f * signal, 1e-30f);
     const float variance = fmaxf(measured * (2.0f - ratio(freedom, count)), floor);
-    const float doubt = ratio(1.0f + 4.0f / ANTENNAS, freedom * colour);
-    const bool is_whitened = ANTENNAS > 1 && measured > floor && doubt > 0.0f && doubt < 1.0f;
+    const float doubt = doubt_in(freedom * colour, 1.0f + 4.0f / ANTENNAS);
+    const float level_doubt =
+        doubt_in(freedom * unevenness, ANTENNAS + 6.0f * sqrtf(ANTENNAS - 1.0f));
+    const bool is_whitened = ANTENNAS > 1 && measured > floor && fminf(doubt, level_doubt) < 1.0f;
     if (threadIdx.x < segment.layer_count)
         qualities[blockIdx.x].signals[threadIdx.x] = gains[threadIdx.x].signal;
     if (threadIdx.x == 0) {
         // Whitening may leave the channel's drift far above the noise that remains.
-        const float calm = is_whitened ? variance * doubt : variance;
+        const float calm = is_whitened ? variance * fminf(doubt, level_doubt) : variance;
         const int hold = drift * 49.0f < 0.6f * calm   ? 7
                          : drift * 16.0f < 0.6f * calm ? 4
                          : drift * 4.0f < 0.6f * calm  ? 2
@@ -202,7 +208,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
     const float shrinkage = doubt * fmaxf(doubt, fminf(ratio(ANTENNAS, freedom), 1.0f));
     if (row < ANTENNAS) {
-        const float load = fmaxf(shrinkage * fminf(4.0f * entry.x * to_unit, 1.0f), 1e-5f);
+        const float own = entry.x * to_unit;
+        const float level = own + level_doubt * level_doubt * (fminf(4.0f * own, 1.0f) - own);
+        const float load = fmaxf(shrinkage * level, 1e-5f);
         covariance[row][column] =
             entry * (to_unit * (1.0f - shrinkage)) + make_float2(row == column ? load : 0.0f, 0.0f);
     }

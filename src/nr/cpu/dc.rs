@@ -16,9 +16,10 @@ use crate::nr::front_end::FrontEnd;
 use crate::nr::slot::Header;
 use crate::nr::{Domain, SYMBOLS};
 
-/// How many times its variance an estimate's power must be to count: the offset and the channel's
+/// How many times its variance an estimate's power must be to count: the offset, the channel's
 /// curvature, the offset if its drift is to count, and that drift from pilots and from data.
-const CLEAR: f32 = 3.0;
+const CLEAR: f32 = 5.0;
+const CLEAR_CURVATURE: f32 = 3.0;
 const CLEAR_FOR_DRIFT: f32 = 30.0;
 const CLEAR_PILOT_DRIFT: f32 = 4.0;
 const CLEAR_DATA_DRIFT: f32 = 20.0;
@@ -74,7 +75,7 @@ pub(super) fn estimate(
         let mut excess = centre(symbol);
         for (term, shape) in header.centre[symbol].shapes.iter().enumerate() {
             let value = fits[symbol].terms[term];
-            let gain = if term < 2 { 1.0 } else { credit(value, CLEAR * noise) };
+            let gain = if term < 2 { 1.0 } else { credit(value, CLEAR_CURVATURE * noise) };
             excess -= value * (gain * shape[NEIGHBOURS]);
             variance += noise * gain * shape[NEIGHBOURS].powi(2) / count;
         }

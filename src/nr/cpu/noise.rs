@@ -1,8 +1,8 @@
 //! Each tile's noise and interference, from what the channel estimate leaves of its pilots.
 //!
-//! A covariance that white noise could have given is taken as white, so rejecting interference costs
-//! nothing where there is none. Any other is shrunk towards white by as much as it is in doubt.
-//! Without interference rejection only its diagonal counts, which weighs each antenna by its noise.
+//! Antennas that white noise could have given these correlations are taken as uncorrelated, so
+//! rejecting interference costs nothing where there is none. Likewise their levels are taken as equal
+//! unless they clearly differ. Whatever is kept is shrunk towards white by as much as it is in doubt.
 
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
@@ -24,6 +24,14 @@ pub(super) const HOLD_MAX: usize = 7;
 
 /// Only the diagonal and the entries below it are used.
 type Matrix = [[Complex32; ANTENNAS_MAX]; ANTENNAS_MAX];
+
+/// How far a normalised covariance is taken towards white, from 0 to 1, and its variance.
+#[derive(Clone, Copy)]
+struct Shrinkage {
+    correlations: f32,
+    levels: f32,
+    variance: f32,
+}
 
 /// Leaves each tile's modes weighted and, where the noise is not white, whitened.
 pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
@@ -62,28 +70,29 @@ pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
 }
 
 /// What detection is told and the level that is reported. If the noise is to be whitened, also how
-/// far `covariance`, which is left normalised, is shrunk, and its variance.
+/// far `covariance`, which is left normalised, is shrunk.
 fn judge(
     front: &FrontEnd,
     segment: &Segment,
     gains: &[Gains],
     covariance: &mut Matrix,
-) -> (Noise, f32, Option<(f32, f32)>) {
+) -> (Noise, f32, Option<Shrinkage>) {
     let total = |field: fn(&Gains) -> f32| gains.iter().map(field).sum::<f32>();
     let count = (segment.pilots() as u32 * segment.groups_without_data * segment.dmrs_count) as f32;
     let freedom = (count - total(|gains| gains.fitted)).max(0.25 * count);
-    if !front.rejects_interference {
-        (0..front.antennas).for_each(|i| covariance[i][..i].fill(Complex32::ZERO));
-    }
-    let (level, colour) = normalise(covariance, front.antennas);
+    let (level, colour, unevenness) = normalise(covariance, front.antennas);
     let (measured, antennas) = (level / freedom, front.antennas as f32);
     let floor = (NOISE_FLOOR * total(|gains| gains.signal)).max(1e-30);
     // The estimate's own error adds to the noise that detection meets.
     let variance = (measured * (2.0 - freedom / count)).max(floor);
-    let doubt = ratio(1.0 + 4.0 / antennas, freedom * colour);
-    let is_whitened = front.antennas > 1 && measured > floor && doubt > 0.0 && doubt < 1.0;
+    let doubt_in = |seen: f32, chance: f32| if seen > chance { chance / seen } else { 1.0 };
+    let colour = if front.rejects_interference { colour } else { 0.0 };
+    let doubt = doubt_in(freedom * colour, 1.0 + 4.0 / antennas);
+    // Chance gives a chi-square with a degree for each antenna but one.
+    let level_doubt = doubt_in(freedom * unevenness, antennas + 6.0 * (antennas - 1.0).sqrt());
+    let is_whitened = measured > floor && doubt.min(level_doubt) < 1.0;
     // Whitening may leave the channel's drift far above the noise that remains.
-    let calm = if is_whitened { variance * doubt } else { variance };
+    let calm = if is_whitened { variance * doubt.min(level_doubt) } else { variance };
     // Holding a filter may add a twentieth to the noise.
     let is_steady = |hold: &u32| total(|gains| gains.drift) * ((hold * hold) as f32) < 0.6 * calm;
     let noise = Noise {
@@ -92,8 +101,9 @@ fn judge(
         hold: [HOLD_MAX as u32, 4, 2].into_iter().find(is_steady).unwrap_or(1),
         used_modes: gains.iter().map(|gains| gains.used_modes).max().unwrap_or(0),
     };
-    let shrinkage = doubt * doubt.max((antennas / freedom).min(1.0));
-    (noise, measured.max(floor), is_whitened.then_some((shrinkage, variance)))
+    let correlations = doubt * doubt.max((antennas / freedom).min(1.0));
+    let shrinkage = Shrinkage { correlations, levels: level_doubt * level_doubt, variance };
+    (noise, measured.max(floor), is_whitened.then_some(shrinkage))
 }
 
 #[inline(always)]
@@ -202,32 +212,37 @@ impl Estimate<'_> {
     }
 }
 
-/// Scales a covariance to a mean of 1 on its diagonal. Gives the mean that it had, and its entries'
-/// mean square distance from the identity's.
-fn normalise(covariance: &mut Matrix, size: usize) -> (f32, f32) {
+/// Scales a covariance to a mean of 1 on its diagonal. Gives the mean that it had, the squared
+/// correlations between different antennas as a mean over all entries, and the diagonal's squared
+/// distance from 1.
+fn normalise(covariance: &mut Matrix, size: usize) -> (f32, f32, f32) {
     let level = (0..size).map(|i| covariance[i][i].re).sum::<f32>() / size as f32;
-    let (scale, mut colour) = (ratio(1.0, level), 0.0);
+    let (scale, mut colour, mut unevenness) = (ratio(1.0, level), 0.0, 0.0);
     for i in 0..size {
         covariance[i][..=i].iter_mut().for_each(|entry| *entry *= scale);
-        colour += (covariance[i][i].re - 1.0).powi(2);
-        colour += 2.0 * covariance[i][..i].iter().map(Complex32::norm_sqr).sum::<f32>();
+        let own = covariance[i][i].re;
+        unevenness += (own - 1.0).powi(2);
+        for j in 0..i {
+            colour += 2.0 * ratio(covariance[i][j].norm_sqr(), own * covariance[j][j].re);
+        }
     }
-    (level, colour / (size * size) as f32)
+    (level, colour / (size * size) as f32, unevenness)
 }
 
 /// The lower triangular `whitener` of `variance` times the shrunk `covariance`, by elimination.
 fn invert_root(
     covariance: &mut Matrix,
     size: usize,
-    (shrinkage, variance): (f32, f32),
+    shrinkage: Shrinkage,
     whitener: &mut [Complex32],
 ) {
     whitener.fill(Complex32::ZERO);
     for i in 0..size {
         // An antenna with a low gain must not drown in a share of the others' noise.
-        let load = (shrinkage * (4.0 * covariance[i][i].re).min(1.0)).max(1e-5);
-        covariance[i][..=i].iter_mut().for_each(|entry| *entry *= 1.0 - shrinkage);
-        covariance[i][i] += load;
+        let own = covariance[i][i].re;
+        let level = own + shrinkage.levels * ((4.0 * own).min(1.0) - own);
+        covariance[i][..=i].iter_mut().for_each(|entry| *entry *= 1.0 - shrinkage.correlations);
+        covariance[i][i] += (shrinkage.correlations * level).max(1e-5);
         whitener[i * size + i] = Complex32::ONE;
     }
     for k in 0..size {
@@ -243,7 +258,7 @@ fn invert_root(
                 }
             }
         }
-        let scale = (covariance[k][k].re.max(1e-6) * variance).sqrt().recip();
+        let scale = (covariance[k][k].re.max(1e-6) * shrinkage.variance).sqrt().recip();
         whitener[k * size..][..size].iter_mut().for_each(|entry| *entry *= scale);
     }
 }
