@@ -197,7 +197,8 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
         detection.filter.apply(matched, symbols);
 #ifdef SEARCH
         Search<N> found;
-        const bool searches = detection.layers > 1;
+        // A constant, so that the filter takes no registers beside a search.
+        const bool searches = N > 1;
         if (searches) detection.search(found, matched, symbol);
 #endif
         const int per_prb = is_dmrs ? __popc(beside_dmrs) : 12;
@@ -283,8 +284,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #define DETECT_TILE(N)                                                                            \
     detect_tile<((N) < LAYERS ? (N) : LAYERS)>(shared, tile, slot->users[segment.layers[0].user], \
                                                noise, all_modes[blockIdx.x], grid, outputs)
-    if (SEARCHES) DETECT_TILE(LAYERS);
-    else if (LAYERS > 1 && segment.layer_count == 1) DETECT_TILE(1);
+    if (LAYERS > 1 && !ONLY_SEARCHES && segment.layer_count == 1) DETECT_TILE(1);
+    else if (SEARCHES) DETECT_TILE(LAYERS);
     else if (LAYERS > 2 && segment.layer_count == 2) DETECT_TILE(2);
     else if (LAYERS > 4 && segment.layer_count <= 4) DETECT_TILE(4);
     else DETECT_TILE(LAYERS);
