@@ -9,6 +9,7 @@
 #define ARENAPHY_NN_CUH
 
 #include "complex.cuh"
+#include "nn_exact.cuh"
 #include "tensor.cuh"
 
 #ifndef OUTPUT
@@ -20,14 +21,11 @@
 
 #define FAULT_OVERFLOW 1
 #define FAULT_INDEX 2
-#define FAULT_INEXACT 3
 
 #define INFINITE __uint_as_float(0x7f800000u)
 
 struct F16 { unsigned short bits; };
 struct Bf16 { unsigned short bits; };
-// An integer, carried in a float.
-struct Whole { float value; };
 
 // Elements that are loaded or stored in one instruction, or in two.
 template <class T, int N>
@@ -53,9 +51,19 @@ INLINE void narrow(Bf16& to, float x, unsigned& found) {
     to.bits = to_bf16(x);
     if (reaches(x, __uint_as_float(0x7f7f8000u))) found = FAULT_OVERFLOW;
 }
-INLINE void narrow(Whole& to, float x, unsigned& found) {
-    to.value = x;
-    if (reaches(x, 16777218.0f)) found = FAULT_INEXACT;
+
+// Integers and float64 are stored as they are computed.
+template <class T> INLINE T widen(T x) { return x; }
+template <class T> INLINE void narrow(T& to, T x, unsigned&) { to = x; }
+
+// The two signs of an underflow, each of which has a word of its own.
+INLINE float note_zero(float x, unsigned* word) {
+    if (x == 0.0f) *word = 1;
+    return x;
+}
+INLINE float note_unbounded(float x, unsigned* word) {
+    if (!(fabsf(x) < INFINITE)) *word = 1;
+    return x;
 }
 
 INLINE int wrap_index(float index, int size, unsigned& found) {
@@ -66,8 +74,8 @@ INLINE int wrap_index(float index, int size, unsigned& found) {
 }
 
 // These pass a NaN on, so that a ReLU cannot hide one.
-INLINE float lesser(float a, float b) { return a < b || a != a ? a : b; }
-INLINE float greater(float a, float b) { return a > b || a != a ? a : b; }
+template <class T> INLINE T lesser(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> INLINE T greater(T a, T b) { return a > b || a != a ? a : b; }
 INLINE float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }

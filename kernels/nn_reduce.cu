@@ -5,13 +5,14 @@
 #define LANES 256
 #define LEN 4096
 #define ACROSS 0
+#define TOTAL float
 #define IDENTITY 0.0f
 #define COMBINED a + b
 #endif
 
 #define THREADS 256
 
-INLINE float combine(float a, float b) { return COMBINED; }
+INLINE TOTAL combine(TOTAL a, TOTAL b) { return COMBINED; }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 nn_reduce(OUTPUT* __restrict__ output, unsigned results, ARRAYS) {
@@ -19,7 +20,7 @@ nn_reduce(OUTPUT* __restrict__ output, unsigned results, ARRAYS) {
     const unsigned lane = threadIdx.x % LANES;
     if (result >= results) return;
     unsigned found = 0;
-    float sum = IDENTITY;
+    TOTAL sum = IDENTITY;
 #pragma unroll 4
     for (unsigned step = lane; step < LEN; step += LANES) {
         const unsigned i = ACROSS ? step * results + result : result * LEN + step;
@@ -27,10 +28,10 @@ nn_reduce(OUTPUT* __restrict__ output, unsigned results, ARRAYS) {
         sum = combine(sum, value);
     }
 #if LANES > 1
-    EACH(level, 5) sum = combine(sum, __shfl_xor_sync(~0u, sum, 1 << level));
+    EACH(level, 5) sum = combine(sum, TOTAL(__shfl_xor_sync(~0u, +sum, 1 << level)));
 #endif
 #if LANES > 32
-    __shared__ float warps[THREADS / 32];
+    __shared__ TOTAL warps[THREADS / 32];
     if (lane % 32 == 0) warps[lane / 32] = sum;
     __syncthreads();
     sum = IDENTITY;

@@ -28,6 +28,7 @@ install_tool() {
     zig) in_venv "$2" ziglang==0.17.1 cargo-zigbuild==0.24.1 ;;
     python) in_venv "$2" mypy==2.5.0 numpy==2.4.6 ruff==0.17.8 ;;
     onnx) in_venv "$2" onnx==1.17.0 numpy==2.4.6 ;;
+    onnxruntime) in_venv "$2" onnx==1.24.0 onnxruntime==1.32.0 numpy==2.4.6 ;;
     maturin) in_venv "$2" "maturin>=1.9,<2" ;;
     cuda-10.2) from_conda "$2" cudatoolkit=10.2.89 ;;
     cuda-11.8) from_wheels "$2" nvidia-cuda-{nvrtc,nvcc}-cu11==11.8.89 ;;

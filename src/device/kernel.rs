@@ -46,6 +46,7 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("nr_llr.cuh"),
     kernel_source!("nn.cuh"),
     kernel_source!("nn_window.cuh"),
+    kernel_source!("nn_exact.cuh"),
     kernel_source!("tensor.cuh"),
     kernel_source!("transport_llrs.cuh"),
 ];

@@ -6,7 +6,6 @@ use super::schedule::{Network, Ports};
 use super::{BoundModel, Cause, Model, ModelPlan, Options, Precision};
 use crate::error::Result;
 use crate::memory::{ByteSize, Known};
-use crate::pipeline::Program;
 use crate::{Device, Target};
 
 /// How one fused operation's result differs from that in f32.
@@ -72,8 +71,7 @@ impl Model {
         let mut run = |plan: ModelPlan| -> Result<BoundModel> {
             let mut bound = plan.bind(device)?;
             fill(&mut bound)?;
-            bound.network.forget_faults(&mut bound.pipeline, 0);
-            bound.pipeline.run(0, Program::FIRST)?;
+            bound.run_stages()?;
             Ok(bound)
         };
         // One after the other, so that the weights are never held in both precisions.
@@ -119,8 +117,7 @@ impl BoundModel {
         let (placed, view) = &self.network.traces[op];
         let mut bytes = vec![0; placed.buf.len()];
         self.pipeline.download(0, placed.buf, &mut bytes)?;
-        let read =
-            |position| placed.storage.element().read(&bytes, view.at(position) as usize) as f32;
+        let read = |position| placed.element().read(&bytes, view.at(position) as usize) as f32;
         Ok((0..view.len()).map(read).collect())
     }
 }

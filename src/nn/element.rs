@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use bytemuck::{CheckedBitPattern, NoUninit};
+
 use super::half::{from_bf16, from_f16, to_bf16, to_f16};
 
 /// The type that a model declares for a tensor's elements.
@@ -43,6 +45,23 @@ const TYPES: [(Element, i64, usize, &str); 13] = [
     (Bool, 9, 1, "bool"),
 ];
 
+/// A Rust type that a model's values can be exchanged in.
+pub trait Number: NoUninit + CheckedBitPattern {
+    /// The same type, as a model declares it.
+    const ELEMENT: Element;
+}
+
+macro_rules! numbers {
+    ($($number:ty: $element:ident),*) => {$(
+        impl Number for $number {
+            const ELEMENT: Element = $element;
+        }
+    )*};
+}
+
+numbers!(f32: F32, f64: F64, bool: Bool);
+numbers!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64);
+
 impl Element {
     pub(crate) fn from_onnx(number: i64) -> Option<Self> {
         TYPES.iter().find(|row| row.1 == number).map(|row| row.0)
@@ -54,6 +73,24 @@ impl Element {
 
     pub(crate) fn is_float(self) -> bool {
         matches!(self, F32 | F16 | Bf16 | F64)
+    }
+
+    /// Whether it has arithmetic of its own. The other types are computed in f32.
+    pub(crate) fn is_exact(self) -> bool {
+        !matches!(self, F32 | F16 | Bf16 | Bool)
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        self.is_exact() && self != F64
+    }
+
+    pub(crate) fn is_signed(self) -> bool {
+        matches!(self, I8 | I16 | I32 | I64)
+    }
+
+    /// The type that it is computed in.
+    pub(crate) fn computed(self) -> Self {
+        if self.is_exact() { self } else { F32 }
     }
 
     /// Element `index` of a little-endian array.

@@ -17,16 +17,43 @@ pub enum Cause {
     Overflow = 1,
     /// An index is outside its axis.
     Index = 2,
-    /// An integer is too large for f32 to carry exactly.
+    /// A number does not fit the type that it is converted to, such as a NaN that becomes an integer.
     Inexact = 3,
+    /// An integer is divided by 0.
+    Division = 4,
+    /// A divisor is 0 in f16, and a result is NaN or infinite.
+    Underflow = 5,
 }
 
 impl Cause {
     /// From the word that an operation reports in, which is 0 while all is well.
     pub(super) fn of(word: u32) -> Option<Self> {
-        [Self::Overflow, Self::Index, Self::Inexact].into_iter().find(|&it| it as u32 == word)
+        let reported = [Self::Overflow, Self::Index, Self::Inexact, Self::Division];
+        reported.into_iter().find(|&it| it as u32 == word)
+    }
+
+    pub(super) fn what(self) -> &'static str {
+        match self {
+            Self::Overflow => "a value overflows",
+            Self::Index => "an index is outside its axis",
+            Self::Inexact => "a number does not fit the type that it is converted to",
+            Self::Division => "an integer is divided by 0",
+            Self::Underflow => "a divisor underflows f16 or is 0, and a result is NaN or infinite",
+        }
     }
 }
+
+/// A model may divide by 0 and discard the quotient, and may pass on a NaN that it was given. So only
+/// both of these together make a [`Cause::Underflow`].
+///
+/// The fault words are a row with each operation's cause, and then a row for each sign.
+#[derive(Clone, Copy)]
+pub(crate) enum Sign {
+    ZeroDivisor = 1,
+    UnboundedResult = 2,
+}
+
+pub(super) const FAULT_ROWS: usize = 3;
 
 /// A slot or a window that a receiver lost to its model. The receiver goes on with the next.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -55,10 +82,10 @@ impl fmt::Display for Fault<'_> {
         write!(f, "node {:?} ({}): ", self.node, self.operator)?;
         match self.cause {
             Cause::Overflow => write!(f, "a value {}", Overflows(self.precision)),
-            Cause::Index => f.write_str("an index is outside its axis: check the inputs"),
-            Cause::Inexact => f.write_str(
-                "an integer passes 2^24, past which it is not exact: fix the inputs that it comes from",
-            ),
+            Cause::Underflow => {
+                write!(f, "{}: scale the inputs up, or use bf16 or f32", self.cause.what())
+            }
+            cause => write!(f, "{}: check the inputs", cause.what()),
         }
     }
 }

@@ -14,6 +14,7 @@
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
+mod bound;
 mod check;
 pub(crate) mod classifier;
 mod cpu;
@@ -29,13 +30,15 @@ mod options;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod word;
 
+pub use bound::BoundModel;
 pub use check::LayerReport;
 pub use classifier::{Classifier, Window};
-pub use element::Element;
+pub use element::{Element, Number};
 pub use fault::{Cause, Fault};
 pub use lower::operators;
-pub use model::{BoundModel, Model, ModelPlan};
+pub use model::{Model, ModelPlan};
 pub use onnx::Tensor;
 #[cfg(feature = "cli")]
 pub(crate) use onnx::{Blob, element_count, parse_tensor};

@@ -7,10 +7,10 @@ use std::path::Path;
 use super::lower::{deciding_shapes, lower};
 use super::onnx::{self, Blob, Onnx};
 use super::schedule::{Network, Ports};
-use super::{Options, Port, Precision};
+use super::{BoundModel, Options, Port, Precision};
 use crate::error::{Result, invalid};
-use crate::memory::Known;
-use crate::pipeline::{Pipeline, Planner, Program};
+use crate::memory::{ByteSize, Known};
+use crate::pipeline::Planner;
 use crate::{Device, Plan, Target};
 
 /// An ONNX model's graph. Its weights stay in their file until a plan is bound.
@@ -93,7 +93,10 @@ impl Model {
         options: &Options,
         ports: Ports,
     ) -> Result<Network> {
-        let network = Network::new(planner, lower(&self.onnx, options)?, options, ports)?;
+        let held = ByteSize(self.onnx.held_bytes as u64);
+        let target = planner.target().clone().with_item("model: graph", held, Known::Bounded);
+        let network =
+            Network::new(planner, lower(&self.onnx, options, ports, target)?, options, ports)?;
         planner.account("model: graph", self.onnx.held_bytes, Known::Bounded);
         Ok(network)
     }
@@ -140,7 +143,7 @@ impl ModelPlan {
 
     /// Refuses a plan that does not fit; otherwise reserves the arena, and reads the weights into it.
     pub fn bind(self, device: &Device) -> Result<BoundModel> {
-        Ok(BoundModel { pipeline: self.plan.bind(device)?, network: self.network })
+        Ok(BoundModel::new(self.plan.bind(device)?, self.network))
     }
 }
 
@@ -161,36 +164,5 @@ impl fmt::Display for ModelPlan {
 impl fmt::Debug for ModelPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.plan.fmt(f)
-    }
-}
-
-/// A model with its memory. Nothing here allocates, except an error.
-pub struct BoundModel {
-    pub(crate) pipeline: Pipeline,
-    pub(crate) network: Network,
-}
-
-impl BoundModel {
-    /// Where to put an input, in row-major order. It starts as zeros, and lasts from run to run.
-    pub fn input(&mut self, name: &str) -> Result<&mut [f32]> {
-        Ok(self.pipeline.write(0, self.network.input(name)?))
-    }
-
-    /// Runs the model once. A value that overflows its precision, or an index that is out of range,
-    /// is an [`Error::Numeric`](crate::Error::Numeric) that names the node.
-    pub fn run(&mut self) -> Result<()> {
-        self.network.forget_faults(&mut self.pipeline, 0);
-        self.pipeline.run(0, Program::FIRST)?;
-        self.network.fault(&self.pipeline, 0).map_or(Ok(()), |fault| Err(fault.into()))
-    }
-
-    /// An output of the latest run, in row-major order.
-    pub fn output(&self, name: &str) -> Result<&[f32]> {
-        Ok(self.pipeline.read(0, self.network.output(name)?))
-    }
-
-    /// Every output of the latest run.
-    pub fn outputs(&self) -> impl Iterator<Item = (&Port, &[f32])> {
-        self.network.outputs.iter().map(|(port, buf)| (port, self.pipeline.read(0, *buf)))
     }
 }

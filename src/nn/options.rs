@@ -10,7 +10,8 @@ use super::onnx::{self, Declared, Extent, RANK_MAX, element_count};
 use super::{Element, Tensor};
 use crate::error::{Error, Result, ensure, invalid};
 
-/// How weights and activations are stored. Sums are always taken in f32.
+/// How weights and activations are stored. Sums are always taken in f32. Integers and float64 keep
+/// their own types.
 ///
 /// ```
 /// use arenaphy::nn::Precision;
@@ -69,11 +70,16 @@ pub struct Port {
     pub name: String,
     /// The length of each axis.
     pub shape: Vec<usize>,
-    /// The type that the model gives it. Whatever that is, its values are exchanged as `f32`.
+    /// The type that the model gives it.
     pub element: Element,
 }
 
 impl Port {
+    /// The type that its values are exchanged in: its own, except that half precision is f32.
+    pub fn exchanged(&self) -> Element {
+        if self.element == Element::Bool { Element::Bool } else { self.element.computed() }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.shape.iter().product()
     }

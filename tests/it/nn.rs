@@ -14,6 +14,14 @@ fn floats(path: &Path) -> Vec<f32> {
     npyz::NpyFile::new(&std::fs::read(path).unwrap()[..]).unwrap().into_vec().unwrap()
 }
 
+/// Within `tolerance` of the largest value.
+fn assert_near(written: &Path, expected: &Path, tolerance: f32, how: &str) {
+    let (got, want) = (floats(written), floats(expected));
+    let limit = tolerance * want.iter().fold(0f32, |most, value| most.max(value.abs()));
+    let is_near = got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= limit);
+    assert!(is_near && got.len() == want.len(), "{expected:?} on {how}");
+}
+
 /// The names and the paths of a folder's arrays of one kind.
 fn arrays(folder: &Path, prefix: &str) -> Vec<(String, PathBuf)> {
     let named =
@@ -59,10 +67,28 @@ fn corpus_models_match_onnx_runtime() {
             }
             done.summary();
             for (name, path) in arrays(folder, "output_") {
-                let (got, want) = (floats(&out.path().join(name + ".npy")), floats(&path));
-                let limit = tolerance * want.iter().fold(0f32, |most, value| most.max(value.abs()));
-                let is_near = got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= limit);
-                assert!(is_near && got.len() == want.len(), "{path:?} on {device} in {precision}");
+                let how = format!("{device} in {precision}");
+                assert_near(&out.path().join(name + ".npy"), &path, tolerance, &how);
+            }
+        }
+    }
+}
+
+#[test]
+fn exported_resizes_integers_and_float64_match_onnx_runtime() {
+    let Some(exported) = corpus("exported") else { return };
+    let out = tempfile::tempdir().unwrap();
+    for case in ["resize_nearest", "resize_align_corners", "zadoff_chu_int64", "nco_float64"] {
+        let folder = exported.join(case);
+        for device in devices() {
+            let mut infer = command();
+            infer.args(["infer", "--json", "--device", device]).arg(folder.join("model.onnx"));
+            for (name, path) in arrays(&folder.join("inputs"), "") {
+                infer.arg(format!("--input={name}={}", path.display()));
+            }
+            outcome(infer.arg("--out").arg(out.path())).summary();
+            for (name, path) in arrays(&folder.join("outputs"), "") {
+                assert_near(&out.path().join(name + ".npy"), &path, 1e-4, device);
             }
         }
     }

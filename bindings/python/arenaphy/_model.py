@@ -4,13 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ._arrays import Array, Space, on_host, shape_of
 from ._job import Job, Shape
 from ._settings import Path, Size, encode, place
 
 
+def _exactly(name: str, value: Array, dtype: str) -> Array:
+    """`value` in an input's type. Only a float that becomes another float may be rounded."""
+    given, wanted = on_host(value), np.dtype(dtype)
+    kinds = {given.dtype.kind, wanted.kind}
+    if given.dtype == wanted or kinds == {"f"}:
+        return given
+    if not kinds <= set("biuf"):
+        raise TypeError(f"input {name!r} is {dtype}, and cannot take {given.dtype}")
+    with np.errstate(invalid="ignore"):
+        converted = given.astype(wanted)
+        is_kept = (converted.astype(given.dtype) == given) & ((converted < 0) == (given < 0))
+    if "f" in kinds:
+        # Past this, a float cannot tell an integer from the next.
+        limit = 2**53 if np.float64 in (given.dtype, wanted) else 2**24
+        whole = given if wanted.kind == "f" else converted
+        is_kept &= (whole <= np.int64(limit)) & (whole >= np.int64(-limit))
+    if not is_kept.all():
+        raise ValueError(
+            f"input {name!r} is {dtype}, and the {given.dtype} {given[~is_kept].flat[0]} is not "
+            f"exactly one: give it as {dtype}"
+        )
+    return converted
+
+
 class Model:
-    """A model with its memory. Values go in and out through the host, as float32."""
+    """A model with its memory.
+
+    Values go in and out through the host, in the types that the model declares. Half precision is
+    exchanged as float32.
+    """
 
     def __init__(
         self,
@@ -43,6 +73,6 @@ class Model:
             shapes = wanted if given is None else {name: shape_of(it) for name, it in given.items()}
             if shapes != wanted:
                 raise ValueError(f"the model's {role} are {wanted}, not {shapes}")
-        arrays = [on_host(inputs[name]) for name in self.inputs]
+        arrays = [_exactly(it["name"], inputs[it["name"]], it["dtype"]) for it in self._job.inputs]
         rooms = None if out is None else [out[name] for name in self.outputs]
         return dict(zip(self.outputs, self._job.run(Space([]), arrays, rooms)))

@@ -176,6 +176,18 @@ def test_work_is_queued_on_the_current_stream_without_a_copy() -> None:
         assert torch.allclose(out, g.sum(0).expand_as(out), atol=1e-4)
 
 
+def test_a_model_takes_integers_exactly(corpus: Path) -> None:
+    folder = corpus / "exported/zadoff_chu_int64"
+    x, root = np.load(folder / "inputs/x.npy"), np.load(folder / "inputs/root.npy")
+    model = arenaphy.Model(folder / "model.onnx", device="cpu")
+    # The sequence has 839 values, so only the whole of this root is the same one.
+    for same in (root, root.astype(np.float32), root + 839 * (2**30 + 1)):
+        check(model({"x": x, "root": same})["y"], np.load(folder / "outputs/y.npy"))
+    for rounded in (root + 0.5, root * np.float64(2**60), root.astype(np.uint64) + 2**63):
+        with pytest.raises(ValueError, match="is not exactly one"):
+            model({"x": x, "root": rounded})
+
+
 def test_a_model_gives_what_onnx_runtime_gave(corpus: Path) -> None:
     folder = corpus / "models/aerial_llrnet"
     given, want = np.load(folder / "input_input.npy"), np.load(folder / "output_dense_1.npy")

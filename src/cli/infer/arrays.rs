@@ -131,18 +131,15 @@ fn open_npy(blob: Blob) -> Result<Array> {
 }
 
 /// Copies an array to a model's input.
-pub(super) fn copy(array: &Array, port: &Port, into: &mut [f32]) -> Result<()> {
+pub(super) fn copy(array: &Array, port: &Port, into: &mut [u8]) -> Result<()> {
+    let (given, wanted) = (array.stored.element, port.exchanged());
     // The two differ under --batch.
-    let (first, rest) = into.split_at_mut(array.stored.len().min(into.len()));
-    array.for_each(first.len(), |position, value| {
-        let given = array.stored.element.read(value, 0);
-        first[position] = given as f32;
-        ensure!(
-            port.element.is_float() || given.fract() == 0.0 && given.abs() <= 16_777_216.0,
-            "input {:?} is {}, and holds {given}: it takes whole numbers up to 2^24, or any with --fix",
-            port.name,
-            port.element
-        );
+    let len = array.stored.len().min(port.len());
+    let (first, rest) = into.split_at_mut(len * wanted.bytes());
+    array.for_each(len, |position, value| {
+        let word = given.load(value, 0);
+        let exchanged = given.exchange(word, wanted).ok_or_else(|| port.refusal(given, word))?;
+        wanted.store(exchanged, first, position);
         Ok(())
     })?;
     rest.iter_mut().zip(first.iter().cycle()).for_each(|(to, from)| *to = *from);
@@ -155,7 +152,7 @@ pub(super) fn file_name(output: &str) -> String {
 }
 
 /// Writes an array of the type that the model declares. NumPy has no bf16, so that stays f32.
-pub(super) fn write(file: &mut OutputFile, port: &Port, values: &[f32]) -> Result<()> {
+pub(super) fn write(file: &mut OutputFile, port: &Port, values: &[u8]) -> Result<()> {
     let (element, code) =
         *NPY_TYPES.iter().find(|row| row.0 == port.element).unwrap_or(&NPY_TYPES[0]);
     let shape: String = port.shape.iter().map(|size| format!("{size}, ")).collect();
@@ -164,9 +161,11 @@ pub(super) fn write(file: &mut OutputFile, port: &Port, values: &[f32]) -> Resul
     file.write(b"\x93NUMPY\x01\x00")?;
     file.write(&(len as u16).to_le_bytes())?;
     file.write(format!("{text:0$}\n", len - 1).as_bytes())?;
-    values
-        .iter()
-        .try_for_each(|&value| file.write(&element.encode(value.into())[..element.bytes()]))
+    if element == port.exchanged() {
+        return values.chunks(4096).try_for_each(|piece| file.write(piece));
+    }
+    let narrowed = |at| element.encode(port.exchanged().read(values, at));
+    (0..port.len()).try_for_each(|at| file.write(&narrowed(at)[..element.bytes()]))
 }
 
 #[cfg(test)]

@@ -97,12 +97,12 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
     summary.extra.insert("precision".into(), json!(job.options.precision));
     summary.extra.insert("weight_bytes".into(), weight_bytes.into());
 
-    for ((port, values), file) in model.outputs().zip(files.iter_mut().flatten()) {
-        arrays::write(file, port, values)?;
+    for ((port, _), file) in model.outputs().zip(files.iter_mut().flatten()) {
+        arrays::write(file, port, model.output_bytes(&port.name)?)?;
     }
     OutputFile::finish_all(files.into_iter().flatten())?;
-    for (port, values) in model.outputs() {
-        report::result(port, values, arguments.out.as_deref(), output)?;
+    for (port, _) in model.outputs() {
+        report::result(port, model.output_bytes(&port.name)?, arguments.out.as_deref(), output)?;
     }
     if let Some(titles) = stages {
         let times = model.pipeline.time_stages(Program::FIRST, arguments.repeat.min(100) as u32)?;
@@ -141,7 +141,7 @@ impl Job {
     pub(super) fn fill(&self, model: &mut BoundModel) -> Result<()> {
         for (port, _) in model.network.inputs.clone() {
             if let Some(tensor) = self.inputs.get(&port.name) {
-                arrays::copy(tensor, &port, model.input(&port.name)?)?;
+                arrays::copy(tensor, &port, model.input_bytes(&port.name)?)?;
             }
         }
         Ok(())

@@ -11,18 +11,21 @@ use crate::nn::{LayerReport, Port};
 
 pub(super) fn result(
     port: &Port,
-    values: &[f32],
+    values: &[u8],
     folder: Option<&Path>,
     output: &mut Output,
 ) -> Result<()> {
     let Port { name, shape, element } = port;
     let path = folder.map(|folder| folder.join(file_name(name)).display().to_string());
-    let unbounded = values.iter().filter(|value| !value.is_finite()).count();
+    // As they are written, since f16 ends early.
+    let (given, len) = (port.exchanged(), port.len());
+    let unbounded =
+        (0..len).filter(|&at| !element.round(given.read(values, at)).is_finite()).count();
     if unbounded > 0 {
         note(format_args!("warning: {unbounded} values of {name:?} are NaN or infinite"));
     }
-    let shown = &values[..values.len().min(6)];
-    let preview = format!("{shown:?}{}", if shown.len() < values.len() { " ..." } else { "" });
+    let shown: Vec<String> = (0..len.min(6)).map(|at| given.show(given.load(values, at))).collect();
+    let preview = format!("[{}]{}", shown.join(", "), if shown.len() < len { " ..." } else { "" });
     let text = format!("{name}: {element} {shape:?}: {}", path.as_ref().unwrap_or(&preview));
     let dtype = element.to_string();
     output.either(

@@ -2,9 +2,10 @@
 
 use super::arithmetic::{Operand, binary, combined, fold, select};
 use super::math::unary;
-use super::memory::{Memory, runs};
+use super::memory::Memory;
 use crate::nn::Cause;
-use crate::nn::graph::{Expr, Op, Reduce, Term, identity, wrap_index};
+use crate::nn::fault::Sign;
+use crate::nn::graph::{Expr, Op, Reduce, Term, Unary, identity, runs, wrap_index};
 use crate::nn::schedule::SLACK;
 
 /// The most positions at a time: enough to hide the dispatch, and few enough for the first cache.
@@ -64,6 +65,13 @@ impl Formula<'_> {
                                         array.get(start + at * step + steps * stride);
                                 }
                             });
+                        }
+                        Term::Exact(..) | Term::Cast(..) | Term::Exchange(..) => {
+                            unreachable!("exact operations have stages of their own")
+                        }
+                        Term::Unary(op @ (Unary::NoteZero | Unary::NoteUnbounded), a) => {
+                            operands[a].copy_to(&mut register[..whole]);
+                            note(memory, self.op, op, &register[..len]);
                         }
                         Term::Unary(op, a) => {
                             operands[a].copy_to(&mut register[..whole]);
@@ -137,5 +145,18 @@ impl Formula<'_> {
                 *result = total as f32;
             }
         }
+    }
+}
+
+fn note(memory: &Memory<'_>, op: usize, what: Unary, values: &[f32]) {
+    // Without an early exit, these vectorise.
+    let (sign, is_seen) = match what {
+        Unary::NoteZero => {
+            (Sign::ZeroDivisor, values.iter().fold(false, |seen, x| seen | (*x == 0.0)))
+        }
+        _ => (Sign::UnboundedResult, values.iter().fold(false, |seen, x| seen | !x.is_finite())),
+    };
+    if is_seen {
+        memory.note(op, sign);
     }
 }

@@ -10,9 +10,9 @@ use super::memory::{Array, Memory};
 use super::unfold::Unfolding;
 use super::winograd::{self, Factors, Winograd};
 use super::{Draft, carve};
+use crate::nn::Precision;
 use crate::nn::graph::{Layer, NO_CLAMP, View};
 use crate::nn::schedule::{Chain, Packing, Placed, SLACK, Scheduler, has_tiles};
-use crate::nn::{Element, Precision};
 use crate::pipeline::Stage;
 
 /// The most pixels in a block, unless its layer is very small, and the most values in its panel.
@@ -143,10 +143,7 @@ impl Step {
         let place = if winograd.is_some() { winograd::weight_place } else { gemm::weight_place };
         let packing = Packing { channel_step: 1, rows: layer.depth(), columns, place };
         let packed = scheduler.pack_dense(op, packing);
-        let bias = layer
-            .dense
-            .as_ref()
-            .map(|_| Placed::f32(scheduler.pack_bias(layer, columns), Element::F32));
+        let bias = layer.dense.as_ref().map(|_| Placed::f32(scheduler.pack_bias(layer, columns)));
         let sources =
             layer.sources.iter().filter(|_| op == chain.ops.start).map(|source| source.buffer);
         let unpacked =

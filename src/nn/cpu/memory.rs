@@ -1,18 +1,16 @@
 //! A stage's buffers, read and written as runs of f32 whatever their storage.
 
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::device::cpu::{Isa, with_simd};
-use crate::nn::graph::{Dim, View, locate};
+use crate::nn::fault::{FAULT_ROWS, Sign};
+use crate::nn::graph::{View, runs};
 use crate::nn::half::{BF16_OVERFLOW, F16_OVERFLOW, from_bf16, from_f16, to_bf16, to_f16};
 use crate::nn::schedule::{Placed, SLACK};
+use crate::nn::word::Word;
 use crate::nn::{Cause, Precision};
 use crate::pipeline::{Buf, Scope};
-
-/// The least magnitude at which f32 can no longer tell an integer from the next.
-const INEXACT: f32 = 16_777_216.0;
 
 #[derive(Clone, Copy)]
 pub(super) enum Array<'a> {
@@ -126,33 +124,6 @@ pub(super) fn fill_loosely(value: f32, len: usize, room: &mut [f32]) {
     room[done..len].fill(value);
 }
 
-/// Calls `visit` with the start, the stride and the positions, counted from `first`, of each
-/// straight run in `len` positions of a view.
-#[inline(always)]
-pub(super) fn runs(
-    view: &View,
-    first: usize,
-    len: usize,
-    mut visit: impl FnMut(isize, isize, Range<usize>),
-) {
-    let (inner, outer) =
-        view.dims.split_last().unwrap_or((&Dim { size: usize::MAX, stride: 0 }, &[]));
-    let next = outer.last().unwrap_or(&Dim { size: 1, stride: 0 });
-    let (mut row, mut column, mut done) = (first / inner.size, first % inner.size, 0);
-    while done < len {
-        // Until the next dim wraps, each row is one stride after the last.
-        let mut start = view.offset + locate(outer, row);
-        for _ in row % next.size..next.size {
-            let end = done + (len - done).min(inner.size - column);
-            visit(start + column as isize * inner.stride, inner.stride, done..end);
-            (row, column, done, start) = (row + 1, 0, end, start + next.stride);
-            if done == len {
-                break;
-            }
-        }
-    }
-}
-
 /// The buffers that a stage uses.
 #[derive(Clone)]
 pub(super) struct Claims {
@@ -199,6 +170,11 @@ impl<'a> Memory<'a> {
 
     pub(super) fn report(&self, op: usize, cause: Cause) {
         self.faults[op].store(cause as u32, Ordering::Relaxed);
+    }
+
+    pub(super) fn note(&self, op: usize, sign: Sign) {
+        self.faults[sign as usize * (self.faults.len() / FAULT_ROWS) + op]
+            .store(1, Ordering::Relaxed);
     }
 
     /// Puts `len` elements of a view, from position `first` on, at the start of `room`.
@@ -263,10 +239,29 @@ impl<'a> Memory<'a> {
         first: usize,
         len: usize,
     ) -> Option<&mut [f32]> {
-        let is_plain = self.output.storage == Precision::F32 && !self.output.is_whole;
+        let is_plain = self.output.storage == Precision::F32;
         let is_straight = matches!(view.dims[..], [dim] if dim.stride == 1);
         // SAFETY: the caller's promise.
         (is_plain && is_straight).then(|| unsafe { self.part(view.offset + first as isize, len) })
+    }
+
+    /// [`scatter`](Self::scatter) for the results of an exact operation.
+    ///
+    /// # Safety
+    /// No other thread may write these positions.
+    pub(super) unsafe fn scatter_words(&self, view: &View, first: usize, words: &[Word]) {
+        let (element, size) = (self.output.element(), self.output.element().bytes());
+        let write = |start: isize, words: &[Word]| {
+            // SAFETY: the caller's promise; an output view visits no element twice.
+            let bytes = unsafe { self.part(start * size as isize, words.len() * size) };
+            words.iter().enumerate().for_each(|(at, &word)| element.store(word, bytes, at));
+        };
+        runs(view, first, words.len(), |start, stride, run| match stride {
+            1 => write(start, &words[run]),
+            _ => (0..)
+                .zip(words[run].chunks(1))
+                .for_each(|(step, one)| write(start + step * stride, one)),
+        });
     }
 
     /// Writes the results of operation `op`, from position `first` of its output on.
@@ -276,9 +271,6 @@ impl<'a> Memory<'a> {
     pub(super) unsafe fn scatter(&self, op: usize, view: &View, first: usize, values: &[f32]) {
         let storage = self.output.storage;
         self.watch(op, storage, values);
-        if self.output.is_whole && reaches(values, INEXACT.next_up()) {
-            self.report(op, Cause::Inexact);
-        }
         // SAFETY: the caller's promise; an output view visits no element twice.
         let write = |start: isize, values: &[f32]| unsafe {
             if storage == Precision::F32 {

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod attention;
 mod depthwise;
+mod exact;
 mod formula;
 mod gemm;
 mod input;
@@ -27,7 +28,9 @@ const SHARE: usize = 16 * BLOCK;
 type Routine = Box<dyn Fn(&Memory<'_>, &mut [f32], usize) + Send + Sync>;
 
 pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
-    match &scheduler.graph.ops[chain.ops.start].work {
+    let op = &scheduler.graph.ops[chain.ops.start];
+    match &op.work {
+        _ if scheduler.graph.is_exact(op) => exact::stage(scheduler, chain),
         Work::Map(_) => map(scheduler, chain),
         Work::Reduce(described) => reduce(scheduler, chain, described.clone()),
         Work::Layer(_) => layer::stage(scheduler, chain),

@@ -4,9 +4,11 @@
 
 use std::fmt::Write;
 
-use crate::nn::Precision;
-use crate::nn::graph::{Binary, Expr, Term, Unary, View};
+use crate::nn::fault::{FAULT_ROWS, Sign};
+use crate::nn::graph::{Binary, Expr, Term, Typed, Unary, View};
 use crate::nn::schedule::{Placed, Scheduler};
+use crate::nn::word::Word;
+use crate::nn::{Element, Precision};
 use crate::pipeline::Launch;
 
 /// The arrays that one kernel reads.
@@ -17,7 +19,32 @@ pub(super) struct Code<'a, 'b> {
 }
 
 pub(super) fn type_name(storage: Precision) -> &'static str {
-    ["float", "F16", "Bf16"][storage as usize]
+    element_name(storage.element())
+}
+
+pub(super) fn element_name(element: Element) -> &'static str {
+    match element {
+        Element::F32 | Element::Bool => "float",
+        Element::F16 => "F16",
+        Element::Bf16 => "Bf16",
+        Element::F64 => "double",
+        Element::I8 => "I8",
+        Element::I16 => "I16",
+        Element::I32 => "I32",
+        Element::I64 => "I64",
+        Element::U8 => "U8",
+        Element::U16 => "U16",
+        Element::U32 => "U32",
+        Element::U64 => "U64",
+    }
+}
+
+pub(super) fn typed_literal(element: Element, word: Word) -> String {
+    match element {
+        Element::F64 => format!("__longlong_as_double(I64({word:#x}ull))"),
+        _ if element.is_integer() => format!("{}({word:#x}ull)", element_name(element)),
+        _ => literal(element.number(word) as f32),
+    }
 }
 
 pub(super) fn literal(value: f32) -> String {
@@ -37,8 +64,15 @@ fn address(view: &View) -> String {
     text
 }
 
-pub(super) fn binary(op: Binary, a: &str, b: &str) -> String {
+pub(super) fn binary(element: Element, op: Binary, a: &str, b: &str) -> String {
+    let is_exact = element.is_exact();
     let (function, between) = match op {
+        Binary::Add if is_exact => ("exact_sum", ","),
+        Binary::Sub if is_exact => ("exact_difference", ","),
+        Binary::Mul if is_exact => ("exact_product", ","),
+        Binary::Div if is_exact => return format!("exact_quotient({a}, {b}, found)"),
+        Binary::Pow if is_exact => return format!("exact_power({a}, {b}, found)"),
+        Binary::Remainder if is_exact => return format!("exact_remainder({a}, {b}, found)"),
         Binary::Add => ("", " +"),
         Binary::Sub => ("", " -"),
         Binary::Mul => ("", " *"),
@@ -54,24 +88,47 @@ pub(super) fn binary(op: Binary, a: &str, b: &str) -> String {
     format!("{function}({a}{between} {b})")
 }
 
-fn function(op: Unary) -> &'static str {
-    match op {
-        Unary::Abs => "fabsf",
-        Unary::Sqrt => "sqrtf",
-        Unary::Exp => "expf",
-        Unary::Log => "logf",
-        Unary::Log1p => "log1pf",
-        Unary::Tanh => "tanhf",
-        Unary::Sigmoid => "sigmoid",
-        Unary::Erf => "erff",
-        Unary::Sin => "sine",
-        Unary::Cos => "cosine",
-        Unary::Atan => "atanf",
-        Unary::Floor => "floorf",
-        Unary::Round => "rintf",
-        Unary::Truncate => "truncf",
-        Unary::ToF16 => "round_f16",
-        Unary::ToBf16 => "round_bf16",
+fn function(element: Element, op: Unary) -> &'static str {
+    let [of_f32, of_exact] = match op {
+        Unary::Abs => ["fabsf", "magnitude"],
+        Unary::Sqrt => ["sqrtf", "sqrt"],
+        Unary::Exp => ["expf", "exp"],
+        Unary::Log => ["logf", "log"],
+        Unary::Log1p => ["log1pf", "log1p"],
+        Unary::Tanh => ["tanhf", "tanh"],
+        Unary::Sigmoid => ["sigmoid"; 2],
+        Unary::Erf => ["erff", "erf"],
+        Unary::Sin => ["sine"; 2],
+        Unary::Cos => ["cosine"; 2],
+        Unary::Atan => ["atanf", "atan"],
+        Unary::Floor => ["floorf", "floor"],
+        Unary::Round => ["rintf", "rint"],
+        Unary::ToF16 => ["round_f16"; 2],
+        Unary::ToBf16 => ["round_bf16"; 2],
+        Unary::NoteZero => ["note_zero"; 2],
+        Unary::NoteUnbounded => ["note_unbounded"; 2],
+    };
+    if element.is_exact() { of_exact } else { of_f32 }
+}
+
+/// [`Element::cast`] of `x`.
+fn cast(from: Element, to: Element, x: &str) -> String {
+    let name = element_name(to);
+    if from.is_integer() || !to.is_integer() {
+        return format!("{name}({x})");
+    }
+    let [least, end] = to.cast_range();
+    format!("{name}(truncated({x}, {least:e}, {end:e}, found))")
+}
+
+/// [`Element::exchange`] of `x`, where one of the two types is a float.
+fn exchange(from: Element, to: Element, x: &str) -> String {
+    let (name, limit) =
+        (element_name(to), 1u64 << if [from, to].contains(&Element::F64) { 53 } else { 24 });
+    match (from.is_integer(), to.is_integer()) {
+        (false, false) => format!("{name}({x})"),
+        (true, _) => format!("{name}(within({x}, {limit}ull, found))"),
+        (false, true) => format!("exactly<{name}>({x}, {limit}.0, found)"),
     }
 }
 
@@ -102,10 +159,14 @@ impl<'a, 'b> Code<'a, 'b> {
     }
 
     fn formula(&mut self, expr: &Expr) -> String {
-        let mut text = String::new();
+        let (Typed { types, .. }, mut text) = (self.scheduler.graph.typed(expr), String::new());
+        let row = self.scheduler.faults.len() / FAULT_ROWS;
         for (place, term) in expr.terms.iter().enumerate() {
             let value = match term {
                 Term::Literal(value) => literal(*value as f32),
+                Term::Exact(element, word) => typed_literal(*element, *word),
+                Term::Cast(to, a) => cast(types[*a], *to, &format!("t{a}")),
+                Term::Exchange(to, a) => exchange(types[*a], *to, &format!("t{a}")),
                 Term::Load(view) => self.load(view),
                 Term::Gather { view, index, size, stride } => {
                     let (array, start) = (self.array(view.buffer), address(view));
@@ -114,13 +175,24 @@ impl<'a, 'b> Code<'a, 'b> {
                     )
                 }
                 Term::Product => "product".into(),
-                Term::Unary(op, a) => format!("{}(t{a})", function(*op)),
-                Term::Binary(op, a, b) => binary(*op, &format!("t{a}"), &format!("t{b}")),
+                Term::Unary(op @ (Unary::NoteZero | Unary::NoteUnbounded), a) => {
+                    let sign = if *op == Unary::NoteZero {
+                        Sign::ZeroDivisor
+                    } else {
+                        Sign::UnboundedResult
+                    };
+                    format!("{}(t{a}, fault + {})", function(types[*a], *op), sign as usize * row)
+                }
+                Term::Unary(op, a) => format!("{}(t{a})", function(types[*a], *op)),
+                Term::Binary(op, a, b) => {
+                    binary(types[*a], *op, &format!("t{a}"), &format!("t{b}"))
+                }
                 Term::Select(test, yes, no) => format!("t{test} != 0.0f ? t{yes} : t{no}"),
             };
-            let _ = write!(text, "const float t{place} = {value}; ");
+            let _ = write!(text, "const {} t{place} = {value}; ", element_name(types[place]));
         }
-        format!("{text}const float value = t{};", expr.terms.len() - 1)
+        let last = types.len() - 1;
+        format!("{text}const {} value = t{last};", element_name(types[last]))
     }
 
     /// Adds the macros and the output. The kernel's own parameters go after this.
@@ -129,11 +201,11 @@ impl<'a, 'b> Code<'a, 'b> {
         let formula = self.formula(op.expr().expect("only a recurrence has no formula"));
         let output = self.scheduler.place(op.output.buffer);
         let declare = |(index, (_, placed)): (usize, &(_, Placed))| {
-            format!("const {}* __restrict__ a{index}, ", type_name(placed.storage))
+            format!("const {}* __restrict__ a{index}, ", element_name(placed.element()))
         };
         let arrays = self.arrays.iter().enumerate().map(declare).collect::<String>();
         launch
-            .define("OUTPUT", if output.is_whole { "Whole" } else { type_name(output.storage) })
+            .define("OUTPUT", element_name(output.element()))
             .define("ARRAYS", arrays + "unsigned* fault")
             .define("FORMULA", formula)
             .define("PLACE", format!("({})", address(&op.output)))
@@ -144,6 +216,7 @@ impl<'a, 'b> Code<'a, 'b> {
     pub(super) fn end(&self, launch: Launch) -> Launch {
         let launch =
             self.arrays.iter().fold(launch, |launch, (_, placed)| launch.reads(placed.buf));
-        launch.writes(self.scheduler.faults.slice(self.op..self.op + 1))
+        let faults = self.scheduler.faults;
+        launch.writes(faults.slice(self.op..faults.len()))
     }
 }

@@ -3,7 +3,8 @@
 mod code;
 mod layer;
 
-use self::code::{Code, literal};
+use self::code::{Code, element_name, literal, typed_literal};
+use super::Element;
 use super::graph::{Attention, Recurrent, Reduce, Work, identity};
 use super::schedule::{Chain, Scheduler};
 use crate::pipeline::{Launch, Stage, kernel_source};
@@ -23,7 +24,10 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
             let launch = launch.grid([len.div_ceil(THREADS)]).block([THREADS]);
             ("element-wise", code.begin(launch).value(len as u32))
         }
-        Work::Reduce(described) => ("reduce", code.begin(reduce(described, len)).value(len as u32)),
+        Work::Reduce(described) => {
+            let element = code.scheduler.graph.typed(&described.expr).result();
+            ("reduce", code.begin(reduce(described, element, len)).value(len as u32))
+        }
         Work::Attention(described) => {
             let launch = attention(&mut code, described);
             ("attention", code.begin(launch))
@@ -32,7 +36,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
     Stage::new(name).cuda(code.end(launch))
 }
 
-fn reduce(reduce: &Reduce, results: usize) -> Launch {
+fn reduce(reduce: &Reduce, element: Element, results: usize) -> Launch {
     // Across, neighbouring results read neighbouring elements, which pays if there are enough.
     let lanes = match reduce.len {
         ..16 => 1,
@@ -45,8 +49,9 @@ fn reduce(reduce: &Reduce, results: usize) -> Launch {
         .define("LANES", lanes)
         .define("LEN", reduce.len)
         .define("ACROSS", u8::from(reduce.across))
-        .define("IDENTITY", literal(identity(reduce.combine) as f32))
-        .define("COMBINED", code::binary(reduce.combine, "a", "b"))
+        .define("TOTAL", element_name(element))
+        .define("IDENTITY", typed_literal(element, element.word(identity(reduce.combine))))
+        .define("COMBINED", code::binary(element, reduce.combine, "a", "b"))
         .grid([results.div_ceil(THREADS / lanes)])
         .block([THREADS])
 }

@@ -2,20 +2,19 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::{Buffer, Expr, Graph, Op, Role, Term, Value, View, Work};
+use crate::Target;
 use crate::error::{Error, Result, invalid};
-use crate::memory::ByteSize;
-use crate::nn::onnx::Blob;
+use crate::memory::{ByteSize, Known};
+use crate::nn::word::Word;
 use crate::nn::{Element, Tensor};
 
 /// The cap on constants that are computed while planning.
 const FOLDED_BYTES_MAX: usize = 256 << 20;
+/// Constants up to this are within the allowance for the program itself.
+const UNCOUNTED_BYTES: usize = 3 << 20;
 const OPS_MAX: usize = 50_000;
-
-/// Gives a constant's values, one by one, to the function that it is called with.
-type Producer<'a> = dyn FnMut(&mut dyn FnMut(f64)) -> Result<()> + 'a;
 
 /// What a softmax over the last axis was taken of, so that a product behind it can fuse.
 #[derive(Clone, Debug)]
@@ -40,6 +39,13 @@ pub(crate) struct Builder {
     failure: RefCell<Option<Error>>,
     /// The node that is being lowered.
     pub node: Cell<usize>,
+    /// Whether that node may take `x − x` and `0 × x` to be 0, even if `x` is not finite.
+    pub assumes_finite: Cell<bool>,
+    /// Whether divisors and results note the signs of an underflow, and whether a divisor does yet.
+    pub notes_underflow: bool,
+    pub(super) has_noted_divisor: Cell<bool>,
+    /// Planning itself keeps to its budget.
+    target: Option<Target>,
     /// The latest formulas to be stored, so that none is stored twice.
     pub(super) copies: RefCell<heapless::HistoryBuf<(Expr, Element, View), 128>>,
     /// The two factors of each batched product, by its buffer.
@@ -47,6 +53,10 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
+    pub(crate) fn new(target: Target, notes_underflow: bool) -> Self {
+        Self { target: Some(target), notes_underflow, ..Self::default() }
+    }
+
     pub(crate) fn graph(&self) -> Ref<'_, Graph> {
         self.graph.borrow()
     }
@@ -97,18 +107,16 @@ impl Builder {
     }
 
     pub(crate) fn filled(&self, shape: &[usize], element: Element, value: f64) -> Value<'_> {
-        Value::new(self, shape, element, Expr::of(Term::Literal(value)))
+        let word = if element.is_float() { value.to_bits() } else { element.word(value) };
+        Value::new(self, shape, element, Expr::of(Term::literal(element, word)))
     }
 
     pub(crate) fn constant(&self, tensor: Tensor) -> Value<'_> {
         let (shape, element, len) = (tensor.shape.clone(), tensor.element, tensor.len());
-        if len == 1 {
-            let value = tensor.bytes().map(|bytes| element.read(&bytes, 0));
-            return self.filled(
-                &shape,
-                element,
-                value.map_err(|error| self.fail(error)).unwrap_or(0.0),
-            );
+        if tensor.is_one_number() {
+            let word = tensor.bytes().map(|bytes| element.load(&bytes, 0));
+            let word = word.map_err(|error| self.fail(error)).unwrap_or(0);
+            return Value::new(self, &shape, element, Expr::of(Term::literal(element, word)));
         }
         let view = View::dense(self.buffer(len, element, Role::Constant(tensor)), len);
         Value::new(self, &shape, element, Expr::of(Term::Load(view)))
@@ -121,41 +129,45 @@ impl Builder {
         element: Element,
         at: &dyn Fn(usize) -> f64,
     ) -> Value<'_> {
-        if !self.may_fold(len, element) {
+        self.table_of_words(len, element, &|index| element.word(at(index)))
+    }
+
+    pub(crate) fn table_of_words(
+        &self,
+        len: usize,
+        element: Element,
+        at: &dyn Fn(usize) -> Word,
+    ) -> Value<'_> {
+        if !self.may_hold(len.saturating_mul(element.bytes()), 0) {
             return self.filled(&[len], element, 0.0);
         }
-        self.constant(Tensor::collect(element, vec![len], (0..len).map(at)))
+        self.constant(Tensor::of_words(element, vec![len], (0..len).map(at)))
     }
 
     /// 0, 1, 2 and so on along `axis`, with every other of `rank` axes of length 1.
-    pub(crate) fn iota(&self, len: usize, axis: usize, rank: usize) -> Value<'_> {
-        self.table(len, Element::I64, &|index| index as f64).along(axis, rank)
+    pub(crate) fn iota(&self, element: Element, len: usize, axis: usize, rank: usize) -> Value<'_> {
+        self.table(len, element, &|index| index as f64).along(axis, rank)
     }
 
-    /// Counts a constant against the cap.
-    pub(crate) fn may_fold(&self, len: usize, element: Element) -> bool {
-        let total = self.graph().folded_bytes.saturating_add(len.saturating_mul(element.bytes()));
-        if total > FOLDED_BYTES_MAX {
+    /// Counts a constant against the cap and the budget, with what making it takes for a while.
+    pub(crate) fn may_hold(&self, kept_bytes: usize, passing_bytes: usize) -> bool {
+        let total = self.graph().folded_bytes.saturating_add(kept_bytes);
+        let peak = total.saturating_add(passing_bytes);
+        if peak > FOLDED_BYTES_MAX {
             let cap = ByteSize(FOLDED_BYTES_MAX as u64);
             self.fail(invalid!("the constants that it computes pass the limit of {cap}"));
             return false;
         }
+        // The plan's own refusal says more, so a little is always let through.
+        if let Some(target) = self.target.as_ref().filter(|_| peak > UNCOUNTED_BYTES) {
+            let loading =
+                target.clone().with_item("model: loading", ByteSize(peak as u64), Known::Bounded);
+            if let Err(refusal) = loading.check() {
+                self.fail(refusal);
+                return false;
+            }
+        }
         self.graph.borrow_mut().folded_bytes = total;
         true
-    }
-
-    /// A constant buffer that `fill` gives `len` values for, one by one.
-    pub(super) fn fold(
-        &self,
-        len: usize,
-        element: Element,
-        fill: &mut Producer<'_>,
-    ) -> Option<Tensor> {
-        self.may_fold(len, element).then_some(())?;
-        let mut bytes = Vec::with_capacity(len * element.bytes());
-        let done =
-            fill(&mut |value| bytes.extend_from_slice(&element.encode(value)[..element.bytes()]));
-        done.map_err(|error| self.fail(error)).ok()?;
-        Some(Tensor { element, shape: vec![len], blob: Arc::new(Blob::Memory(bytes)), start: 0 })
     }
 }

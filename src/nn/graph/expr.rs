@@ -2,6 +2,7 @@
 
 use super::View;
 use crate::nn::Element;
+use crate::nn::word::Word;
 
 // SAFETY: the C library's function, which is defined for every argument.
 unsafe extern "C" {
@@ -23,9 +24,11 @@ pub(crate) enum Unary {
     Atan,
     Floor,
     Round,
-    Truncate,
     ToF16,
     ToBf16,
+    /// These two change nothing, and only note what they see. See [`Sign`](crate::nn::fault::Sign).
+    NoteZero,
+    NoteUnbounded,
 }
 
 /// A comparison gives 0 or 1.
@@ -61,14 +64,18 @@ impl Unary {
             Self::Atan => x.atan(),
             Self::Floor => x.floor(),
             Self::Round => x.round_ties_even(),
-            Self::Truncate => x.trunc(),
             Self::ToF16 => Element::F16.round(x),
             Self::ToBf16 => Element::Bf16.round(x),
+            Self::NoteZero | Self::NoteUnbounded => x,
         }
     }
 }
 
 impl Binary {
+    pub(crate) fn compares(self) -> bool {
+        matches!(self, Self::Equal | Self::Less | Self::LessOrEqual)
+    }
+
     /// `Min` and `Max` pass a NaN on, so that a ReLU cannot hide one.
     pub(crate) fn apply(self, a: f64, b: f64) -> f64 {
         match self {
@@ -88,10 +95,12 @@ impl Binary {
     }
 }
 
-/// Operands are the places of earlier terms.
+/// Operands are the places of earlier terms. Those of a binary term have one type.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Term {
     Literal(f64),
+    /// A literal of an [exact](Element::is_exact) type.
+    Exact(Element, Word),
     Load(View),
     /// A load that is `index` strides further on. A negative index counts back from `size`.
     Gather {
@@ -102,6 +111,10 @@ pub(crate) enum Term {
     },
     /// The result of the matrix product that this formula is fused behind.
     Product,
+    /// ONNX's `Cast`.
+    Cast(Element, usize),
+    /// A cast that must keep the value: [`Element::exchange`].
+    Exchange(Element, usize),
     Unary(Unary, usize),
     Binary(Binary, usize, usize),
     /// The second operand where the first is not 0, and else the third.
@@ -109,6 +122,23 @@ pub(crate) enum Term {
 }
 
 impl Term {
+    pub(crate) fn literal(element: Element, word: Word) -> Self {
+        if element.is_exact() {
+            Self::Exact(element, word)
+        } else {
+            Self::Literal(element.number(word))
+        }
+    }
+
+    /// The value of a literal, to the nearest f64.
+    pub(crate) fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Literal(value) => Some(value),
+            Self::Exact(element, word) => Some(element.number(word)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn view(&self) -> Option<&View> {
         match self {
             Self::Load(view) | Self::Gather { view, .. } => Some(view),
@@ -128,7 +158,8 @@ impl Term {
     fn renumbered(&self, place: &mut dyn FnMut(usize) -> usize) -> Self {
         let mut term = self.clone();
         match &mut term {
-            Self::Literal(_) | Self::Load(_) | Self::Product => {}
+            Self::Literal(_) | Self::Exact(..) | Self::Load(_) | Self::Product => {}
+            Self::Cast(_, a) | Self::Exchange(_, a) => *a = place(*a),
             Self::Gather { index: a, .. } | Self::Unary(_, a) => *a = place(*a),
             Self::Binary(_, a, b) => (*a, *b) = (place(*a), place(*b)),
             Self::Select(a, b, c) => (*a, *b, *c) = (place(*a), place(*b), place(*c)),
@@ -152,10 +183,7 @@ impl Expr {
     }
 
     pub(crate) fn as_literal(&self) -> Option<f64> {
-        match self.terms[..] {
-            [Term::Literal(value)] => Some(value),
-            _ => None,
-        }
+        self.terms[0].number().filter(|_| self.is_plain())
     }
 
     pub(crate) fn as_load(&self) -> Option<&View> {

@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::fold::SMALL_BYTES;
 use super::{Binary, Expr, Graph, NO_CLAMP, Op, Role, Term, View, Work};
 use crate::error::Result;
+use crate::nn::Element;
 
 /// A GPU repeats the depthwise part for each tile of columns, which stops paying past this many.
 const SEPARABLE_COLUMNS_MAX: usize = 512;
@@ -76,6 +78,7 @@ impl Graph {
     /// An element-wise reader of all of a result runs as that is computed.
     fn map_behind(&self, writer: &Op, reader: &Op) -> Option<Op> {
         let Work::Map(expr) = &reader.work else { return None };
+        (self.is_exact(writer) == self.is_exact(reader)).then_some(())?;
         let is_result =
             |term: &Term| matches!(term, Term::Load(view) if view.buffer == writer.output.buffer);
         let place = expr.terms.iter().position(is_result)?;
@@ -152,14 +155,17 @@ impl Graph {
             let is_uniform = axes.remove(1).iter().all(|dim| dim.stride == 0);
             is_uniform.then(|| View::new(view.buffer, view.offset, &axes.concat()))
         };
-        let (len, mut values) = (shape[0] * shape[2], Vec::new());
-        let is_simple = matches!(term, Term::Literal(_) | Term::Load(_)) && len <= 1 << 20;
+        let len = shape[0] * shape[2];
+        let is_simple = matches!(term, Term::Literal(_) | Term::Load(_));
         let expr = Expr::of(term.clone()).with_views(&first_pixel);
         let Some(expr) = expr.filter(|expr| is_simple && self.is_constant(expr)) else {
             return Ok(None);
         };
-        self.evaluate(&expr, len, &mut |value| values.push(value))?;
-        Ok(Some(values))
+        let recipe = self.recipe(Element::F32, &[(&expr, View::dense(0, len))]);
+        if recipe.peak_bytes() > 4 * SMALL_BYTES {
+            return Ok(None);
+        }
+        Ok(Some(recipe.words()?.into_iter().map(f64::from_bits).collect()))
     }
 
     /// A depthwise convolution runs as the 1 × 1 convolution behind it gathers its input.
@@ -194,6 +200,7 @@ impl Graph {
 
     fn is_zero(&self, buffer: usize) -> bool {
         let Role::Constant(tensor) = &self.buffers[buffer].role else { return false };
-        tensor.len() == 1 && tensor.bytes().is_ok_and(|bytes| tensor.element.read(&bytes, 0) == 0.0)
+        tensor.is_one_number()
+            && tensor.bytes().is_ok_and(|bytes| tensor.element.read(&bytes, 0) == 0.0)
     }
 }

@@ -1,19 +1,23 @@
 //! A model with its shapes fixed, as a list of fused operations over buffers.
 
 mod builder;
+mod exact;
 mod expr;
 mod fold;
 mod fuse;
 mod movement;
 mod op;
+mod reduction;
 mod value;
 mod view;
 
 pub(crate) use builder::{Builder, Factor, Softmax};
+pub(crate) use exact::{EXACT_BLOCK, Typed};
 pub(crate) use expr::{Binary, Expr, Term, Unary, wrap_index};
+pub(crate) use fold::Recipe;
 pub(crate) use op::*;
 pub(crate) use value::{Value, broadcast_shape};
-pub(crate) use view::{Dim, View, Walk, inverse, locate};
+pub(crate) use view::{Dim, View, Walk, inverse, runs};
 
 use super::{Element, Port, Tensor};
 

@@ -7,8 +7,9 @@ use std::rc::Rc;
 use super::value::{Form, Joined};
 use super::{Dim, Expr, Role, Term, Value, View, Walk, Work, inverse};
 use crate::error::invalid;
+use crate::nn::Element;
 
-/// Indices are carried in f32 at run time.
+/// Indices are turned into f32, which keeps every one that is inside such an axis, or outside.
 const GATHERED_AXIS_MAX: usize = 1 << 24;
 
 impl<'g> Value<'g> {
@@ -104,6 +105,7 @@ impl<'g> Value<'g> {
         if whole.len() > 0 {
             // Stored now, so that concatenations never nest.
             let flat = |part: &Self| {
+                let part = part.cast(whole.element);
                 let mut flat = part.derived(&part.shape, part.expr().clone());
                 flat.nodes.push(part.builder.node.get());
                 flat.nodes.dedup();
@@ -127,19 +129,17 @@ impl<'g> Value<'g> {
 
     pub(super) fn store_parts(&self, joined: &Joined<'g>) -> Expr {
         let (builder, len) = (self.builder, self.len());
-        if self.is_constant() && builder.may_fold(len, crate::nn::Element::F64) {
-            let fill = &mut |take: &mut dyn FnMut(f64)| {
-                let parts = joined.parts.iter().map(Self::values).collect::<Result<Vec<_>, _>>()?;
-                let outer: usize = self.shape[..joined.axis].iter().product();
-                for (row, part) in (0..outer).flat_map(|row| parts.iter().map(move |p| (row, p))) {
-                    let run = part.len() / outer;
-                    part[row * run..][..run].iter().for_each(|&value| take(value));
-                }
-                Ok(())
-            };
-            if let Some(tensor) = builder.fold(len, self.element, fill) {
-                return builder.constant(tensor).expr().clone();
+        if self.is_constant() {
+            let outer: usize = self.shape[..joined.axis].iter().product();
+            let (rows, mut start) = (Dim { size: outer, stride: (len / outer) as isize }, 0);
+            let mut parts = Vec::new();
+            for part in &joined.parts {
+                let run = Dim { size: part.len() / outer, stride: 1 };
+                parts.push((part.expr(), View::new(0, start, &[rows, run])));
+                start += run.size as isize;
             }
+            let recipe = builder.graph().recipe(self.element, &parts);
+            return builder.constant(builder.fold(recipe)).expr().clone();
         }
         let leader = joined.parts.iter().max_by_key(|part| (!part.is_constant(), part.len()));
         let order = leader.expect("a concatenation has parts").natural_order();
@@ -187,9 +187,10 @@ impl<'g> Value<'g> {
     /// Takes the elements at `indices` along `axis`. The indices have as many axes as this, and
     /// the other axes of both are broadcast together.
     pub(crate) fn gather(&self, axis: usize, indices: &Self) -> Self {
-        let size = self.shape[axis];
-        if size == 0 && indices.len() > 0 || size > GATHERED_AXIS_MAX {
-            self.builder.fail(invalid!("cannot gather along an axis of {size}: 1 to 2^24 works"));
+        let (size, indices) = (self.shape[axis], &indices.cast(Element::F32));
+        if size == 0 && indices.len() > 0 || size >= GATHERED_AXIS_MAX {
+            self.builder
+                .fail(invalid!("cannot gather along an axis of {size}: 1 to 2^24 - 1 works"));
         }
         if self.len() == 0 {
             let mut shape = self.shape.clone();

@@ -4,14 +4,13 @@ use std::cell::OnceCell;
 use std::ops::{Add, Div, Mul, Sub};
 use std::rc::Rc;
 
-use super::{Binary, Builder, Expr, Reduce, Role, Softmax, Term, Unary, View, Work, identity};
+use super::{Binary, Builder, Dim, Expr, Recipe, Role, Softmax, Term, Unary, View, Work};
 use crate::error::{Result, invalid};
 use crate::nn::Element;
 use crate::nn::onnx::{RANK_MAX, element_count};
+use crate::nn::word::Word;
 
-/// A reduction that is longer than this is done in two steps, so that the first runs in parallel.
-const REDUCTION_SPLIT: usize = 8192;
-
+/// The formula of a float or a truth value is all in f32, so that it can be fused anywhere.
 #[derive(Clone)]
 pub(crate) struct Value<'g> {
     pub builder: &'g Builder,
@@ -21,6 +20,8 @@ pub(crate) struct Value<'g> {
     /// The nodes whose work is in the formula.
     pub nodes: Vec<usize>,
     pub softmax: Option<Rc<Softmax>>,
+    /// The formula in exact types that it was stored from. Further work in those goes on from there.
+    exact_origin: Option<Rc<Expr>>,
 }
 
 #[derive(Clone)]
@@ -58,7 +59,7 @@ impl<'g> Value<'g> {
             builder.fail(invalid!("a tensor of shape {shape:?} is too large"));
             shape.fill(0);
         }
-        let expr = if count.unwrap_or(0) == 0 { Expr::of(Term::Literal(0.0)) } else { expr };
+        let expr = if count.unwrap_or(0) == 0 { Expr::of(Term::literal(element, 0)) } else { expr };
         Self {
             builder,
             shape,
@@ -66,6 +67,7 @@ impl<'g> Value<'g> {
             form: Form::Formula(expr),
             nodes: Vec::new(),
             softmax: None,
+            exact_origin: None,
         }
     }
 
@@ -102,12 +104,18 @@ impl<'g> Value<'g> {
     }
 
     /// The elements of a constant.
-    pub(crate) fn values(&self) -> Result<Vec<f64>> {
-        let (expr, mut values) = (self.expr(), Vec::new());
-        self.builder.may_fold(self.len(), Element::F64);
+    pub(crate) fn words(&self) -> Result<Vec<Word>> {
+        let recipe = self.recipe(self.len());
+        // Callers hold up to three lists of them.
+        self.builder.may_hold(0, recipe.peak_bytes() + 3 * size_of::<Word>() * self.len());
         self.builder.check()?;
-        self.builder.graph().evaluate(expr, self.len(), &mut |value| values.push(value))?;
-        Ok(values)
+        recipe.words()
+    }
+
+    /// For the first `len` elements of a constant.
+    fn recipe(&self, len: usize) -> Recipe {
+        let parts = [(self.expr(), View::dense(0, len))];
+        self.builder.graph().recipe(self.element, &parts)
     }
 
     /// A scalar of the same type.
@@ -115,9 +123,21 @@ impl<'g> Value<'g> {
         self.builder.filled(&[], self.element, value)
     }
 
-    /// The same numbers, called another type.
-    pub(crate) fn retyped(&self, element: Element) -> Self {
-        Self { element, ..self.clone() }
+    /// In another type. Among the types that are computed in f32, only the name changes.
+    pub(crate) fn cast(&self, element: Element) -> Self {
+        self.converted(element, Term::Cast)
+    }
+
+    /// The same, where a value that would change is a fault.
+    pub(crate) fn exchanged(&self, element: Element) -> Self {
+        self.converted(element, Term::Exchange)
+    }
+
+    fn converted(&self, element: Element, term: fn(Element, usize) -> Term) -> Self {
+        if element.computed() == self.element.computed() {
+            return Self { element, ..self.clone() };
+        }
+        Self::combine(&[self], element, &|at| term(element.computed(), at[0]))
     }
 
     /// A copy in row-major order.
@@ -137,10 +157,8 @@ impl<'g> Value<'g> {
     fn new_copy(&self) -> View {
         let (builder, expr, len) = (self.builder, self.expr(), self.len());
         if self.is_constant() {
-            let fill = &mut |take: &mut dyn FnMut(f64)| builder.graph().evaluate(expr, len, take);
-            if let Some(tensor) = builder.fold(len, self.element, fill) {
-                return View::dense(builder.buffer(len, self.element, Role::Constant(tensor)), len);
-            }
+            let tensor = builder.fold(self.recipe(len));
+            return View::dense(builder.buffer(len, self.element, Role::Constant(tensor)), len);
         }
         let view = View::dense(builder.buffer(len, self.element, Role::Work), len);
         builder.emit(Work::Map(expr.clone()), view.clone(), &self.nodes);
@@ -164,6 +182,22 @@ impl<'g> Value<'g> {
         if self.expr().is_plain() { self.clone() } else { self.stored_as(&self.natural_order()) }
     }
 
+    /// The same, where axes that only repeat take no memory.
+    fn stored_once(&self) -> Self {
+        let splits: Vec<_> = self.expr().views().map(|view| view.split(&self.shape)).collect();
+        let repeats = |axis: &usize| {
+            let is_still = |axes: &Vec<Vec<Dim>>| axes[*axis].iter().all(|dim| dim.stride == 0);
+            self.shape[*axis] > 1 && splits.iter().all(|axes| axes.as_ref().is_some_and(is_still))
+        };
+        let axes = (0..self.rank()).filter(repeats);
+        let distinct = axes.fold(self.clone(), |value, axis| value.slice(axis, 0, 1, 1));
+        let stored = match distinct.is_constant() {
+            true => self.builder.constant(self.builder.fold(distinct.recipe(distinct.len()))),
+            false => distinct.stored(),
+        };
+        stored.reshape(&distinct.shape).broadcast(&self.shape)
+    }
+
     /// Applies `term` to the places of `operands`, which are broadcast to one shape.
     pub(crate) fn combine(
         operands: &[&Self],
@@ -179,12 +213,21 @@ impl<'g> Value<'g> {
                 return builder.filled(shapes[0], element, 0.0);
             }
         };
-        let mut operands: Vec<Self> = operands.iter().map(|one| one.broadcast(&shape)).collect();
+        // Work in f32 is stored apart from work in exact types, which is slower.
+        let is_exact = element.is_exact() || operands.iter().any(|one| one.element.is_exact());
+        let spread = |one: &&Self| match &one.exact_origin {
+            _ if !is_exact || one.element.is_exact() => one.broadcast(&shape),
+            Some(origin) if one.shape == shape => one.derived(&shape, Expr::clone(origin)),
+            _ if one.is_pending() => one.stored_once().broadcast(&shape),
+            _ => one.broadcast(&shape),
+        };
+        let mut operands: Vec<Self> = operands.iter().map(spread).collect();
+        let is_finite = builder.assumes_finite.get() || element.is_integer();
         let (all, result) = loop {
             let mut all = Expr::default();
             let places: Vec<usize> = operands.iter().map(|one| all.append(one.expr())).collect();
             if all.terms.len() < Expr::TERMS_MAX {
-                let result = simplified(&mut all, term(&places));
+                let result = simplified(&mut all, term(&places), element, is_finite);
                 break (all, result);
             }
             let longest = operands.iter_mut().max_by_key(|one| one.expr().terms.len());
@@ -198,27 +241,31 @@ impl<'g> Value<'g> {
             value.nodes.sort_unstable();
             value.nodes.dedup();
         }
-        if value.is_pending() && value.is_constant() { value.folded() } else { value }
-    }
-
-    fn folded(&self) -> Self {
-        if self.len() > 1 && self.expr().views().next().is_some() {
-            return self.loading(self.copied());
+        if value.is_pending() && value.is_constant() {
+            return value.stored_once();
         }
-        let mut only = 0.0;
-        let done = self.builder.graph().evaluate(self.expr(), 1, &mut |value| only = value);
-        done.unwrap_or_else(|error| self.builder.fail(error));
-        self.builder.filled(&self.shape, self.element, self.element.round(only))
+        if value.is_pending() && is_exact && !element.is_exact() {
+            let exact_origin = Some(Rc::new(value.expr().clone()));
+            return Self { exact_origin, ..value.stored_once() };
+        }
+        value
     }
 
     pub(crate) fn unary(&self, op: Unary) -> Self {
-        Self::combine(&[self], self.element, &|at| Term::Unary(op, at[0]))
+        match op {
+            Unary::Floor | Unary::Round if self.element.is_integer() => self.clone(),
+            _ if self.element.is_integer() && op != Unary::Abs => {
+                self.cast(Element::F64).unary(op).cast(self.element)
+            }
+            _ => Self::combine(&[self], self.element, &|at| Term::Unary(op, at[0])),
+        }
     }
 
+    /// In the type of `self`.
     pub(crate) fn binary(&self, op: Binary, other: &Self) -> Self {
-        let compares = matches!(op, Binary::Equal | Binary::Less | Binary::LessOrEqual);
-        let element = if compares { Element::Bool } else { self.element };
-        Self::combine(&[self, other], element, &|at| Term::Binary(op, at[0], at[1]))
+        let element = if op.compares() { Element::Bool } else { self.element };
+        let other = other.cast(self.element);
+        Self::combine(&[self, &other], element, &|at| Term::Binary(op, at[0], at[1]))
     }
 
     pub(crate) fn with(&self, op: Binary, number: f64) -> Self {
@@ -227,6 +274,7 @@ impl<'g> Value<'g> {
 
     /// `yes` where this is not 0, and else `no`.
     pub(crate) fn select(&self, yes: &Self, no: &Self) -> Self {
+        let no = &no.cast(yes.element);
         Self::combine(&[self, yes, no], yes.element, &|at| Term::Select(at[0], at[1], at[2]))
     }
 
@@ -238,70 +286,54 @@ impl<'g> Value<'g> {
         self.binary(Binary::Equal, self).not()
     }
 
-    /// Combines the elements along `axes`, which stay with a length of 1.
-    pub(crate) fn reduce(&self, combine: Binary, axes: &[usize]) -> Self {
-        let mut shape = self.shape.clone();
-        axes.iter().for_each(|&axis| shape[axis] = 1);
-        if self.len() == 0 {
-            return self.builder.filled(&shape, self.element, identity(combine));
-        }
-        if shape == self.shape {
+    /// −1, 0 or 1; a NaN stays.
+    pub(crate) fn sign(&self) -> Self {
+        let below = self.with(Binary::Less, 0.0).select(&self.scalar(-1.0), self);
+        self.scalar(0.0).binary(Binary::Less, self).select(&self.scalar(1.0), &below)
+    }
+
+    /// The same, for a value whose reciprocal or logarithm is taken: f16 may have turned it into 0.
+    pub(crate) fn as_divisor(&self) -> Self {
+        if !self.can_note() || is_kept_from_zero(self.expr()) {
             return self.clone();
         }
-        let results: usize = shape.iter().product();
-        let len = self.len() / results;
-        let natural = self.natural_order();
-        let innermost = natural.iter().rfind(|&&axis| self.shape[axis] > 1);
-        let across =
-            results > 1 && (len < 16 || innermost.is_some_and(|axis| !axes.contains(axis)));
-        let (reduced, kept): (Vec<usize>, Vec<usize>) =
-            natural.iter().partition(|axis| axes.contains(axis));
-        let order = if across { [&reduced[..], &kept] } else { [&kept[..], &reduced] }.concat();
-        let flat = self.permute(&order).reduce_flat(combine, len, across);
-        flat.reshape(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>())
-            .permute(&super::inverse(&order))
+        self.builder.has_noted_divisor.set(true);
+        self.unary(Unary::NoteZero)
     }
 
-    fn reduce_flat(&self, combine: Binary, len: usize, across: bool) -> Self {
-        let (builder, expr, results) = (self.builder, self.expr(), self.len() / len);
-        if self.is_constant() && builder.may_fold(self.len(), Element::U8) {
-            let fill = &mut |take: &mut dyn FnMut(f64)| {
-                let (mut sums, mut position) = (vec![identity(combine); results], 0);
-                builder.graph().evaluate(expr, self.len(), &mut |value| {
-                    let sum = &mut sums[if across { position % results } else { position / len }];
-                    (*sum, position) = (combine.apply(*sum, value), position + 1);
-                })?;
-                sums.into_iter().for_each(take);
-                Ok(())
-            };
-            if let Some(tensor) = builder.fold(results, self.element, fill) {
-                return builder.constant(tensor);
-            }
-        }
-        let longest = if across { REDUCTION_SPLIT / 16 } else { REDUCTION_SPLIT };
-        let is_long = len > longest && results < REDUCTION_SPLIT;
-        let first = (16..=longest / 4).rev().find(|part| is_long && len.is_multiple_of(*part));
-        let step = first.unwrap_or(len);
-        let work = Work::Reduce(Reduce { expr: expr.clone(), combine, len: step, across });
-        let done = builder.compute(work, &[self.len() / step], self.element, &self.nodes);
-        if first.is_some() { done.reduce_flat(combine, len / step, across) } else { done }
+    /// The same, for a value that the model's user gets.
+    pub(crate) fn as_result(&self) -> Self {
+        let notes = self.can_note() && self.builder.has_noted_divisor.get();
+        if notes { self.unary(Unary::NoteUnbounded) } else { self.clone() }
     }
 
-    pub(crate) fn mean(&self, axes: &[usize]) -> Self {
-        let count: usize = axes.iter().map(|&axis| self.shape[axis]).product();
-        self.reduce(Binary::Add, axes) / count as f64
+    fn can_note(&self) -> bool {
+        let is_halved = self.element.is_float() && !self.element.is_exact();
+        self.builder.notes_underflow && is_halved && !self.is_constant()
     }
 }
 
-/// Adds `term`, or finds what it comes to. `x − x` and `0 × x` are 0 even if `x` is not finite.
-fn simplified(expr: &mut Expr, term: Term) -> usize {
-    let is = |place: usize, number: f64| expr.terms[place] == Term::Literal(number);
+/// Whether a formula ends by adding an epsilon or by limiting to one, perhaps under a root.
+fn is_kept_from_zero(expr: &Expr) -> bool {
+    let mut last = &expr.terms[expr.terms.len() - 1];
+    if let Term::Unary(Unary::Sqrt, inner) = *last {
+        last = &expr.terms[inner];
+    }
+    let is_epsilon = |place: usize| expr.terms[place].number().is_some_and(|it| it > 0.0);
+    matches!(*last, Term::Binary(Binary::Add | Binary::Max, a, b) if is_epsilon(a) || is_epsilon(b))
+}
+
+/// Adds `term`, or finds what it comes to. `x − x` and `0 × x` are only 0 if `x` is finite.
+fn simplified(expr: &mut Expr, term: Term, element: Element, is_finite: bool) -> usize {
+    let is = |place: usize, number: f64| expr.terms[place].number() == Some(number);
     match term {
-        Term::Binary(Binary::Sub, a, b) if a == b => expr.push(Term::Literal(0.0)),
+        Term::Binary(Binary::Sub, a, b) if a == b && is_finite => {
+            expr.push(Term::literal(element, 0))
+        }
         Term::Binary(Binary::Add | Binary::Sub, a, b) if is(b, 0.0) => a,
         Term::Binary(Binary::Add, a, b) if is(a, 0.0) => b,
-        Term::Binary(Binary::Mul, a, b) if is(a, 0.0) || is(b, 1.0) => a,
-        Term::Binary(Binary::Mul, a, b) if is(b, 0.0) || is(a, 1.0) => b,
+        Term::Binary(Binary::Mul, a, b) if is_finite && is(a, 0.0) || is(b, 1.0) => a,
+        Term::Binary(Binary::Mul, a, b) if is_finite && is(b, 0.0) || is(a, 1.0) => b,
         Term::Binary(Binary::Div | Binary::Pow, a, b) if is(b, 1.0) => a,
         Term::Binary(Binary::Pow, a, b) if is(b, 2.0) => expr.push(Term::Binary(Binary::Mul, a, a)),
         Term::Select(test, yes, _) if is(test, 1.0) => yes,

@@ -1,6 +1,8 @@
 //! An order in which to visit a buffer's elements. Reshapes, transposes, slices and broadcasts
 //! only change this order.
 
+use std::ops::Range;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Dim {
     pub size: usize,
@@ -124,7 +126,7 @@ fn single_stride(parts: &[Dim]) -> Option<isize> {
 }
 
 #[inline]
-pub(crate) fn locate(dims: &[Dim], mut position: usize) -> isize {
+fn locate(dims: &[Dim], mut position: usize) -> isize {
     let Some((outer, inner)) = dims.split_first() else { return 0 };
     let mut offset = 0;
     for dim in inner.iter().rev() {
@@ -132,6 +134,33 @@ pub(crate) fn locate(dims: &[Dim], mut position: usize) -> isize {
         position /= dim.size;
     }
     offset + position as isize * outer.stride
+}
+
+/// Calls `visit` with the start, the stride and the positions, counted from `first`, of each
+/// straight run in `len` positions of a view.
+#[inline(always)]
+pub(crate) fn runs(
+    view: &View,
+    first: usize,
+    len: usize,
+    mut visit: impl FnMut(isize, isize, Range<usize>),
+) {
+    let (inner, outer) =
+        view.dims.split_last().unwrap_or((&Dim { size: usize::MAX, stride: 0 }, &[]));
+    let next = outer.last().unwrap_or(&Dim { size: 1, stride: 0 });
+    let (mut row, mut column, mut done) = (first / inner.size, first % inner.size, 0);
+    while done < len {
+        // Until the next dim wraps, each row is one stride after the last.
+        let mut start = view.offset + locate(outer, row);
+        for _ in row % next.size..next.size {
+            let end = done + (len - done).min(inner.size - column);
+            visit(start + column as isize * inner.stride, inner.stride, done..end);
+            (row, column, done, start) = (row + 1, 0, end, start + next.stride);
+            if done == len {
+                break;
+            }
+        }
+    }
 }
 
 /// The order that undoes `order`.

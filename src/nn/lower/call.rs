@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use crate::error::{Result, ensure, invalid};
 use crate::nn::graph::{Builder, Value};
 use crate::nn::onnx::{Attribute, Node, element_count};
+use crate::nn::word::Word;
 
 pub(super) struct Call<'g> {
     pub builder: &'g Builder,
@@ -47,8 +48,9 @@ impl<'g> Call<'g> {
         self.int(name, 0) != 0
     }
 
-    pub(super) fn float(&self, name: &str, default: f64) -> f64 {
-        self.attribute(name).and_then(|found| found.floats.first()).map_or(default, |&x| x.into())
+    /// A default is an f32 too.
+    pub(super) fn float(&self, name: &str, default: f32) -> f64 {
+        self.attribute(name).and_then(|found| found.floats.first()).map_or(default, |&x| x).into()
     }
 
     pub(super) fn text(&self, name: &str, default: &'g str) -> &'g str {
@@ -58,13 +60,19 @@ impl<'g> Call<'g> {
     /// An input that has to be known while planning.
     pub(super) fn known(&self, index: usize) -> Result<Option<Vec<f64>>> {
         let Some(value) = self.optional(index) else { return Ok(None) };
+        let words = self.known_words(index)?;
+        Ok(Some(words.into_iter().map(|word| value.element.number(word)).collect()))
+    }
+
+    pub(super) fn known_words(&self, index: usize) -> Result<Vec<Word>> {
+        let value = self.input(index)?;
         ensure!(
             value.is_constant(),
             "{:?} decides a shape, but depends on an input's values: fix that input when planning \
              (--fix)",
             self.node.inputs[index]
         );
-        value.values().map(Some)
+        value.words()
     }
 
     /// A list that is an attribute in early operator sets, and an input in later ones.

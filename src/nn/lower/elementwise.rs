@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::rc::Rc;
 
 use super::call::{Call, Rule};
-use crate::error::{Result, invalid};
+use crate::error::{Result, ensure, invalid};
 use crate::nn::Element;
 use crate::nn::graph::Binary::{self, *};
 use crate::nn::graph::Unary::{self, *};
@@ -20,14 +20,14 @@ pub(super) const RULES: &[(&str, Rule)] = &[
         Ok(cast(&c.input(0)?, to))
     }),
     ("CastLike", |c| Ok(cast(&c.input(0)?, c.input(1)?.element))),
-    ("Ceil", |c| Ok((c.input(0)? * -1.0).unary(Floor) * -1.0)),
+    ("Ceil", |c| Ok(negated(negated(c.input(0)?).unary(Floor)))),
     ("Celu", |c| {
         let alpha = c.float("alpha", 1.0);
         Ok(exponential_below_zero(&(c.input(0)? / alpha), 1.0) * alpha)
     }),
     ("Clip", clip),
     ("Cos", |c| unary(c, Cos)),
-    ("Div", |c| if c.input(0)?.element.is_float() { chain(c, Div) } else { whole_quotient(c) }),
+    ("Div", |c| Ok(alike(c)?[0].clone() / &c.input(1)?.as_divisor())),
     ("Elu", |c| Ok(exponential_below_zero(&c.input(0)?, c.float("alpha", 1.0)))),
     ("Equal", |c| chain(c, Equal)),
     ("Erf", |c| unary(c, Erf)),
@@ -47,35 +47,27 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("LeakyRelu", |c| Ok(leaky(&c.input(0)?, &c.input(0)?.scalar(c.float("alpha", 0.01))))),
     ("Less", |c| chain(c, Less)),
     ("LessOrEqual", |c| chain(c, LessOrEqual)),
-    ("Log", |c| unary(c, Log)),
+    ("Log", |c| Ok(c.input(0)?.as_divisor().unary(Log))),
     ("Max", |c| chain(c, Max)),
     ("Mean", |c| Ok(chain(c, Add)? / c.operands.len() as f64)),
     ("Min", |c| chain(c, Min)),
     ("Mish", |c| Ok(softplus(&c.input(0)?).unary(Tanh) * &c.input(0)?)),
     ("Mod", modulo),
     ("Mul", |c| chain(c, Mul)),
-    ("Neg", |c| Ok(c.input(0)? * -1.0)),
+    ("Neg", |c| Ok(negated(c.input(0)?))),
     ("Not", |c| Ok(c.input(0)?.not())),
     ("Or", |c| chain(c, Max)),
     ("PRelu", |c| Ok(leaky(&c.input(0)?, &c.input(1)?))),
-    ("Pow", |c| {
-        let power = chain(c, Pow)?;
-        // A GPU's power can fall just short of a whole result.
-        let rounding = if c.input(1)?.element.is_float() { Truncate } else { Round };
-        Ok(if power.element.is_float() { power } else { power.unary(rounding) })
-    }),
-    ("Reciprocal", |c| Ok(c.input(0)?.scalar(1.0) / &c.input(0)?)),
+    ("Pow", power),
+    ("Reciprocal", |c| Ok(c.input(0)?.scalar(1.0) / &c.input(0)?.as_divisor())),
     ("Relu", |c| Ok(c.input(0)?.with(Max, 0.0))),
     ("Round", |c| unary(c, Round)),
     ("Selu", |c| {
-        let curve = exponential_below_zero(&c.input(0)?, c.float("alpha", 1.673_263_192));
-        Ok(curve * c.float("gamma", 1.050_701_022))
+        let curve = exponential_below_zero(&c.input(0)?, c.float("alpha", 1.673_263_2));
+        Ok(curve * c.float("gamma", 1.050_701))
     }),
     ("Sigmoid", |c| unary(c, Sigmoid)),
-    ("Sign", |c| {
-        let x = c.input(0)?;
-        Ok(x.scalar(0.0).binary(Less, &x).retyped(x.element) - &x.with(Less, 0.0))
-    }),
+    ("Sign", |c| Ok(c.input(0)?.sign())),
     ("Sin", |c| unary(c, Sin)),
     ("Softplus", |c| Ok(softplus(&c.input(0)?))),
     ("Softsign", |c| Ok(c.input(0)? / &(unary(c, Abs)? + 1.0))),
@@ -85,7 +77,7 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("Tanh", |c| unary(c, Tanh)),
     ("ThresholdedRelu", |c| {
         let x = c.input(0)?;
-        Ok(x.with(LessOrEqual, c.float("alpha", 1.0)).select(&x.scalar(0.0), &x))
+        Ok(x.scalar(c.float("alpha", 1.0)).binary(Less, &x).select(&x, &x.scalar(0.0)))
     }),
     ("Where", select),
     ("Xor", |c| Ok(chain(c, Equal)?.not())),
@@ -95,35 +87,62 @@ fn unary<'g>(call: &Call<'g>, op: Unary) -> Result<Value<'g>> {
     Ok(call.input(0)?.unary(op))
 }
 
-fn chain<'g>(call: &Call<'g>, op: Binary) -> Result<Value<'g>> {
+/// The inputs, of which none may have to be converted for the others.
+fn alike<'g>(call: &Call<'g>) -> Result<Vec<Value<'g>>> {
     let inputs = call.inputs()?;
+    for input in &inputs {
+        let (first, own) = (inputs[0].element, input.element);
+        ensure!(first.computed() == own.computed(), "its inputs are {first} and {own}: cast one");
+    }
+    Ok(inputs)
+}
+
+fn chain<'g>(call: &Call<'g>, op: Binary) -> Result<Value<'g>> {
+    let inputs = alike(call)?;
     Ok(inputs[1..].iter().fold(inputs[0].clone(), |all, next| all.binary(op, next)))
 }
 
-fn whole_quotient<'g>(call: &Call<'g>) -> Result<Value<'g>> {
-    let quotient = call.input(0)?.retyped(Element::F64) / &call.input(1)?;
-    Ok(quotient.unary(Truncate).retyped(call.input(0)?.element))
+fn negated(x: Value<'_>) -> Value<'_> {
+    if x.element.is_integer() { x.scalar(0.0) - &x } else { x * -1.0 }
+}
+
+fn power<'g>(call: &Call<'g>) -> Result<Value<'g>> {
+    let (base, exponent) = (call.input(0)?, call.input(1)?);
+    if !base.element.is_integer() {
+        let divides = exponent.expr().as_literal().is_none_or(|exponent| exponent < 0.0);
+        return Ok(if divides { base.as_divisor() } else { base }.binary(Pow, &exponent));
+    }
+    let whole =
+        |exponent: &Value<'g>| base.cast(Element::I64).binary(Pow, exponent).cast(base.element);
+    if exponent.element.is_integer() {
+        return Ok(whole(&exponent));
+    }
+    // A float's power is not exact, so only an exponent with a fraction takes it.
+    let (is_whole, zero) = (exponent.binary(Equal, &exponent.unary(Floor)), exponent.scalar(0.0));
+    let rough = base.cast(Element::F64).binary(Pow, &is_whole.select(&zero, &exponent));
+    Ok(is_whole.select(&whole(&is_whole.select(&exponent, &zero)), &rough.cast(base.element)))
 }
 
 fn modulo<'g>(call: &Call<'g>) -> Result<Value<'g>> {
     let (remainder, divisor) = (chain(call, Remainder)?, call.input(1)?);
-    if call.flag("fmod") {
+    if call.flag("fmod") || divisor.element.is_integer() && !divisor.element.is_signed() {
         return Ok(remainder);
     }
-    let signs_differ = (remainder.retyped(Element::F64) * &divisor).with(Less, 0.0);
+    if divisor.expr().as_literal().is_some_and(|divisor| divisor > 0.0) {
+        return Ok(remainder.with(Less, 0.0).select(&(remainder.clone() + &divisor), &remainder));
+    }
+    let signs_differ = (remainder.sign() * &divisor.sign()).with(Less, 0.0);
     Ok(signs_differ.select(&(remainder.clone() + &divisor), &remainder))
 }
 
 fn cast<'g>(x: &Value<'g>, to: Element) -> Value<'g> {
-    let rounded = match to {
+    match to {
         _ if to == x.element => x.clone(),
         Element::Bool => x.not().not(),
-        Element::F16 => x.unary(ToF16),
-        Element::Bf16 => x.unary(ToBf16),
-        _ if x.element.is_float() && !to.is_float() => x.unary(Truncate),
-        _ => x.clone(),
-    };
-    Value::retyped(&rounded, to)
+        Element::F16 => x.cast(Element::F32).unary(ToF16).cast(to),
+        Element::Bf16 => x.cast(Element::F32).unary(ToBf16).cast(to),
+        _ => x.cast(to),
+    }
 }
 
 fn clip<'g>(call: &Call<'g>) -> Result<Value<'g>> {

@@ -1,6 +1,6 @@
-//! The operators that pick elements by index: gathers, padding and resizing.
+//! The operators that pick elements by index: gathers and padding.
 
-use super::call::{Call, Rule, axes, sizes};
+use super::call::{Call, Rule, axes};
 use crate::error::{Result, ensure, invalid};
 use crate::nn::Element;
 use crate::nn::graph::{Binary, Value, wrap_index};
@@ -18,12 +18,13 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     }),
     ("GatherND", gather_nd),
     ("Pad", pad),
-    ("Resize", resize),
+    ("Resize", super::resize::resize),
     ("Trilu", |c| {
         let x = c.input(0)?;
         let [.., rows, columns] = x.shape[..] else { return Err(invalid!("it needs a matrix")) };
-        let diagonal = c.builder.iota(rows, 0, 2) + &c.optional(1).unwrap_or(x.scalar(0.0));
-        let pair = [diagonal, c.builder.iota(columns, 1, 2)];
+        let diagonal =
+            c.builder.iota(Element::I64, rows, 0, 2) + &c.optional(1).unwrap_or(x.scalar(0.0));
+        let pair = [diagonal, c.builder.iota(Element::I64, columns, 1, 2)];
         let lower = usize::from(c.int("upper", 1) == 0);
         Ok(pair[lower].binary(Binary::LessOrEqual, &pair[1 - lower]).select(&x, &x.scalar(0.0)))
     }),
@@ -55,13 +56,22 @@ fn gather_nd<'g>(call: &Call<'g>) -> Result<Value<'g>> {
         x.shape
     );
     let (indexed, rest) = x.shape[batch..].split_at(depth);
-    let mut flat = indices.scalar(0.0);
+    let product = |sizes: &[usize]| sizes.iter().product::<usize>();
+    let (mut flat, mut is_inside) =
+        (indices.scalar(0.0), call.builder.filled(&[], Element::Bool, 1.0));
     for (part, &size) in indexed.iter().enumerate() {
         let (index, size) = (indices.slice(places.len(), part, 1, 1), size as f64);
         let wrapped = index.with(Binary::Less, 0.0).select(&(index.clone() + size), &index);
-        flat = if depth == 1 { index } else { flat * size + &wrapped };
+        if depth == 1 {
+            flat = index;
+            break;
+        }
+        let clamped = wrapped.with(Binary::Max, 0.0).with(Binary::Min, size - 1.0);
+        is_inside = is_inside * &clamped.binary(Binary::Equal, &wrapped);
+        flat = flat * size + &clamped;
     }
-    let product = |sizes: &[usize]| sizes.iter().product::<usize>();
+    // An index past one axis must not land in the next row.
+    let flat = is_inside.select(&flat, &flat.scalar(product(indexed) as f64));
     let data = x.reshape(&[product(&x.shape[..batch]), product(indexed), product(rest)]);
     let flat = flat.reshape(&[product(&places[..batch]), product(&places[batch..]), 1]);
     Ok(data.gather(1, &flat).reshape(&[places, rest].concat()))
@@ -77,17 +87,22 @@ pub(super) fn padded<'g>(
     let [before, after] = pads.map(|len| {
         let mut shape = x.shape.clone();
         shape[axis] = len;
-        fill.retyped(x.element).broadcast(&shape)
+        fill.cast(x.element).broadcast(&shape)
     });
     Value::concat(vec![before, x, after], axis)
 }
 
 /// `len` elements along `axis`, from the places that `from` gives.
-fn picked<'g>(x: &Value<'g>, axis: usize, len: usize, from: &dyn Fn(usize) -> f64) -> Value<'g> {
-    x.gather(axis, &x.builder.table(len, Element::I32, from).along(axis, x.rank()))
+pub(super) fn picked<'g>(
+    x: &Value<'g>,
+    axis: usize,
+    len: usize,
+    from: &dyn Fn(usize) -> f64,
+) -> Value<'g> {
+    x.gather(axis, &x.builder.table(len, Element::F32, from).along(axis, x.rank()))
 }
 
-fn named_axes(call: &Call<'_>, input: usize, rank: usize) -> Result<Vec<usize>> {
+pub(super) fn named_axes(call: &Call<'_>, input: usize, rank: usize) -> Result<Vec<usize>> {
     call.list("axes", input)?.map_or(Ok((0..rank).collect()), |given| axes(&given, rank))
 }
 
@@ -119,58 +134,6 @@ fn pad<'g>(call: &Call<'g>) -> Result<Value<'g>> {
             }) as f64
         };
         x = picked(&x, axis, size as usize + added[0] + added[1], &from);
-    }
-    Ok(x)
-}
-
-fn resize<'g>(call: &Call<'g>) -> Result<Value<'g>> {
-    let mut x = call.input(0)?;
-    let all = named_axes(call, usize::MAX, x.rank())?;
-    let is_early = call.opset < 11;
-    let scales = call.known(if is_early { 1 } else { 2 })?.unwrap_or_default();
-    let lens = sizes(&call.list("sizes", 3)?.unwrap_or_default())?;
-    let is_given = lens.len() == all.len() || lens.is_empty() && scales.len() == all.len();
-    ensure!(is_given && x.len() > 0, "it needs a scale or a size for each of {} axes", all.len());
-    let (mapping, rounding) =
-        if is_early { ("asymmetric", "floor") } else { ("half_pixel", "round_prefer_floor") };
-    let mapping = call.text("coordinate_transformation_mode", mapping);
-    let rounding = call.text("nearest_mode", rounding);
-    for (index, &axis) in all.iter().enumerate() {
-        let size = x.shape[axis] as f64;
-        let (len, scale) = match lens.get(index) {
-            Some(&len) => (len, len as f64 / size),
-            None => (((size * scales[index]) as f32) as usize, scales[index]),
-        };
-        if scale == 1.0 {
-            continue;
-        }
-        let source = |at: usize| {
-            let (at, exact) = (at as f64, size * scale);
-            let centred = (at + 0.5) / scale - 0.5;
-            let source = match mapping {
-                "asymmetric" => at / scale,
-                "align_corners" | "pytorch_half_pixel" if len == 1 => 0.0,
-                "align_corners" => at * (size - 1.0) / (exact - 1.0),
-                "half_pixel_symmetric" => centred + size / 2.0 * (1.0 - len as f64 / exact),
-                _ => centred,
-            };
-            source.max(0.0).min(size - 1.0)
-        };
-        let nearest = |at| match rounding {
-            "floor" => source(at).floor(),
-            "ceil" => source(at).ceil(),
-            "round_prefer_ceil" => (source(at) + 0.5).floor(),
-            _ => (source(at) - 0.5).ceil(),
-        };
-        x = if call.text("mode", "nearest") == "nearest" {
-            picked(&x, axis, len, &nearest)
-        } else {
-            let x = x.stored();
-            let below = picked(&x, axis, len, &|at| source(at).floor());
-            let share = call.builder.table(len, Element::F32, &|at| source(at).fract());
-            let rise = picked(&x, axis, len, &|at| source(at).ceil()) - &below;
-            rise * &share.along(axis, x.rank()) + &below
-        };
     }
     Ok(x)
 }

@@ -19,9 +19,17 @@ fn gemm<'g>(call: &Call<'g>) -> Result<Value<'g>> {
         ensure!(x.rank() == 2, "{:?} is not a matrix", x.shape);
         Ok(if call.flag(flag) { x.permute(&[1, 0]) } else { x })
     };
-    let product = matmul(&factor(0, "transA")?, &factor(1, "transB")?)? * call.float("alpha", 1.0);
-    let Some(bias) = call.optional(2) else { return Ok(product) };
-    Ok(product + &(bias * call.float("beta", 1.0)))
+    let product = matmul(&factor(0, "transA")?, &factor(1, "transB")?)?;
+    let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
+    let are_whole = [alpha, beta].iter().all(|&it| product.element.round(it) == it);
+    ensure!(
+        are_whole || !product.element.is_integer(),
+        "`alpha` and `beta` must suit its integers"
+    );
+    Ok(match call.optional(2).filter(|_| beta != 0.0) {
+        Some(bias) => product * alpha + &(bias * beta),
+        None => product * alpha,
+    })
 }
 
 pub(super) fn matmul<'g>(a: &Value<'g>, b: &Value<'g>) -> Result<Value<'g>> {
@@ -52,6 +60,12 @@ pub(super) fn matmul<'g>(a: &Value<'g>, b: &Value<'g>) -> Result<Value<'g>> {
     let is_shared = right_batch.iter().all(|&size| size == 1);
     let (left, right) = (stacked(&left, [rows, depth]), stacked(&right, [depth, columns]));
     a.builder.check()?;
+    let (own, other) = (a.element, b.element);
+    ensure!(own.computed() == other.computed(), "its factors are {own} and {other}: cast one");
+    if own.is_exact() {
+        let terms = left.stored().unsqueeze(3) * &right.stored().unsqueeze(1);
+        return Ok(terms.reduce(Binary::Add, &[2]).reshape(&shape));
+    }
     let product = match attention(&left, &right) {
         Some(fused) => fused,
         None if is_shared => {

@@ -6,19 +6,21 @@ mod index;
 mod linear;
 mod recurrent;
 mod reduce;
+mod resize;
 mod shape;
 mod support;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::call::Call;
 pub(super) use self::support::deciding_shapes;
 pub use self::support::operators;
 use super::graph::{Builder, Expr, Graph, Role, Term, Value, View, Work};
 use super::onnx::{self, Node, Onnx, RANK_MAX};
-use super::{Options, Port};
-use crate::error::{Result, ensure, invalid};
+use super::{Element, Options, Port, Ports, Precision};
+use crate::Target;
+use crate::error::{Error, Result, ensure, invalid};
 
 /// A formula with several readers is stored if it has more elements than this.
 const RECOMPUTED_MAX: usize = 1024;
@@ -30,13 +32,19 @@ struct Lowering<'g> {
     opset: i64,
     values: BTreeMap<&'g str, Value<'g>>,
     readers: BTreeMap<&'g str, usize>,
+    assumed_finite: BTreeSet<&'g str>,
+    ports: Ports,
 }
 
-pub(super) fn lower(onnx: &Onnx, options: &Options) -> Result<Graph> {
+pub(super) fn lower(onnx: &Onnx, options: &Options, ports: Ports, target: Target) -> Result<Graph> {
     support::check(onnx)?;
-    let builder = Builder::default();
+    // A traced model must have the same operations in every precision.
+    let builder =
+        Builder::new(target, options.precision == Precision::F16 && ports != Ports::Traced);
+    let assumed_finite = support::assumed_finite(&onnx.graph);
     let (values, readers) = (BTreeMap::new(), count_readers(&onnx.graph));
-    let mut lowering = Lowering { builder: &builder, opset: onnx.opset, values, readers };
+    let mut lowering =
+        Lowering { builder: &builder, opset: onnx.opset, values, readers, assumed_finite, ports };
     lowering.initializers(&onnx.graph);
     lowering.inputs(&onnx.graph, options)?;
     lowering.nodes(&onnx.graph)?;
@@ -60,10 +68,15 @@ pub(super) fn lower(onnx: &Onnx, options: &Options) -> Result<Graph> {
     Ok(graph)
 }
 
+/// Says where an error arose. A refusal for want of memory stays one.
+fn within(place: &str, error: Error) -> Error {
+    if matches!(error, Error::DoesNotFit(_)) { error } else { invalid!("{place}: {error}") }
+}
+
 fn count_readers(graph: &onnx::Graph) -> BTreeMap<&str, usize> {
     let mut readers = BTreeMap::new();
     let nodes = support::all_nodes(graph).into_iter().filter(|node| node.operator != "Shape");
-    let inputs = nodes.flat_map(|node| std::collections::BTreeSet::from_iter(&node.inputs));
+    let inputs = nodes.flat_map(|node| BTreeSet::from_iter(&node.inputs));
     for name in inputs.chain(graph.outputs.iter().map(|output| &output.name)) {
         *readers.entry(name.as_str()).or_default() += 1;
     }
@@ -79,21 +92,33 @@ impl<'g> Lowering<'g> {
 
     fn inputs(&mut self, graph: &'g onnx::Graph, options: &Options) -> Result<()> {
         for (name, port) in options.resolve(graph)? {
+            self.enter(name, "input");
             let value = match options.fixed.get(name) {
-                Some(tensor) => self.builder.constant(tensor.clone()).retyped(port.element),
+                Some(tensor) => self.builder.constant(tensor.clone()),
                 None => {
-                    let view = self.port(&port);
+                    let (view, stored) = self.port(&port);
                     self.builder.edit(|graph| graph.inputs.push((port.clone(), view.buffer)));
-                    Value::new(self.builder, &port.shape, port.element, Expr::of(Term::Load(view)))
+                    Value::new(self.builder, &port.shape, stored, Expr::of(Term::Load(view)))
                 }
             };
+            let value = match port.element {
+                Element::Bool if value.element != Element::Bool => value.not().not(),
+                element => value.exchanged(element),
+            };
+            self.builder.check().map_err(|error| within(&format!("input {name:?}"), error))?;
             self.values.insert(name, value);
         }
-        self.builder.check()
+        Ok(())
     }
 
-    fn port(&self, port: &Port) -> View {
-        View::dense(self.builder.buffer(port.len(), port.element, Role::Port), port.len())
+    /// A port's buffer, and its type. Other stages exchange only f32.
+    fn port(&self, port: &Port) -> (View, Element) {
+        let stored = match port.exchanged() {
+            _ if self.ports == Ports::Stages => Element::F32,
+            Element::Bool => Element::U8,
+            other => other,
+        };
+        (View::dense(self.builder.buffer(port.len(), stored, Role::Port), port.len()), stored)
     }
 
     fn outputs(&self, graph: &onnx::Graph, options: &Options) -> Result<()> {
@@ -108,7 +133,8 @@ impl<'g> Lowering<'g> {
             let value = self.value(name)?;
             let port =
                 Port { name: name.clone(), shape: value.shape.clone(), element: value.element };
-            let view = self.port(&port);
+            let (view, stored) = self.port(&port);
+            let value = value.as_result().exchanged(stored);
             self.builder.edit(|graph| graph.outputs.push((port, view.buffer)));
             if value.len() > 0 {
                 self.builder.emit(Work::Map(value.expr().clone()), view, &value.nodes);
@@ -134,10 +160,14 @@ impl<'g> Lowering<'g> {
     fn nodes(&mut self, graph: &'g onnx::Graph) -> Result<()> {
         for node in &graph.nodes {
             self.enter(&node.name, &node.operator);
+            let is_assumed = |name: &String| self.assumed_finite.contains(name.as_str());
+            self.builder.assumes_finite.set(node.outputs.iter().all(is_assumed));
             let done = self.node(node);
             // What failed first explains what came of it.
             let done = self.builder.check().and(done);
-            done.map_err(|error| invalid!("node {:?} ({}): {error}", node.name, node.operator))?;
+            done.map_err(|error| {
+                within(&format!("node {:?} ({})", node.name, node.operator), error)
+            })?;
         }
         Ok(())
     }

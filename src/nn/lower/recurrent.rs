@@ -3,6 +3,7 @@
 use super::call::{Call, Rule};
 use super::linear::matmul;
 use crate::error::{Result, ensure};
+use crate::nn::Element;
 use crate::nn::graph::{Cell, Recurrent, Value, Work};
 
 /// A wider state than this does not fit a GPU's shared memory.
@@ -25,6 +26,11 @@ fn recurrent<'g>(call: &Call<'g>, cell: Cell) -> Result<Value<'g>> {
     let (x, r) = (call.input(0)?, call.input(2)?);
     let is_whole = |operand: &Value<'_>| operand.rank() == 3 && operand.len() > 0;
     ensure!(is_whole(&x) && is_whole(&r), "its input and its weights need three axes each");
+    let mut floats = [0, 1, 2, 3, 5, 6, 7].into_iter().filter_map(|index| call.optional(index));
+    ensure!(
+        floats.all(|operand| !operand.element.is_exact()),
+        "it only runs in float32 and in half precision: export the model in float32"
+    );
     let swap =
         |x: Value<'g>| if call.flag("layout") && x.rank() == 3 { x.permute(&[1, 0, 2]) } else { x };
     let x = swap(x).stored();
@@ -41,7 +47,7 @@ fn recurrent<'g>(call: &Call<'g>, cell: Cell) -> Result<Value<'g>> {
     };
     let lengths =
         call.optional(4).unwrap_or(call.builder.filled(&[batch], x.element, steps as f64));
-    let lengths = lengths.reshape(&[batch]).dense().buffer;
+    let lengths = lengths.cast(Element::F32).reshape(&[batch]).dense().buffer;
 
     let mut sides = Vec::new();
     for side in 0..directions {

@@ -35,13 +35,13 @@ pub(super) const RULES: &[(&str, Rule)] = &[
     ("RMSNormalization", |c| {
         let x = c.input(0)?.stored();
         let power = (x.clone() * &x).mean(&from(c.axis(-1, x.rank())?, &x));
-        Ok(x / &(power + c.float("epsilon", 1e-5)).unary(Sqrt) * &c.input(1)?)
+        Ok(x / &(power + c.float("epsilon", 1e-5)).unary(Sqrt).as_divisor() * &c.input(1)?)
     }),
     ("ReduceL1", |c| reduction(c, |x, axes| x.unary(Abs).reduce(Add, axes))),
-    ("ReduceL2", |c| reduction(c, |x, axes| (x.clone() * x).reduce(Add, axes).unary(Sqrt))),
-    ("ReduceLogSum", |c| reduction(c, |x, axes| x.reduce(Add, axes).unary(Log))),
+    ("ReduceL2", |c| real_reduction(c, |x, axes| (x.clone() * x).reduce(Add, axes).unary(Sqrt))),
+    ("ReduceLogSum", |c| real_reduction(c, |x, axes| x.reduce(Add, axes).as_divisor().unary(Log))),
     ("ReduceLogSumExp", |c| {
-        reduction(c, |x, axes| {
+        real_reduction(c, |x, axes| {
             let most = x.reduce(Max, axes);
             let shift = most.unary(Abs).with(Equal, f64::INFINITY).select(&x.scalar(0.0), &most);
             (x.clone() - &shift).unary(Exp).reduce(Add, axes).unary(Log) + &shift
@@ -75,7 +75,7 @@ fn dropping<'g>(call: &Call<'g>, reduced: Value<'g>, axes: &[usize]) -> Value<'g
 
 fn reduction<'g>(
     call: &Call<'g>,
-    reduce: fn(&Value<'g>, &[usize]) -> Value<'g>,
+    reduce: impl Fn(&Value<'g>, &[usize]) -> Value<'g>,
 ) -> Result<Value<'g>> {
     let x = call.input(0)?;
     let mut named = axes(&call.list("axes", 1)?.unwrap_or_default(), x.rank())?;
@@ -85,17 +85,33 @@ fn reduction<'g>(
     Ok(dropping(call, reduce(&x, &named), &named))
 }
 
+/// One that takes a root or a logarithm, which integers do in float64.
+fn real_reduction<'g>(
+    call: &Call<'g>,
+    reduce: fn(&Value<'g>, &[usize]) -> Value<'g>,
+) -> Result<Value<'g>> {
+    reduction(call, |x, axes| match x.element.is_integer() {
+        true => reduce(&x.cast(Element::F64), axes).cast(x.element),
+        false => reduce(x, axes),
+    })
+}
+
 fn place_of<'g>(call: &Call<'g>, extreme: Binary) -> Result<Value<'g>> {
     let x = call.input(0)?;
     let axis = call.axis(0, x.rank())?;
     let size = x.shape[axis];
     ensure!((1..=1 << 24).contains(&size), "its axis has {size} elements: 1 to 2^24 works");
     let (pick, loser) = if call.flag("select_last_index") { (Max, 0) } else { (Min, size - 1) };
-    let places = call.builder.iota(size, axis, x.rank());
+    let counted = if x.element.is_exact() { Element::I64 } else { Element::F32 };
+    let places = call.builder.iota(counted, size, axis, x.rank());
     let x = x.stored();
-    let wins = x.binary(Equal, &x.reduce(extreme, &[axis])).binary(Max, &x.is_nan());
+    let best = x.reduce(extreme, &[axis]).as_result();
+    let mut wins = x.binary(Equal, &best);
+    if x.element.is_float() {
+        wins = wins.binary(Max, &x.is_nan());
+    }
     let found = wins.select(&places, &places.scalar(loser as f64)).reduce(pick, &[axis]);
-    Ok(dropping(call, found.retyped(Element::I64), &[axis]))
+    Ok(dropping(call, found.cast(Element::I64), &[axis]))
 }
 
 fn softmax_input<'g>(call: &Call<'g>) -> Result<(Value<'g>, Vec<usize>)> {
@@ -124,9 +140,10 @@ fn standardised<'g>(call: &Call<'g>, x: &Value<'g>, axes: &[usize]) -> Value<'g>
     let mean = x.mean(axes).stored();
     let centred = x - &mean;
     let variance = (centred.clone() * &centred).mean(axes);
-    let gain = centred.scalar(1.0) / &(variance + call.float("epsilon", 1e-5)).unary(Sqrt);
-    call.also(mean.retyped(Element::F32));
-    call.also(gain.retyped(Element::F32));
+    let gain =
+        centred.scalar(1.0) / &(variance + call.float("epsilon", 1e-5)).unary(Sqrt).as_divisor();
+    call.also(mean.cast(Element::F32));
+    call.also(gain.cast(Element::F32));
     centred * &gain
 }
 

@@ -4,6 +4,7 @@ use super::call::{Call, Rule, axes, sizes};
 use crate::error::{Result, ensure, invalid};
 use crate::nn::Element;
 use crate::nn::graph::{Value, Walk, broadcast_shape};
+use crate::nn::word::Word;
 
 pub(super) const RULES: &[(&str, Rule)] = &[
     ("Concat", concat),
@@ -71,19 +72,29 @@ fn constant<'g>(call: &Call<'g>) -> Result<Value<'g>> {
         call.builder.table(found.floats.len(), Element::F32, &|at| found.floats[at].into())
     } else {
         ensure!(found.name.starts_with("value_int"), "`{}` is not supported", found.name);
-        call.builder.table(found.ints.len(), Element::I64, &|at| found.ints[at] as f64)
+        call.builder.table_of_words(found.ints.len(), Element::I64, &|at| found.ints[at] as Word)
     };
     Ok(if found.name.ends_with('s') { list } else { list.reshape(&[]) })
 }
 
 fn range<'g>(call: &Call<'g>) -> Result<Value<'g>> {
-    let scalar = |index| match call.known(index)?.as_deref() {
-        Some(&[value]) => Ok(value),
-        _ => Err(invalid!("input {index} must be one number")),
+    let element = call.input(0)?.element;
+    let scalar = |index| match call.known_words(index)?[..] {
+        [word] if call.input(index)?.element == element => Ok(word),
+        _ => Err(invalid!("input {index} must be one {element}")),
     };
-    let (start, limit, step) = (scalar(0)?, scalar(1)?, scalar(2)?);
+    let words = [scalar(0)?, scalar(1)?, scalar(2)?];
+    ensure!(element.number(words[2]) != 0.0, "its step is 0");
+    if element.is_integer() {
+        let [start, limit, step] = words.map(|word| element.integer(word));
+        let len = ((limit - start + step - step.signum()) / step).max(0) as usize;
+        return Ok(call
+            .builder
+            .table_of_words(len, element, &|at| (start + at as i128 * step) as Word));
+    }
+    let [start, limit, step] = words.map(f64::from_bits);
     let len = ((limit - start) / step).ceil().max(0.0) as usize;
-    Ok(call.builder.table(len, call.input(0)?.element, &|at| start + at as f64 * step))
+    Ok(call.builder.table(len, element, &|at| start + at as f64 * step))
 }
 
 fn reshape<'g>(call: &Call<'g>) -> Result<Value<'g>> {

@@ -6,9 +6,9 @@ use super::call::Rule;
 use super::{elementwise, index, linear, recurrent, reduce, shape, window};
 use crate::error::{Result, ensure};
 use crate::nn::Element;
-use crate::nn::onnx::{Graph, Node, Onnx};
+use crate::nn::onnx::{Attribute, Graph, Node, Onnx};
 
-/// Attributes whose text must be one of these.
+/// Attributes whose text must be one of these. With no operator, a row is for all.
 const CHOICES: &[(&str, &str, &[&str])] = &[
     ("Pad", "mode", &["constant", "reflect", "edge", "wrap"]),
     ("Resize", "mode", &["nearest", "linear"]),
@@ -22,8 +22,14 @@ const CHOICES: &[(&str, &str, &[&str])] = &[
             "pytorch_half_pixel",
             "align_corners",
             "asymmetric",
+            "tf_half_pixel_for_nn",
         ],
     ),
+    ("Resize", "nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
+    ("DepthToSpace", "mode", &["DCR", "CRD"]),
+    ("Gelu", "approximate", &["none", "tanh"]),
+    ("", "auto_pad", &["", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]),
+    ("", "direction", &["forward", "reverse", "bidirectional"]),
 ];
 
 /// Attributes that must be 0 or absent. Operator sets before 7 have the last.
@@ -89,7 +95,7 @@ fn lacks(node: &Node, graph: &Graph) -> Vec<String> {
             _ => &[&["Tanh"], &["Relu"]],
         };
         let repeats = |set: &&[&str]| texts.chunks(set.len()).all(|side| side == *set);
-        let choices = CHOICES.iter().find(|row| (row.0, row.1) == (operator, name));
+        let choices = CHOICES.iter().find(|row| row.1 == name && ["", operator].contains(&row.0));
         let is_choice =
             |row: &(_, _, &[&str])| texts.iter().all(|text| row.2.contains(&text.as_str()));
         if !choices.is_none_or(is_choice) || name == "activations" && !usual.iter().any(repeats) {
@@ -102,8 +108,8 @@ fn lacks(node: &Node, graph: &Graph) -> Vec<String> {
     }
     if operator.starts_with("Conv") {
         let kernel = node.attribute("kernel_shape").map(|found| found.ints.len());
-        let weights = graph.initializers.iter().find(|(name, _)| Some(name) == node.inputs.get(1));
-        let axes = kernel.or(weights.map(|(_, tensor)| tensor.shape.len().saturating_sub(2)));
+        let weights = node.inputs.get(1).and_then(|name| graph.initializers.get(name));
+        let axes = kernel.or(weights.map(|tensor| tensor.shape.len().saturating_sub(2)));
         lacking.extend(axes.filter(|&axes| axes > 2).map(|axes| format!(" in {axes} dimensions")));
     }
     let has_more = node.outputs.iter().skip(1).any(|name| !name.is_empty());
@@ -115,25 +121,48 @@ fn lacks(node: &Node, graph: &Graph) -> Vec<String> {
 
 /// The names of the tensors whose values decide a shape.
 pub(crate) fn deciding_shapes(graph: &Graph) -> BTreeSet<&str> {
-    let mut deciding = BTreeSet::new();
-    for node in all_nodes(graph).into_iter().rev() {
-        let first = match node.operator.as_str() {
-            "Shape" | "Size" => usize::MAX,
-            _ if node.outputs.iter().any(|name| deciding.contains(name.as_str())) => 0,
-            "ConstantOfShape" | "If" | "Range" => 0,
-            "Dropout" | "Expand" | "Pad" | "Reshape" | "Resize" | "Slice" | "Split" | "Squeeze" => {
-                1
-            }
-            "Tile" | "Unsqueeze" => 1,
-            other if other.starts_with("Reduce") => 1,
-            _ => usize::MAX,
-        };
-        if node.outputs.iter().any(|name| deciding.contains(name.as_str())) {
-            let branches = node.attributes.iter().filter_map(|found| found.graph.as_deref());
-            deciding
-                .extend(branches.flat_map(|branch| &branch.outputs).map(|output| &*output.name));
+    feeding(graph, |node| match node.operator.as_str() {
+        "ConstantOfShape" | "If" | "Range" => Some(0),
+        "Dropout" | "Expand" | "Pad" | "Reshape" | "Resize" | "Slice" | "Split" | "Squeeze" => {
+            Some(1)
         }
-        deciding.extend(node.inputs.iter().skip(first).map(String::as_str));
+        "Tile" | "Unsqueeze" => Some(1),
+        other => other.starts_with("Reduce").then_some(1),
+    })
+}
+
+/// The names of the tensors in which `x − x` and `0 × x` may be taken to be 0: that saves the work
+/// of a layer behind them, and nothing behind them tests for a NaN.
+pub(super) fn assumed_finite(graph: &Graph) -> BTreeSet<&str> {
+    let tested = feeding(graph, |node| {
+        let to_float = |to: &Attribute| {
+            to.ints.iter().all(|&to| Element::from_onnx(to).is_some_and(Element::is_float))
+        };
+        let tests = match node.operator.as_str() {
+            "Cast" | "CastLike" => !node.attribute("to").is_some_and(to_float),
+            "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" => true,
+            other => matches!(other, "IsInf" | "IsNaN" | "ThresholdedRelu"),
+        };
+        tests.then_some(0)
+    });
+    let layers = ["Conv", "ConvTranspose", "Gemm", "MatMul"];
+    &feeding(graph, |node| layers.contains(&node.operator.as_str()).then_some(0)) - &tested
+}
+
+/// The names of the tensors whose values reach certain inputs: those of each node from `first` on.
+fn feeding(graph: &Graph, first: impl Fn(&Node) -> Option<usize>) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    for node in all_nodes(graph).into_iter().rev() {
+        let feeds = node.outputs.iter().any(|name| names.contains(name.as_str()));
+        if feeds {
+            let branches = node.attributes.iter().filter_map(|found| found.graph.as_deref());
+            names.extend(branches.flat_map(|branch| &branch.outputs).map(|output| &*output.name));
+        }
+        let reads_values = !matches!(node.operator.as_str(), "Shape" | "Size");
+        if let Some(first) = if feeds && reads_values { Some(0) } else { first(node) } {
+            let given = node.inputs.iter().skip(first).filter(|name| !name.is_empty());
+            names.extend(given.map(String::as_str));
+        }
     }
-    deciding
+    names
 }

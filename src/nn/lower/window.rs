@@ -149,6 +149,11 @@ fn layer<'g>(
     let (images, channels, outputs) = (x.shape[0], x.shape[1], w.shape[0] * w.shape[3]);
     let expected = w.shape[0] * w.shape[2];
     ensure!(channels == expected, "its input has {channels} channels, and its weights {expected}");
+    let (own, other) = (x.element, w.element);
+    ensure!(own.computed() == other.computed(), "its factors are {own} and {other}: cast one");
+    if own.is_exact() {
+        return Ok(biased(call, exact_layer(x, w, courses)));
+    }
     let both = [courses[0], courses.get(1).copied().unwrap_or(Course::NONE)];
     let pair = |field: fn(Course) -> i64| both.map(|course| field(course) as usize);
     let window = Window {
@@ -192,10 +197,39 @@ fn layer<'g>(
     ensure!(crate::nn::onnx::element_count(&shape).is_some(), "its output is too large");
     let result = call.builder.compute(work, &shape, x.element, &[]).permute(&[1, 0, 5, 4, 2, 3]);
     let result = result.reshape(&[&[images, outputs], &window.output[..courses.len()]].concat());
-    Ok(match call.optional(2) {
-        Some(bias) => result + &bias.reshape(&[outputs]).along(1, x.rank()),
-        None => result,
-    })
+    Ok(biased(call, result))
+}
+
+fn biased<'g>(call: &Call<'g>, result: Value<'g>) -> Value<'g> {
+    let Some(bias) = call.optional(2) else { return result };
+    let bias = bias.reshape(&[result.shape[1]]).along(1, result.rank());
+    result + &bias
+}
+
+/// The same in float64, as a sum over overlapping views of the spread and padded input.
+fn exact_layer<'g>(x: &Value<'g>, w: &Value<'g>, courses: &[Course]) -> Value<'g> {
+    let (mut x, zero) = (x.clone(), x.scalar(0.0));
+    let (mut walks, mut taps) = (x.walks(), Vec::new());
+    for (axis, course) in (2..).zip(courses) {
+        let Course { kernel, stride, dilation, pads, spread, output, .. } = *course;
+        let mut shape = x.shape.clone();
+        shape[axis] *= spread as usize;
+        x = padded(x.unsqueeze(axis + 1), axis + 1, [0, spread as usize - 1], &zero)
+            .reshape(&shape);
+        let needed = (output - 1) * stride + course.reach();
+        let after = needed - pads[0] - shape[axis] as i64;
+        x = padded(x, axis, [pads[0], after].map(|pad| pad.max(0) as usize), &zero);
+        x = x.slice(axis, (-pads[0]).max(0) as usize, needed as usize, 1);
+        walks[axis] = Walk { axis, size: output as usize, step: stride as isize };
+        taps.push(Walk { axis, size: kernel as usize, step: dilation as isize });
+    }
+    let lens: Vec<usize> = walks[2..].iter().map(|walk| walk.size).collect();
+    let (images, pixels) = (x.shape[0], lens.iter().product());
+    let [groups, size, channels, columns] = [0, 1, 2, 3].map(|axis| w.shape[axis]);
+    let windows = x.stored().rearrange(&[], &[walks, taps].concat());
+    let windows = windows.reshape(&[images, groups, 1, channels, pixels, size]);
+    let terms = windows * &w.permute(&[0, 3, 2, 1]).unsqueeze(3);
+    terms.reduce(Binary::Add, &[3, 5]).reshape(&[&[images, groups * columns], &lens[..]].concat())
 }
 
 /// A reduction over overlapping views of the padded input.

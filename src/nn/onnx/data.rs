@@ -7,12 +7,20 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Result, ensure, invalid};
-use crate::nn::Element;
+use crate::nn::graph::Recipe;
+use crate::nn::word::Word;
+use crate::nn::{Element, Number};
 
 #[derive(Debug)]
 pub(crate) enum Blob {
     Memory(Vec<u8>),
-    File { file: File, len: usize, path: PathBuf },
+    File {
+        file: File,
+        len: usize,
+        path: PathBuf,
+    },
+    /// Computed whenever it is read.
+    Folded(Box<Recipe>),
 }
 
 impl Blob {
@@ -48,6 +56,7 @@ impl Blob {
         match self {
             Self::Memory(bytes) => bytes.len(),
             Self::File { len, .. } => *len,
+            Self::Folded(recipe) => recipe.byte_len(),
         }
     }
 
@@ -55,6 +64,12 @@ impl Blob {
     pub(crate) fn read(&self, start: usize, len: usize) -> Result<Cow<'_, [u8]>> {
         match self {
             Self::Memory(bytes) => Ok(Cow::Borrowed(&bytes[start..start + len])),
+            Self::Folded(recipe) => {
+                let mut bytes = recipe.bytes()?;
+                bytes.truncate(start + len);
+                bytes.drain(..start);
+                Ok(Cow::Owned(bytes))
+            }
             Self::File { file, path, .. } => {
                 let mut bytes = vec![0; len];
                 file.read_exact_at(&mut bytes, start as u64).map_err(|error| {
@@ -85,21 +100,27 @@ pub struct Tensor {
 impl Tensor {
     /// `values` in row-major order. There must be as many as `shape` has places.
     pub fn new(shape: &[usize], values: &[f32]) -> Result<Self> {
+        Self::of(shape, values)
+    }
+
+    /// The same for values of any type, such as `i64`.
+    pub fn of<T: Number>(shape: &[usize], values: &[T]) -> Result<Self> {
         ensure!(
             element_count(shape) == Some(values.len()),
             "{} values do not make a tensor of shape {shape:?}",
             values.len()
         );
-        Ok(Self::collect(Element::F32, shape.to_vec(), values.iter().map(|&value| value.into())))
+        let blob = Arc::new(Blob::Memory(bytemuck::cast_slice(values).to_vec()));
+        Ok(Self { element: T::ELEMENT, shape: shape.to_vec(), blob, start: 0 })
     }
 
-    pub(crate) fn collect(
+    pub(crate) fn of_words(
         element: Element,
         shape: Vec<usize>,
-        values: impl Iterator<Item = f64>,
+        words: impl ExactSizeIterator<Item = Word>,
     ) -> Self {
-        let mut bytes = Vec::with_capacity(values.size_hint().0 * element.bytes());
-        values.for_each(|value| bytes.extend_from_slice(&element.encode(value)[..element.bytes()]));
+        let mut bytes = vec![0; words.len() * element.bytes()];
+        words.enumerate().for_each(|(at, word)| element.store(word, &mut bytes, at));
         Self { element, shape, blob: Arc::new(Blob::Memory(bytes)), start: 0 }
     }
 
@@ -122,7 +143,16 @@ impl Tensor {
 
     /// What reading it takes from the heap.
     pub(crate) fn bytes_to_read(&self) -> usize {
-        if matches!(*self.blob, Blob::File { .. }) { self.byte_len() } else { 0 }
+        match &*self.blob {
+            Blob::Memory(_) => 0,
+            Blob::File { .. } => self.byte_len(),
+            Blob::Folded(recipe) => recipe.peak_bytes(),
+        }
+    }
+
+    /// Whether it has one element, which costs nothing to read.
+    pub(crate) fn is_one_number(&self) -> bool {
+        self.len() == 1 && !matches!(*self.blob, Blob::Folded(_))
     }
 }
 

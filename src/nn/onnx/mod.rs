@@ -30,7 +30,7 @@ pub(crate) struct Onnx {
 #[derive(Debug, Default)]
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
-    pub initializers: Vec<(String, Tensor)>,
+    pub initializers: BTreeMap<String, Tensor>,
     pub inputs: Vec<Declared>,
     pub outputs: Vec<Declared>,
     /// What it holds that cannot be represented here.
@@ -71,7 +71,7 @@ pub(crate) struct Node {
 
 impl Graph {
     pub(crate) fn has_initializer(&self, name: &str) -> bool {
-        self.initializers.iter().any(|(known, _)| known == name)
+        self.initializers.contains_key(name)
     }
 }
 
@@ -157,7 +157,7 @@ impl Parser<'_> {
             match number {
                 1 => graph.nodes.push(self.node(&field, depth, &mut graph.unsupported)?),
                 5 => match self.tensor(&field)? {
-                    (name, Ok(tensor)) => graph.initializers.push((name, tensor)),
+                    (name, Ok(tensor)) => _ = graph.initializers.insert(name, tensor),
                     (_, Err(what)) => graph.unsupported.push(what),
                 },
                 11 => graph.inputs.push(self.declared(&field)?),

@@ -7,6 +7,7 @@ mod weights;
 pub(super) use self::chain::{Chain, TILE_SIDE, has_tiles};
 pub(super) use self::storage::{Placed, SLACK, Scheduler};
 pub(super) use self::weights::Packing;
+use super::fault::{FAULT_ROWS, Sign};
 use super::graph::{Graph, View};
 use super::{Cause, Fault, Options, Port, Precision, cpu, cuda};
 use crate::error::{Result, invalid};
@@ -28,16 +29,23 @@ pub(crate) enum Ports {
 
 /// A model in a pipeline.
 pub(crate) struct Network {
+    /// Each with its values as f32.
     pub inputs: Vec<(Port, Buf<f32>)>,
     pub outputs: Vec<(Port, Buf<f32>)>,
+    /// For each of those that the host exchanges in another type, the values that the stages use.
+    /// Its f32 are then a copy.
+    pub(super) typed_inputs: Vec<Option<Buf<u8>>>,
+    pub(super) typed_outputs: Vec<Option<Buf<u8>>>,
     pub weight_bytes: usize,
     /// The node and the operator that each operation is known by.
     pub labels: Vec<(String, String)>,
-    /// A word for each operation, in which it reports a [`Cause`].
+    /// A word for each operation, in which it reports a [`Cause`]; then the rows of [`Sign`].
     pub(super) faults: Buf<u32>,
     /// Where each operation's result stays, if it is traced.
     pub(super) traces: Vec<(Placed, View)>,
     precision: Precision,
+    /// For each operation, whether f16 can be to blame for a divisor of 0.
+    follows_f16: Vec<bool>,
     /// Until the stages are added.
     pending: Option<Box<(Graph, storage::Assignment)>>,
 }
@@ -53,39 +61,48 @@ impl Network {
         // Ports lie side by side, so that a GPU copies them all at once.
         let mut side =
             |all: &[(Port, usize)], name, for_host: fn(&mut Planner, _, _) -> Buf<f32>| {
-                let room = |port: &Port| (port.len() + SLACK).next_multiple_of(64);
-                let len = all.iter().map(|(port, _)| room(port)).sum();
+                let bytes = |buffer: usize, len: usize| len * graph.buffers[buffer].element.bytes();
+                let room = |(port, buffer): &(Port, usize)| {
+                    bytes(*buffer, port.len() + SLACK).next_multiple_of(256) / size_of::<f32>()
+                };
+                let len = all.iter().map(room).sum();
                 let mut rest = match ports {
                     Ports::Host => for_host(planner, name, len),
                     Ports::Traced => planner.mapped(name, len),
                     Ports::Stages => planner.transient(name, len),
                 };
-                let place = |(port, buffer): &(Port, usize)| {
-                    let own = rest.slice(0..room(port));
-                    rest = rest.slice(room(port)..rest.len());
-                    assignment.places[*buffer] = Some(Placed::f32(own, port.element));
-                    (port.clone(), own.slice(0..port.len()))
+                let place = |entry: &(Port, usize)| {
+                    let (own, (port, buffer)) = (rest.slice(0..room(entry)), entry);
+                    rest = rest.slice(room(entry)..rest.len());
+                    let exact = Some(graph.buffers[*buffer].element).filter(|it| it.is_exact());
+                    assignment.places[*buffer] = Some(Placed { exact, ..Placed::f32(own) });
+                    if exact.is_none() {
+                        return ((port.clone(), own.slice(0..port.len())), None);
+                    }
+                    let typed = own.cast::<u8>().slice(0..bytes(*buffer, port.len()));
+                    ((port.clone(), planner.host("model ports as f32", port.len())), Some(typed))
                 };
-                all.iter().map(place).collect()
+                all.iter().map(place).unzip()
             };
+        let (inputs, typed_inputs) = side(&graph.inputs, "model inputs", Planner::input);
+        let (outputs, typed_outputs) = side(&graph.outputs, "model outputs", Planner::output);
         Ok(Self {
-            inputs: side(&graph.inputs, "model inputs", Planner::input),
-            outputs: side(&graph.outputs, "model outputs", Planner::output),
+            inputs,
+            outputs,
+            typed_inputs,
+            typed_outputs,
             weight_bytes: 0,
             labels: graph.ops.iter().map(|op| graph.nodes[op.nodes[0]].clone()).collect(),
-            faults: planner.mapped("model faults", graph.ops.len().max(1)),
+            faults: planner.mapped("model faults", FAULT_ROWS * graph.ops.len().max(1)),
             traces: Vec::new(),
             precision: options.precision,
+            follows_f16: assignment.follows_f16(&graph),
             pending: Some(Box::new((graph, assignment))),
         })
     }
 
     pub(crate) fn input(&self, name: &str) -> Result<Buf<f32>> {
-        find(&self.inputs, "input", name)
-    }
-
-    pub(crate) fn output(&self, name: &str) -> Result<Buf<f32>> {
-        find(&self.outputs, "output", name)
+        Ok(self.inputs[find(&self.inputs, "input", name)?].1)
     }
 
     /// Adds the model to the latest program.
@@ -117,9 +134,16 @@ impl Network {
 
     /// The first fault of the lane's latest run, which must be over.
     pub(crate) fn fault(&self, pipeline: &Pipeline, lane: usize) -> Option<Fault<'_>> {
-        let mut ops = pipeline.read(lane, self.faults).iter().zip(&self.labels);
-        let (cause, (node, operator)) =
-            ops.find_map(|(&word, op)| Cause::of(word).zip(Some(op)))?;
+        let words = pipeline.read(lane, self.faults);
+        let row = |index: usize| &words[index * (words.len() / FAULT_ROWS)..][..self.labels.len()];
+        let reported = row(0).iter().zip(0..).find_map(|(&word, op)| Cause::of(word).zip(Some(op)));
+        let (cause, op) = reported.or_else(|| {
+            row(Sign::UnboundedResult as usize).iter().find(|word| **word != 0)?;
+            let mut divisors = row(Sign::ZeroDivisor as usize).iter().zip(&self.follows_f16);
+            let op = divisors.position(|(&word, &follows_f16)| word != 0 && follows_f16)?;
+            Some((Cause::Underflow, op))
+        })?;
+        let (node, operator) = &self.labels[op];
         Some(Fault { slot: None, sample: None, node, operator, cause, precision: self.precision })
     }
 
@@ -129,8 +153,9 @@ impl Network {
     }
 }
 
-fn find(ports: &[(Port, Buf<f32>)], kind: &str, name: &str) -> Result<Buf<f32>> {
-    ports.iter().find(|(port, _)| port.name == name).map(|found| found.1).ok_or_else(|| {
+/// The place of a port among those of its kind.
+pub(super) fn find(ports: &[(Port, Buf<f32>)], kind: &str, name: &str) -> Result<usize> {
+    ports.iter().position(|(port, _)| port.name == name).ok_or_else(|| {
         let names: Vec<&String> = ports.iter().map(|(port, _)| &port.name).collect();
         invalid!("the model has no {kind} {name:?}: it has {names:?}")
     })

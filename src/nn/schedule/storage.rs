@@ -16,13 +16,22 @@ const HALVED_MIN: usize = 1024;
 pub(crate) struct Placed {
     pub buf: Buf<u8>,
     pub storage: Precision,
-    /// Whether it holds integers that f32 may not carry exactly.
-    pub is_whole: bool,
+    /// The type of its elements, if that is [exact](Element::is_exact). `storage` is then f32.
+    pub exact: Option<Element>,
 }
 
 impl Placed {
-    pub(crate) fn f32(buf: Buf<f32>, element: Element) -> Self {
-        Self { buf: buf.cast(), storage: Precision::F32, is_whole: !element.is_float() }
+    pub(crate) fn f32(buf: Buf<f32>) -> Self {
+        Self::floats(buf.cast(), Precision::F32)
+    }
+
+    pub(crate) fn floats(buf: Buf<u8>, storage: Precision) -> Self {
+        Self { buf, storage, exact: None }
+    }
+
+    /// The type that its elements are stored as.
+    pub(crate) fn element(&self) -> Element {
+        self.exact.unwrap_or(self.storage.element())
     }
 }
 
@@ -52,7 +61,11 @@ impl Assignment {
         let is_kept = |op: &Op| op.nodes.iter().any(is_named);
         let halved = |is_halved: bool| if is_halved { options.precision } else { Precision::F32 };
         let of_buffer = |buffer: &crate::nn::graph::Buffer| {
-            halved(matches!(buffer.role, Role::Work) && buffer.element.is_float())
+            halved(
+                matches!(buffer.role, Role::Work)
+                    && buffer.element.is_float()
+                    && !buffer.element.is_exact(),
+            )
         };
         let mut storage: Vec<Precision> = graph.buffers.iter().map(of_buffer).collect();
         let (mut kept, mut factors) = (vec![false; storage.len()], Vec::new());
@@ -64,6 +77,11 @@ impl Assignment {
             let is_spared = options.precision == Precision::Bf16 && is_small_end(graph, op);
             factors.push(halved(!is_kept(op) && !follows_kept && !is_spared));
             let stays = match &op.work {
+                // What becomes an integer, or was one, needs all its digits.
+                _ if graph.is_exact(op) => {
+                    op.reads().into_iter().for_each(|buffer| storage[buffer] = Precision::F32);
+                    true
+                }
                 Work::Map(_) => graph.buffers[output].len < HALVED_MIN,
                 Work::Reduce(_) => op.output.len() < HALVED_MIN || !is_pooling(graph, op),
                 Work::Layer(_) | Work::Attention(_) => false,
@@ -77,6 +95,18 @@ impl Assignment {
             }
         }
         Ok(Self { places: vec![None; storage.len()], is_traced, storage, factors })
+    }
+
+    /// For each operation, whether anything that it works on has been through f16.
+    pub(super) fn follows_f16(&self, graph: &Graph) -> Vec<bool> {
+        let mut buffers: Vec<bool> = self.storage.iter().map(|it| *it == Precision::F16).collect();
+        let follows = |(op, factors): (&Op, &Precision)| {
+            let has_weights = op.layer().is_some() && *factors == Precision::F16;
+            let follows = has_weights || op.reads().into_iter().any(|buffer| buffers[buffer]);
+            buffers[op.output.buffer] |= follows;
+            follows
+        };
+        graph.ops.iter().zip(&self.factors).map(follows).collect()
     }
 }
 
@@ -122,12 +152,18 @@ impl<'a> Scheduler<'a> {
     }
 
     pub(crate) fn bytes(&self, buffer: usize) -> usize {
-        self.graph.buffers[buffer].len * self.storage(buffer).bytes()
+        self.graph.buffers[buffer].len * self.element(buffer).bytes()
+    }
+
+    /// The type that a buffer is stored as.
+    fn element(&self, buffer: usize) -> Element {
+        let declared = self.graph.buffers[buffer].element;
+        if declared.is_exact() { declared } else { self.storage(buffer).element() }
     }
 
     /// Has a buffer lie in `buf`, which holds only a band of it at a time.
     pub(crate) fn overlay(&mut self, buffer: usize, buf: Buf<u8>) {
-        let placed = Placed { buf, storage: self.storage(buffer), is_whole: false };
+        let placed = Placed::floats(buf, self.storage(buffer));
         self.assignment.places[buffer] = Some(placed);
     }
 
@@ -136,20 +172,20 @@ impl<'a> Scheduler<'a> {
             return placed;
         }
         let (described, storage) = (&self.graph.buffers[buffer], self.storage(buffer));
-        let bytes = (described.len + SLACK) * storage.bytes();
+        let element = self.element(buffer);
+        let bytes = ((described.len + SLACK) * element.bytes()).next_multiple_of(4);
         let buf = match self.graph.constant(buffer).cloned() {
             Some(tensor) => self.constant(bytes, move |filled| {
                 let bytes = tensor.bytes()?;
-                let values = bytemuck::cast_slice_mut::<u8, f32>(filled)[..tensor.len()].iter_mut();
-                values
-                    .enumerate()
-                    .for_each(|(at, value)| *value = tensor.element.read(&bytes, at) as f32);
+                for at in 0..tensor.len() {
+                    element.store(tensor.element.load(&bytes, at), filled, at);
+                }
                 Ok(())
             }),
             None if self.assignment.is_traced => self.planner.kept("activations", bytes),
             None => self.planner.transient("activations", bytes),
         };
-        let placed = Placed { buf, storage, is_whole: !described.element.is_float() };
+        let placed = Placed { buf, storage, exact: element.is_exact().then_some(element) };
         *self.assignment.places[buffer].insert(placed)
     }
 

@@ -2,9 +2,9 @@
 
 use super::{Placed, Scheduler};
 use crate::error::Error;
+use crate::nn::Precision;
 use crate::nn::fault::Overflows;
 use crate::nn::graph::{Layer, Weights};
-use crate::nn::{Element, Precision};
 use crate::pipeline::Buf;
 
 /// How a kernel wants its weights.
@@ -83,7 +83,7 @@ impl Scheduler<'_> {
             }
             Ok(())
         });
-        Some(Placed { buf, storage, is_whole: false })
+        Some(Placed::floats(buf, storage))
     }
 
     /// The dense weights' biases, as `[groups][columns]`.
@@ -126,6 +126,6 @@ impl Scheduler<'_> {
             }
             Ok(())
         });
-        Some(Placed::f32(buf.cast(), Element::F32))
+        Some(Placed::f32(buf.cast()))
     }
 }

@@ -2,8 +2,11 @@
 
 mod build_check;
 mod files;
+mod folding;
 mod kernels;
 mod precision;
+mod resize;
+mod types;
 mod writer;
 
 use self::writer::Sketch;

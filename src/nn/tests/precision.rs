@@ -55,6 +55,35 @@ fn a_run_after_a_fault_is_clean_and_relu_keeps_nan() {
 }
 
 #[test]
+fn tiny_inputs_through_a_normalisation_are_reported() {
+    let normalised = |x: f32, last: &[&str]| {
+        let mut sketch = Sketch::new(0);
+        sketch.input_of("x", &[1, 2], &[3.0 * x, 4.0 * x]);
+        sketch.weights_of("w", &[2, 2], &[1.0, 0.0, 0.0, 1.0]);
+        let first = ["h MatMul x w", "norm ReduceL2 h", "unit Div h norm"];
+        first.iter().chain(last).for_each(|line| sketch.node(line, &[]));
+        sketch
+    };
+    let [half, brain] =
+        [Precision::F16, Precision::Bf16].map(|it| Options::new().with_precision(it));
+    for device in devices() {
+        for last in ["y Identity unit", "y MatMul unit w", "y ArgMax unit"] {
+            assert_faults(
+                normalised(1e-9, &[last]).run(&half, &device),
+                "a divisor underflows f16",
+            );
+        }
+        for (x, options) in [(1.0, &half), (1e-9, &brain), (1e-9, &half.clone().with_f32_node("*"))]
+        {
+            let unit = normalised(x, &["y Identity unit"]).run(options, &device).unwrap();
+            assert!((unit[0] - 0.6).abs() < 0.01);
+        }
+        let guarded = normalised(0.0, &["bad IsNaN unit", "y Where bad h unit"]);
+        assert_eq!(guarded.run(&half, &device).unwrap(), [0.0; 2]);
+    }
+}
+
+#[test]
 fn an_index_out_of_range_is_reported() {
     for device in devices() {
         let picked = |index: f32| {

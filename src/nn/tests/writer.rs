@@ -43,12 +43,16 @@ impl Sketch {
         (0..shape.iter().product()).map(|_| 2.0 * self.rng.f32() - 1.0).collect()
     }
 
-    /// An axis of length 0 is dynamic.
-    pub(super) fn input_of(&mut self, name: &str, shape: &[usize], values: &[f32]) {
+    /// An input of the type that has this number in ONNX. An axis of length 0 is dynamic.
+    pub(super) fn declare(&mut self, name: &str, onnx_type: usize, shape: &[usize]) {
         let axis = |&size: &usize| if size == 0 { part(2, "n") } else { number(1, size as i64) };
         let axes: Vec<u8> = shape.iter().flat_map(|size| part(1, axis(size))).collect();
-        let kind = part(2, part(1, [number(1, 1), part(2, axes)].concat()));
+        let kind = part(2, part(1, [number(1, onnx_type as i64), part(2, axes)].concat()));
         self.graph.extend(part(11, [part(1, name), kind].concat()));
+    }
+
+    pub(super) fn input_of(&mut self, name: &str, shape: &[usize], values: &[f32]) {
+        self.declare(name, 1, shape);
         self.inputs.push((name.into(), values.to_vec()));
     }
 

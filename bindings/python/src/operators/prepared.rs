@@ -11,7 +11,7 @@ use serde::Serialize;
 pub(super) struct Array {
     name: String,
     shape: Vec<usize>,
-    dtype: &'static str,
+    dtype: String,
     output: bool,
 }
 
@@ -27,8 +27,8 @@ pub(super) struct Prepared {
 }
 
 impl Array {
-    fn new(name: &str, shape: &[usize], dtype: &'static str, output: bool) -> Self {
-        Self { name: name.into(), shape: shape.into(), dtype, output }
+    fn new(name: &str, shape: &[usize], dtype: &str, output: bool) -> Self {
+        Self { name: name.into(), shape: shape.into(), dtype: dtype.into(), output }
     }
 
     fn of(operand: &Operand) -> Self {
@@ -136,18 +136,22 @@ pub(super) fn decoder(
 
 pub(super) fn model(plan: ModelPlan, device: &Device) -> Result<Prepared> {
     let inputs = Vec::from_iter(plan.inputs().map(|port| port.name.clone()));
-    let array = |port: &Port, output| Array::new(&port.name, &port.shape, "float32", output);
+    let outputs = Vec::from_iter(plan.outputs().map(|port| port.name.clone()));
+    let array = |port: &Port, output| {
+        Array::new(&port.name, &port.shape, &port.exchanged().to_string(), output)
+    };
     let arrays =
         plan.inputs().map(|it| array(it, false)).chain(plan.outputs().map(|it| array(it, true)));
     let (arrays, mut bound) = (arrays.collect(), plan.bind(device)?);
     Ok(Prepared::new(arrays, move |(addresses, ..)| {
         for (name, &address) in inputs.iter().zip(addresses) {
-            let room = bound.input(name)?;
+            let room = bound.input_bytes(name)?;
             // SAFETY: the Python half holds each array, and has checked it.
             room.copy_from_slice(unsafe { borrow(address, room.len()) });
         }
         bound.run()?;
-        for ((_, values), &address) in bound.outputs().zip(&addresses[inputs.len()..]) {
+        for (name, &address) in outputs.iter().zip(&addresses[inputs.len()..]) {
+            let values = bound.output_bytes(name)?;
             // SAFETY: the same.
             unsafe { borrow_mut(address, values.len()) }.copy_from_slice(values);
         }
