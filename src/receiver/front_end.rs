@@ -1,8 +1,9 @@
-//! The mixer and resampler, in front of any waveform. They run on the host.
+//! DC removal, the mixer and the resampler, in front of any waveform. They run on the host.
 
 use num_complex::Complex32;
 
 use super::Event;
+use super::dc::{self, DcRemover};
 use super::engine::Engine;
 use crate::SampleFormat;
 use crate::config::Config;
@@ -16,6 +17,7 @@ use crate::sample::Input;
 
 /// The most samples that are taken at a time.
 const CHUNK: usize = 8192;
+const _: () = assert!(dc::BLOCK <= CHUNK);
 /// As many as any waveform takes.
 const ANTENNAS_MAX: usize = 1024;
 
@@ -25,6 +27,7 @@ pub(super) struct Tuning {
     design: Design,
     input: Input,
     to_hz: f64,
+    removes_dc: bool,
 }
 
 impl Tuning {
@@ -60,7 +63,9 @@ impl Tuning {
         ensure!(input.antennas <= ANTENNAS_MAX, "cannot resample {} antennas", input.antennas);
         let design =
             Design::new(from_hz, to_hz, offset_hz).map_err(|why| invalid!("[input]: {why}"))?;
-        Ok(Some(Self { design, input, to_hz }))
+        // A carrier at the centre may be what a classifier is to recognise.
+        let is_receiver = config.wifi.is_some() || config.nr.is_some() || config.ofdm.is_some();
+        Ok(Some(Self { design, input, to_hz, removes_dc: is_receiver || offset_hz != 0.0 }))
     }
 
     /// The config as the waveform behind the front end sees it.
@@ -79,7 +84,12 @@ impl Tuning {
 
     pub(super) fn bytes(&self) -> usize {
         let planes = self.input.antennas * self.plane_len() * size_of::<Complex32>();
-        CHUNK * self.input.stride() + planes + self.design.table_len() * size_of::<f32>()
+        let table = self.design.table_len() * size_of::<f32>();
+        CHUNK * self.input.stride() + planes + table + self.dc_removers() * size_of::<DcRemover>()
+    }
+
+    fn dc_removers(&self) -> usize {
+        if self.removes_dc { self.input.antennas } else { 0 }
     }
 }
 
@@ -89,6 +99,9 @@ pub(super) struct FrontEnd {
     isa: Isa,
     table: Vec<f32>,
     raw: Vec<u8>,
+    /// The samples that wait in `raw` for a first estimate of the DC, until that has been made.
+    waiting: Option<usize>,
+    dc_removers: Vec<DcRemover>,
     planes: Vec<Complex32>,
     clock: Clock,
     /// The number of the next input sample.
@@ -113,6 +126,8 @@ impl FrontEnd {
             tuning,
             table,
             raw: resident::zeros(CHUNK * tuning.input.stride()),
+            waiting: tuning.removes_dc.then_some(0),
+            dc_removers: vec![DcRemover::default(); tuning.dc_removers()],
             planes: vec![Complex32::ZERO; tuning.input.antennas * tuning.plane_len()],
             clock: Clock::at(tuning.design, 0),
             position: 0,
@@ -166,6 +181,10 @@ impl FrontEnd {
         };
         let passed = design.outputs_before(std::mem::replace(&mut self.position, resume_at));
         self.clock = Clock::at(design, resume_at);
+        self.waiting = self.tuning.removes_dc.then_some(0);
+        if matches!(ending, Ending::Finish) {
+            self.dc_removers.fill(DcRemover::default());
+        }
         for plane in self.planes.chunks_mut(self.tuning.plane_len()) {
             plane[..design.lead()].fill(Complex32::ZERO);
         }
@@ -176,9 +195,31 @@ impl FrontEnd {
         }
     }
 
+    /// Moves the first `samples` of `raw` to the planes, without their DC and mixed.
+    fn take_in(&mut self, samples: usize) {
+        let (Tuning { design, input, .. }, is_start) = (self.tuning, self.waiting.take().is_some());
+        let (unused, kept) = (self.clock.forget(), self.clock.held);
+        for (antenna, plane) in self.planes.chunks_mut(self.tuning.plane_len()).enumerate() {
+            plane.copy_within(unused..unused + kept, 0);
+            let new = &mut plane[kept..kept + samples];
+            gather(self.isa, input.format, &self.raw, input.antennas, antenna, new);
+            match self.dc_removers.get_mut(antenna) {
+                Some(remover) if is_start => remover.start(self.isa, new),
+                Some(remover) => remover.follow(self.isa, new),
+                None => {}
+            }
+            cpu::mix(self.isa, &design, self.position as u32, new);
+        }
+        self.clock.held += samples;
+        self.position = self.position.saturating_add(samples as u64);
+    }
+
     /// Brings out what the filter holds, with zeros.
     fn flush(&mut self, ending: Ending) -> Result<()> {
         if self.ending.replace(ending).is_none() {
+            if let Some(waiting) = self.waiting {
+                self.take_in(waiting);
+            }
             let zeros = self.clock.held..self.clock.held + self.tuning.design.taps / 2;
             for plane in self.planes.chunks_mut(self.tuning.plane_len()) {
                 plane[zeros.clone()].fill(Complex32::ZERO);
@@ -192,20 +233,16 @@ impl FrontEnd {
 impl Stream for FrontEnd {
     fn room(&mut self) -> Result<&mut [u8]> {
         self.pass_on()?;
-        Ok(if self.is_behind() { &mut [] } else { &mut self.raw })
+        let taken_bytes = self.waiting.unwrap_or(0) * self.tuning.input.stride();
+        Ok(if self.is_behind() { &mut [] } else { &mut self.raw[taken_bytes..] })
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
-        let Tuning { design, input, .. } = self.tuning;
-        let (unused, kept) = (self.clock.forget(), self.clock.held);
-        for (antenna, plane) in self.planes.chunks_mut(self.tuning.plane_len()).enumerate() {
-            plane.copy_within(unused..unused + kept, 0);
-            let new = &mut plane[kept..kept + samples];
-            gather(self.isa, input.format, &self.raw, input.antennas, antenna, new);
-            cpu::mix(self.isa, &design, self.position as u32, new);
+        let samples = self.waiting.unwrap_or(0) + samples;
+        match &mut self.waiting {
+            Some(waiting) if samples < dc::BLOCK => *waiting = samples,
+            _ => self.take_in(samples),
         }
-        self.clock.held += samples;
-        self.position = self.position.saturating_add(samples as u64);
         self.pass_on().map(drop)
     }
 

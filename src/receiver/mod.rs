@@ -1,5 +1,6 @@
 //! One streaming interface for every waveform.
 
+mod dc;
 mod diagnosis;
 mod engine;
 mod event;
