@@ -3,18 +3,23 @@
 //! That field repeats every 16 samples and what follows it does not. Each block of 16 is correlated
 //! with the one before, less their means and over their power, so neither DC nor gain matters. The
 //! score is the mean of eight such values less that of the next eight: a steady tone cancels.
+//!
+//! Each antenna is scored against its own power, and counts by the square of its score. One that
+//! has only noise, however loud, so counts for almost nothing.
 
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::planes::Planes;
+use super::subcarriers::ANTENNAS_MAX;
 use crate::device::cpu::{Cx, Isa, lanes, pair_sums, with_simd};
 
 pub(super) const BLOCK: usize = 16;
 /// The most block borders that one call looks at.
 pub(super) const TILE: usize = 232;
 /// The blocks on each side of a border that make its score.
-const SPAN: usize = 8;
+const SPAN: usize = 2 * QUAD;
+const QUAD: usize = 4;
 /// A candidate outscores this many borders on each side.
 const REACH: usize = 2;
 /// The blocks that are read before the first border and after the last.
@@ -31,11 +36,14 @@ pub(super) struct Candidate {
     pub border: usize,
     /// In turns a sample.
     pub cfo: f32,
+    /// How clearly each antenna has the short training field. They add up to 1.
+    pub shares: [f32; ANTENNAS_MAX],
 }
 
 pub(super) type Candidates = heapless::Deque<Candidate, { TILE / (REACH + 1) + 1 }>;
 
 /// A complex value for each block.
+#[derive(Clone)]
 struct Row {
     re: [f32; BEFORE + TILE + AFTER],
     im: [f32; BEFORE + TILE + AFTER],
@@ -54,21 +62,26 @@ impl Row {
         value.store_planar(&mut self.re[at..], &mut self.im[at..]);
     }
 
+    /// The mean over a span, in a row of sums over `QUAD` blocks.
     fn span_mean(&self, first: usize) -> Complex32 {
-        let sum = |parts: &[f32]| parts[first..first + SPAN].iter().sum();
+        let sum = |parts: &[f32]| parts[first] + parts[first + QUAD];
         Complex32::new(sum(&self.re), sum(&self.im)) / SPAN as f32
     }
 }
 
 /// Looks at `count` borders, a block apart from sample `first` on.
 pub(super) fn scan(isa: Isa, planes: Planes, first: usize, count: usize, found: &mut Candidates) {
-    let mut likeness = Row::ZERO;
+    let mut likenesses = heapless::Vec::<Row, ANTENNAS_MAX>::new();
+    likenesses.resize(planes.antennas, Row::ZERO).expect("the plan has checked the antennas");
     let mut scores = [0.0; BEFORE + TILE + AFTER];
     let borders = BEFORE..BEFORE + count;
     with_simd!(isa, simd => {
-        let blocks = borders.end + REACH + SPAN;
-        compare_blocks(simd, planes, first - SAMPLES_BEFORE, blocks, &mut likeness);
-        score(simd, &likeness, borders.end + REACH, &mut scores);
+        let mut scratch = [Row::ZERO; 3];
+        for (antenna, likeness) in likenesses.iter_mut().enumerate() {
+            let samples = &planes.antenna(antenna)[first - SAMPLES_BEFORE..];
+            compare_blocks(simd, samples, borders.end + REACH + SPAN, &mut scratch, likeness);
+        }
+        score(simd, &likenesses, borders.end + REACH, &mut scores);
     });
     for at in borders.filter(|&at| scores[at] > SCORE_MIN * SCORE_MIN) {
         let peak = scores[at - REACH..at].iter().all(|&other| other < scores[at])
@@ -76,49 +89,60 @@ pub(super) fn scan(isa: Isa, planes: Planes, first: usize, count: usize, found: 
         if !peak {
             continue;
         }
-        let (before, after) = (likeness.span_mean(at - SPAN), likeness.span_mean(at));
+        let (shares, before, after) = weigh_antennas(&likenesses, at);
         // The field's beginning scores as well as its end.
         if after.norm_sqr() < (4.0 * before.norm_sqr()).max(0.3) {
             let cfo = (before - after).arg() / (std::f32::consts::TAU * BLOCK as f32);
-            let candidate = Candidate { border: first + (at - BEFORE) * BLOCK, cfo };
+            let candidate = Candidate { border: first + (at - BEFORE) * BLOCK, cfo, shares };
             found.push_back(candidate).expect("peaks are more than REACH apart");
         }
     }
 }
 
-/// The correlation coefficient of each block from the third on with the one before it.
+/// Each antenna's share at a border, and the likeness before and after it under those shares.
+fn weigh_antennas(likenesses: &[Row], at: usize) -> ([f32; ANTENNAS_MAX], Complex32, Complex32) {
+    let (mut shares, mut before, mut after) =
+        ([0.0_f32; ANTENNAS_MAX], Complex32::ZERO, Complex32::ZERO);
+    for (share, likeness) in shares.iter_mut().zip(likenesses) {
+        let (own_before, own_after) = (likeness.span_mean(at - SPAN), likeness.span_mean(at));
+        *share = (own_before - own_after).norm_sqr();
+        before += own_before * *share;
+        after += own_after * *share;
+    }
+    let total: f32 = shares.iter().sum();
+    (shares.map(|share| share / total), before / total, after / total)
+}
+
+/// One antenna's correlation coefficient of each block from the third on with the one before it.
+/// `likeness` gets the sum of that over each block and the `QUAD - 1` after it.
 #[inline(always)]
 fn compare_blocks<S: Simd>(
     simd: S,
-    planes: Planes,
-    first: usize,
+    samples: &[Complex32],
     blocks: usize,
+    scratch: &mut [Row; 3],
     likeness: &mut Row,
 ) {
-    let (mut sums, mut products) = (Row::ZERO, Row::ZERO);
-    // The variance, and the power with DC.
-    let mut powers = Row::ZERO;
+    // `powers` has the variance, and the power with DC.
+    let [sums, products, powers] = scratch;
     let share = S::f32s::splat(simd, 1.0 / BLOCK as f32);
-    for antenna in 0..planes.antennas {
-        let samples = &planes.antenna(antenna)[first..];
-        for at in (1..blocks).step_by(lanes::<S>()) {
-            let Sums(sum, product, power) = Sums::of_blocks(simd, &samples[(at - 1) * BLOCK..]);
-            sums.set(at, sum);
-            products.set(at, products.get(simd, at) + product);
-            let variance = power - sum.norm_sqr() * share;
-            powers.set(at, powers.get(simd, at) + Cx::new(variance, power));
-        }
-        for at in (1..blocks).step_by(lanes::<S>()) {
-            let of_means = sums.get(simd, at).mul_conj(sums.get(simd, at - 1)).scale(share);
-            products.set(at, products.get(simd, at) - of_means);
-        }
+    for at in (1..blocks).step_by(lanes::<S>()) {
+        let Sums(sum, product, power) = Sums::of_blocks(simd, &samples[(at - 1) * BLOCK..]);
+        sums.set(at, sum);
+        products.set(at, product);
+        powers.set(at, Cx::<S>::new(power - sum.norm_sqr() * share, power));
     }
     for at in (1..blocks).step_by(lanes::<S>()) {
+        let of_means = sums.get(simd, at).mul_conj(sums.get(simd, at - 1)).scale(share);
         let both = powers.get(simd, at) + powers.get(simd, at - 1);
         // The second term outweighs the rounding error that DC leaves in the first.
         let scale = both.re * 0.5 + both.im * 1e-6;
-        let value = products.get(simd, at).scale(scale.recip());
-        likeness.set(at, value.masked(value.norm_sqr().simd_lt(2.0)));
+        let value = (products.get(simd, at) - of_means).scale(scale.recip());
+        products.set(at, value.masked(value.norm_sqr().simd_lt(2.0)));
+    }
+    for at in (1..blocks + 1 - QUAD).step_by(lanes::<S>()) {
+        let early = products.get(simd, at) + products.get(simd, at + 1);
+        likeness.set(at, early + (products.get(simd, at + 2) + products.get(simd, at + 3)));
     }
 }
 
@@ -169,13 +193,16 @@ impl<S: Simd> Sums<S> {
 
 /// The squared score of each border up to `end`.
 #[inline(always)]
-fn score<S: Simd>(simd: S, likeness: &Row, end: usize, scores: &mut [f32]) {
+fn score<S: Simd>(simd: S, likenesses: &[Row], end: usize, scores: &mut [f32]) {
     for at in (BEFORE - REACH..end).step_by(lanes::<S>()) {
-        let mut drop = Cx::zero(simd);
-        for block in at..at + SPAN {
-            drop = drop + (likeness.get(simd, block - SPAN) - likeness.get(simd, block));
+        let (mut weighted, mut total) = (Cx::zero(simd), S::f32s::splat(simd, 1e-12));
+        for likeness in likenesses {
+            let before = likeness.get(simd, at - SPAN) + likeness.get(simd, at - QUAD);
+            let drop = before - (likeness.get(simd, at) + likeness.get(simd, at + QUAD));
+            weighted = drop.scale_add(drop.norm_sqr(), weighted);
+            total += drop.norm_sqr();
         }
-        let squared = drop.norm_sqr() * (1.0 / (SPAN * SPAN) as f32);
+        let squared = weighted.norm_sqr() / (total * total * (SPAN * SPAN) as f32);
         squared.store_slice(&mut scores[at..at + lanes::<S>()]);
     }
 }

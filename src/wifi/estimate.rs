@@ -33,7 +33,7 @@ impl Estimate {
         // Noise alone passes this multiple of its mean on one subcarrier in a thousand.
         let outlier = if views.len() == 2 { 7.0 } else { 4.6 };
         let mut spreads = [[0.0; BINS]; ANTENNAS_MAX];
-        let mut signal = 0.0;
+        let mut powers = [0.0; ANTENNAS_MAX];
         for (antenna, spread) in spreads[..antennas].iter_mut().enumerate() {
             let mean = &mut self.channel[antenna];
             mean.fill(Complex32::ZERO);
@@ -47,13 +47,16 @@ impl Estimate {
                     *spread += (x - mean).norm_sqr() * (count - 1.0).recip();
                 }
             }
-            signal += total(&mean.map(|mean| mean.norm_sqr())) / USED;
+            powers[antenna] = total(&mean.map(|mean| mean.norm_sqr())) / USED;
             let mut noise = total(spread) / USED;
             for _ in 0..3 {
                 noise = total(&spread.map(|spread| spread.min(outlier * noise))) / USED;
             }
             self.noise[antenna] = noise;
         }
+        // A noisy antenna must not raise the floor of the others, so only clear signal counts.
+        let clear = |(power, noise): (&f32, f32)| (power - 2.0 * noise / count).max(0.0);
+        let signal: f32 = powers[..antennas].iter().zip(self.noise).map(clear).sum();
         let mut excess = [0.0; BINS];
         for (noise, spread) in self.noise[..antennas].iter_mut().zip(&spreads) {
             *noise = noise.max(NOISE_FLOOR * signal).max(f32::MIN_POSITIVE);
@@ -61,8 +64,9 @@ impl Estimate {
             excess.iter_mut().zip(spread).for_each(|(excess, spread)| *excess += spread * scale);
         }
         self.trust = excess.map(|excess| if excess > outlier { excess.recip() } else { 1.0 });
-        let noise: f32 = self.noise[..antennas].iter().sum();
-        self.snr = (signal / noise - count.recip()).max(0.01) * USED / BINS as f32;
+        let ratios = powers[..antennas].iter().zip(self.noise).map(|(power, noise)| power / noise);
+        let ratio = ratios.sum::<f32>() / antennas as f32;
+        self.snr = (ratio - count.recip()).max(0.01) * USED / BINS as f32;
     }
 
     /// Combines the antennas, each subcarrier weighted by how well it was received.

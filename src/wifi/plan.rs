@@ -17,6 +17,7 @@ use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_PREAMBLE, STREAMS_MAX, SYMBO
 use super::{Config, cuda, finder};
 use crate::error::{Result, ensure};
 use crate::memory::Known;
+use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
 use crate::ops::viterbi::{self, WORD_BITS};
 use crate::pipeline::{Buf, Pipeline, Planner, Scope, Setup, Stage};
@@ -77,6 +78,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
         (1..=ANTENNAS_MAX).contains(&antennas),
         "[wifi] takes 1 to {ANTENNAS_MAX} antennas, and the input has {antennas}"
     );
+    setup.search.map(|search| search.check(STREAMS_MAX, Modulation::Qam64)).transpose()?;
     let (frames, bytes) = (config.frames_in_flight, config.max_frame_bytes);
     let data_samples = (Mode::SLOWEST.symbols(bytes) * SYMBOL).min(DATA_SAMPLES_MAX);
     let steps = SERVICE_BITS + 8 * bytes + TAIL_BITS;

@@ -77,11 +77,21 @@ impl Synchronizer {
         // From a little early, as what follows the second period is not periodic.
         let periods = |antenna| Periods::of(isa, &planes.antenna(antenna)[training - BLOCK / 2..]);
         let periods: heapless::Vec<_, ANTENNAS_MAX> = (0..planes.antennas).map(periods).collect();
-        let product: Complex32 = periods.iter().map(|periods| periods.product).sum();
-        let energy: f32 = periods.iter().map(|periods| periods.energy).sum();
-        sync.coherence = (product / energy).norm_sqr().sqrt();
-        let short: Complex32 = periods.iter().map(|periods| periods.short_product).sum();
-        let repeats_early = (short / energy).norm_sqr().sqrt() > SHORT_REPEAT_MAX * sync.coherence;
+        let (mut long, mut short, mut product) =
+            (Complex32::ZERO, Complex32::ZERO, Complex32::ZERO);
+        for (periods, share) in periods.iter().zip(candidate.shares) {
+            if !periods.energy.is_normal() {
+                continue;
+            }
+            let own = periods.product / periods.energy;
+            long += own * share;
+            short += periods.short_product / periods.energy * share;
+            // What does not repeat is this antenna's noise.
+            let coherence = own.norm_sqr().sqrt();
+            product += own * (share / (1.0 - coherence).max(1e-4));
+        }
+        sync.coherence = long.norm_sqr().sqrt();
+        let repeats_early = short.norm_sqr().sqrt() > SHORT_REPEAT_MAX * sync.coherence;
         if sync.coherence < COHERENCE_MIN || repeats_early {
             return None;
         }
@@ -96,18 +106,22 @@ impl Synchronizer {
 
     fn timing(&self, isa: Isa, planes: Planes, candidate: Candidate) -> Option<usize> {
         let first = candidate.border - LEAD;
-        let mut power = [0.0; DELAYS + BINS];
+        let mut power = [0.0_f32; DELAYS + BINS];
         let [window, scratch] = &mut [[Complex32::ZERO; WINDOW]; 2];
-        let mut energy = 0.0;
-        for antenna in 0..planes.antennas {
+        // Each antenna's matches count as a part of its own energy, by its share.
+        for (antenna, share) in candidate.shares[..planes.antennas].iter().enumerate() {
             let samples = &planes.antenna(antenna)[first..first + WINDOW];
             let mean = sum(samples) / WINDOW as f32;
             mix(isa, samples, mean, (0.0, -candidate.cfo), window);
-            energy += inner(isa, window, window).re * (BINS as f32 / WINDOW as f32);
-            add_matches(isa, &self.fft, &self.template, window, scratch, &mut power);
+            let energy = inner(isa, window, window).re * (BINS as f32 / WINDOW as f32);
+            if energy.is_normal() {
+                let (mut own, weight) = ([0.0_f32; DELAYS + BINS], share / energy);
+                add_matches(isa, &self.fft, &self.template, window, scratch, &mut own);
+                power.iter_mut().zip(&own).for_each(|(power, own)| *power += own * weight);
+            }
         }
         let both: [f32; DELAYS] = std::array::from_fn(|at| power[at].min(power[at + BINS]));
-        let (mut peak, mut best) = (None, MATCH_MIN * energy);
+        let (mut peak, mut best) = (None, MATCH_MIN);
         for (at, &power) in both.iter().enumerate() {
             if power > best {
                 (peak, best) = (Some(at), power);

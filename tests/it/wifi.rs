@@ -154,3 +154,23 @@ fn mistakes_are_named() {
         assert!(!out.exists());
     }
 }
+
+#[test]
+fn troubled_recordings_decode_or_are_explained() {
+    let Some(folder) = corpus("reports") else { return };
+    for device in devices() {
+        let receive = |config: &str, name: &str| {
+            let recording = folder.join(name).with_extension("sigmf-meta");
+            arenaphy!("rx", folder.join(config), recording, "--json", "--device", device)
+        };
+        for (config, name) in [("wifi.toml", "wifi"), ("off_centre.toml", "off_centre_dc")] {
+            let run = receive(config, name);
+            assert_eq!(run.summary()["checksums_ok"], 6, "{name}");
+            assert!(!run.stderr.contains("nothing decodes"), "{}", run.stderr);
+        }
+        for (name, cause) in [("mirrored", "swapped I and Q"), ("doubles", "complex128")] {
+            let said = receive("wifi.toml", name).stderr;
+            assert!(said.contains(cause), "{said}");
+        }
+    }
+}

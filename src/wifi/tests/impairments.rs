@@ -153,3 +153,76 @@ fn other_rates_and_offsets_are_resampled_in_any_chunking() {
         assert!(play(&mut receiver, samples.chunks(2 * 77)) == whole);
     }
 }
+
+/// `samples` of `live` antennas, with antennas of noise alone put in before them.
+fn with_noisy_antennas(samples: &[Complex32], live: usize, noises_db: &[f32]) -> Vec<Complex32> {
+    let mut rng = fastrand::Rng::with_seed(10);
+    let row = |live: &[Complex32]| {
+        let noises = gaussians(&mut rng, noises_db.len()).into_iter().zip(noises_db);
+        let noises = noises.map(|(noise, db)| noise * 10f32.powf(db / 20.0));
+        noises.chain(live.iter().copied()).collect::<Vec<_>>()
+    };
+    samples.chunks(live).flat_map(row).collect()
+}
+
+#[test]
+fn antennas_with_only_noise_cost_nothing_however_loud() {
+    let (one, mut two) = (mixed_traffic(10), mixed_traffic(11));
+    [ht(8, 100), ht(15, 400)].into_iter().for_each(|traffic| two.send(traffic, 500));
+    let cases: [(_, _, &[f32]); 6] = [
+        (&one, 1, &[6.0]),
+        (&one, 1, &[60.0]),
+        (&one, 1, &[30.0, 10.0, 20.0]),
+        (&one, 1, &[30.0, -200.0, -40.0]),
+        (&two, 2, &[30.0]),
+        (&two, 2, &[6.0, 20.0]),
+    ];
+    for (scene, live, noises_db) in cases {
+        let clean = scene.through(awgn(live, 28.0).with_frequency_offset(4e-3));
+        let samples = with_noisy_antennas(&clean, live, noises_db);
+        for device in devices() {
+            let (heard, _) = receive(&config(live + noises_db.len()), &device, &samples);
+            scene.assert_heard(&heard, &format!("{live} live beside {noises_db:?} dB"));
+        }
+    }
+}
+
+#[test]
+fn a_noisy_antenna_costs_a_weak_link_little() {
+    let mut scene = Scene::new(12);
+    (0..60).for_each(|_| scene.send(legacy(6.0, 100), 400));
+    let alone = scene.through(awgn(1, 1.5).with_frequency_offset(4e-3));
+    let good = |antennas, samples: &[Complex32]| {
+        let (heard, _) = receive(&config(antennas), &Device::cpu(), samples);
+        heard.iter().filter(|frame| frame.fcs_ok).count()
+    };
+    let (without, with) = (good(1, &alone), good(2, &with_noisy_antennas(&alone, 1, &[20.0])));
+    assert!(without >= 54 && with + 5 >= without, "{with} with it, {without} without");
+}
+
+#[test]
+fn a_dc_offset_hides_no_channel_off_the_centre_from_the_first_sample_or_after_a_gap() {
+    let mut scene = mixed_traffic(13);
+    let mut raise = Resample::new(20e6, 40e6, 1, scene.len()).bind(&Device::cpu()).unwrap();
+    let raised = raise.run(&scene.streams[0]).unwrap();
+    scene.sent.iter_mut().for_each(|sent| sent.0 *= 2);
+    for offset in [10e6, -3e6] {
+        let air = Air::new(Channel::Awgn, 1, 1, 1).with_snr_db(28.0);
+        let clean = air.with_frequency_offset(offset / 40e6).carry(raised);
+        let mut config = config(1);
+        (config.input.sample_rate, config.input.offset_hz) = (Some(40e6), Some(offset));
+        for device in devices() {
+            let mut receiver = Receiver::new(&config, &device).unwrap();
+            let samples = with_tone(&clean, 10.0, 0.0);
+            let whole = play(&mut receiver, [&samples[..]]);
+            scene.assert_heard(&whole, &format!("{offset} Hz"));
+            assert!(play(&mut receiver, samples.chunks(77)) == whole);
+
+            receiver.feed(&[Complex32::new(0.0, -4.0); 9000], |_| Ok(())).unwrap();
+            receiver.seek(10_000).unwrap();
+            let mut late = play(&mut receiver, [&samples[..]]);
+            late.iter_mut().for_each(|frame| frame.sample -= 10_000);
+            scene.assert_heard(&late, &format!("{offset} Hz, after a gap"));
+        }
+    }
+}
