@@ -14,6 +14,7 @@
 #define DATA_TONES 48
 #define USED_TONES 52
 #define TONES 64
+#define USES_CENTRE 0
 #define POINT_BITS 4
 #define SYMBOLS_A_THREAD 4
 #define THREADS_A_TONE 8
@@ -35,6 +36,8 @@
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS) void
 
 #define NOISE_FLOOR 1e-7f
+#define DC_MIN 4.0f
+#define CENTRE_BINS 16.0f
 #define TRUST 100.0f
 #define DRIFT_STEP 0.2f
 #define GAIN_STEP 0.25f
@@ -42,7 +45,7 @@
 #define DELAY_RATE_STEP 0.0025f
 
 struct Window { unsigned start, pairs_start, pairs; };
-struct Pairs { float2 correlation; float energy, count; };
+struct Pairs { float2 correlation, dc; float noise, padding; };
 struct Track { float2 gain; float delay, error; };
 struct Report { float cfo_subcarriers, snr_db, evm_db[8]; };
 
@@ -60,6 +63,11 @@ INLINE float block_sum(float value) {
     return sum;
 }
 
+INLINE float2 block_sum(float2 value) {
+    const float x = block_sum(value.x);
+    return make_float2(x, block_sum(value.y));
+}
+
 INLINE float coarse_offset(const Pairs* pairs) {
     float2 sum = ZERO;
     for (int antenna = 0; antenna < ANTENNAS; antenna++) sum += pairs[antenna].correlation;
@@ -69,24 +77,43 @@ INLINE float coarse_offset(const Pairs* pairs) {
 // A block for each antenna; eight threads for each window.
 KERNEL burst_offset(const float2* __restrict__ samples, const Window* __restrict__ windows, Pairs* pairs) {
     const float2* row = samples + blockIdx.y * SAMPLES;
-    float2 correlation = ZERO;
+    const float2 origin = row[windows[0].start];
+    float2 earlies = ZERO, lates = ZERO, products = ZERO;
     float energy = 0.0f, count = 0.0f;
     for (int index = threadIdx.x / 8; index < WINDOWS; index += THREADS / 8) {
         const Window window = windows[index];
         for (unsigned pair = threadIdx.x % 8; pair < window.pairs; pair += 8) {
-            const float2 early = row[window.pairs_start + pair];
-            const float2 late = row[window.pairs_start + pair + FFT_SIZE];
-            correlation = mul_conj_add(late, early, correlation);
+            const float2 early = row[window.pairs_start + pair] - origin;
+            const float2 late = row[window.pairs_start + pair + FFT_SIZE] - origin;
+            earlies += early;
+            lates += late;
+            products = mul_conj_add(late, early, products);
             energy += 0.5f * (norm_sqr(early) + norm_sqr(late));
             count += 1.0f;
         }
     }
-    Pairs sums;
-    sums.correlation.x = block_sum(correlation.x);
-    sums.correlation.y = block_sum(correlation.y);
-    sums.energy = block_sum(energy);
-    sums.count = block_sum(count);
-    if (threadIdx.x == 0) pairs[blockIdx.y] = sums;
+    const float share = reciprocal(fmaxf(block_sum(count), 1.0f));
+    const float2 early = block_sum(earlies) * share;
+    const float2 late = block_sum(lates) * share;
+    products = block_sum(products);
+    const float power = block_sum(energy) * share - 0.5f * (norm_sqr(early) + norm_sqr(late));
+    if (threadIdx.x != 0) return;
+
+    Pairs found = {ZERO, origin, 0.0f, 0.0f};
+    if (power >= 1e-34f) {
+        const float2 correlation = (products * share - mul_conj(late, early)) * reciprocal(power);
+        const float shared = fmaxf(hypotf(correlation.x, correlation.y), 1e-6f);
+        const float unshared = fmaxf(1.0f - shared, 1e-5f);
+        const float2 moved = ONE - correlation * reciprocal(shared);
+        const float doubt = reciprocal(norm_sqr(moved) + unshared * (2.0f * USED_TONES / FFT_SIZE));
+        const float2 dc = origin + early + mul_conj(late - early, moved) * doubt;
+        const float variance = 2.0f * unshared * share * doubt;
+        const float own = USES_CENTRE ? CENTRE_BINS / USED_TONES : 0.0f;
+        found.correlation = correlation * (shared * reciprocal(unshared));
+        found.dc = norm_sqr(dc) > power * (DC_MIN * variance + own) ? dc : ZERO;
+        found.noise = unshared * power;
+    }
+    pairs[blockIdx.y] = found;
 }
 
 KERNEL burst_cut(const float2* __restrict__ samples, const Window* __restrict__ windows,
@@ -99,7 +126,8 @@ KERNEL burst_cut(const float2* __restrict__ samples, const Window* __restrict__ 
     const float whole = offset * periods;
     const float turns = whole - rintf(whole) + fmaf(offset, periods, -whole) +
                         offset * (position % FFT_SIZE) * (1.0f / FFT_SIZE);
-    spectra[blockIdx.y * (WINDOWS * FFT_SIZE) + index] = samples[blockIdx.y * SAMPLES + position] * phasor(turns);
+    const float2 centred = samples[blockIdx.y * SAMPLES + position] - pairs[blockIdx.y].dc;
+    spectra[blockIdx.y * (WINDOWS * FFT_SIZE) + index] = centred * phasor(turns);
 }
 
 // Picks the tones out of every window; the threads of the first few windows also train.
@@ -117,11 +145,7 @@ KERNEL burst_train(const float2* __restrict__ spectra, const unsigned* __restric
         channel[(antenna * STREAMS + window) * TONES + tone] = mul_conj(sum, training[tone]) * reciprocal(weight);
     }
     if (window == 0) {
-        const Pairs sums = pairs[antenna];
-        const float shared = hypotf(sums.correlation.x, sums.correlation.y);
-        const float unshared = fmaxf(sums.energy - shared, sums.energy * 1e-5f);
-        noise[antenna * TONES + tone] =
-            unshared * reciprocal(fmaxf(sums.count, 1.0f)) * (FFT_SIZE * (1.0f + float(STREAMS) / REPEATS));
+        noise[antenna * TONES + tone] = pairs[antenna].noise * (FFT_SIZE * (1.0f + float(STREAMS) / REPEATS));
     }
 }
 
@@ -358,15 +382,15 @@ KERNEL burst_report(const Pairs* __restrict__ pairs, const float2* __restrict__ 
                     const float* __restrict__ noise, const Track* __restrict__ tracks, Report* report,
                     float2* __restrict__ channel_out, unsigned channel_wanted) {
     const float* scales = whitening(noise, channel);
-    float signal = 0.0f, noise_sum = 0.0f;
+    float ratios = 0.0f, alive = 0.0f;
     for (int index = threadIdx.x; index < ANTENNAS * STREAMS * TONES; index += THREADS) {
-        signal += norm_sqr(channel[index]);
+        ratios += norm_sqr(channel[index] * scales[index / (STREAMS * TONES)]);
         if (channel_wanted && index % TONES < DATA_TONES) {
             channel_out[index / TONES * DATA_TONES + index % TONES] = channel[index];
         }
     }
     for (int antenna = 0; antenna < ANTENNAS; antenna++) {
-        if (scales[antenna] > 0.0f) noise_sum += reciprocal(scales[antenna] * scales[antenna]);
+        if (scales[antenna] > 0.0f) alive += 1.0f;
     }
     float2 drift = ZERO;
     for (int stream = 0; stream < STREAMS; stream++) {
@@ -379,10 +403,9 @@ KERNEL burst_report(const Pairs* __restrict__ pairs, const float2* __restrict__ 
         error = block_sum(error);
         if (threadIdx.x == 0) report->evm_db[stream] = decibels(error * (1.0f / (SYMBOLS * DATA_TONES)));
     }
-    signal = block_sum(signal);
-    drift.x = block_sum(drift.x);
-    drift.y = block_sum(drift.y);
+    ratios = block_sum(ratios);
+    drift = block_sum(drift);
     if (threadIdx.x != 0) return;
-    report->snr_db = decibels(signal * reciprocal(noise_sum * (STREAMS * USED_TONES)));
+    report->snr_db = decibels(ratios * reciprocal(alive * (STREAMS * USED_TONES)));
     report->cfo_subcarriers = coarse_offset(pairs) + atan2f(drift.y, drift.x) * (FFT_SIZE / (TAU * (FFT_SIZE + PREFIX)));
 }

@@ -10,12 +10,22 @@
 #define STEP 448
 #endif
 
-extern "C" __global__ void correlate_cut(const void* __restrict__ raw, float2* __restrict__ rows) {
+// Not a float2, which would pad it to 16 bytes.
+struct Level { float dc[2], gain; };
+
+INLINE float2 load_levelled(const void* raw, const Level* levels, unsigned position, unsigned antenna) {
+    const Level* level = levels + antenna;
+    const float2 sample = load_sample<FORMAT>(raw, position * ANTENNAS + antenna);
+    return (sample - make_float2(level->dc[0], level->dc[1])) * level->gain;
+}
+
+extern "C" __global__ void correlate_cut(const void* __restrict__ raw, const Level* __restrict__ levels,
+                                         float2* __restrict__ rows) {
     const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
     const unsigned antenna = index % ANTENNAS, offset = index / ANTENNAS % SEGMENT;
     const unsigned segment = index / (ANTENNAS * SEGMENT);
     rows[(segment * ANTENNAS + antenna) * SEGMENT + offset] =
-        load_sample<FORMAT>(raw, (segment * STEP + offset) * ANTENNAS + antenna);
+        load_levelled(raw, levels, segment * STEP + offset, antenna);
 }
 
 extern "C" __global__ void correlate_multiply(const float2* __restrict__ spectrum, float2* rows) {
@@ -25,6 +35,7 @@ extern "C" __global__ void correlate_multiply(const float2* __restrict__ spectru
 
 // matches holds the matched energy in x and the samples' own in y.
 extern "C" __global__ void correlate_combine(const void* __restrict__ raw,
+                                             const Level* __restrict__ levels,
                                              const float2* __restrict__ rows,
                                              float2* __restrict__ matches) {
     const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
@@ -34,7 +45,7 @@ extern "C" __global__ void correlate_combine(const void* __restrict__ raw,
     float2 sums = make_float2(0.0f, 0.0f);
     for (int antenna = 0; antenna < ANTENNAS; antenna++) {
         sums.x += norm_sqr(rows[(segment * ANTENNAS + antenna) * SEGMENT + offset]);
-        sums.y += norm_sqr(load_sample<FORMAT>(raw, position * ANTENNAS + antenna));
+        sums.y += norm_sqr(load_levelled(raw, levels, position, antenna));
     }
     matches[position] = sums;
 }

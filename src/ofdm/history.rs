@@ -1,5 +1,7 @@
 //! The latest stored samples, addressed by their position in the stream.
 
+use std::ops::Range;
+
 use crate::SampleFormat;
 use crate::pipeline::{Buf, Pipeline, Planner};
 use crate::sample::Input;
@@ -47,8 +49,15 @@ impl History {
         self.held += samples;
     }
 
-    /// Fills a lane's buffer from `position` on, with silence where nothing is held.
-    pub(super) fn load(&self, pipeline: &mut Pipeline, lane: usize, to: Buf<u8>, position: i64) {
+    /// Fills a lane's buffer from `position` on, with silence where nothing is held. Gives the
+    /// samples of the buffer that were held.
+    pub(super) fn load(
+        &self,
+        pipeline: &mut Pipeline,
+        lane: usize,
+        to: Buf<u8>,
+        position: i64,
+    ) -> Range<usize> {
         let stride = self.input.stride();
         let wanted = (to.len() / stride) as i64;
         let [first, last] =
@@ -62,5 +71,6 @@ impl History {
         let to = pipeline.write(lane, to);
         to[..first * stride].fill(silence);
         to[last * stride..].fill(silence);
+        first..last
     }
 }

@@ -7,6 +7,7 @@ mod burst;
 mod config;
 mod decode;
 mod history;
+mod levels;
 mod search;
 mod stream;
 #[cfg(test)]

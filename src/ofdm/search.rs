@@ -4,10 +4,12 @@
 //! it, so nothing depends on gain. A start scores the mean of that share over every training
 //! symbol of every stream, summed over a few neighbouring delays to take in echoes.
 
+use std::ops::Range;
+
 use num_complex::Complex32;
 
-use super::Config;
-use crate::ops::correlate::{Correlate, Match};
+use super::{Config, levels};
+use crate::ops::correlate::{Correlate, Level, Match};
 use crate::pipeline::{Buf, Planner, Scope};
 use crate::sample::Input;
 
@@ -30,6 +32,8 @@ pub(super) enum Finding {
 pub(super) struct Search {
     /// Starts at the first training symbol of a burst that starts at the search's origin.
     pub raw: Buf<u8>,
+    input: Input,
+    levels: Buf<Level>,
     matches: Buf<Match>,
     scores: Buf<f32>,
     fft_size: usize,
@@ -54,9 +58,12 @@ impl Search {
         rustfft::FftPlanner::new().plan_fft_inverse(fft_size).process(&mut template);
 
         let raw = planner.input("searched samples", filter.samples() * input.stride());
+        let levels = planner.input("antenna levels", input.antennas);
         Self {
             raw,
-            matches: filter.add_to(planner, template, raw),
+            input,
+            levels,
+            matches: filter.add_to(planner, template, raw, levels),
             scores: planner.host("burst scores", 2 * filter.positions()),
             fft_size,
             repeats,
@@ -65,6 +72,13 @@ impl Search {
             delays,
             threshold: threshold(streams * repeats * delays, delays as f32 / bins),
         }
+    }
+
+    /// Prepares the filter, by the samples of `raw` that are the input's own and not padding.
+    pub(super) fn set_levels(&self, scope: &Scope<'_>, held: Range<usize>) {
+        let (raw, stride) = (scope.read(self.raw), self.input.stride());
+        let raw = &raw[held.start * stride..held.end * stride];
+        levels::measure(scope.isa(), self.input, raw, self.fft_size, scope.write(self.levels));
     }
 
     /// Reads the filter's output, after its program has run in the scope's lane.

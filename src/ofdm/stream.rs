@@ -121,7 +121,8 @@ impl BurstStream {
     fn search(&mut self, lane: usize) -> Result<()> {
         let Layout { history, search, searching, training_prefix, .. } = &self.layout;
         let pipeline = &mut self.lanes.pipeline;
-        history.load(pipeline, lane, search.raw, self.cursor + training_prefix);
+        let held = history.load(pipeline, lane, search.raw, self.cursor + training_prefix);
+        search.set_levels(&pipeline.view(lane), held);
         pipeline.run(lane, *searching)?;
         let finding = timed(Activity::Compute, "find bursts", || search.find(&pipeline.view(lane)));
         let (Finding::Burst(offset) | Finding::NoneBefore(offset)) = finding;

@@ -327,3 +327,46 @@ fn searching_detectors_beat_the_linear_one_where_antennas_are_few() {
         }
     }
 }
+
+#[test]
+fn a_strong_dc_offset_costs_nothing_at_any_frequency_offset() {
+    let config = Config::new(2, 6, Modulation::Qam16);
+    for cfo in [0.0, 0.004, -0.05, 0.3] {
+        let air = Air::new(Channel::Awgn, 2, 2, 1).with_snr_db(27.0);
+        let (clean, sent) =
+            send(&config, &mut air.with_frequency_offset(cfo / 64.0), &[0, 3000, 0]);
+        for device in devices() {
+            let mut rig = Rig::new(&config, 2, Detector::Mmse, &device);
+            for size in [0.2, 3.0, 100.0] {
+                let offsets = [Complex32::new(size, 0.0), Complex32::new(-0.3 * size, size)];
+                let samples: Vec<_> =
+                    clean.iter().zip(offsets.iter().cycle()).map(|(x, dc)| x + dc).collect();
+                let found = rig.receive(&samples, 999);
+                assert!(payloads(&found) == sent, "DC {size} at {cfo} on {device:?}");
+                assert!(found.iter().all(|burst| (f64::from(burst.cfo) - cfo).abs() < 0.003));
+            }
+        }
+    }
+}
+
+#[test]
+fn antennas_that_are_noisy_or_dead_cost_nothing() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let cases: [(usize, &[f32]); 4] =
+        [(1, &[2.0]), (1, &[30.0, 3.0, 10.0]), (2, &[1000.0]), (1, &[0.0, 1e-3, 1e-3, 1e-3, 1e-3])];
+    for (streams, noises) in cases {
+        let config = Config::new(streams, 6, Modulation::Qam16);
+        let air = Air::new(Channel::Awgn, streams, streams, 1).with_snr_db(27.0);
+        let (clean, sent) = send(&config, &mut air.with_frequency_offset(2e-3), &[700, 0, 4000]);
+        let row = |live: &[Complex32]| {
+            let others = gaussians(&mut rng, noises.len()).into_iter().zip(noises);
+            others.map(|(noise, size)| noise * size).chain(live.iter().copied()).collect::<Vec<_>>()
+        };
+        let samples: Vec<_> = clean.chunks(streams).flat_map(row).collect();
+        for device in devices() {
+            let mut rig = Rig::new(&config, streams + noises.len(), Detector::Mmse, &device);
+            let found = rig.receive(&samples, 999);
+            assert!(payloads(&found) == sent, "beside {noises:?} on {device:?}");
+        }
+    }
+}

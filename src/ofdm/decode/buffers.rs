@@ -29,6 +29,8 @@ pub(super) struct Shape {
     pub used_tones: usize,
     /// With the padding.
     pub tones: usize,
+    /// Whether bin 0 is used, so that the signal has a mean of its own.
+    pub uses_centre: bool,
     pub modulation: Modulation,
     pub detector: Detector,
     /// With one stream, every search gives what the linear detector does.
@@ -49,6 +51,7 @@ impl Shape {
             data_tones: config.data_bins.len(),
             used_tones,
             tones: used_tones.next_multiple_of(Isa::LANES_MAX),
+            uses_centre: config.used_bins().any(|bin| bin == 0),
             modulation: config.modulation,
             detector: setup.detector,
             search: setup.search.filter(|_| config.streams > 1),
@@ -88,13 +91,16 @@ pub(super) struct Window {
     pub pairs: u32,
 }
 
-/// One antenna's sums over the pairs.
+/// What one antenna's pairs say.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Pairs {
+    /// Their correlation, weighted so that the sum over antennas of any noise has the best phase.
     pub correlation: Complex32,
-    pub energy: f32,
-    pub count: f32,
+    pub dc: Complex32,
+    /// The power that they do not share.
+    pub noise: f32,
+    pub padding: f32,
 }
 
 /// What is known of each tone, as rows of `tones` values.

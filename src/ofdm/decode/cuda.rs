@@ -35,6 +35,7 @@ impl Kernels {
             ("DATA_TONES", shape.data_tones),
             ("USED_TONES", shape.used_tones),
             ("TONES", shape.tones),
+            ("USES_CENTRE", shape.uses_centre.into()),
             ("POINT_BITS", shape.modulation.bits()),
             ("SYMBOLS_A_THREAD", SYMBOLS_A_THREAD),
             ("THREADS_A_TONE", THREADS_A_TONE),

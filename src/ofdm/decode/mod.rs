@@ -1,7 +1,8 @@
 //! The program that decodes one burst.
 //!
 //! 1. *Offset*: samples one FFT apart, in the training and the prefixes, should be equal. Their
-//!    correlation gives the frequency offset, and what it leaves gives each antenna's noise.
+//!    correlation gives the frequency offset, and what it leaves gives each antenna's noise. The
+//!    part of their mean that does not turn with the carrier is the antenna's DC offset.
 //! 2. *Transform* and *train*: a least-squares channel from each stream's own turn.
 //! 3. *Detect*, with each antenna weighted by its noise.
 //! 4. *Track* each stream's phase, gain and timing drift, from the pilots and then its decisions.

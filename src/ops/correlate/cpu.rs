@@ -2,33 +2,41 @@
 
 use num_complex::Complex32;
 
-use super::{Buffers, Correlate, Match};
+use super::{Buffers, Correlate, Level, Match};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::convert::cpu::gather;
 use crate::ops::fft::{Direction, RowFft, RowPlan};
 use crate::pipeline::{Planner, Stage};
 
 pub(super) fn add_stage(filter: Correlate, planner: &mut Planner, buffers: Buffers) {
-    let Buffers { raw, spectrum, matches } = buffers;
+    let Buffers { raw, levels, spectrum, matches } = buffers;
     let Correlate { input, segment, segments, .. } = filter;
     let scratch_len = 2 * segment + RowPlan::scratch_len(segment);
     let scratch = planner.transient("matched filter scratch", scratch_len * planner.threads());
     let fft = RowPlan::new(planner, segment, Direction::Forward);
     let flops = (10 * segment.ilog2() as usize + 14) * segment * segments * input.antennas;
     let stage = Stage::new("matched filter").cost(flops, raw.len() + 8 * matches.len());
-    let stage = stage.reads(raw).reads(spectrum).writes(scratch).writes(matches);
+    let stage = stage.reads(raw).reads(levels).reads(spectrum).writes(scratch).writes(matches);
     planner.stage(stage.cpu_with(
         move || fft.build(),
         move |fft, scope| {
             let (isa, raw, spectrum) = (scope.isa(), scope.read(raw), scope.read(spectrum));
+            let levels = scope.read(levels);
             let states = scope.write(scratch).chunks_exact_mut(scratch_len);
             let tasks = scope.write(matches).chunks_exact_mut(filter.step()).enumerate();
             scope.for_each_with(states, tasks, |scratch, (index, matches)| {
                 let raw = &raw[index * filter.step() * input.stride()..];
-                filter.one_segment(isa, fft, (raw, spectrum), scratch, matches);
+                filter.one_segment(isa, fft, &Operands { raw, levels, spectrum }, scratch, matches);
             });
         },
     ));
+}
+
+/// What one segment reads.
+struct Operands<'a> {
+    raw: &'a [u8],
+    levels: &'a [Level],
+    spectrum: &'a [Complex32],
 }
 
 impl Correlate {
@@ -36,17 +44,19 @@ impl Correlate {
         &self,
         isa: Isa,
         fft: &RowFft,
-        (raw, spectrum): (&[u8], &[Complex32]),
+        operands: &Operands<'_>,
         scratch: &mut [Complex32],
         matches: &mut [Match],
     ) {
+        let Operands { raw, levels, spectrum } = *operands;
         let (row, scratch) = scratch.split_at_mut(self.segment);
         let (sums, scratch) = scratch.split_at_mut(self.segment);
         let sums: &mut [f32] = bytemuck::cast_slice_mut(sums);
         sums.fill(0.0);
         let (matched, power) = sums.split_at_mut(self.segment);
-        for antenna in 0..self.input.antennas {
+        for (antenna, &Level { dc, gain }) in levels.iter().enumerate() {
             gather(isa, self.input.format, raw, self.input.antennas, antenna, row);
+            with_simd!(isa, _simd => row.iter_mut().for_each(|it| *it = (*it - dc) * gain));
             add_power(isa, row, power);
             add_matches(isa, fft, spectrum, row, scratch, matched);
         }

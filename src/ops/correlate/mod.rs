@@ -2,6 +2,7 @@
 //!
 //! For each position `n` it gives `Σₐ |Σₖ rₐ[n+k] t*[k]|² / Σₖ |t[k]|²` and `Σₐ |rₐ[n]|²`. The first
 //! never exceeds the second summed over the template's length, and equals it at a perfect match.
+//! `rₐ` is antenna `a` less its [`Level`]'s DC, times its gain.
 
 mod cpu;
 mod cuda;
@@ -25,6 +26,14 @@ pub(crate) struct Match {
     pub power: f32,
 }
 
+/// What is done to one antenna before it is filtered. `kernels/correlate.cu` has a twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Level {
+    pub dc: Complex32,
+    pub gain: f32,
+}
+
 /// The sizes of one search.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Correlate {
@@ -39,6 +48,7 @@ pub(crate) struct Correlate {
 #[derive(Clone, Copy)]
 struct Buffers {
     raw: Buf<u8>,
+    levels: Buf<Level>,
     spectrum: Buf<Complex32>,
     matches: Buf<Match>,
 }
@@ -69,10 +79,12 @@ impl Correlate {
         planner: &mut Planner,
         template: Vec<Complex32>,
         raw: Buf<u8>,
+        levels: Buf<Level>,
     ) -> Buf<Match> {
         assert!(
             template.len() == self.template_len
                 && raw.len() == self.samples() * self.input.stride()
+                && levels.len() == self.input.antennas
         );
         let spectrum = planner.constant("matched filter", self.segment, move |spectrum| {
             let energy: f32 = template.iter().map(Complex32::norm_sqr).sum();
@@ -81,7 +93,7 @@ impl Correlate {
             rustfft::FftPlanner::new().plan_fft_forward(spectrum.len()).process(spectrum);
         });
         let buffers =
-            Buffers { raw, spectrum, matches: planner.output("matches", self.positions()) };
+            Buffers { raw, levels, spectrum, matches: planner.output("matches", self.positions()) };
         if planner.is_cuda() {
             cuda::add_stages(*self, planner, buffers);
         } else {

@@ -12,16 +12,23 @@ fn every_position_matches_the_direct_sum() {
         assert!(filter.positions() >= positions);
         let template = gaussians(&mut rng, template_len);
         let samples = gaussians(&mut rng, filter.samples() * antennas);
-        let (wide_samples, wide_template) = (widen(&samples), widen(&template));
+        let offsets = gaussians(&mut rng, antennas);
+        let level = |dc| Level { dc, gain: 0.2 + 0.5 * rng.f32() };
+        let levels: Vec<_> = offsets.into_iter().map(level).collect();
+        let levelled = samples.iter().zip(levels.iter().cycle());
+        let levelled: Vec<_> = levelled.map(|(sample, it)| (sample - it.dc) * it.gain).collect();
+        let (wide_samples, wide_template) = (widen(&levelled), widen(&template));
         let want: Vec<_> = (0..filter.positions())
             .map(|position| reference::at(&wide_samples, antennas, &wide_template, position))
             .collect();
         for device in devices() {
             let mut planner = Planner::new(&device.target(), 1);
             let raw = planner.input("raw", samples.len() * 8);
-            let matches = filter.add_to(&mut planner, template.clone(), raw);
+            let levels_in = planner.input("levels", antennas);
+            let matches = filter.add_to(&mut planner, template.clone(), raw, levels_in);
             let mut pipeline = planner.finish().unwrap().bind(&device).unwrap();
             pipeline.write(0, raw).copy_from_slice(bytemuck::cast_slice(&samples));
+            pipeline.write(0, levels_in).copy_from_slice(&levels);
             pipeline.run(0, Program::FIRST).unwrap();
             for (got, want) in pipeline.read(0, matches).iter().zip(&want) {
                 let errors = [f64::from(got.matched) - want[0], f64::from(got.power) - want[1]];

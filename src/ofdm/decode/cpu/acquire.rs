@@ -2,7 +2,6 @@
 
 use std::f32::consts::TAU;
 
-use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
@@ -14,6 +13,10 @@ use crate::pipeline::{Planner, Stage};
 
 /// About this many values are transformed with one call.
 const GROUP_LEN: usize = 2048;
+/// An estimate of the DC is used if it is this many variances from zero.
+const DC_MIN: f32 = 4.0;
+/// Where bin 0 is used, it must also have the power of this many bins.
+const CENTRE_BINS: f32 = 16.0;
 
 pub(super) fn offset(shape: Shape, buffers: Buffers) -> Stage {
     let Buffers { samples, windows, pairs, .. } = buffers;
@@ -23,27 +26,83 @@ pub(super) fn offset(shape: Shape, buffers: Buffers) -> Stage {
         for (sums, row) in
             scope.write(pairs).iter_mut().zip(scope.read(samples).chunks_exact(shape.samples))
         {
-            *sums = with_simd!(isa, simd => sum_pairs(simd, row, windows, shape.fft_size));
+            *sums = with_simd!(isa, simd => sum_pairs(simd, row, windows, shape.fft_size))
+                .conclude(&shape);
         }
     })
 }
 
+/// Sums over one antenna's pairs, each less `origin`, which keeps a strong DC from costing precision.
+struct Sums {
+    origin: Complex32,
+    early: Complex32,
+    late: Complex32,
+    correlation: Complex32,
+    energy: f32,
+    count: f32,
+}
+
 #[inline(always)]
-fn sum_pairs<S: Simd>(simd: S, row: &[Complex32], windows: &[Window], lag: usize) -> Pairs {
-    let mut correlation = Cx::zero(simd);
-    let (mut energy, mut sums) = (correlation.re, Pairs::zeroed());
+fn sum_pairs<S: Simd>(simd: S, row: &[Complex32], windows: &[Window], lag: usize) -> Sums {
+    let origin = row[windows[0].start as usize];
+    let [mut earlies, mut lates, mut correlation] = [Cx::zero(simd); 3];
+    let (mut energy, mut total, shift) = (correlation.re, 0, Cx::splat(simd, origin));
     for window in windows {
         let (start, count) = (window.pairs_start as usize, window.pairs as usize);
         for done in (0..count).step_by(lanes::<S>()) {
             let inside = counting(simd, done).simd_lt(count as f32);
-            let early = Cx::load_partial(simd, &row[start + done..]).masked(inside);
-            let late = Cx::load_partial(simd, &row[start + done + lag..]).masked(inside);
+            let early = (Cx::load_partial(simd, &row[start + done..]) - shift).masked(inside);
+            let late = (Cx::load_partial(simd, &row[start + done + lag..]) - shift).masked(inside);
+            (earlies, lates) = (earlies + early, lates + late);
             correlation = late.mul_conj_add(early, correlation);
             energy += early.norm_sqr() + late.norm_sqr();
         }
-        sums.count += count as f32;
+        total += count;
     }
-    Pairs { correlation: correlation.sum(), energy: energy.reduce_sum() / 2.0, ..sums }
+    let (early, late, correlation) = (earlies.sum(), lates.sum(), correlation.sum());
+    Sums {
+        origin,
+        early,
+        late,
+        correlation,
+        energy: energy.reduce_sum() / 2.0,
+        count: total as f32,
+    }
+}
+
+impl Sums {
+    fn conclude(&self, shape: &Shape) -> Pairs {
+        let count = self.count.max(1.0);
+        let (early, late) = (self.early / count, self.late / count);
+        let power = self.energy / count - 0.5 * (early.norm_sqr() + late.norm_sqr());
+        if power < 1e-34 {
+            return Pairs {
+                correlation: Complex32::ZERO,
+                dc: self.origin,
+                noise: 0.0,
+                padding: 0.0,
+            };
+        }
+        let correlation = (self.correlation / count - late * early.conj()) / power;
+        let shared = correlation.norm().max(1e-6);
+        let unshared = (1.0 - shared).max(1e-5);
+
+        // The signal's own mean turns with the carrier from the early samples to the late ones. With
+        // little offset that tells nothing, but then an error stays in bin 0.
+        let (moved, density) =
+            (1.0 - correlation / shared, shape.fft_size as f32 / shape.used_tones as f32);
+        let certainty = moved.norm_sqr() + 2.0 * unshared / density;
+        let dc = self.origin + early + moved.conj() * (late - early) / certainty;
+        let variance = 2.0 * unshared / (count * certainty);
+        let own = if shape.uses_centre { CENTRE_BINS / shape.used_tones as f32 } else { 0.0 };
+        let is_clear = dc.norm_sqr() > power * (DC_MIN * variance + own);
+        Pairs {
+            correlation: correlation * (shared / unshared),
+            dc: if is_clear { dc } else { Complex32::ZERO },
+            noise: unshared * power,
+            padding: 0.0,
+        }
+    }
 }
 
 /// The frequency offset in subcarrier spacings.
@@ -67,15 +126,15 @@ pub(super) fn transform(shape: Shape, buffers: Buffers, planner: &mut Planner) -
             let bins = &scope.read(tones.bins)[..shape.used_tones];
             let turns = -f64::from(coarse_offset(scope.read(pairs))) / size as f64;
             let outputs = scope.write(received).chunks_exact_mut(shape.windows() * shape.tones);
-            let antennas = scope.read(samples).chunks_exact(shape.samples).zip(outputs);
+            let antennas = scope.read(samples).chunks_exact(shape.samples).zip(scope.read(pairs));
             let states = scope.write(scratch).chunks_exact_mut(scratch_len);
-            scope.for_each_with(states, antennas, |scratch, (row, output)| {
+            scope.for_each_with(states, antennas.zip(outputs), |scratch, ((row, pairs), output)| {
                 let (spectra, scratch) = scratch.split_at_mut(group * size);
                 for (windows, output) in
                     windows.chunks(group).zip(output.chunks_mut(group * shape.tones))
                 {
                     let spectra = &mut spectra[..windows.len() * size];
-                    with_simd!(isa, simd => cut_windows(simd, row, windows, turns, spectra));
+                    with_simd!(isa, simd => cut_windows(simd, row, windows, pairs.dc, turns, spectra));
                     fft.run(spectra, scratch);
                     for (spectrum, output) in
                         spectra.chunks_exact(size).zip(output.chunks_exact_mut(shape.tones))
@@ -92,12 +151,13 @@ pub(super) fn transform(shape: Shape, buffers: Buffers, planner: &mut Planner) -
     )
 }
 
-/// Copies windows out, turning each sample by `turns` more than the one before.
+/// Copies windows out without their `dc`, turning each sample by `turns` more than the one before.
 #[inline(always)]
 fn cut_windows<S: Simd>(
     simd: S,
     row: &[Complex32],
     windows: &[Window],
+    dc: Complex32,
     turns: f64,
     out: &mut [Complex32],
 ) {
@@ -107,7 +167,8 @@ fn cut_windows<S: Simd>(
         let samples = &row[window.start as usize..][..size];
         for at in (0..size).step_by(lanes::<S>()) {
             let turn = phasors::<S>(counting(simd, at) * turns as f32 + first);
-            (Cx::load_partial(simd, &samples[at..]) * turn).store_partial(&mut out[at..]);
+            let centred = Cx::load_partial(simd, &samples[at..]) - Cx::splat(simd, dc);
+            (centred * turn).store_partial(&mut out[at..]);
         }
     }
 }
@@ -141,7 +202,6 @@ pub(super) fn train(shape: Shape, buffers: Buffers) -> Stage {
 
 /// What the pairs do not share is noise. The channel's error counts as noise too.
 fn first_noise(shape: &Shape, sums: &Pairs) -> f32 {
-    let unshared = (sums.energy - sums.correlation.norm()).max(sums.energy * 1e-5);
     let with_error = 1.0 + shape.streams as f32 / shape.repeats as f32;
-    unshared / sums.count.max(1.0) * shape.fft_size as f32 * with_error
+    sums.noise * shape.fft_size as f32 * with_error
 }

@@ -105,10 +105,12 @@ pub(super) fn report(shape: Shape, buffers: Buffers) -> Stage {
         copy_data_tones(&shape, channel, scope.write(channel_out));
 
         let scales = whitening(&shape, scope.read(noise), channel);
-        let noise: f32 =
-            scales.iter().filter(|&&scale| scale > 0.0).map(|scale| scale.powi(-2)).sum();
-        let signal = channel.iter().map(Complex32::norm_sqr).sum::<f32>();
-        let snr = signal / (noise * (shape.streams * shape.used_tones) as f32);
+        let alive = scales.iter().filter(|&&scale| scale > 0.0).count();
+        let ratio = |(links, scale): (&[Complex32], f32)| {
+            links.iter().map(Complex32::norm_sqr).sum::<f32>() * scale * scale
+        };
+        let ratios = channel.chunks_exact(shape.streams * shape.tones).zip(scales).map(ratio);
+        let snr = ratios.sum::<f32>() / (alive * shape.streams * shape.used_tones) as f32;
 
         let mut summary = Report { snr_db: decibels(snr), ..Report::zeroed() };
         for (evm_db, tracks) in summary.evm_db.iter_mut().zip(tracks.chunks_exact(shape.symbols)) {
