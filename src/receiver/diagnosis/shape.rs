@@ -76,7 +76,10 @@ impl Prefixes {
         let peaks = powers.zip(RATIOS).filter_map(|([power, before, after], ratio)| {
             (power > least.max(4.0 * before.max(after))).then_some((power, ratio))
         });
-        peaks.max_by(|a, b| a.0.total_cmp(&b.0)).map(|peak| peak.1)
+        let (strongest, ratio) = peaks.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        // Pilots on a comb repeat within a symbol, so any fair peak at the expected length wins.
+        let expected = self.sums[0][0].norm_sqr();
+        Some(if expected > (strongest / 16.0).max(least / 4.0) { RATIOS[0] } else { ratio })
     }
 }
 

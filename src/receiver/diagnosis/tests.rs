@@ -123,10 +123,10 @@ fn bursts_of_another_layout_are_noticed() {
     let text = include_str!("../../../examples/ofdm.toml").replace("streams = 2", "streams = 1");
     let config = text.replace("repeats = 2", "repeats = 1").parse::<Config>().unwrap();
     let mut sent = config.ofdm.unwrap();
-    sent.training.values.iter_mut().step_by(2).for_each(|value| *value = -*value);
-    sent.training.values.iter_mut().step_by(3).for_each(|value| *value = -*value);
+    let mut rng = fastrand::Rng::with_seed(5);
+    sent.training.values.iter_mut().for_each(|value| *value *= Complex32::cis(6.3 * rng.f32()));
     let transmitter = ofdm::Transmitter::new(&sent).unwrap();
-    let burst = transmitter.burst(&transmitter.random_payload(&mut fastrand::Rng::with_seed(5)));
+    let burst = transmitter.burst(&transmitter.random_payload(&mut rng));
     let samples = with_noise(&[burst, vec![Complex32::ZERO; 700]].concat().repeat(4));
     assert_eq!(cause(diagnose(&text, SampleFormat::Cf32, &samples)), None);
 }

@@ -114,7 +114,9 @@ impl Watch {
         let cause = (stall.wrong_format)
             .or(stall.is_mirrored.then_some(Cause::SwappedIq))
             .or(stall.has_skipped_frames.then_some(Cause::SkippedFrames))
-            .or(stall.cause)
+            .or(stall
+                .cause
+                .filter(|cause| !(stall.has_pilots && matches!(cause, Cause::SymbolLength(_)))))
             .or(stall.has_pilots.then_some(Cause::OnlyPilotsMatch));
         let (has_stopped, usual) = (self.has_decoded, self.expected.usual);
         Diagnosis::Undecoded(Undecoded { has_stopped, cause, usual })
@@ -236,14 +238,16 @@ impl Watch {
         }
         let first = (position.wrapping_neg() % PROBE_PITCH) as usize;
         let last = (raw.len() / input.stride()).checked_sub(PROBE_LEN)?;
-        (first..=last).step_by(PROBE_PITCH as usize).find(|at| {
+        let risen = (first..=last).step_by(PROBE_PITCH as usize).find(|at| {
             let (raw, mut probe) = (&raw[at * input.stride()..], [Complex32::ZERO; PROBE_LEN]);
             gather(self.isa, input.format, raw, input.antennas, self.antenna, &mut probe);
             let power = shape::centre(self.isa, &mut probe);
             let has_risen = power > PROBE_RISE * self.usual_power;
             self.usual_power += (power - self.usual_power) / 16.0;
             has_risen
-        })
+        })?;
+        // The burst's training lies between this probe and the one before.
+        Some(risen.saturating_sub(PROBE_PITCH as usize))
     }
 
     pub(crate) fn end_input(&mut self) {
