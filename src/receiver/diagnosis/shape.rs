@@ -79,7 +79,8 @@ impl Prefixes {
         let (strongest, ratio) = peaks.max_by(|a, b| a.0.total_cmp(&b.0))?;
         // Pilots on a comb repeat within a symbol, so any fair peak at the expected length wins.
         let expected = self.sums[0][0].norm_sqr();
-        Some(if expected > (strongest / 16.0).max(least / 4.0) { RATIOS[0] } else { ratio })
+        let is_comb = ratio < 1.0 && expected > (strongest / 16.0).max(least / 4.0);
+        Some(if is_comb { 1.0 } else { ratio })
     }
 }
 
