@@ -99,6 +99,7 @@ struct Slot {
     unsigned symbols;
     float phases[SYMBOLS][2];
     int bodies[SYMBOLS];
+    float slips[SYMBOLS];
     Probes probes;
     CentrePilots centre[SYMBOLS];
     User users[USERS];

@@ -41,6 +41,11 @@ INLINE float2 phase_of(const Slot* slot, int symbol) {
     return make_float2(slot->phases[symbol][0], slot->phases[symbol][1]);
 }
 
+// What takes out of a bin the delay that a drifting clock gives its symbol.
+INLINE float2 undo_slip(int bin, float slip) {
+    return quick_phasor(slip * (bin < FFT_SIZE / 2 ? bin : bin - FFT_SIZE));
+}
+
 // Puts a bin in its subcarrier, if it is one.
 INLINE void store_bin(float2* row, int bin, float2 value) {
     const int k = bin + SUBCARRIERS / 2 - (bin < FFT_SIZE / 2 ? 0 : FFT_SIZE);
@@ -58,10 +63,14 @@ nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridS
     const int symbol = blockIdx.y;
     const LoadWindow window{raw, slot->bodies[symbol]};
     const float2 factor = phase_of(slot, symbol) * rsqrtf(FFT_SIZE);
+    const float slip = slot->slips[symbol];
     if (!(slot->symbols >> symbol & 1)) return;
     float2 values[Fft::held];
     EACH(i, Fft::held) values[i] = window.sample(threadIdx.x + i * Fft::threads);
     Fft::forward(values, threadIdx.x, room);
+    if (slip != 0.0f) {
+        EACH(i, Fft::held) values[i] = values[i] * undo_slip(threadIdx.x + i * Fft::threads, slip);
+    }
     EACH(i, Fft::held) store_bin(grid[symbol][blockIdx.x], threadIdx.x + i * Fft::threads, values[i] * factor);
 }
 
@@ -76,11 +85,12 @@ nr_demodulate(const Slot* __restrict__ slot, const void* __restrict__ raw, GridS
     if (!(slot->symbols >> symbol & 1)) return;
     FixedFft<PART_SIZE>::run(data, LoadWindow{raw, slot->bodies[symbol]});
     const float2 factor = phase_of(slot, symbol) * rsqrtf(FFT_SIZE);
+    const float slip = slot->slips[symbol];
     // Half the subcarriers is an even number, so a subcarrier has the parity of its bin.
     for (int k = threadIdx.x * PARTS + blockIdx.z; k < SUBCARRIERS; k += blockDim.x * PARTS) {
         const unsigned bin = k - SUBCARRIERS / 2 + (k < SUBCARRIERS / 2 ? FFT_SIZE : 0);
         const unsigned place = FixedFft<PART_SIZE>::place(bin / PARTS);
-        grid[symbol][blockIdx.x][k] = data[PADDED(place)] * factor;
+        grid[symbol][blockIdx.x][k] = data[PADDED(place)] * (slip != 0.0f ? factor * undo_slip(bin, slip) : factor);
     }
 }
 
@@ -101,9 +111,11 @@ extern "C" __global__ void __launch_bounds__(256)
 nr_store_bins(const Slot* __restrict__ slot, const float2 (*__restrict__ spectra)[ANTENNAS][FFT_SIZE],
               GridSymbol* __restrict__ grid) {
     const float2 factor = phase_of(slot, blockIdx.y) * rsqrtf(FFT_SIZE);
+    const float slip = slot->slips[blockIdx.y];
 #pragma unroll 8
     for (int bin = threadIdx.x; bin < FFT_SIZE; bin += 256) {
-        store_bin(grid[blockIdx.y][blockIdx.x], bin, spectra[blockIdx.y][blockIdx.x][bin] * factor);
+        const float2 turned = slip != 0.0f ? factor * undo_slip(bin, slip) : factor;
+        store_bin(grid[blockIdx.y][blockIdx.x], bin, spectra[blockIdx.y][blockIdx.x][bin] * turned);
     }
 }
 

@@ -86,7 +86,7 @@ fn step(
     let piece = drain.peek();
     // In this order, so that a grant which came before these samples is never late.
     if let Some(grants) = grants {
-        grants.serve(receiver, &results.stats);
+        grants.serve(&piece, receiver, &results.stats);
     }
     match piece {
         Piece::Samples(first, bytes) => {

@@ -81,6 +81,8 @@ pub(super) struct Dataset {
     pub planar: Option<u64>,
     /// In order. Planar data has none.
     pub discontinuities: Vec<Discontinuity>,
+    /// What the radio was tuned to at the start.
+    pub frequency_hz: Option<f64>,
     /// Whether it is a pipe that is said to be raw, and whose start has yet to be checked.
     pub is_unseen: bool,
     /// The most bytes that may follow a pipe's samples.
@@ -98,6 +100,7 @@ impl Dataset {
             extents,
             planar: None,
             discontinuities: vec![],
+            frequency_hz: None,
             is_unseen: false,
             trailer_bytes: None,
         }

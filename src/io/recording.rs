@@ -85,6 +85,10 @@ impl Recording {
         &self.paths
     }
 
+    pub(crate) fn frequency_hz(&self) -> Option<f64> {
+        self.dataset.frequency_hz
+    }
+
     /// Where the signal does not follow on from the sample before, in order.
     #[cfg(feature = "cli")]
     pub(crate) fn discontinuities(&self) -> &[super::Discontinuity] {

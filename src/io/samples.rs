@@ -24,13 +24,16 @@ pub struct Samples {
     decoder: Decoder,
     chunk: Vec<u8>,
     resumes_at: Option<u64>,
+    /// What the radio was tuned to, until a receiver has been told.
+    frequency_hz: Option<f64>,
 }
 
 impl Samples {
     /// Completes the config's `[input]` from the file. A raw file is read as that table says.
     pub fn open(path: impl AsRef<Path>, config: &mut Config) -> Result<Self> {
-        let decoder = Recording::open_for(path.as_ref(), config)?.into_decoder();
-        Ok(Self { decoder, chunk: vec![0; CHUNK_BYTES], resumes_at: None })
+        let recording = Recording::open_for(path.as_ref(), config)?;
+        let (frequency_hz, decoder) = (recording.frequency_hz(), recording.into_decoder());
+        Ok(Self { decoder, chunk: vec![0; CHUNK_BYTES], resumes_at: None, frequency_hz })
     }
 
     /// The next samples, as [`Receiver::feed`] takes them. Empty at the end. They never span a
@@ -53,6 +56,9 @@ impl Samples {
         receiver: &mut Receiver,
         handle: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<bool> {
+        if let Some(hz) = self.frequency_hz.take() {
+            receiver.suggest_frequency(hz);
+        }
         let bytes = self.read()?.len();
         if let Some(timestamp) = self.resumes_at.filter(|_| bytes > 0) {
             receiver.resume_at(timestamp)?;

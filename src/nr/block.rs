@@ -33,7 +33,8 @@ pub struct Block<'a> {
     pub payload: &'a [u8],
     /// The received power of one layer at one antenna, over noise and interference.
     pub snr_db: f32,
-    /// The channel's mean delay from the start of the slot; positive is late.
+    /// The channel's mean delay from the start of the slot, which follows the sampling clock;
+    /// positive is late.
     pub timing_offset_us: f32,
     /// How far above its nominal frequency the user's signal lies.
     pub cfo_hz: f32,

@@ -10,6 +10,7 @@ use crate::error::{Result, ensure};
 
 /// The ordinary cyclic prefix, as a share of the FFT size.
 pub(super) const PREFIX: f32 = 144.0 / 2048.0;
+const CENTRES_HZ: std::ops::RangeInclusive<f64> = 0.0..=1e12;
 const FFT_SIZE_MAX: usize = 8192;
 /// The highest `offsetToCarrier` of TS 38.331.
 const FIRST_CRB_MAX: u16 = 2199;
@@ -49,7 +50,7 @@ impl Carrier {
             "nr.first_crb is {first_crb}, but {FIRST_CRB_MAX} is the most"
         );
         ensure!(
-            config.carrier_hz.is_none_or(|hz| (0.0..=1e12).contains(&hz)),
+            config.carrier_hz.is_none_or(|hz| CENTRES_HZ.contains(&hz)),
             "nr.carrier_hz must be a frequency in hertz, such as 3.5e9"
         );
         let sample_rate = sample_rate.filter(|_| config.domain == Domain::Time);
@@ -62,6 +63,12 @@ impl Carrier {
             first_slot: first_slot.into(),
             centre_hz: config.carrier_hz,
         })
+    }
+
+    /// The same with phase compensation, unless it has that already or `hz` is no frequency.
+    pub(super) fn compensated_for(self, hz: f64) -> Option<Self> {
+        (self.centre_hz.is_none() && CENTRES_HZ.contains(&hz))
+            .then_some(Self { centre_hz: Some(hz), ..self })
     }
 
     pub(super) fn subcarriers(&self) -> usize {

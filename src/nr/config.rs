@@ -29,6 +29,9 @@ pub struct Config {
     /// Whether to reject interference where the noise is not spatially white (MMSE-IRC).
     #[serde(default = "yes")]
     pub interference_rejection: bool,
+    /// Whether the starts of slots follow a sampling clock that runs fast or slow.
+    #[serde(default = "yes")]
+    pub follow_clock: bool,
     /// Whether a GPU demodulates with cuFFT, in place of our own fused kernel.
     #[serde(default)]
     pub cufft: bool,
@@ -97,6 +100,7 @@ impl Config {
             carrier_hz: None,
             domain: Domain::Time,
             interference_rejection: true,
+            follow_clock: true,
             cufft: false,
             ldpc_iterations: None,
             limits: Limits::default(),

@@ -26,6 +26,11 @@ impl GrantError {
         matches!(self.0, Reason::Limit { .. } | Reason::Beyond(_))
     }
 
+    /// Whether its slot had passed.
+    pub fn is_late(&self) -> bool {
+        matches!(self.0, Reason::Late { .. })
+    }
+
     pub(super) fn range(
         key: &'static str,
         value: impl Into<usize>,
@@ -69,7 +74,10 @@ impl fmt::Display for GrantError {
                 write!(f, "it clashes with the grant of RNTI {rnti}: {rule}")
             }
             Reason::Late { next_slot } => {
-                write!(f, "it comes too late: the next slot to be decoded is {next_slot}")
+                write!(
+                    f,
+                    "it comes too late, or its samples were lost: the next slot to be decoded is {next_slot}"
+                )
             }
             Reason::QueueFull { grants } => {
                 write!(f, "{grants} grants are already waiting: feed their slots' samples first")

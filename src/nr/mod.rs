@@ -26,17 +26,20 @@ mod block;
 mod capacity;
 mod carrier;
 mod centre;
+mod clock;
 mod config;
 mod cpu;
 mod cuda;
 #[cfg(feature = "io")]
 mod cuda_transmitter;
+mod cutter;
 mod dmrs;
 mod front_end;
 mod grant;
 mod grant_error;
 mod low_papr;
 mod mcs;
+mod missed;
 #[cfg(feature = "nn")]
 mod neural;
 mod plan;
@@ -52,6 +55,7 @@ mod tests;
 #[cfg(any(test, feature = "io"))]
 mod transmitter;
 mod transport;
+mod unit;
 
 pub use block::Block;
 pub use config::{Config, Domain, Limits};

@@ -89,8 +89,8 @@ pub(crate) fn plan_after(
         Neural::plan(&mut planner, table, (&front, &transforms), &mut capacity, &standing)
             .inspect(|_| transport.add_stages(&mut planner))
     });
-    let grants = (Schedule::SLOTS_AHEAD + 1 + planner.lanes()) * capacity.users;
-    planner.account("grants", grants * size_of::<(u64, Allocation)>(), Known::Bounded);
+    let books = SlotStream::bytes(&capacity, planner.lanes());
+    planner.account("grants", books, Known::Bounded);
     let layout = Layout {
         config: config.fixed_part(),
         #[cfg(feature = "nn")]

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
 use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use super::allocation::Allocation;
 use super::capacity::Capacity;
 use super::grant_error::Reason;
+use super::missed::{Miss, Missed, restarted_by};
 use super::{Grant, GrantError, USERS_MAX};
 use crate::error::{Result, invalid};
 
@@ -103,15 +105,29 @@ pub(super) struct Schedule {
     standing: Vec<Allocation>,
     /// In the order of their slots.
     waiting: VecDeque<(u64, Allocation)>,
+    pub missed: Missed,
+    /// Waiting grants that gave way to nearer ones.
+    pub displaced: u64,
 }
 
 impl Schedule {
     /// How many full slots of grants can wait.
     pub(super) const SLOTS_AHEAD: usize = 64;
 
+    pub(super) fn bytes(capacity: &Capacity) -> usize {
+        let each = size_of::<(u64, Allocation)>() + size_of::<Miss>();
+        (Self::SLOTS_AHEAD + 1) * capacity.users * each
+    }
+
     pub(super) fn new(capacity: Capacity, standing: &[Allocation]) -> Self {
         let waiting = VecDeque::with_capacity(Self::SLOTS_AHEAD * capacity.users);
-        let mut schedule = Self { capacity, standing: Vec::with_capacity(capacity.users), waiting };
+        let mut schedule = Self {
+            capacity,
+            standing: Vec::with_capacity(capacity.users),
+            waiting,
+            missed: Missed::new(Self::SLOTS_AHEAD * capacity.users),
+            displaced: 0,
+        };
         schedule.standing.extend_from_slice(standing);
         schedule
     }
@@ -134,19 +150,45 @@ impl Schedule {
         let allocation =
             self.capacity.admit(grant, self.waiting.range(first..end).map(|(_, other)| other))?;
         let grants = Self::SLOTS_AHEAD * self.capacity.users;
-        Reason::QueueFull { grants }.unless(self.waiting.len() < grants)?;
+        if self.waiting.len() == grants {
+            // Otherwise grants for slots that are days away would shut out all others.
+            let is_far =
+                |(last, _): &(u64, _)| last.saturating_sub(slot) >= Self::SLOTS_AHEAD as u64;
+            Reason::QueueFull { grants }.unless(self.waiting.back().is_some_and(is_far))?;
+            let (last, displaced) = self.waiting.pop_back().expect("the queue is full");
+            self.miss(last, &displaced.grant);
+            self.displaced += 1;
+        }
         self.waiting.insert(end, (slot, allocation));
         Ok(())
     }
 
-    /// Forgets the grants of the slots before `slot`.
-    pub(super) fn skip_to(&mut self, slot: u64) {
-        self.waiting.drain(..self.waiting.partition_point(|(other, _)| *other < slot));
+    /// Notes that a grant of a slot to come will not be decoded.
+    pub(super) fn miss(&mut self, slot: u64, grant: &Grant) {
+        if let Some(process) = restarted_by(grant).filter(|_| self.capacity.harq_processes > 0) {
+            self.missed.add(Miss::at(slot, Some(process)));
+        }
     }
 
-    /// Moves the grants of `slot` into `grants`.
+    /// Drops the grants of slots that were lost, and hands the new data among them to `apply`.
+    pub(super) fn lose(&mut self, slots: Range<u64>, mut apply: impl FnMut(Miss)) {
+        let mut lose = |slot, grant| {
+            restarted_by(grant).into_iter().for_each(|it| apply(Miss::at(slot, Some(it))));
+        };
+        let end = self.waiting.partition_point(|(slot, _)| *slot < slots.end);
+        let (mut scheduled, mut previous) = (0, None);
+        for (slot, allocation) in self.waiting.range(..end) {
+            scheduled += u64::from(previous.replace(slot) != Some(slot));
+            lose(*slot, &allocation.grant);
+        }
+        if scheduled < slots.end - slots.start {
+            self.standing.iter().for_each(|allocation| lose(slots.end - 1, &allocation.grant));
+        }
+        self.waiting.drain(..end);
+    }
+
+    /// Moves the grants of `slot`, which is the next, into `grants`.
     pub(super) fn take(&mut self, slot: u64, grants: &mut Vec<Allocation>) {
-        self.skip_to(slot);
         let end = self.waiting.partition_point(|(other, _)| *other == slot);
         grants.clear();
         grants.extend(self.waiting.drain(..end).map(|(_, allocation)| allocation));
@@ -157,6 +199,7 @@ impl Schedule {
 
     pub(super) fn clear(&mut self) {
         self.waiting.clear();
+        self.missed.clear();
     }
 }
 

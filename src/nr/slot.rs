@@ -26,6 +26,8 @@ pub(super) struct Header {
     pub phases: [Complex32; SYMBOLS],
     /// The first input sample of each symbol after its prefix.
     pub bodies: [u32; SYMBOLS],
+    /// How late the sampling clock's drift makes each symbol, in FFT lengths.
+    pub slips: [f32; SYMBOLS],
     pub probes: Probes,
     pub centre: [CentrePilots; SYMBOLS],
 }
@@ -163,6 +165,14 @@ impl Layout {
     pub(super) fn segments_mut<'a>(&self, descriptor: &'a mut [u32]) -> &'a mut [Segment] {
         let segments = &mut descriptor[words::<Header>(1) + words::<User>(self.users)..];
         bytemuck::cast_slice_mut(&mut segments[..words::<Segment>(self.segments)])
+    }
+
+    /// Adds to a slot's description that the clock drifts by so many FFT lengths over it.
+    pub(super) fn write_drift(&self, descriptor: &mut [u32], drift: f32) {
+        let header: &mut Header =
+            &mut bytemuck::cast_slice_mut(&mut descriptor[..words::<Header>(1)])[0];
+        header.slips =
+            std::array::from_fn(|symbol| drift * ((symbol as f32 + 0.5) / SYMBOLS as f32 - 0.5));
     }
 
     /// Describes `slot`, whose `grants` have been admitted together.

@@ -1,64 +1,81 @@
 //! Cuts a stream of samples into slots, and hands out their blocks.
 
-use super::allocation::Allocation;
-use super::carrier::PREFIX;
+use super::capacity::Capacity;
+use super::carrier::Carrier;
+use super::clock::{Clock, LAG};
+use super::cutter::Cutter;
 use super::grant_error::Reason;
-use super::slot::llr_offsets;
-use super::transport::{Decoded, Harq};
-use super::{Block, Config, Grant, GrantError, Layout};
+use super::missed::{Miss, restarted_by};
+use super::schedule::Schedule;
+use super::unit::Unit;
+use super::{Block, Config, Domain, Grant, GrantError, Layout};
 use crate::error::Result;
-use crate::pipeline::{Lanes, Pipeline, Stream};
-
-/// The slot in one lane.
-struct Unit {
-    slot: u64,
-    grants: Vec<Allocation>,
-    /// Each grant's place among the transport channel's blocks, if that took it.
-    blocks: Vec<Option<usize>>,
-}
+use crate::pipeline::{LANES_MAX, Lanes, Pipeline, Stream};
 
 pub(crate) struct SlotStream {
     layout: Layout,
     lanes: Lanes,
     units: Vec<Unit>,
-    /// The slot that the next sample belongs to, and how many of its samples have passed.
-    slot: u64,
-    filled: usize,
-    /// Whether some of those were lost.
-    is_broken: bool,
-    /// Whether the input began in its middle. A stream that is joined late has lost nothing.
-    is_joined: bool,
-    slots_lost: u64,
+    cutter: Cutter,
+    clock: Clock,
+    /// The lanes whose slots the clock has yet to learn from, the oldest first.
+    unobserved: heapless::Deque<usize, LANES_MAX>,
+    /// Whether a grant of unknown content was lost since the last that was scheduled.
+    has_lost_grant: bool,
+    /// The carrier with phase compensation, until a CRC has shown whether the signal has that.
+    suggested: Option<Carrier>,
     /// The lane and the grant of the result that was handed out last.
     current: Option<(usize, usize)>,
 }
 
 impl SlotStream {
+    /// What it holds outside the arena.
+    pub(super) fn bytes(capacity: &Capacity, lanes: usize) -> usize {
+        size_of::<Clock>() + Schedule::bytes(capacity) + lanes * Unit::bytes(capacity.users)
+    }
+
     pub(super) fn new(layout: Layout, pipeline: Pipeline) -> Self {
         let users = layout.schedule.capacity.users;
-        let unit = |_| Unit {
-            slot: 0,
-            grants: Vec::with_capacity(users),
-            blocks: Vec::with_capacity(users),
-        };
-        let units = (0..pipeline.lanes()).map(unit).collect();
-        let lanes = Lanes::new(pipeline);
         Self {
+            units: (0..pipeline.lanes()).map(|lane| Unit::new(lane, users)).collect(),
+            lanes: Lanes::new(pipeline),
+            cutter: Cutter::new(layout.front.carrier),
             layout,
-            lanes,
-            units,
-            slot: 0,
-            filled: 0,
-            is_broken: false,
-            is_joined: false,
-            slots_lost: 0,
+            clock: Clock::new(),
+            unobserved: heapless::Deque::new(),
+            has_lost_grant: false,
+            suggested: None,
             current: None,
         }
     }
 
     pub(crate) fn schedule(&mut self, slot: u64, grant: &Grant) -> Result<(), GrantError> {
-        Reason::Late { next_slot: self.slot }.unless(slot >= self.slot)?;
-        self.layout.schedule.add(slot, grant)
+        let Layout { schedule, transport, .. } = &mut self.layout;
+        let next_slot = self.cutter.slot();
+        if slot < next_slot {
+            restarted_by(grant).into_iter().for_each(|it| transport.forget(Some(it), slot));
+            return Err(GrantError(Reason::Late { next_slot }));
+        }
+        if std::mem::take(&mut self.has_lost_grant) {
+            schedule.missed.add(Miss::at(slot, None));
+        }
+        schedule.add(slot, grant).inspect_err(|_| schedule.miss(slot, grant))
+    }
+
+    /// A grant could not be read. It may have been new data for any process, in any slot up to
+    /// that of the next grant.
+    pub(crate) fn lose_grant(&mut self) {
+        self.layout.transport.forget(None, u64::MAX);
+        self.has_lost_grant = true;
+    }
+
+    pub(crate) fn suggest_carrier(&mut self, hz: f64) {
+        self.suggested = self.layout.front.carrier.compensated_for(hz);
+    }
+
+    /// Grants that were waiting, and gave way to nearer ones.
+    pub(crate) fn grants_displaced(&self) -> u64 {
+        self.layout.schedule.displaced
     }
 
     /// Takes new standing grants from the next slot on. It says false, and changes nothing, if they
@@ -78,16 +95,15 @@ impl SlotStream {
         self.layout.schedule.set_standing(&[]).expect("there is no grant to refuse");
     }
 
-    /// The slot that the next sample belongs to, and the bytes that complete it.
+    /// The slot that the next sample belongs to, and the samples that complete it.
     pub(crate) fn position(&self) -> (u64, usize) {
-        let samples = self.layout.front.carrier.slot_samples(self.slot) - self.filled;
-        (self.slot, samples * self.stride())
+        (self.cutter.slot(), self.cutter.missing())
     }
 
     /// Slots that a gap touched, or that the input ended in.
     #[cfg(any(test, feature = "cli"))]
     pub(crate) fn slots_lost(&self) -> u64 {
-        self.slots_lost
+        self.cutter.slots_lost()
     }
 
     /// Each stage's mean time over `repeats` more runs of a slot that has been decoded, if any has.
@@ -112,42 +128,73 @@ impl SlotStream {
         self.layout.front.antennas * self.layout.front.format.bytes()
     }
 
-    /// Leaves the current slot, and counts `lost` slots from it on.
-    fn move_to(&mut self, slot: u64, filled: usize, lost: u64) {
-        self.slots_lost += lost.saturating_sub(std::mem::take(&mut self.is_joined).into());
-        (self.slot, self.filled, self.is_broken) = (slot, filled, filled > 0);
-        self.layout.schedule.skip_to(slot);
-    }
-
     /// Starts decoding the slot that has just been filled, unless it has no grant.
     fn submit(&mut self) -> Result<()> {
         let lane = self.lanes.free().expect("its samples went into a free lane");
-        let Layout { ref front, ref mut transport, ref mut schedule, .. } = self.layout;
-        let (unit, pipeline) = (&mut self.units[lane], &mut self.lanes.pipeline);
-        unit.slot = self.slot;
-        schedule.take(self.slot, &mut unit.grants);
+        let unit = &mut self.units[lane];
+        let (layout, pipeline) = (&mut self.layout, &mut self.lanes.pipeline);
+        unit.take(&mut layout.schedule, &self.cutter, &self.clock);
         if unit.grants.is_empty() {
             return Ok(());
         }
-        #[cfg(feature = "nn")]
-        if let Some(neural) = &self.layout.neural {
-            neural.begin((pipeline, lane), (&front.carrier, self.slot), &mut unit.grants);
+        if let Some(suggested) = self.suggested {
+            let plain = unit.trial(layout, pipeline, layout.front.carrier)?;
+            let compensated = unit.trial(layout, pipeline, suggested)?;
+            if compensated > plain {
+                layout.front.carrier = suggested;
+            }
+            self.suggested.take_if(|_| plain.is_some() || compensated.is_some());
         }
-        front.layout.write(
-            pipeline.write(lane, front.descriptor),
-            &front.carrier,
-            self.slot,
-            &unit.grants,
-        );
-        transport.begin(pipeline, lane);
-        unit.blocks.clear();
-        for (allocation, llr_offset) in unit.grants.iter().zip(llr_offsets(&unit.grants)) {
-            let Grant { harq_process, new_data, .. } = allocation.grant;
-            let harq = harq_process.map(|process| Harq { process, new_data });
-            unit.blocks
-                .push(transport.push(pipeline, lane, &allocation.block(), llr_offset, harq).ok());
+        unit.describe(layout, pipeline, true);
+        if self.layout.config.follow_clock && self.layout.front.carrier.domain == Domain::Time {
+            self.unobserved.push_back(lane).expect("a lane is observed before it is retired");
         }
         self.lanes.submit(self.layout.program(&unit.grants))
+    }
+
+    /// Submits the slot unless it is broken, and goes on to the next.
+    fn end_slot(&mut self) -> Result<()> {
+        let (slot, is_broken) = (self.cutter.slot(), self.cutter.is_broken());
+        let submitted = if is_broken { Ok(()) } else { self.submit() };
+        let observed = self.observe_before((slot + 2).saturating_sub(LAG));
+        self.cutter.next_slot(&self.clock);
+        self.leave_slots(if is_broken { slot } else { slot + 1 });
+        submitted.and(observed)
+    }
+
+    /// The samples stop here. A slot that was moved may end just past them, and is still decoded:
+    /// the prefix of its last symbol has what is missing.
+    fn end_slot_if_nearly_whole(&mut self) -> Result<()> {
+        if !self.cutter.is_nearly_whole() {
+            return Ok(());
+        }
+        let lane = self.lanes.free().expect("its samples went into a free lane");
+        let (front, room, stride) = (&self.layout.front, self.cutter.room(), self.stride());
+        let prefix = [room.start, room.end].map(|at| (at - front.carrier.fft_size) * stride);
+        let samples = self.lanes.pipeline.write(lane, front.samples);
+        samples.copy_within(prefix[0]..prefix[1], room.start * stride);
+        self.end_slot()
+    }
+
+    /// Drops the soft bits that new data before the current slot has outdated. The slots from
+    /// `first_lost` on were not decoded.
+    fn leave_slots(&mut self, first_lost: u64) {
+        let (Layout { schedule, transport, .. }, slot) = (&mut self.layout, self.cutter.slot());
+        let mut apply = |miss: Miss| transport.forget(miss.process, miss.last.min(slot - 1));
+        schedule.lose(first_lost..slot, &mut apply);
+        schedule.missed.skip_to(slot, apply);
+    }
+
+    /// Has the clock learn from the slots before `slot`, waiting for any that still run.
+    fn observe_before(&mut self, slot: u64) -> Result<()> {
+        while let Some(&lane) = self.unobserved.front().filter(|&&it| self.units[it].slot < slot) {
+            self.unobserved.pop_front();
+            let (unit, pipeline) = (&mut self.units[lane], &mut self.lanes.pipeline);
+            pipeline.wait(lane)?;
+            unit.collect(&mut self.layout, pipeline);
+            self.clock.observe(unit.slot, unit.arrivals(&self.layout, pipeline));
+        }
+        Ok(())
     }
 
     /// Frees the oldest lane once its last result has been handed out.
@@ -171,63 +218,16 @@ impl SlotStream {
 
     pub(crate) fn current(&self) -> Block<'_> {
         let (lane, user) = self.current.expect("`advance` has found a result");
-        let (front, pipeline, unit) = (&self.layout.front, &self.lanes.pipeline, &self.units[lane]);
-        let (allocation, carrier) = (&unit.grants[user], &front.carrier);
-        let undecoded = Decoded {
-            crc_ok: false,
-            iterations: 0,
-            code_blocks: 0,
-            code_blocks_ok: 0,
-            payload: &[],
-        };
-        let decoded = unit.blocks[user]
-            .map_or(undecoded, |index| self.layout.transport.result(pipeline, lane, index));
-
-        let slot = front.layout.read(pipeline.read(lane, front.descriptor));
-        let qualities = pipeline.read(lane, front.qualities);
-        let (mut signal, mut noise) = (0.0, 0.0);
-        for (segment, layer) in slot.layers_of(user) {
-            for quality in &qualities[segment.tile_range()] {
-                signal += quality.signals[layer] * segment.window as f32;
-                noise += quality.noise * segment.window as f32;
-            }
-        }
-        let offsets = pipeline.read(lane, front.offsets)[user];
-        let (frame, slot_in_frame) = carrier.frame_and_slot(unit.slot);
-        let llrs = slot.users[user].llr_offset as usize..;
-        Block {
-            slot: unit.slot,
-            frame: frame as u16,
-            slot_in_frame: slot_in_frame as u16,
-            seconds: carrier.seconds(unit.slot),
-            rnti: allocation.grant.rnti,
-            harq_process: allocation.grant.harq_process,
-            crc_ok: decoded.crc_ok,
-            bits: allocation.block_bits,
-            payload: decoded.payload,
-            snr_db: 10.0 * (signal / noise).max(1e-5).log10(),
-            timing_offset_us: offsets.delay * (1e6 / carrier.spacing_hz()) as f32,
-            cfo_hz: (offsets.spin + offsets.residual_spin) / (1.0 + PREFIX)
-                * carrier.spacing_hz() as f32,
-            iterations: decoded.iterations,
-            code_blocks: decoded.code_blocks,
-            code_blocks_ok: decoded.code_blocks_ok,
-            neural: allocation.is_neural,
-            coded_bits: allocation.coded_bits(),
-            scrambled_llrs: match self.layout.keeps_llrs {
-                true => &pipeline.read(lane, front.llrs)[llrs][..allocation.coded_bits()],
-                false => &[],
-            },
-            scrambling_seed: allocation.block().c_init(),
-        }
+        self.units[lane].block(&self.layout, &self.lanes.pipeline, user)
     }
 }
 
 impl Stream for SlotStream {
     fn room(&mut self) -> Result<&mut [u8]> {
         let Some(lane) = self.free_lane() else { return Ok(&mut []) };
-        let (start, (_, bytes)) = (self.filled * self.stride(), self.position());
-        Ok(&mut self.lanes.pipeline.write(lane, self.layout.front.samples)[start..start + bytes])
+        let (room, stride) = (self.cutter.room(), self.stride());
+        let samples = self.lanes.pipeline.write(lane, self.layout.front.samples);
+        Ok(&mut samples[room.start * stride..room.end * stride])
     }
 
     fn uploads_room(&self) -> bool {
@@ -235,34 +235,29 @@ impl Stream for SlotStream {
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
-        self.filled += samples;
-        if self.filled < self.layout.front.carrier.slot_samples(self.slot) {
-            return Ok(());
-        }
-        let submitted = if self.is_broken { Ok(()) } else { self.submit() };
-        self.move_to(self.slot + 1, 0, self.is_broken.into());
-        submitted
+        self.cutter.pass(samples);
+        if self.cutter.missing() == 0 { self.end_slot() } else { Ok(()) }
     }
 
     fn gap(&mut self, samples: u64) -> Result<()> {
         if samples > 0 {
-            let (slot, filled) = self
-                .layout
-                .front
-                .carrier
-                .locate(self.slot, samples.saturating_add(self.filled as u64));
-            let has_begun = (self.slot, self.filled) != (0, 0);
-            let is_joined = filled > 0 && (!has_begun || self.is_joined && slot == self.slot);
-            self.move_to(slot, filled, if has_begun { slot - self.slot } else { 0 });
-            self.is_joined = is_joined;
+            self.end_slot_if_nearly_whole()?;
+            self.observe_before(u64::MAX)?;
+            let first_lost = self.cutter.slot();
+            self.cutter.gap(samples, &self.clock);
+            self.leave_slots(first_lost);
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.move_to(0, 0, (self.filled > 0).into());
+        let ended = self.end_slot_if_nearly_whole();
+        self.cutter.finish();
+        self.unobserved.clear();
+        (self.clock, self.has_lost_grant) = (Clock::new(), false);
         self.layout.schedule.clear();
-        Ok(())
+        self.layout.transport.forget(None, u64::MAX);
+        ended
     }
 
     fn advance(&mut self, wait: bool) -> Result<bool> {
@@ -272,8 +267,11 @@ impl Stream for SlotStream {
             return Ok(true);
         }
         let Some(lane) = self.lanes.done(wait)? else { return Ok(false) };
-        self.layout.transport.finish(&self.lanes.pipeline, lane);
+        self.units[lane].collect(&mut self.layout, &self.lanes.pipeline);
         self.lanes.complete();
+        if self.unobserved.front() == Some(&lane) {
+            self.observe_before(self.units[lane].slot + 1)?;
+        }
         self.current = Some((lane, 0));
         #[cfg(feature = "nn")]
         if self.fault().is_some() {

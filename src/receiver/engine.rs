@@ -98,6 +98,14 @@ impl Engine {
         }
     }
 
+    pub(super) fn slots(&self) -> Option<&nr::SlotStream> {
+        match self {
+            Self::Nr(stream) => Some(stream),
+            Self::Resampled(front_end) => front_end.inner.slots(),
+            _ => None,
+        }
+    }
+
     /// Takes over `new` if the plan, which was made for `planned`, covers it.
     pub(super) fn reconfigure(&mut self, new: Waveform<'_>, planned: Waveform<'_>) -> bool {
         match (self.behind_front_end(), new, planned) {

@@ -144,6 +144,11 @@ impl FrontEnd {
         event
     }
 
+    /// About how many more samples of the input give the waveform so many.
+    pub(super) fn inputs_for(&self, outputs: usize) -> usize {
+        self.tuning.design.input_at(outputs.saturating_sub(self.clock.ready()) as u64) as usize
+    }
+
     fn is_behind(&self) -> bool {
         self.clock.ready() > 0 || self.ending.is_some()
     }

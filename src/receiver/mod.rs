@@ -73,9 +73,37 @@ impl Receiver {
     }
 
     /// Adds a grant to a 5G slot, counted from the first sample. Do so before the slot's last sample
-    /// is pushed. A slot with no scheduled grant takes the config's. A refusal changes nothing else.
+    /// is pushed. A slot with no scheduled grant takes the config's. A refusal leaves the slot's other
+    /// grants as they are; if it is of new data, the process's earlier block is dropped all the same.
     pub fn schedule(&mut self, slot: u64, grant: &nr::Grant) -> Result<(), nr::GrantError> {
         self.slots().ok_or(nr::GrantError::NOT_NR)?.schedule(slot, grant)
+    }
+
+    /// Says that a 5G grant was lost or could not be read. It may have been new data, so no later
+    /// retransmission is combined with an earlier transmission.
+    pub fn lose_grant(&mut self) {
+        self.slots().into_iter().for_each(nr::SlotStream::lose_grant);
+    }
+
+    /// Says what frequency the input's centre was tuned to. If the config has no `nr.carrier_hz`, 5G
+    /// slots are then tried with and without phase compensation until a CRC shows which is right.
+    pub fn suggest_frequency(&mut self, hz: f64) {
+        let centre_hz = hz + self.planned.input.offset_hz.unwrap_or(0.0);
+        self.slots().into_iter().for_each(|slots| slots.suggest_carrier(centre_hz));
+    }
+
+    /// How many 5G grants were taken and then dropped, because the queue was full and a grant came
+    /// for a slot at least 64 before theirs.
+    pub fn grants_displaced(&self) -> u64 {
+        self.engine.slots().map_or(0, nr::SlotStream::grants_displaced)
+    }
+
+    /// The 5G slot that is being filled, and how many more samples complete it; behind a resampler,
+    /// about how many. A [`seek`](Self::seek) shows only once a sample has followed it.
+    pub fn next_slot(&self) -> Option<(u64, usize)> {
+        let (slot, samples) = self.engine.slots()?.position();
+        let Engine::Resampled(front_end) = &self.engine else { return Some((slot, samples)) };
+        Some((slot, front_end.inputs_for(samples).max(1)))
     }
 
     pub(crate) fn slots(&mut self) -> Option<&mut nr::SlotStream> {

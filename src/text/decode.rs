@@ -1,7 +1,7 @@
 //! The one place where a file's bytes become text.
 
 use std::fs::File;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
@@ -74,6 +74,15 @@ impl<R: BufRead> Read for TextReader<R> {
         let read = self.fill_buf()?.read(out)?;
         self.consume(read);
         Ok(read)
+    }
+}
+
+/// Positions are those of the source's bytes. Decoding starts afresh, as at the start of a file.
+impl<R: Seek> Seek for TextReader<R> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        (self.decoder, self.unread) = (UTF_8.new_decoder(), 0..0);
+        (self.line, self.state) = (1, State::Open);
+        self.source.seek(position)
     }
 }
 

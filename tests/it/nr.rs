@@ -136,7 +136,7 @@ fn a_grant_file_is_refused_line_by_line_however_it_was_saved() {
             r#"{{"slot":{slot},"rnti":17921,"scrambling_id":1,"prbs":18,"mcs":{mcs},"dmrs":{{"ports":[0,1],"additional_position":1}}}}"#
         )
     };
-    let text = [line(0, 28), String::new(), line(1, 22), line(0, 22)].join("\r\n");
+    let text = [line(0, 28), String::new(), line(1, 22), line(1, 22)].join("\r\n");
     let utf16 = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes);
     for saved in [
         text.replace('\n', "").into_bytes(),
@@ -151,12 +151,38 @@ fn a_grant_file_is_refused_line_by_line_however_it_was_saved() {
         assert!(refused[0]["error"].as_str().unwrap().contains("[nr.limits]"));
         run.summary();
     }
+    for saved in [&b"{\"slot\xa0\":0}"[..], b"{\0}\0"] {
+        fs::write(&grants, saved).unwrap();
+        arenaphy!("rx", config, recording, "--grants", grants).assert_fails(2, "UTF-8 encoding");
+    }
     fs::write(&grants, "\n").unwrap();
     arenaphy!("rx", config, recording, "--grants", grants).assert_fails(2, "has no grants");
     fs::write(&grants, format!("{text}\n{}", line(1, 2).replace("prbs", "prb"))).unwrap();
     let run = arenaphy!("rx", config, recording, "--grants", grants);
     run.assert_fails(2, "line 5: unknown field `prb`");
     assert_eq!(run.stdout, "");
+}
+
+#[test]
+fn grants_are_decoded_in_any_order_or_reported() {
+    let folder = tempdir().unwrap();
+    let grants = folder.path().join("grants.jsonl");
+    let (config, recording) = (project("examples/nr.toml"), project("examples/nr.sigmf-meta"));
+    let line = |slot: u8| {
+        format!(
+            r#"{{"slot":{slot},"rnti":17921,"scrambling_id":1,"prbs":18,"mcs":22,"dmrs":{{"ports":[0,1],"additional_position":1}}}}"#
+        )
+    };
+    fs::write(&grants, [1, 100, 0, 200].map(line).join("\n")).unwrap();
+    // Behind the mixer, a slot has another number of bytes than in the recording.
+    let mixing = folder.path().join("mixing.toml");
+    fs::write(&mixing, fs::read_to_string(&config).unwrap() + "[input]\noffset_hz = 1\n").unwrap();
+    let run = arenaphy!("rx", mixing, recording, "--grants", grants, "--json");
+    assert_eq!(verdicts(&run.lines("block")), [true; 2]);
+    let run = arenaphy!("rx", config, recording, "--grants", grants, "--json");
+    assert_eq!(verdicts(&run.lines("block")), [true; 2]);
+    let warning = "line 2: the input ends before slot 100, so this grant was not used (1 more";
+    assert!(run.stderr.contains(warning), "{}", run.stderr);
 }
 
 #[test]

@@ -71,6 +71,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     note_lines(&plan);
     let (planned, stages) = (Planned::of(&plan), arguments.stages.then(|| plan.titles()));
     let mut receiver = plan.bind(&device)?;
+    recording.frequency_hz().into_iter().for_each(|hz| receiver.suggest_frequency(hz));
 
     let stride = recording.input().stride();
     let files = Files::create(&arguments.paths, &config)?;
@@ -95,6 +96,9 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     summary.extra.insert("results".into(), found.into());
     summary.extra.extend(passed.map(|passed| ("checksums_ok".into(), passed.into())));
     summary.extra.extend((faults > 0).then(|| ("model_faults".into(), faults.into())));
+    if played.is_ok() && !interrupt::happened() {
+        grants.iter().filter_map(GrantFile::leftovers).for_each(note);
+    }
     let reported = played.and(written).and_then(|()| {
         let reported = report(&mut receiver, arguments, stages, &mut output, summary);
         interrupt::excuse(unless_unread(reported))

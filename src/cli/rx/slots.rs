@@ -35,16 +35,19 @@ pub(super) fn feed(
     handle: impl Fn(Event<'_>) -> Result<()>,
     refuse: impl Fn(Refusal) -> Result<()>,
 ) -> Result<()> {
+    const CHECKED: &str = "`open_grants` has checked the waveform";
+    receiver.slots().expect(CHECKED).clear_standing_grants();
+    // One sample goes first, to show which slot a gap has led to.
+    let mut most = 1;
     while !bytes.is_empty() {
-        let slots = receiver.slots().expect("`open_grants` has checked the waveform");
-        slots.clear_standing_grants();
-        let (slot, missing) = slots.position();
+        let (slot, missing) = receiver.next_slot().expect(CHECKED);
         while let Some(next) = grants.next_until(slot)? {
-            slots
+            receiver
                 .schedule(next.slot, &next.grant)
                 .or_else(|error| refuse(grants.refusal(&next, error)))?;
         }
-        let (piece, rest) = bytes.split_at(missing.min(bytes.len()));
+        let samples = missing.min(std::mem::replace(&mut most, usize::MAX));
+        let (piece, rest) = bytes.split_at((samples * receiver.stride()).min(bytes.len()));
         receiver.feed(piece, &handle)?;
         bytes = rest;
     }

@@ -58,6 +58,10 @@ impl Captures {
         self.kept.sort_by_key(|capture| capture.start);
     }
 
+    pub fn first_frequency(&self) -> Option<f64> {
+        self.kept.iter().map(|capture| capture.frequency).find(|hz| hz.is_finite())
+    }
+
     pub fn have_headers(&self) -> bool {
         self.kept.iter().any(|capture| capture.header_bytes > 0)
     }

@@ -166,6 +166,7 @@ fn describe(metadata: &Metadata, handle: Handle, whole: Range<u64>) -> Result<Da
         sample_rate,
         extents,
         discontinuities: captures.discontinuities(global.offset(), &name)?,
+        frequency_hz: captures.first_frequency(),
         ..Dataset::new(handle, encoding, whole)
     })
 }

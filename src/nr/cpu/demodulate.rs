@@ -52,6 +52,7 @@ pub(in crate::nr) fn transform(front: &FrontEnd, fft: &RowFft, scope: &Scope<'_>
         let factor = header.phases[symbol] / (size as f32).sqrt();
         copy_scaled(isa, &window[size - below.len()..], factor, below);
         copy_scaled(isa, window, factor, above);
+        super::slip::undo(isa, header.slips[symbol], row);
     });
 }
 

@@ -13,6 +13,7 @@ pub(super) mod leakage;
 mod llr;
 pub(super) mod noise;
 pub(super) mod offsets;
+mod slip;
 
 use std::iter::StepBy;
 use std::ops::Range;

@@ -1,7 +1,9 @@
 //! The whole receiver against the transmitter, on every device.
 
 mod detectors;
+mod drift;
 mod estimation;
+mod harq;
 mod link;
 mod radio;
 mod random;

@@ -46,6 +46,22 @@ fn a_refused_grant_costs_only_itself() {
 }
 
 #[test]
+fn grants_for_distant_slots_give_way_to_near_ones() {
+    let one = grant(1, 0..4, (1, 9), &[0]);
+    let mut link = Link::new(carrier(4, &[]), 1, 25.0, 3);
+    link.nr().limits.users = Some(1);
+    let mut receiver = link.receiver(&Device::cpu());
+    let distant = (1_000_000_000..).take_while(|&slot| receiver.schedule(slot, &one).is_ok());
+    assert_eq!(distant.count(), 64);
+    (0..64).rev().for_each(|slot| receiver.schedule(slot, &one).unwrap());
+    assert!(receiver.schedule(64, &one).is_err());
+    assert_eq!(receiver.grants_displaced(), 64);
+    let payload = link.payload(&one);
+    let samples = link.carry(0, &[(one, Path::default(), payload.clone())]);
+    assert_eq!(right(&hear(&mut receiver, &samples), &[payload]), 1);
+}
+
+#[test]
 fn retransmissions_on_other_resources_add_up() {
     let mut config = carrier(12, &[]);
     config.limits.harq_processes = Some(2);

@@ -2,7 +2,8 @@
 //!
 //! A block takes the entry of its own process, else a free one, else the one that has gone longest
 //! without a transmission. It never takes one that its own slot uses: if all are, it is decoded
-//! without being stored. A block that passes frees its entry.
+//! without being stored. A block that passes frees its entry, and so does a process that has been
+//! given new data which was not decoded.
 
 use super::block::Segments;
 use crate::ops::ldpc::{Code, Rows};
@@ -20,6 +21,8 @@ pub(super) struct Entry {
     /// The code, the code blocks and their length. Only the same again can be combined.
     shape: (Code, usize, usize),
     rows: Rows,
+    /// The slot of the first transmission that it holds.
+    since: u64,
     /// The number of the latest transmission, counted over all processes.
     stamp: u64,
 }
@@ -38,15 +41,17 @@ pub(super) struct Directory {
     transmissions: u64,
     /// Later stamps than this belong to the slot that is being filled.
     slot_start: u64,
+    /// That slot's number.
+    slot: u64,
 }
 
 impl Directory {
     pub(super) fn new(entries: usize) -> Self {
-        Self { entries: vec![None; entries], transmissions: 0, slot_start: 0 }
+        Self { entries: vec![None; entries], transmissions: 0, slot_start: 0, slot: 0 }
     }
 
-    pub(super) fn begin_slot(&mut self) {
-        self.slot_start = self.transmissions;
+    pub(super) fn begin_slot(&mut self, slot: u64) {
+        (self.slot_start, self.slot) = (self.transmissions, slot);
     }
 
     /// `rows` are those that this transmission brings parity for.
@@ -66,20 +71,29 @@ impl Directory {
         };
         let best = self.entries.iter_mut().enumerate().min_by_key(|(_, entry)| preference(entry));
         let Some((index, entry)) = best else { return Ok(None) };
-        let held = match *entry {
+        let earlier = match *entry {
             Some(old) if old.stamp > self.slot_start && old.owner == owner => {
                 return Err("two grants of one slot name the same RNTI and HARQ process");
             }
             Some(old) if old.stamp > self.slot_start => return Ok(None),
-            Some(old) if old.owner == owner && old.shape == shape && !harq.new_data => {
-                Some(old.rows)
-            }
+            Some(old) if old.owner == owner && old.shape == shape && !harq.new_data => Some(old),
             _ => None,
         };
         self.transmissions += 1;
         let stamp = self.transmissions;
-        *entry = Some(Entry { owner, shape, rows: rows.union(held.unwrap_or_default()), stamp });
+        let (held, since) =
+            (earlier.map(|old| old.rows), earlier.map_or(self.slot, |old| old.since));
+        let rows = rows.union(held.unwrap_or_default());
+        *entry = Some(Entry { owner, shape, rows, since, stamp });
         Ok(Some(Lease { index, held, stamp }))
+    }
+
+    /// Frees the entry of `owner`, or every entry, if it holds a transmission from before `slot`.
+    /// Slots in flight are not disturbed, since they use the pool in order.
+    pub(super) fn forget(&mut self, owner: Option<(u16, u8)>, slot: u64) {
+        for entry in &mut self.entries {
+            entry.take_if(|old| old.since < slot && owner.is_none_or(|owner| owner == old.owner));
+        }
     }
 
     /// Frees the entry, unless a later transmission has taken it up.

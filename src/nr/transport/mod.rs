@@ -134,7 +134,7 @@ impl Transport {
     }
 
     /// Starts an empty slot in an idle lane. Slots must be submitted in the order of their start.
-    pub(crate) fn begin(&mut self, pipeline: &mut Pipeline, lane: usize) {
+    pub(crate) fn begin(&mut self, pipeline: &mut Pipeline, lane: usize, number: u64) {
         let slot = &mut self.slots[lane];
         // A slot that was never finished may not have run, so its entries cannot be trusted.
         for lease in slot.records.drain(..).filter_map(|record| record.lease) {
@@ -142,7 +142,12 @@ impl Transport {
         }
         (slot.header, slot.payload_bytes) = (Header::default(), 0);
         pipeline.write(lane, self.buffers.header())[0] = slot.header;
-        self.directory.begin_slot();
+        self.directory.begin_slot(number);
+    }
+
+    /// Drops what an RNTI's process, or every process, has held since before slot `number`.
+    pub(crate) fn forget(&mut self, process: Option<(u16, u8)>, number: u64) {
+        self.directory.forget(process, number);
     }
 
     /// Adds a block whose LLRs start at `llr_offset`, and gives its index in the slot. A refusal

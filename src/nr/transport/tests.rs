@@ -47,7 +47,7 @@ impl Rig {
     }
 
     fn fill(&mut self, slot: &[Sent]) {
-        self.transport.begin(&mut self.pipeline, 0);
+        self.transport.begin(&mut self.pipeline, 0, 0);
         let mut all = Vec::new();
         for (block, llrs, harq) in slot {
             self.transport.push(&mut self.pipeline, 0, block, all.len(), *harq).unwrap();
