@@ -1,14 +1,10 @@
 //! A model as an operator of a caller's pipeline.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
-
 use super::schedule::Ports;
 use super::{Element, Model, Options, Port};
 use crate::Target;
 use crate::error::Result;
-use crate::lock::lock;
-use crate::pipeline::{AnyTensor, Buf, DType, Operand, Operator, Planner};
+use crate::pipeline::{AnyTensor, Buf, DType, Operand, Operator, Planner, lasting};
 
 /// A model with its shapes and precision, for [`Planner::add`].
 ///
@@ -23,7 +19,7 @@ use crate::pipeline::{AnyTensor, Buf, DType, Operand, Operator, Planner};
 ///
 /// let (model, device) = (Model::load("examples/classifier/classifier.onnx")?, Device::cpu());
 /// let mut planner = Planner::new(&device.target());
-/// let windows = planner.input::<arenaphy::Complex32>("windows", &[8, 256])?;
+/// let windows = planner.input_buf::<arenaphy::Complex32>("windows", &[8, 256])?;
 /// let planes = windows.reinterpret::<f32>()?.permute(&[0, 2, 1])?;
 /// let classifier = model.operator(&Options::new().with_batch(8), planner.target())?;
 /// let scores = planner.add(classifier, vec![planes.into()])?[0].typed::<f32>()?;
@@ -43,7 +39,11 @@ impl Model {
         let network = self.embed(&mut Planner::new(target), options, Ports::Tensors)?;
         let inputs = network.inputs.iter().map(|(port, _)| port.operand().strided());
         let outputs = network.outputs.iter().map(|(port, _)| port.operand().output());
-        Ok(ModelOperator { model: self, options: options.clone(), operands: inputs.chain(outputs).collect() })
+        Ok(ModelOperator {
+            model: self,
+            options: options.clone(),
+            operands: inputs.chain(outputs).collect(),
+        })
     }
 }
 
@@ -59,7 +59,12 @@ impl Operator for ModelOperator<'_> {
         Ok(self.operands.clone())
     }
 
-    fn build(&self, planner: &mut Planner, inputs: Self::Inputs, outputs: Self::Outputs) -> Result<()> {
+    fn build(
+        &self,
+        planner: &mut Planner,
+        inputs: Self::Inputs,
+        outputs: Self::Outputs,
+    ) -> Result<()> {
         let mut network = self.model.embed(planner, &self.options, Ports::Tensors)?;
         // The model's kernels load whole vectors, so its ports are buffers of its own with room to spare.
         let port = |like: &AnyTensor, floats: Buf<f32>, typed: Option<Buf<u8>>| {
@@ -102,13 +107,4 @@ impl Port {
         };
         Operand::new(lasting(&self.name), dtype, &self.shape)
     }
-}
-
-/// Tensors' names last as long as the program, so each one that a model brings is kept, once.
-fn lasting(name: &str) -> &'static str {
-    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut names = lock(&NAMES);
-    let name = names.get(name).copied().unwrap_or_else(|| String::from(name).leak());
-    names.insert(name);
-    name
 }

@@ -45,6 +45,7 @@ mod handle;
 mod in_place;
 #[cfg(feature = "cli")]
 pub(crate) mod map;
+mod name;
 mod operator;
 mod placement;
 mod plan;
@@ -67,6 +68,7 @@ pub use command::Launch;
 pub use cuda::CompiledKernels;
 pub use dtype::{DType, Value};
 pub use handle::{Handle, Tensors};
+pub use name::lasting;
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
 pub use plan::{AddedCopy, Plan};
 pub(crate) use planner::LANES_MAX;

@@ -240,7 +240,10 @@ impl Planner {
 
     /// Has a [`Pipeline`](super::Pipeline) call `check` with the lane of each unit that finishes.
     #[cfg(feature = "nn")]
-    pub(crate) fn check_each_unit(&mut self, check: impl Fn(&mut BoundPlan, usize) -> Result<()> + Send + 'static) {
+    pub(crate) fn check_each_unit(
+        &mut self,
+        check: impl Fn(&mut BoundPlan, usize) -> Result<()> + Send + 'static,
+    ) {
         self.unit_checks.push(Box::new(check));
     }
 

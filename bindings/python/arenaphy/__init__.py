@@ -1,21 +1,30 @@
 """Radio receivers, MIMO detectors, channels and link simulation, inside a memory budget."""
 
-from . import _native, ops
+from . import _native, blocks, cuda, ops
 from ._channels import Channel, Channels
 from ._model import Model
+from ._planner import Kernel, Memory, Pipeline, Planner
 from ._receiver import Plan, Receiver, Result, plan, rx
 from ._simulation import Report, Uncoded, sim
+from ._tensor import Tensor
 
 __version__ = _native.VERSION
 __all__ = [
     "Channel",
     "Channels",
+    "Kernel",
+    "Memory",
     "Model",
+    "Pipeline",
     "Plan",
+    "Planner",
     "Receiver",
     "Report",
     "Result",
+    "Tensor",
     "Uncoded",
+    "blocks",
+    "cuda",
     "ops",
     "plan",
     "rx",

@@ -12,9 +12,10 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array, Space
+from ._planner import Wiring
 from ._settings import Size, encode, place
+from ._tensor import Shape, Tensor
 
-Shape = tuple[int, ...]
 _NO_LIMIT = 1 << 46
 
 
@@ -96,12 +97,26 @@ def settings(job: dict[str, Any], space: Space, options: Options, can_tile: bool
     return encode({"job": job, "place": where, "tiled": tiled})
 
 
+def wiring_of(inputs: Sequence[Array], options: Options) -> Wiring | None:
+    """Where an operator on these inputs is added, if any is a tensor of a `Planner`."""
+    wiring = next((value._wiring for value in inputs if isinstance(value, Tensor)), None)
+    if wiring and options:
+        raise TypeError(
+            f"an operator in a pipeline takes no {', '.join(options)}: the Planner decides"
+        )
+    return wiring
+
+
 def call(
     job: dict[str, Any],
     inputs: Sequence[Array],
     options: Options,
     shapes: Sequence[Shape] | None = None,
 ) -> list[Array]:
+    wiring = wiring_of(inputs, options)
+    if wiring:
+        made = wiring.step({"operator": job}, [wiring.tensor(value) for value in inputs])
+        return [it.reshape(*shape) for it, shape in zip(made, shapes or [it.shape for it in made])]
     out = options.get("out")
     space = Space([*inputs, *(out if isinstance(out, (tuple, list)) else [out])])
     return cached(settings(job, space, options)).run(space, inputs, out, shapes)

@@ -2,7 +2,8 @@
 
 `...` in a shape is any batch. Results come in the library and on the device of the inputs, and on
 a GPU they are queued on that library's current stream. A positive LLR means bit 0. Every operator
-takes `out`, `threads`, `device` and `budget`: see `Options`.
+takes `out`, `threads`, `device` and `budget`: see `Options`. Given the tensors of a `Planner`, each
+but the LDPC codec is added to that pipeline instead; `blocks` has the codec, and more.
 """
 
 from __future__ import annotations
@@ -104,7 +105,10 @@ def demap(
 ) -> Array:
     """LLRs (..., bits) of symbols `x`, with one noise variance or one for each."""
     shape = shape_of(x)
-    if shape_of(noise) == ():
+    wiring = _job.wiring_of([x, noise], options)
+    if wiring and shape_of(noise) == ():
+        noise = wiring.tensor(noise).broadcast_to(shape)
+    elif shape_of(noise) == ():
         each = Space([x]).empty(shape, "float32")
         each[...] = noise
         noise = each
@@ -247,6 +251,11 @@ def fft(
     if axes not in (1, 2):
         raise ValueError(f"axes is {axes}: use 1 or 2")
     _, (batch, *size) = _split("x", x, *["rows", "columns"][-axes:])
+    wiring = _job.wiring_of([x], options)
+    if wiring:
+        rows, columns = [1, *size][-2:]
+        block = {"fft": {"rows": rows, "columns": columns, "inverse": inverse, "unitary": unitary}}
+        return wiring.step({"block": block}, [x])[0].reshape(*x.shape)
     out = options.get("out")
     space = Space([x, out])
     job = {"fft": {"size": [batch, *[1, *size][-2:]], "inverse": inverse, "unitary": unitary}}

@@ -2,6 +2,7 @@
 //! Python half checks them first.
 
 mod operators;
+mod pipelines;
 mod receivers;
 mod settings;
 mod simulation;
@@ -20,7 +21,7 @@ type Arguments<'a, 'py> = &'a Bound<'py, PyTuple>;
 type Answer = PyResult<Py<PyAny>>;
 type Function = fn(Arguments<'_, '_>) -> Answer;
 
-const FUNCTIONS: [(&CStr, Function); 10] = [
+const FUNCTIONS: [(&CStr, Function); 18] = [
     (c"plan", receivers::plan),
     (c"receiver", receivers::bind),
     (c"feed", receivers::feed),
@@ -28,6 +29,14 @@ const FUNCTIONS: [(&CStr, Function); 10] = [
     (c"schedule", receivers::schedule),
     (c"operator", operators::bind),
     (c"run", operators::run),
+    (c"planner", pipelines::planner),
+    (c"wire", pipelines::wire),
+    (c"plan_pipeline", pipelines::plan),
+    (c"bind_pipeline", pipelines::bind),
+    (c"run_pipeline", pipelines::run),
+    (c"access", pipelines::access),
+    (c"ledger", pipelines::ledger),
+    (c"gpus", pipelines::gpus),
     (c"simulate", simulation::simulate),
     (c"add_reports", simulation::add_reports),
     (c"tabulate", simulation::tabulate),

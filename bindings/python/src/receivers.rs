@@ -3,10 +3,9 @@
 use std::ffi::CStr;
 use std::path::PathBuf;
 
-use arenaphy::board::Board;
 use arenaphy::io::Samples;
 use arenaphy::nr::ScheduledGrant;
-use arenaphy::{Error, Event, Receiver, Result};
+use arenaphy::{Error, Event, Plan, Receiver, Result};
 use bytemuck::cast_slice;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -39,25 +38,23 @@ type Row = (Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>);
 pub fn plan(arguments: Arguments<'_, '_>) -> Answer {
     let Settings { config, place, board, .. } = settings::read(arguments)?;
     let text = released(arguments.py(), || {
-        let target = match board {
-            Some(board) => {
-                Board::load(board)?.target(place.device.parse()?)?.with_threads(place.threads)
-            }
-            None => place.open()?.target(),
-        };
-        let plan = Receiver::plan(&config.load(place.size()?)?, &target)?;
-        let items =
-            plan.sheet().items().iter().map(|it| json!([it.name, it.bytes, it.known.name()]));
-        Ok(json!({
-            "fits": plan.fits(),
-            "budget_bytes": plan.budget().map(|budget| budget.bytes),
-            "planned_bytes": plan.planned_bytes(),
-            "arena_bytes": plan.arena_bytes(),
-            "items": Vec::from_iter(items),
-            "text": plan.to_string(),
-        }))
+        let target = place.target(board.as_deref())?;
+        Ok(describe(&*Receiver::plan(&config.load(place.size()?)?, &target)?))
     })?;
     text.to_string().into_py_any(arguments.py())
+}
+
+/// The fields of Python's `Plan`.
+pub fn describe(plan: &Plan) -> serde_json::Value {
+    let items = plan.sheet().items().iter().map(|it| json!([it.name, it.bytes, it.known.name()]));
+    json!({
+        "fits": plan.fits(),
+        "budget_bytes": plan.budget().map(|budget| budget.bytes),
+        "planned_bytes": plan.planned_bytes(),
+        "arena_bytes": plan.arena_bytes(),
+        "items": Vec::from_iter(items),
+        "text": plan.to_string(),
+    })
 }
 
 /// Gives the handle, the name of its sample format, and the bytes of one sample of every antenna.

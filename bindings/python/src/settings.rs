@@ -1,12 +1,13 @@
 //! The settings that several calls share.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use arenaphy::board::Board;
 use arenaphy::memory::{Budget, ByteSize};
 use arenaphy::sim::{Channel, Model};
-use arenaphy::{Config, Device, Error, Result};
+use arenaphy::{Config, Device, Error, Result, Target};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -36,6 +37,12 @@ pub struct Place {
 impl Place {
     pub fn open(&self) -> Result<Device> {
         Ok(Device::open(self.device.parse()?)?.with_threads(self.threads))
+    }
+
+    /// This machine, or `board`.
+    pub fn target(&self, board: Option<&Path>) -> Result<Target> {
+        let Some(board) = board else { return Ok(self.open()?.target()) };
+        Ok(Board::load(board)?.target(self.device.parse()?)?.with_threads(self.threads))
     }
 
     pub fn size(&self) -> Result<Option<ByteSize>> {

@@ -1,9 +1,13 @@
 //! Models against plain f64 loops, on every device; and files that are wrong.
 
 mod build_check;
+mod composed;
 mod files;
+mod folding;
 mod kernels;
 mod precision;
+mod resize;
+mod types;
 mod writer;
 
 use self::writer::Sketch;

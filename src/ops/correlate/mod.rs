@@ -24,10 +24,19 @@ pub(crate) struct Match {
     pub power: f32,
 }
 
+/// What is done to one antenna before it is filtered. `kernels/correlate.cu` has a twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Level {
+    pub dc: Complex32,
+    pub gain: f32,
+}
+
 /// A search of stored samples over all antennas.
 ///
 /// For each position `n` it gives `Σₐ |Σₖ rₐ[n+k] t*[k]|² / Σₖ |t[k]|²` and `Σₐ |rₐ[n]|²`. The first
 /// never exceeds the second summed over the template's length, and equals it at a perfect match.
+/// `rₐ` is antenna `a` less its [`Level`]'s DC, times its gain.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PreambleSearch {
     input: Input,
@@ -41,6 +50,7 @@ pub(crate) struct PreambleSearch {
 #[derive(Clone, Copy)]
 struct Buffers {
     raw: Buf<u8>,
+    levels: Buf<Level>,
     spectrum: Buf<Complex32>,
     matches: Buf<Match>,
 }
@@ -71,10 +81,12 @@ impl PreambleSearch {
         planner: &mut Planner,
         template: Vec<Complex32>,
         raw: Buf<u8>,
+        levels: Buf<Level>,
     ) -> Buf<Match> {
         assert!(
             template.len() == self.template_len
                 && raw.len() == self.samples() * self.input.stride()
+                && levels.len() == self.input.antennas
         );
         let spectrum = planner.constant_buf("matched filter", self.segment, move |spectrum| {
             let energy: f32 = template.iter().map(Complex32::norm_sqr).sum();
@@ -82,8 +94,12 @@ impl PreambleSearch {
             spectrum.iter_mut().zip(template).for_each(|(bin, sample)| *bin = sample * gain);
             rustfft::FftPlanner::new().plan_fft_forward(spectrum.len()).process(spectrum);
         });
-        let buffers =
-            Buffers { raw, spectrum, matches: planner.output_buf("matches", self.positions()) };
+        let buffers = Buffers {
+            raw,
+            levels,
+            spectrum,
+            matches: planner.output_buf("matches", self.positions()),
+        };
         if planner.is_cuda() {
             cuda::add_stages(*self, planner, buffers);
         } else {

@@ -122,7 +122,8 @@ impl Operator for Spectrogram {
         let frames = planner.eval("frames", stream.windows(1, len, hop)? * taper)?;
         let fft = Fft::new(len).with_batch(frames.values() / len).with_scaling(Scaling::None);
         let linear = planner.add(fft, frames)?.norm_sqr();
-        let levels = if self.in_decibels { linear.max(POWER_MIN).log10() * 10.0 } else { linear };
+        let levels =
+            if self.in_decibels { linear.maximum(POWER_MIN).log10() * 10.0 } else { linear };
         let levels = planner.eval("power", levels)?;
         planner.assign(power, levels.reshape(power.shape())?)
     }

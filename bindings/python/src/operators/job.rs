@@ -22,7 +22,7 @@ use crate::settings::{Fading, Place, parse};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Job {
+pub(crate) enum Job {
     Equalize {
         size: [usize; 3],
         detector: Detector,
@@ -113,75 +113,7 @@ pub(super) struct Settings {
 impl Settings {
     pub(super) fn prepare(&self) -> Result<Prepared> {
         let device = &self.place.open()?;
-        let kind = |noise: usize| [Noise::Shared, Noise::PerItem, Noise::Covariance][noise];
         match self.job {
-            Job::Equalize { size: [batch, antennas, streams], detector, noise, sinr } => {
-                let job = Equalize::new(batch, antennas, streams)
-                    .with_detector(detector)
-                    .with_noise(kind(noise));
-                if sinr { self.operator(job.sinr(), device) } else { self.operator(job, device) }
-            }
-            Job::Detect {
-                size: [batch, antennas, streams],
-                detector,
-                noise,
-                ref modulation,
-                k,
-                iterations,
-                damping,
-                exact,
-            } => {
-                let search = match detector {
-                    Detector::Ml => Search::ml(exact),
-                    Detector::Kbest => Search::kbest(k),
-                    Detector::Ep => Search::ep(iterations, damping),
-                    _ => {
-                        return Err(Error::Invalid(format!(
-                            "{detector} is linear: use equalize, then demap"
-                        )));
-                    }
-                };
-                let job = Detect::new(search, batch, antennas, streams, parse(modulation)?);
-                self.operator(job.with_noise(kind(noise)), device)
-            }
-            Job::Demap { symbols, ref modulation, exact } => {
-                let method = if exact { Method::Exact } else { Method::MaxLog };
-                self.operator(Demap::new(parse(modulation)?, symbols).with_method(method), device)
-            }
-            Job::Matmul { ref left, ref right } => self.operator(Matmul::new(left, right)?, device),
-            Job::Ofdm { batch, fft_size, ref prefixes, ref bins, modulate } => {
-                let job = if modulate {
-                    Ofdm::modulator(fft_size, prefixes)
-                } else {
-                    Ofdm::demodulator(fft_size, prefixes)
-                };
-                self.operator(job.with_bins(bins.iter().copied()).with_batch(batch), device)
-            }
-            Job::Response { gains, bins, normalize } => {
-                let job = Response::new(gains, bins);
-                self.operator(if normalize { job.normalized() } else { job }, device)
-            }
-            Job::Precode { size: [batch, layers, antennas], regularization } => self.operator(
-                Precode::new(batch, layers, antennas).with_regularization(regularization),
-                device,
-            ),
-            Job::Covariance { size: [batch, rows, columns], noise } => match noise {
-                Some(noise) => {
-                    self.operator(Covariance::of_channels(batch, rows, columns, noise), device)
-                }
-                None => self.operator(Covariance::of_samples(batch, rows, columns), device),
-            },
-            Job::MeanPower { ref shape, ref axes } => {
-                self.operator(MeanPower::new(shape, axes), device)
-            }
-            Job::RaySum { size: [links, clusters, times], antennas, sectors, subclusters } => {
-                let patterns =
-                    sectors.map(|it| if it { Pattern::Sector } else { Pattern::Isotropic });
-                let job = RaySum::new(links, clusters, times)
-                    .with_receive_array(antennas[0], patterns[0])
-                    .with_transmit_array(antennas[1], patterns[1]);
-                self.operator(if subclusters { job } else { job.without_subclusters() }, device)
-            }
             Job::Fft { size: [batch, rows, columns], inverse, unitary } => {
                 let scaling = if unitary { Scaling::Unitary } else { Scaling::Inverse };
                 let job = Fft::new_2d(rows, columns).with_batch(batch).with_scaling(scaling);
@@ -218,13 +150,104 @@ impl Settings {
                     self.place.budget()?.into_iter().fold(device.target(), Target::with_budget);
                 model(Model::load(path)?.plan(&options, &target)?, device)
             }
+            _ => self.job.hand_to(Alone { settings: self, device }),
         }
     }
+}
 
-    fn operator(&self, job: impl Tile, device: &Device) -> Result<Prepared> {
-        match self.place.budget()?.filter(|_| self.tiled) {
-            Some(budget) => Ok(tiled(job.bind_tiled(device, budget)?, job.operands()?)),
-            None => Ok(external(job.bind_external(device)?.into(), &job.operands()?)),
+/// What is done with an operator, whichever its type is.
+pub(crate) trait Taker {
+    type Made;
+
+    fn take(self, job: impl Tile) -> Result<Self::Made>;
+}
+
+/// Binds an operator by itself.
+struct Alone<'a> {
+    settings: &'a Settings,
+    device: &'a Device,
+}
+
+impl Taker for Alone<'_> {
+    type Made = Prepared;
+
+    fn take(self, job: impl Tile) -> Result<Prepared> {
+        match self.settings.place.budget()?.filter(|_| self.settings.tiled) {
+            Some(budget) => Ok(tiled(job.bind_tiled(self.device, budget)?, job.operands()?)),
+            None => Ok(external(job.bind_external(self.device)?.into(), &job.operands()?)),
+        }
+    }
+}
+
+impl Job {
+    /// For the operators that can run in tiles.
+    pub(crate) fn hand_to<T: Taker>(&self, taker: T) -> Result<T::Made> {
+        let kind = |noise: usize| [Noise::Shared, Noise::PerItem, Noise::Covariance][noise];
+        match *self {
+            Job::Equalize { size: [batch, antennas, streams], detector, noise, sinr } => {
+                let job = Equalize::new(batch, antennas, streams)
+                    .with_detector(detector)
+                    .with_noise(kind(noise));
+                if sinr { taker.take(job.sinr()) } else { taker.take(job) }
+            }
+            Job::Detect {
+                size: [batch, antennas, streams],
+                detector,
+                noise,
+                ref modulation,
+                k,
+                iterations,
+                damping,
+                exact,
+            } => {
+                let search = match detector {
+                    Detector::Ml => Search::ml(exact),
+                    Detector::Kbest => Search::kbest(k),
+                    Detector::Ep => Search::ep(iterations, damping),
+                    _ => {
+                        return Err(Error::Invalid(format!(
+                            "{detector} is linear: use equalize, then demap"
+                        )));
+                    }
+                };
+                let job = Detect::new(search, batch, antennas, streams, parse(modulation)?);
+                taker.take(job.with_noise(kind(noise)))
+            }
+            Job::Demap { symbols, ref modulation, exact } => {
+                let method = if exact { Method::Exact } else { Method::MaxLog };
+                taker.take(Demap::new(parse(modulation)?, symbols).with_method(method))
+            }
+            Job::Matmul { ref left, ref right } => taker.take(Matmul::new(left, right)?),
+            Job::Ofdm { batch, fft_size, ref prefixes, ref bins, modulate } => {
+                let job = if modulate {
+                    Ofdm::modulator(fft_size, prefixes)
+                } else {
+                    Ofdm::demodulator(fft_size, prefixes)
+                };
+                taker.take(job.with_bins(bins.iter().copied()).with_batch(batch))
+            }
+            Job::Response { gains, bins, normalize } => {
+                let job = Response::new(gains, bins);
+                taker.take(if normalize { job.normalized() } else { job })
+            }
+            Job::Precode { size: [batch, layers, antennas], regularization } => taker
+                .take(Precode::new(batch, layers, antennas).with_regularization(regularization)),
+            Job::Covariance { size: [batch, rows, columns], noise } => match noise {
+                Some(noise) => taker.take(Covariance::of_channels(batch, rows, columns, noise)),
+                None => taker.take(Covariance::of_samples(batch, rows, columns)),
+            },
+            Job::MeanPower { ref shape, ref axes } => taker.take(MeanPower::new(shape, axes)),
+            Job::RaySum { size: [links, clusters, times], antennas, sectors, subclusters } => {
+                let patterns =
+                    sectors.map(|it| if it { Pattern::Sector } else { Pattern::Isotropic });
+                let job = RaySum::new(links, clusters, times)
+                    .with_receive_array(antennas[0], patterns[0])
+                    .with_transmit_array(antennas[1], patterns[1]);
+                taker.take(if subclusters { job } else { job.without_subclusters() })
+            }
+            Job::Fft { .. } | Job::Ldpc { .. } | Job::Channels { .. } | Job::Model { .. } => {
+                Err(Error::Invalid("this job is bound in a way of its own".into()))
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use serde_json::json;
 
 use self::job::Settings;
+pub(crate) use self::job::{Job, Taker};
 use self::prepared::{Call, Prepared};
 use crate::{Answer, Arguments, Handle, released, settings};
 
