@@ -178,6 +178,8 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
     const unsigned beside_dmrs = any_user.data_beside_dmrs, own_bit = 1 << subcarrier % 12;
     const unsigned data_symbols = segment.data_symbols, dmrs_symbols = any_user.dmrs_symbols,
                    changes = segment.changes;
+    // A wide search needs every register, so the Gram matrix is not kept from symbol to symbol.
+    enum { KEEPS_FILTER = !SEARCHES || N <= 4 };
     Detection<N> detection{shared, noise, segment.layer_count};
     const int end = min((int)(blockIdx.y + 1) * BLOCK_SYMBOLS, (int)SYMBOLS);
     for (int symbol = blockIdx.y * BLOCK_SYMBOLS, last = -1; symbol < end; symbol++) {
@@ -190,9 +192,10 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
             const int unchanged = __ffs((changes | 1 << end) >> (symbol + 1));
             last = symbol + min(noise.hold, unchanged) - 1;
             evaluate_modes(shared, segment, modes, symbol, last);
-            if (is_own) detection.update_filter();
+            if (KEEPS_FILTER && is_own) detection.update_filter();
         }
         if (!has_data) continue;
+        if (!KEEPS_FILTER) detection.update_filter();
         detection.match(received, matched);
         detection.filter.apply(matched, symbols);
 #ifdef SEARCH
