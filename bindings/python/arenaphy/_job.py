@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ._settings import Size, encode, place
 
 Shape = tuple[int, ...]
 _NO_LIMIT = 1 << 46
+Bound = TypeVar("Bound")
 
 
 class Options(TypedDict, total=False):
@@ -32,7 +33,7 @@ class Options(TypedDict, total=False):
 
 class Job:
     def __init__(self, settings: str) -> None:
-        self.handle, about = _native.operator(settings)
+        self.handle, about = with_room(_native.operator, settings)
         arrays, self.delays = json.loads(about)
         self.inputs = [array for array in arrays if not array["output"]]
         self.outputs = [array for array in arrays if array["output"]]
@@ -73,10 +74,19 @@ class Job:
 
 @lru_cache(maxsize=16)
 def cached(settings: str) -> Job:
-    # A budget covers all that is bound, so jobs that are only kept for later make way.
+    # Tiles take what the budget leaves, so jobs that are only kept for later go first.
     if json.loads(settings)["place"]["budget"] not in (None, str(_NO_LIMIT)):
         cached.cache_clear()
     return Job(settings)
+
+
+def with_room(bind: Callable[[str], Bound], settings: str) -> Bound:
+    """A budget covers all that is bound, so cached jobs make way for what would not fit."""
+    try:
+        return bind(settings)
+    except MemoryError:
+        cached.cache_clear()
+        return bind(settings)
 
 
 def settings(job: dict[str, Any], space: Space, options: Options, can_tile: bool = True) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import _native, _settings
 from ._arrays import Array, on_host
+from ._job import with_room
 from ._settings import Path, Size
 
 if TYPE_CHECKING:
@@ -94,7 +95,8 @@ class Receiver:
 
     def __init__(self, config: Path, **options: Unpack[Options]) -> None:
         """Raises MemoryError, before it reserves anything, if the plan passes its budget."""
-        self._handle, self._format, self._stride = _native.receiver(_encode(config, options))
+        settings = _encode(config, options)
+        self._handle, self._format, self._stride = with_room(_native.receiver, settings)
 
     def feed(self, samples: Array) -> list[Result]:
         """Takes (samples, antennas), or the format's own numbers interleaved, cut anywhere."""
@@ -122,7 +124,7 @@ class Receiver:
 
 def rx(config: Path, recording: Path, **options: Unpack[Options]) -> Iterator[Result]:
     """Decodes a SigMF, NPY, WAV, SDRangel or raw file, in constant memory."""
-    return _results(_native.receiver(_encode(config, options, recording=recording))[0])
+    return _results(with_room(_native.receiver, _encode(config, options, recording=recording))[0])
 
 
 def _results(handle: object) -> Iterator[Result]:

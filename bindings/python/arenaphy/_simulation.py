@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native, _settings
+from . import _job, _native, _settings
 from ._channels import Channel, describe
 from ._settings import Path, Size
 
@@ -127,4 +127,6 @@ def sim(
         "checkpoint": checkpoint,
         "places": [_settings.place(it, threads, budget) for it in devices],
     }
+    # Cached operators would count against the budget.
+    _job.cached.cache_clear()
     return Report(_native.simulate(_settings.encode(settings), progress or (lambda _: None)))
