@@ -115,13 +115,13 @@ impl Machine {
     ///
     /// The driver's own figure is no use on a Jetson: it takes the page cache for used memory.
     pub(crate) fn room(&self, target: &Target, elsewhere_bytes: u64) -> Option<Budget> {
-        let mut room = self.free()?;
+        let free = self.free()?;
         // Some of what is on the sheet is resident already.
         let overheads = &target.overheads;
         let driver = if target.is_cuda() { overheads.context_host.bytes } else { 0 };
         let resident = self.own("VmRSS").unwrap_or(0).min(overheads.program.bytes + driver);
-        room.bytes = room.bytes.saturating_add(resident).saturating_add(elsewhere_bytes);
-        room.attainable_bytes = room.bytes;
+        let bytes = free.bytes.saturating_add(resident).saturating_add(elsewhere_bytes);
+        let mut room = Budget::physical(ByteSize(bytes), free.source);
         if let Some(problem) = Board::detect_on(self).and_then(|board| board.early_firmware()) {
             room.source = format!("{}; {problem}", room.source);
         }

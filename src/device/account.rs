@@ -24,6 +24,7 @@ struct Booking {
     /// The ordinal of the GPU that it is bound to.
     gpu: Option<usize>,
     sheet: Sheet,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only measuring a GPU asks"))]
     budget_bytes: u64,
 }
 
