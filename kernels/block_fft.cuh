@@ -71,6 +71,12 @@ struct BlockFft {
     // The gaps keep the first pass's strided writes out of each other's banks.
     static INLINE int padded(unsigned at) { return at + at / 16; }
 
+    // padded(at + step), for a constant step that is whole sixteens or passes no gap. It then needs
+    // no arithmetic of its own.
+    static INLINE int padded(unsigned at, unsigned step, bool is_plain) {
+        return is_plain ? padded(at) + padded(step) : padded(at + step);
+    }
+
     static INLINE void pass(Done<FFT_POINTS>, float2 (&)[held], int, float2*) {}
 
     template <int FFT_DONE>
@@ -79,6 +85,7 @@ struct BlockFft {
         constexpr int radix = left == 3 ? 3 : twos < widest ? twos : widest;
         constexpr int butterflies = held / radix;
         constexpr bool last = radix == left;
+        constexpr bool is_plain = FFT_DONE % 16 == 0 || 16 % (FFT_DONE * radix) == 0;
         if (FFT_DONE > 1 && !last) __syncthreads();
         EACH(b, butterflies) {
             const unsigned at = index + b * threads, phase = at % FFT_DONE;
@@ -94,12 +101,12 @@ struct BlockFft {
             fft_butterfly(wings);
             EACH(r, radix) {
                 if (last) values[b + r * butterflies] = wings[r];
-                else room[padded((at - phase) * radix + phase + r * FFT_DONE)] = wings[r];
+                else room[padded((at - phase) * radix + phase, r * FFT_DONE, is_plain)] = wings[r];
             }
         }
         if (!last) {
             __syncthreads();
-            EACH(i, held) values[i] = room[padded(index + i * threads)];
+            EACH(i, held) values[i] = room[padded(index, i * threads, threads % 16 == 0)];
         }
         pass(Done<FFT_DONE * radix>(), values, index, room);
     }

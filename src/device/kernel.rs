@@ -42,6 +42,7 @@ pub(crate) const HEADERS: &[Source] = &[
     kernel_source!("half2.cuh"),
     kernel_source!("ldpc.cuh"),
     kernel_source!("ldpc_row.cuh"),
+    kernel_source!("math.cuh"),
     kernel_source!("overlap.cuh"),
     kernel_source!("philox.cuh"),
     kernel_source!("search.cuh"),

@@ -8,6 +8,7 @@ pub mod demap;
 pub mod equalize;
 pub mod fft;
 pub mod ldpc;
+pub mod math;
 pub mod matmul;
 pub mod ofdm;
 pub(crate) mod rate_match;

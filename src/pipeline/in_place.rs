@@ -39,7 +39,8 @@ pub(super) fn share_bytes(buffers: &[Buffer], lanes: usize, stages: &mut Vec<Sta
             });
             if from != to && is_last_use && are_alike && is_as_fast && is_free && !holds_up_lanes {
                 merged_into[from] = to;
-                (latest_use[to], latest_use[from]) = (latest_use[from], None);
+                // The output is taken from here on, so no other input of this stage joins it.
+                (latest_use[to], latest_use[from]) = (Some(at), None);
                 if let Some(longer) = &mut lives[to] {
                     longer.start = longer.start.min(live.start);
                 }

@@ -41,6 +41,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod dtype;
+mod fuse;
 mod handle;
 mod in_place;
 #[cfg(feature = "cli")]
@@ -64,6 +65,7 @@ pub(crate) use bound::{BindOptions, BoundPlan};
 pub(crate) use command::Command;
 pub use command::Launch;
 pub use dtype::{DType, Value};
+pub(crate) use fuse::Fusible;
 pub use handle::{Handle, Tensors};
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
 pub use plan::{AddedCopy, Plan};

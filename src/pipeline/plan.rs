@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::placement::{self, Placement};
-use super::{BindOptions, BoundPlan, Command, Pipeline, Planner, StageCost, in_place, transfer};
+use super::{
+    BindOptions, BoundPlan, Command, Pipeline, Planner, StageCost, fuse, in_place, transfer,
+};
 use crate::board::Machine;
 use crate::device::Device;
 use crate::device::cpu::WORKER_STACK_BYTES;
@@ -48,6 +50,7 @@ pub struct AddedCopy {
 
 impl Plan {
     pub(super) fn new(mut parts: Planner) -> Result<Self> {
+        fuse::fuse_stages(&mut parts);
         placement::split_scratch(&mut parts.buffers, &mut parts.programs);
         for stages in &mut parts.programs {
             if parts.target.is_cuda() {

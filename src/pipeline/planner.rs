@@ -210,7 +210,13 @@ impl Planner {
     }
 
     /// Adds a stage to the latest program. In a GPU's, one with no CUDA form runs on the host.
-    pub(crate) fn stage(&mut self, mut stage: Stage) {
+    pub(crate) fn stage(&mut self, stage: Stage) {
+        let stage = self.adopt(stage);
+        self.programs.last_mut().expect("there is always a program").push(stage);
+    }
+
+    /// Keeps only the form that will run, and notes what it writes.
+    pub(super) fn adopt(&mut self, mut stage: Stage) -> Stage {
         if self.is_cuda() && !stage.cuda.is_empty() {
             stage.uses = stage.cuda.iter().flat_map(Command::uses).collect();
             stage.cpu = None;
@@ -222,7 +228,7 @@ impl Planner {
             assert!(claim.span.owner == self.id, "`{}` has another plan's buffer", stage.cost.name);
             self.buffers[claim.span.buffer].roles.is_written |= claim.writes;
         }
-        self.programs.last_mut().expect("there is always a program").push(stage);
+        stage
     }
 
     /// Adds a stage that does `count` of a model's operations, from the one of `node` on.

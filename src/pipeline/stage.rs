@@ -1,6 +1,7 @@
 //! One step of a program.
 
 use super::command::Use;
+use super::fuse::Fusion;
 use super::{AddedCopy, AnyTensor, Command, Handle, Launch, Scope};
 use crate::error::Result;
 use crate::memory::arena::Span;
@@ -44,6 +45,8 @@ pub struct Stage {
     pub(super) overwrites: Vec<(Span, Span)>,
     /// Set if the planner added it only to move values.
     pub(super) copy: Option<AddedCopy>,
+    /// Set if it may become one stage with a neighbour.
+    pub(super) fusion: Option<Fusion>,
 }
 
 impl Stage {
@@ -57,6 +60,7 @@ impl Stage {
             strided: None,
             overwrites: Vec::new(),
             copy: None,
+            fusion: None,
         }
     }
 

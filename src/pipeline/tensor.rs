@@ -106,6 +106,11 @@ impl AnyTensor {
         Span { start, bytes: self.view.reach() * size, ..self.buffer }
     }
 
+    /// The length and stride of the fewest axes that visit its values in the same order.
+    pub(crate) fn runs(&self) -> Vec<(usize, usize)> {
+        self.view.runs().to_vec()
+    }
+
     /// The bytes of a contiguous tensor, as values of any type.
     pub(crate) fn flat_as<U>(&self) -> Buf<U> {
         assert!(self.is_contiguous(), "{self} is not contiguous");

@@ -80,7 +80,7 @@ impl View {
     }
 
     /// The fewest axes that visit the same values in the same order.
-    fn runs(&self) -> heapless::Vec<(usize, usize), RANK_MAX> {
+    pub(super) fn runs(&self) -> heapless::Vec<(usize, usize), RANK_MAX> {
         let mut runs = heapless::Vec::<(usize, usize), RANK_MAX>::new();
         for (len, stride) in self.axes().filter(|&(len, _)| len > 1) {
             match runs.last_mut() {

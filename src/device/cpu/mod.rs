@@ -1,6 +1,7 @@
 //! The CPU: SIMD dispatch, the worker pool and host memory.
 
 mod complex;
+pub(crate) mod elementary;
 mod hands;
 pub(crate) mod math;
 mod phasor;

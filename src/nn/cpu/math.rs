@@ -1,31 +1,13 @@
 //! Functions of one value, over slices.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use fearless_simd::prelude::*;
 
+use crate::device::cpu::elementary::{ROUNDER, exp, log, polynomial, power_of_two};
 use crate::device::cpu::transpose::{load_some, store_some};
 use crate::device::cpu::{Isa, lanes, with_simd};
 use crate::nn::graph::Unary;
-
-/// The sum of `coefficients[k] xᵏ`.
-#[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, coefficients: [f32; N]) -> S::f32s {
-    let mut sum = S::f32s::splat(simd, coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x, coefficients[power]);
-    }
-    sum
-}
-
-/// Adding this leaves the nearest integer, plus f32's exponent bias, in the low bits.
-const ROUNDER: f32 = 12_582_912.0 + 127.0;
-
-/// 2ⁿ, from n + [`ROUNDER`].
-#[inline(always)]
-fn power_of_two<S: Simd>(shifted: S::f32s) -> S::f32s {
-    (shifted.bitcast::<S::u32s>() << 23).bitcast()
-}
 
 /// 2ˣ for `x` up to 127, within 3 × 10⁻⁷; it is 0 from −127 down.
 #[inline(always)]
@@ -36,20 +18,6 @@ pub(super) fn exp2<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     // Interpolated at the Chebyshev points of ±1/2.
     let series = [1.0, LN_2, 0.240_221_07, 0.055_503_57, 0.009_676_03, 0.001_339_09];
     polynomial(simd, x - (shifted - ROUNDER), series) * power_of_two::<S>(shifted)
-}
-
-#[inline(always)]
-fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let splat = |value| S::f32s::splat(simd, value);
-    let x = splat(89.0).min(splat(-104.0).max(x));
-    let whole = x.mul_add(LOG2_E, ROUNDER) - ROUNDER;
-    // ln 2 in two parts, of which the first multiplies exactly.
-    let rest = whole.mul_add(2.121_944_4e-4, whole.mul_add(-355.0 / 512.0, x));
-    let series = [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
-    // In two factors, so that the result can reach both ends of the range.
-    let half = whole.mul_add(0.5, ROUNDER);
-    let other = whole - (half - ROUNDER) + ROUNDER;
-    polynomial(simd, rest, series) * power_of_two::<S>(half) * power_of_two::<S>(other)
 }
 
 #[inline(always)]
@@ -68,22 +36,6 @@ fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let fit = [0.0, 0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4];
     let large = polynomial(simd, t, fit).mul_add(-exp2(simd, x * x * -LOG2_E), 1.0).copysign(x);
     x.abs().simd_lt(0.5).select(small, large)
-}
-
-/// Within 3 × 10⁻⁷, by the series of the inverse hyperbolic tangent.
-#[inline(always)]
-fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let splat = |value| S::f32s::splat(simd, value);
-    let is_tiny = x.simd_lt(f32::MIN_POSITIVE);
-    let bits = is_tiny.select(x * 16_777_216.0, x).bitcast::<S::i32s>();
-    // This leaves a fraction from 1/√2 to √2.
-    let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
-    let fraction: S::f32s = (bits - (exponent << 23)).bitcast();
-    let exponent = exponent.to_float::<S::f32s>() - is_tiny.select(splat(24.0), splat(0.0));
-    let t = (fraction - 1.0) / (fraction + 1.0);
-    let series = polynomial(simd, t * t, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
-    let finite = x.simd_lt(f32::INFINITY).select(exponent.mul_add(LN_2, t * series), x);
-    x.simd_gt(0.0).select(finite, x.simd_eq(0.0).select(splat(f32::NEG_INFINITY), splat(f32::NAN)))
 }
 
 /// The logarithm of the rounded sum, corrected by what the rounding dropped.

@@ -5,7 +5,7 @@ use num_complex::Complex32;
 use super::{Direction, Fft};
 use crate::pipeline::{Buf, Launch, Stage, kernel_source};
 
-const ROW_BLOCK_THREADS: usize = 128;
+pub(super) const ROW_BLOCK_THREADS: usize = 128;
 /// Four longer columns would not fit a block's shared memory, and fewer waste most of each read.
 const COLUMN_LEN_MAX: usize = 1024;
 

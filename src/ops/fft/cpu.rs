@@ -138,7 +138,13 @@ fn transform_rows(
     });
 }
 
-fn finish_rows(isa: Isa, rows: &mut [Complex32], len: usize, direction: Direction, factor: f32) {
+pub(super) fn finish_rows(
+    isa: Isa,
+    rows: &mut [Complex32],
+    len: usize,
+    direction: Direction,
+    factor: f32,
+) {
     with_simd!(isa, _simd => {
         if direction == Direction::Inverse {
             for row in rows.chunks_exact_mut(len) {

@@ -15,6 +15,7 @@
 
 mod block;
 pub(crate) mod butterfly;
+mod chain;
 mod cpu;
 mod cuda;
 #[cfg(test)]
@@ -210,7 +211,8 @@ impl Fft {
     }
 }
 
-/// It works in place, unless its input is needed afterwards.
+/// It takes any view, and works in place unless its input is needed afterwards. In one dimension it
+/// shares a pass over memory with the [arithmetic](super::math) and the FFTs next to it.
 impl Operator for Fft {
     type Inputs = Tensor<Complex32>;
     type Outputs = Tensor<Complex32>;
@@ -219,7 +221,8 @@ impl Operator for Fft {
         self.check()?;
         let all = [self.batch, self.rows, self.columns];
         let shape = if self.rows == 1 { &[self.batch, self.columns][..] } else { &all };
-        Ok(vec![Operand::complex("values", shape), Operand::complex("transform", shape).output()])
+        let values = Operand::complex("values", shape).strided();
+        Ok(vec![values, Operand::complex("transform", shape).output()])
     }
 
     fn build(
@@ -228,6 +231,10 @@ impl Operator for Fft {
         values: Self::Inputs,
         transform: Self::Outputs,
     ) -> Result<()> {
+        if self.rows == 1 && (!planner.is_cuda() || block::has_kernels(self)) {
+            let stage = chain::Chain::new(self, planner, values, transform).stage(planner);
+            return planner.add_stage(stage);
+        }
         planner.copy(values.into(), transform.into(), "to keep it through an FFT".into())?;
         self.add_to(planner, transform.flat(), self.direction);
         Ok(())

@@ -1,0 +1,23 @@
+// A formula at each position. The output may be one of the inputs.
+#include "math.cuh"
+
+#ifndef FORMULA
+#define THREADS 256
+#define HELD 4
+#define PARAMETERS const short2* a0, float* out
+#define FORMULA value = make_float2(norm_sqr(widen(a0[i])), 0.0f);
+#endif
+
+extern "C" __global__ void __launch_bounds__(THREADS) math_map(PARAMETERS, unsigned count) {
+    const unsigned first = blockIdx.x * (THREADS * HELD) + threadIdx.x;
+    // All loads come before the first store, so that they are in flight together.
+    float2 values[HELD];
+    EACH(k, HELD) {
+        const unsigned i = min(first + k * THREADS, count - 1);
+        float2& value = values[k];
+        FORMULA
+    }
+    EACH(k, HELD) {
+        if (first + k * THREADS < count) store(out[first + k * THREADS], values[k]);
+    }
+}
