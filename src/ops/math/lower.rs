@@ -92,7 +92,7 @@ impl Lowering<'_> {
             Kind::Reduce(how, axes) if draft.may_reduce && node.values() == draft.root.values() => {
                 let (fold, parts) = reduced(&mut draft.formula, *how, node);
                 (draft.may_reduce, draft.reduction) =
-                    (false, Some((&*node.operands[0], fold, axes)));
+                    (false, Some((&*node.operands[0], fold, &axes[..])));
                 parts
             }
             Kind::Reduce(..) => {
