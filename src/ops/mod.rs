@@ -12,6 +12,7 @@ pub mod estimate;
 pub mod fft;
 pub mod fir;
 pub mod ldpc;
+pub mod math;
 pub mod matmul;
 pub mod ofdm;
 pub mod rate_match;

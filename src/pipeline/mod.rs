@@ -41,6 +41,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod dtype;
+mod fuse;
 mod handle;
 mod in_place;
 #[cfg(feature = "cli")]
@@ -67,6 +68,7 @@ pub use command::Launch;
 #[cfg(feature = "cuda")]
 pub use cuda::CompiledKernels;
 pub use dtype::{DType, Value};
+pub(crate) use fuse::Fusible;
 pub use handle::{Handle, Tensors};
 pub use name::lasting;
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
