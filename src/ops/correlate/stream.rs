@@ -67,7 +67,7 @@ impl Operator for Correlate {
         samples: Self::Inputs,
         correlation: Self::Outputs,
     ) -> Result<()> {
-        let (Self { block, batch, .. }, lag) = (*self, self.template.len() - 1);
+        let (&Self { block, batch, .. }, lag) = (self, self.template.len() - 1);
         let len = (4 * lag).max(1024).min(block + lag).max(16).next_power_of_two();
         let (step, template) = (len - lag, self.template.clone());
         let segments = block.div_ceil(step);
