@@ -237,7 +237,10 @@ impl<'g> Value<'g> {
         let mut value = Self::new(builder, &shape, element, all.rooted_at(result));
         if value.is_pending() {
             value.nodes = operands.iter().flat_map(|one| &one.nodes).copied().collect();
-            value.nodes.push(builder.node.get());
+            // A node that changes nothing is left out, or a chain of them would grow the list.
+            if operands.iter().all(|one| one.expr() != value.expr()) {
+                value.nodes.push(builder.node.get());
+            }
             value.nodes.sort_unstable();
             value.nodes.dedup();
         }

@@ -32,6 +32,8 @@ struct Lowering<'g> {
     opset: i64,
     values: BTreeMap<&'g str, Value<'g>>,
     readers: BTreeMap<&'g str, usize>,
+    /// The mentions of each name that are still to come. After the last, its value is dropped.
+    mentions: BTreeMap<&'g str, usize>,
     assumed_finite: BTreeSet<&'g str>,
     ports: Ports,
 }
@@ -41,10 +43,18 @@ pub(super) fn lower(onnx: &Onnx, options: &Options, ports: Ports, target: Target
     // A traced model must have the same operations in every precision.
     let builder =
         Builder::new(target, options.precision == Precision::F16 && ports != Ports::Traced);
+    let mentions = count_mentions(&onnx.graph);
     let assumed_finite = support::assumed_finite(&onnx.graph);
     let (values, readers) = (BTreeMap::new(), count_readers(&onnx.graph));
-    let mut lowering =
-        Lowering { builder: &builder, opset: onnx.opset, values, readers, assumed_finite, ports };
+    let mut lowering = Lowering {
+        builder: &builder,
+        opset: onnx.opset,
+        values,
+        readers,
+        mentions,
+        assumed_finite,
+        ports,
+    };
     lowering.initializers(&onnx.graph);
     lowering.inputs(&onnx.graph, options)?;
     lowering.nodes(&onnx.graph)?;
@@ -81,6 +91,17 @@ fn count_readers(graph: &onnx::Graph) -> BTreeMap<&str, usize> {
         *readers.entry(name.as_str()).or_default() += 1;
     }
     readers
+}
+
+fn count_mentions(graph: &onnx::Graph) -> BTreeMap<&str, usize> {
+    let (nodes, mut mentions) = (support::all_nodes(graph), BTreeMap::new());
+    let branches =
+        nodes.iter().flat_map(|node| &node.attributes).filter_map(|it| it.graph.as_deref());
+    let outputs = branches.chain([graph]).flat_map(|it| &it.outputs).map(|output| &output.name);
+    for name in nodes.iter().flat_map(|node| &node.inputs).chain(outputs) {
+        *mentions.entry(name.as_str()).or_default() += 1;
+    }
+    mentions
 }
 
 impl<'g> Lowering<'g> {
@@ -175,6 +196,13 @@ impl<'g> Lowering<'g> {
     fn node(&mut self, node: &'g Node) -> Result<()> {
         let operand = |name: &String| (!name.is_empty()).then(|| self.value(name)).transpose();
         let operands = node.inputs.iter().map(operand).collect::<Result<_>>()?;
+        for name in &node.inputs {
+            let left = self.mentions.get_mut(name.as_str()).expect("every input was counted");
+            *left -= 1;
+            if *left == 0 {
+                self.values.remove(name.as_str());
+            }
+        }
         let (builder, opset) = (self.builder, self.opset);
         let call = Call { builder, node, opset, operands, further: Vec::new().into() };
         let results = match support::rules().find(|rule| rule.0 == node.operator) {
