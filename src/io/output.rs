@@ -86,7 +86,11 @@ impl OutputFile {
         let mut builder = tempfile::Builder::new();
         builder.prefix(".arenaphy-").suffix(".part").permissions(permissions);
         // The error would name the temporary file, which means nothing to the user.
-        let made = builder.tempfile_in(path.with_file_name("")).map_err(|error| error.kind());
+        let made =
+            builder.tempfile_in(path.with_file_name("")).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
+                kind => kind.into(),
+            });
         let (file, temporary) = made?.into_parts();
         if let Some(existing) = existing {
             file.set_permissions(existing.permissions())?;

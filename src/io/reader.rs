@@ -90,7 +90,7 @@ impl Reader {
         Self { exchange, lent: None, ended: false }
     }
 
-    /// The next whole interleaved samples, for a caller that only times them; `None` at the end.
+    /// The next whole interleaved samples, for a caller that stops before any discontinuity; `None` at the end.
     pub(crate) fn next(&mut self) -> Result<Option<&[u8]>> {
         Ok(self.next_unless(|| false)?.map(|(samples, _)| samples))
     }

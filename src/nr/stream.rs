@@ -246,6 +246,9 @@ impl Stream for SlotStream {
             let first_lost = self.cutter.slot();
             self.cutter.gap(samples, &self.clock);
             self.leave_slots(first_lost);
+        } else {
+            // The soft bits from before a retune are another carrier's.
+            self.layout.transport.forget(None, u64::MAX);
         }
         Ok(())
     }

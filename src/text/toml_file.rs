@@ -11,16 +11,16 @@ pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Resul
     let document =
         toml::Deserializer::parse(&text).map_err(|error| explain(&error, None, &text, origin))?;
     serde_path_to_error::deserialize(document).map_err(|error| {
-        let key = error.path().iter().next().map(|_| error.path().to_string());
-        explain(error.inner(), key.as_deref(), &text, origin)
+        let key =
+            error.path().iter().next().map(|_| format!(", at `{:.96}`", error.path().to_string()));
+        explain(error.inner(), Some(key.unwrap_or_default()), &text, origin)
     })
 }
 
-fn explain(error: &toml::de::Error, key: Option<&str>, text: &str, origin: &str) -> Error {
+fn explain(error: &toml::de::Error, place: Option<String>, text: &str, origin: &str) -> Error {
     let message = with_nearest_name(error.message().trim_end());
-    let key = key.map(|key| format!(", at `{key:.96}`")).unwrap_or_default();
     let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
-        return invalid!("{origin}: {message}{key}");
+        return invalid!("{origin}: {message}{}", place.unwrap_or_default());
     };
     let number = before.matches('\n').count() + 1;
     let line = text.lines().nth(number - 1).unwrap_or_default().trim();
@@ -35,7 +35,7 @@ fn explain(error: &toml::de::Error, key: Option<&str>, text: &str, origin: &str)
         ""
     };
     // A line that does not parse has no key yet, so it is quoted.
-    let place = if key.is_empty() && !line.is_empty() { format!(", in `{line:.72}`") } else { key };
+    let place = place.unwrap_or_else(|| format!(", in `{line:.72}`"));
     invalid!("{origin}:{number}: {message}{hint}{place}")
 }
 

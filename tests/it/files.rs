@@ -208,6 +208,9 @@ fn a_files_text_cannot_forge_a_line() {
     let folder = recorded();
     let unruly = "\u{1b}[31m\nerror: forged";
     write(&folder, "grants.jsonl", json!({"slot": 0, "mapping": unruly}).to_string());
+    write(&folder, "latin.jsonl", b"\n{\"mapping\":\"\xc4\"}");
+    run(&folder, "rx nr.toml air --grants latin.jsonl")
+        .assert_fails(2, "line 2 is not valid UTF-8");
     write(&folder, "bad.toml", format!("[wifi]\n{} = 1", json!(unruly)));
     fs::copy(folder.path().join("air.sigmf-data"), folder.path().join(unruly)).unwrap();
     for line in [

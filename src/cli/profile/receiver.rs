@@ -40,7 +40,10 @@ impl Workload for Player {
         let open = || Recording::open_for(&self.path, &mut self.config).map(Recording::start);
         let mut reader = timed(Activity::SetUp, "open", open)?;
         let (receiver, start) = (&mut self.receiver, Instant::now());
-        while let Some(mut bytes) = timed(Activity::Read, "read", || reader.next())? {
+        while let Some((mut bytes, resumes_at)) =
+            timed(Activity::Read, "read", || reader.next_unless(|| false))?
+        {
+            resumes_at.map_or(Ok(()), |timestamp| receiver.resume_at(timestamp))?;
             while !bytes.is_empty() {
                 let room = receiver.room()?;
                 let (piece, rest) = bytes.split_at(room.len().min(bytes.len()));

@@ -63,7 +63,10 @@ pub(super) fn report(
 ) -> Result<()> {
     let Some(slots) = receiver.slots() else { return Ok(()) };
     if slots.slots_lost() > 0 {
-        note("warning: the input ends inside a slot, which was not decoded");
+        note(format_args!(
+            "warning: {} slot(s) were not decoded: the input has a gap or ends inside a slot",
+            slots.slots_lost()
+        ));
         summary.extra.insert("slots_lost".into(), slots.slots_lost().into());
     }
     if let Some(titles) = stages {

@@ -84,8 +84,11 @@ fn bytes_to_hold(all_bytes: usize, config: &Config, target: &Target) -> Result<u
 fn hold(path: &Path, config: &mut Config, target: &Target) -> Result<Held> {
     let recording = Recording::open_for(path, config)?;
     let (paths, stride) = (recording.paths().to_vec(), recording.input().stride());
-    let most =
-        bytes_to_hold(recording.bytes().map_or(usize::MAX, |all| all as usize), config, target)?;
+    // Past a gap the slots would be out of step, and would time failures to decode.
+    let unbroken =
+        recording.discontinuities().first().map(|gap| gap.sample.saturating_mul(stride as u64));
+    let bytes = recording.bytes().into_iter().chain(unbroken).min();
+    let most = bytes_to_hold(bytes.map_or(usize::MAX, |all| all as usize), config, target)?;
     let (mut reader, mut samples) = (recording.start(), Vec::with_capacity(most));
     while samples.len() < most
         && let Some(chunk) = reader.next()?

@@ -77,6 +77,7 @@ impl Captures {
             sample = capture.start.max(sample);
         }
         extents.push(at..bytes.end);
+        extents.shrink_to_fit();
         extents
     }
 
@@ -117,6 +118,7 @@ impl Captures {
                 log::warn!("{name}: {what} {count} time(s), and decoding starts afresh there");
             }
         }
+        found.shrink_to_fit();
         Ok(found)
     }
 }

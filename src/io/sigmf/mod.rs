@@ -6,6 +6,7 @@ mod metadata;
 #[cfg(feature = "cli")]
 mod writer;
 
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ const DATA: &str = "sigmf-data";
 /// Hashing is slower than decoding, so the checksum of a larger dataset is not checked.
 const CHECKED_BYTES_MAX: u64 = 8 << 20;
 const ARCHIVE_ENTRIES_MAX: usize = 1024;
+/// Of all its members' headers and long names, which are held in memory.
+const ARCHIVE_HEADER_BYTES_MAX: usize = 2 << 20;
 
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|has| has.eq_ignore_ascii_case(extension))
@@ -98,9 +101,30 @@ pub(super) fn open_archive(handle: Handle) -> Result<Dataset> {
     open().map_err(|error| invalid!("{}: {error}", path.display()))
 }
 
+/// A file that seems to end once `left` bytes have been read, however far it was sought in.
+struct Rationed<'a> {
+    file: &'a File,
+    left: usize,
+}
+
+impl Read for Rationed<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.take(self.left as u64).read(out)?;
+        self.left -= read;
+        Ok(read)
+    }
+}
+
+impl Seek for Rationed<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
+}
+
 fn list_archive(handle: &Handle) -> io::Result<Vec<(PathBuf, Range<u64>)>> {
+    let headers = Rationed { file: &handle.file, left: ARCHIVE_HEADER_BYTES_MAX };
     let mut members = vec![];
-    for entry in tar::Archive::new(&handle.file).entries_with_seek()?.take(ARCHIVE_ENTRIES_MAX) {
+    for entry in tar::Archive::new(headers).entries_with_seek()?.take(ARCHIVE_ENTRIES_MAX) {
         let entry = match entry {
             Ok(entry) => entry,
             // A truncated archive still yields what came before the cut.
