@@ -19,7 +19,7 @@ use crate::pipeline::{AnyTensor, Buf, DType, Operand, Operator, Planner, lasting
 ///
 /// let (model, device) = (Model::load("examples/classifier/classifier.onnx")?, Device::cpu());
 /// let mut planner = Planner::new(&device.target());
-/// let windows = planner.input_buf::<arenaphy::Complex32>("windows", &[8, 256])?;
+/// let windows = planner.input::<arenaphy::Complex32>("windows", &[8, 256])?;
 /// let planes = windows.reinterpret::<f32>()?.permute(&[0, 2, 1])?;
 /// let classifier = model.operator(&Options::new().with_batch(8), planner.target())?;
 /// let scores = planner.add(classifier, vec![planes.into()])?[0].typed::<f32>()?;

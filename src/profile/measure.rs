@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Breakdown, Ceilings, Page, Profile};
 use crate::error::{Result, ensure};
-use crate::pipeline::{BoundPlan, trace};
+use crate::pipeline::{Pipeline, trace};
 use crate::{Device, Latency};
 
 /// The latest this many stretches of time are kept.
@@ -23,12 +23,12 @@ pub(crate) trait Workload {
 }
 
 struct PipelineRuns<F> {
-    pipeline: BoundPlan,
+    pipeline: Pipeline,
     unit: F,
     latency: Latency,
 }
 
-impl<F: FnMut(&mut BoundPlan) -> Result<()>> Workload for PipelineRuns<F> {
+impl<F: FnMut(&mut Pipeline) -> Result<()>> Workload for PipelineRuns<F> {
     fn pass(&mut self) -> Result<Duration> {
         let start = Instant::now();
         (self.unit)(&mut self.pipeline)?;
@@ -52,15 +52,15 @@ impl<F: FnMut(&mut BoundPlan) -> Result<()>> Workload for PipelineRuns<F> {
 impl Page {
     /// The whole page, with the times of `pipeline`, which is this page's plan bound to `device`.
     ///
-    /// `unit` does one unit of work, as [`BoundPlan::run`] does. It is repeated for `duration`, and
+    /// `unit` does one unit of work, as [`Pipeline::run`] does. It is repeated for `duration`, and
     /// for a quarter more with each stage timed. The device's limits are then measured in the
     /// pipeline's place.
     pub fn of_pipeline(
         &self,
-        pipeline: BoundPlan,
+        pipeline: Pipeline,
         device: &Device,
         duration: Duration,
-        unit: impl FnMut(&mut BoundPlan) -> Result<()>,
+        unit: impl FnMut(&mut Pipeline) -> Result<()>,
     ) -> Result<String> {
         let runs = Box::new(PipelineRuns { pipeline, unit, latency: Latency::default() });
         Ok(self.of_profile(&self.measure(runs, device, duration, None)?))

@@ -4,17 +4,17 @@
 //! use std::time::Duration;
 //!
 //! use arenaphy::ops::fft::Fft;
-//! use arenaphy::pipeline::{BoundPlan, Planner};
+//! use arenaphy::pipeline::{Pipeline, Planner};
 //! use arenaphy::{Device, profile::Page};
 //!
 //! let device = Device::cpu();
 //! let mut planner = Planner::new(&device.target());
-//! let samples = planner.input_buf("samples", &[4096])?;
+//! let samples = planner.input("samples", &[4096])?;
 //! planner.add(Fft::new(4096), samples)?;
 //! let plan = planner.finish()?;
 //!
 //! let page = Page::new("my chain", &plan);
-//! let html = page.of_pipeline(plan.bind(&device)?, &device, Duration::from_millis(10), BoundPlan::run)?;
+//! let html = page.of_pipeline(plan.bind(&device)?, &device, Duration::from_millis(10), Pipeline::run)?;
 //! assert!(html.contains("The bottleneck is “fft”"));
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
