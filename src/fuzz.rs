@@ -160,8 +160,8 @@ fn models() {
             (nodes, rest) if nodes.len() <= 3000 => [&mutate(rng, nodes), rest].concat(),
             (rest, shapes) => [rest, &mutate(rng, shapes)].concat(),
         };
-        let plan =
-            Model::from_bytes(bytes).and_then(|model| model.plan(&Options::new(), &Target::cpu(1)));
+        let plan = Model::from_bytes(bytes)
+            .and_then(|model| model.plan(&Options::new().with_batch(1), &Target::cpu(1)));
         if let Some(plan) = plan.ok().filter(|plan| plan.arena_bytes() < 1 << 20) {
             bound += usize::from(plan.bind(&Device::cpu()).is_ok());
         }

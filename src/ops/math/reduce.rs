@@ -90,7 +90,7 @@ impl Reduce {
         let shares = count.div_ceil(SHARE_MIN).next_power_of_two();
         let sharers = match self.is_across {
             true => shares.min(BLOCK_THREADS / WARP.min(outputs.next_power_of_two())),
-            false => shares.max(RUN_MIN).min(BLOCK_THREADS),
+            false => shares.clamp(RUN_MIN, BLOCK_THREADS),
         };
         let blocks = outputs.div_ceil(BLOCK_THREADS / sharers);
         let slices = (8 * multiprocessors / blocks).min(count / (sharers * SHARE_MIN)).max(1);

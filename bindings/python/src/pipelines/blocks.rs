@@ -187,7 +187,7 @@ impl Block {
             }
             Self::LeastSquares { pilots, symbols } => {
                 let wrong = |_| Error::Invalid(format!("{first} is not (antennas, symbols, bins)"));
-                let pilot = |(symbol, bin, stream, [re, im])| Pilot {
+                let pilot = |(symbol, bin, stream, [re, im]): (_, _, _, [f32; 2])| Pilot {
                     symbol,
                     bin,
                     stream,
