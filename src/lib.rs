@@ -68,6 +68,7 @@ mod resident;
 mod sample;
 #[cfg(feature = "io")]
 pub mod sim;
+pub mod stream;
 #[cfg(test)]
 mod testing;
 mod text;
@@ -79,6 +80,7 @@ pub use error::{Error, Result};
 pub use num_complex::{Complex, Complex32};
 pub use pipeline::{Plan, StageCost};
 pub use receiver::{
-    Cause, Diagnosis, Event, Latency, Receiver, ReceiverPlan, SampleType, SharedBudget, Undecoded,
+    Cause, Diagnosis, Event, Latency, Receiver, ReceiverPlan, SharedBudget, Undecoded,
 };
 pub use sample::SampleFormat;
+pub use stream::SampleType;

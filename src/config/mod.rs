@@ -14,8 +14,9 @@ pub use self::tables::{DetectorTable, InputTable, MemoryTable, OutputTable, Runt
 use crate::device::THREADS_MAX;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ops::equalize::Detector;
-use crate::pipeline::{LANES_MAX, Setup};
+use crate::pipeline::LANES_MAX;
 use crate::sample::Input;
+use crate::stream::Setup;
 use crate::{nr, ofdm, text, wifi};
 
 /// One waveform, and the tables that all waveforms share.

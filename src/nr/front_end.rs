@@ -20,7 +20,8 @@ use crate::ops::equalize::Detector;
 use crate::ops::fft::{Direction, RowPlan};
 use crate::ops::scramble::jump_table;
 use crate::ops::search::Search;
-use crate::pipeline::{Buf, Planner, Setup};
+use crate::pipeline::{Buf, Planner};
+use crate::stream::Setup;
 
 /// On CUDA, pilots and modes are interleaved instead of planar.
 #[derive(Clone, Copy)]

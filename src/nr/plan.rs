@@ -13,7 +13,8 @@ use crate::error::{Result, ensure};
 use crate::memory::Known;
 use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
-use crate::pipeline::{BoundPlan, Buf, Planner, Program, Setup};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program};
+use crate::stream::Setup;
 use crate::{Plan, Target};
 
 /// A planned receiver's handles, waiting for their pipeline.

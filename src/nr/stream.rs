@@ -10,7 +10,8 @@ use super::schedule::Schedule;
 use super::unit::Unit;
 use super::{Block, Config, Domain, Grant, GrantError, Layout};
 use crate::error::Result;
-use crate::pipeline::{BoundPlan, LANES_MAX, Lanes, Stream};
+use crate::pipeline::{BoundPlan, LANES_MAX};
+use crate::stream::{Lanes, WaveformStream};
 
 pub(crate) struct SlotStream {
     layout: Layout,
@@ -222,7 +223,7 @@ impl SlotStream {
     }
 }
 
-impl Stream for SlotStream {
+impl WaveformStream for SlotStream {
     fn room(&mut self) -> Result<&mut [u8]> {
         let Some(lane) = self.free_lane() else { return Ok(&mut []) };
         let (room, stride) = (self.cutter.room(), self.stride());

@@ -7,7 +7,8 @@ use super::search::{Finding, Search};
 use super::{Burst, Config};
 use crate::error::{Result, ensure};
 use crate::pipeline::trace::{Activity, timed};
-use crate::pipeline::{BoundPlan, LANES_MAX, Lanes, Planner, Program, Setup, Stream};
+use crate::pipeline::{BoundPlan, LANES_MAX, Planner, Program};
+use crate::stream::{Lanes, Setup, WaveformStream};
 use crate::{Plan, Target};
 
 /// Of all antennas together. Kernels index them in 32 bits.
@@ -146,7 +147,7 @@ impl BurstStream {
     }
 }
 
-impl Stream for BurstStream {
+impl WaveformStream for BurstStream {
     fn room(&mut self) -> Result<&mut [u8]> {
         self.pump()?;
         if self.resume.is_some() {

@@ -4,8 +4,8 @@ use super::*;
 use crate::Device;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
-use crate::pipeline::Stream;
 use crate::sim::{Air, Channel};
+use crate::stream::WaveformStream;
 use crate::testing::{corpus, devices, gaussians, read_npy};
 
 #[derive(Clone, Debug, PartialEq)]

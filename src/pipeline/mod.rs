@@ -54,7 +54,6 @@ mod planner;
 mod running;
 mod scope;
 mod stage;
-mod stream;
 mod tensor;
 #[cfg(test)]
 mod tests;
@@ -78,7 +77,6 @@ pub use planner::{Planner, Program};
 pub use running::Pipeline;
 pub use scope::Scope;
 pub use stage::{Stage, StageCost};
-pub(crate) use stream::{Lanes, Setup, Stream};
 pub use tensor::{AnyTensor, Tensor};
 pub use view::{RANK_MAX, VALUES_MAX};
 

@@ -58,10 +58,15 @@ impl Pipeline {
 
     /// The next unit's input, to be filled before it is submitted.
     pub fn input<T: Value>(&mut self, tensor: impl Handle<Item = T>) -> Result<&mut [T]> {
+        let (lane, buf) = self.next_input(tensor)?;
+        Ok(self.bound.write(lane, buf))
+    }
+
+    /// The lane and the buffer of the next unit's input.
+    pub(crate) fn next_input<T>(&self, tensor: impl Handle<Item = T>) -> Result<(usize, Buf<T>)> {
         let (buf, buffer) = self.find(tensor)?;
         ensure!(buffer.roles.is_input, "`{}` is not an input", buffer.name);
-        let lane = self.free_lane()?;
-        Ok(self.bound.write(lane, buf))
+        Ok((self.free_lane()?, buf))
     }
 
     /// An output of the unit that finished last. It lasts until its lane is submitted again.

@@ -243,6 +243,7 @@ impl<T: Value> Tensor<T> {
     }
 }
 
+#[cfg(any(feature = "nn", feature = "io"))]
 impl<T: Value> Buf<T> {
     /// Its values as a tensor, so that a receiver's own buffers can meet operators.
     pub(crate) fn shaped(self, name: &'static str, shape: &[usize]) -> Result<Tensor<T>> {

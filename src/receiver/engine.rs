@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::memory::{ByteSize, Known, Purpose};
 #[cfg(feature = "nn")]
 use crate::nn::classifier;
-use crate::pipeline::{BoundPlan, Stream};
+use crate::pipeline::BoundPlan;
+use crate::stream::WaveformStream;
 use crate::{Plan, Target, nr, ofdm, wifi};
 
 /// A waveform's handles, waiting for their pipeline.
@@ -118,7 +119,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn stream(&self) -> &dyn Stream {
+    pub(super) fn stream(&self) -> &dyn WaveformStream {
         match self {
             Self::Ofdm(stream) => &**stream,
             Self::Nr(stream) => &**stream,
@@ -129,7 +130,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn stream_mut(&mut self) -> &mut dyn Stream {
+    pub(super) fn stream_mut(&mut self) -> &mut dyn WaveformStream {
         match self {
             Self::Ofdm(stream) => &mut **stream,
             Self::Nr(stream) => &mut **stream,

@@ -11,9 +11,9 @@ use crate::device::cpu::Isa;
 use crate::error::{Result, ensure, invalid};
 use crate::ops::convert::cpu::gather;
 use crate::ops::resample::{Clock, Design, cpu};
-use crate::pipeline::{Lanes, Stream};
 use crate::resident;
 use crate::sample::Input;
+use crate::stream::{Lanes, WaveformStream};
 
 /// The most samples that are taken at a time.
 const CHUNK: usize = 8192;
@@ -235,7 +235,7 @@ impl FrontEnd {
     }
 }
 
-impl Stream for FrontEnd {
+impl WaveformStream for FrontEnd {
     fn room(&mut self) -> Result<&mut [u8]> {
         self.pass_on()?;
         let taken_bytes = self.waiting.unwrap_or(0) * self.tuning.input.stride();

@@ -15,14 +15,12 @@ use self::diagnosis::Watch;
 pub use self::diagnosis::{Cause, Diagnosis, Undecoded};
 use self::engine::Engine;
 pub use self::event::Event;
-use self::input::Cursor;
-pub use self::input::SampleType;
 pub use self::latency::Latency;
 pub use self::plan::ReceiverPlan;
 pub use self::shared_budget::SharedBudget;
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
-use crate::sample::Input;
+use crate::stream::Cursor;
 use crate::{Config, Device, Target, nr};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
@@ -48,8 +46,10 @@ pub struct Receiver {
     engine: Engine,
     /// The config that it was planned for.
     planned: Box<Config>,
-    input: Input,
     cursor: Cursor,
+    /// The lost units that the daemon has been told of.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    losses_reported: u64,
     latency: Latency,
     /// A classifier has none.
     watch: Option<Watch>,
@@ -140,8 +140,8 @@ impl Receiver {
     #[cfg(feature = "cli")]
     pub(crate) fn move_counts(&mut self, total: &mut Latency) -> u64 {
         total.absorb(&mut self.latency);
-        let lost = self.slots().map(|slots| slots.slots_lost()).unwrap_or(self.cursor.gaps);
-        lost.saturating_sub(std::mem::replace(&mut self.cursor.reported, lost))
+        let lost = self.slots().map(|slots| slots.slots_lost()).unwrap_or(self.cursor.gaps());
+        lost.saturating_sub(std::mem::replace(&mut self.losses_reported, lost))
     }
 
     fn next(&mut self, wait: bool) -> Result<Option<Event<'_>>> {

@@ -47,8 +47,8 @@ impl ReceiverPlan {
         let mut engine = self.layout.start(BoundPlan::bind(self.plan, device, options)?);
         let input = self.config.setup()?.input;
         let watch = Watch::new(&self.config, engine.isa())?;
-        let (cursor, latency) = (Cursor::new(input.stride()), Latency::default());
-        Ok(Receiver { engine, planned: self.config, input, cursor, latency, watch })
+        let (cursor, latency) = (Cursor::new(input), Latency::default());
+        Ok(Receiver { engine, planned: self.config, cursor, losses_reported: 0, latency, watch })
     }
 }
 

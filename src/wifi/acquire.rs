@@ -18,7 +18,7 @@ use super::subcarriers::{
 };
 use super::sync::{self, Sync, Synchronizer};
 use crate::device::cpu::Isa;
-use crate::pipeline::Setup;
+use crate::stream::Setup;
 
 /// The samples that are read after a candidate: up to the second HT training symbol.
 pub(super) const SAMPLES_AFTER: usize = sync::LATEST + LEGACY_PREAMBLE - TO_TRAINING + 5 * SYMBOL;

@@ -12,7 +12,7 @@ use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::equalize::Detector;
 use crate::ops::equalize::simd::Gram;
 use crate::ops::viterbi::WORD_BITS;
-use crate::pipeline::Setup;
+use crate::stream::Setup;
 
 /// The soft bit of a noiseless point next to a decision border, on a typical subcarrier.
 pub(super) const TYPICAL_SOFT: f32 = 8.0;

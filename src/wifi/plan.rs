@@ -20,7 +20,8 @@ use crate::memory::Known;
 use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
 use crate::ops::viterbi::{self, WORD_BITS};
-use crate::pipeline::{BoundPlan, Buf, Planner, Scope, Setup, Stage};
+use crate::pipeline::{BoundPlan, Buf, Planner, Scope, Stage};
+use crate::stream::Setup;
 use crate::{Plan, SampleFormat, Target};
 
 /// The most samples that are taken at a time.

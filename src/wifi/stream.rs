@@ -19,7 +19,8 @@ use crate::error::Result;
 use crate::ops::convert::cpu::{gather, sanitize};
 use crate::ops::viterbi::Span;
 use crate::pipeline::trace::{Activity, timed};
-use crate::pipeline::{BoundPlan, Buf, Lanes, Program, Scope, Stream};
+use crate::pipeline::{BoundPlan, Buf, Program, Scope};
+use crate::stream::{Lanes, WaveformStream};
 
 /// What the host keeps of a frame while its data is decoded.
 #[derive(Clone)]
@@ -255,7 +256,7 @@ fn channel_of(layout: &Layout, lane: usize, frame: usize) -> Buf<Complex32> {
     layout.channels.slice(index * len..(index + 1) * len)
 }
 
-impl Stream for FrameStream {
+impl WaveformStream for FrameStream {
     fn room(&mut self) -> Result<&mut [u8]> {
         if self.searching {
             return Ok(&mut []);

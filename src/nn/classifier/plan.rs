@@ -8,8 +8,9 @@ use crate::memory::Known;
 use crate::nn::onnx::Extent;
 use crate::nn::{Model, Network, Options, Ports};
 use crate::ops::convert;
-use crate::pipeline::{BoundPlan, Buf, Command, Launch, Planner, Setup, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Command, Launch, Planner, Stage, kernel_source};
 use crate::sample::Input;
+use crate::stream::Setup;
 use crate::{Plan, Target};
 
 const WINDOW_MAX: usize = 1 << 20;

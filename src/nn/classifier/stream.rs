@@ -3,7 +3,8 @@
 use super::{Layout, Window};
 use crate::error::Result;
 use crate::nn::Fault;
-use crate::pipeline::{BoundPlan, Lanes, Program, Stream};
+use crate::pipeline::{BoundPlan, Program};
+use crate::stream::{Lanes, WaveformStream};
 
 pub(crate) struct WindowStream {
     layout: Layout,
@@ -61,7 +62,7 @@ impl WindowStream {
     }
 }
 
-impl Stream for WindowStream {
+impl WaveformStream for WindowStream {
     fn room(&mut self) -> Result<&mut [u8]> {
         self.retire_if_read();
         let Some(lane) = self.lanes.free() else { return Ok(&mut []) };

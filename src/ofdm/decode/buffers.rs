@@ -12,7 +12,8 @@ use crate::ofdm::config::STREAMS_MAX;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
 use crate::ops::search::Search;
-use crate::pipeline::{Buf, Planner, Setup};
+use crate::pipeline::{Buf, Planner};
+use crate::stream::Setup;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {

@@ -17,7 +17,8 @@ use self::buffers::{Buffers, Report, Shape};
 use super::{Burst, Config};
 use crate::error::Result;
 use crate::ops::convert::Convert;
-use crate::pipeline::{BoundPlan, Buf, Planner, Setup};
+use crate::pipeline::{BoundPlan, Buf, Planner};
+use crate::stream::Setup;
 
 /// Which time round the loop of steps 3 to 5 it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

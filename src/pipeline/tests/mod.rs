@@ -5,6 +5,7 @@ use super::*;
 use crate::device::kernel::Source;
 use crate::device::{Device, Target};
 use crate::memory::{Budget, ByteSize, Change, Region};
+use crate::stream::Lanes;
 use crate::testing::devices;
 use crate::{Error, Result};
 

@@ -9,9 +9,10 @@ use super::{Blueprint, Judge, Trial, Worker};
 use crate::error::Result;
 use crate::memory::Known;
 use crate::nr::{self, CudaTransmitter, SlotStream};
-use crate::pipeline::{Planner, Stream};
+use crate::pipeline::Planner;
 use crate::sim::channel::{Ends, Fading, Order, Propagation};
 use crate::sim::{Counts, Model};
+use crate::stream::WaveformStream;
 use crate::{Config, Target};
 
 /// Each of `runtime.in_flight` stands for two slots, or for up to eight that have this many samples.
