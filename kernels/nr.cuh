@@ -116,7 +116,7 @@ struct Basis {
 };
 
 struct Offsets {
-    float delay, spin, residual_spin;
+    float delay, cfo, residual_cfo;
 };
 
 struct Quality {
@@ -187,7 +187,7 @@ INLINE float2 quick_phasor(float turns) {
 // What undoes a user's offsets on one element. Subcarriers count from its group's first in the
 // window.
 INLINE float2 undo_offsets(Offsets offsets, int subcarrier, int symbol) {
-    return quick_phasor(offsets.delay * subcarrier - offsets.spin * symbol);
+    return quick_phasor(offsets.delay * subcarrier - offsets.cfo * symbol);
 }
 
 // value / divisor, or 0 where there is nothing to divide by.

@@ -50,7 +50,7 @@ struct Stream {
 
     // The same, with the part of the frequency offset that only the data has shown.
     INLINE float2 undo_tracked(int symbol) const {
-        return undo(symbol) * quick_phasor(-offsets.residual_spin * (symbol - sounded_at));
+        return undo(symbol) * quick_phasor(-offsets.residual_cfo * (symbol - sounded_at));
     }
 };
 

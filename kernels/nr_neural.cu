@@ -7,7 +7,7 @@
 
 enum { GRANT_SYMBOLS = 12, SOUNDINGS = 3, DATA_SYMBOLS = 9 };
 
-struct Job {
+struct ModelGrant {
     int is_active, first_subcarrier, first_symbol, llr_offset;
     int dmrs_symbols[SOUNDINGS], data_symbols[DATA_SYMBOLS];
 };
@@ -15,7 +15,7 @@ struct Job {
 INLINE signed char quantised(float llr) { return max(-127, min(127, __float2int_rn(llr * LLR_SCALE))); }
 
 // A thread has one element of the model's grid.
-extern "C" __global__ void nr_neural_gather(const Job* __restrict__ job, int width,
+extern "C" __global__ void nr_neural_gather(const ModelGrant* __restrict__ job, int width,
                                             const float2* __restrict__ pilots,
                                             const GridSymbol* __restrict__ grid, float* real,
                                             float* imaginary, float* channel_real,
@@ -37,7 +37,7 @@ extern "C" __global__ void nr_neural_gather(const Job* __restrict__ job, int wid
 }
 
 // A thread has one LLR.
-extern "C" __global__ void nr_neural_scatter(const Job* __restrict__ job, int width, int bits,
+extern "C" __global__ void nr_neural_scatter(const ModelGrant* __restrict__ job, int width, int bits,
                                              const float* __restrict__ output, signed char* llrs) {
     const int at = blockIdx.x * blockDim.x + threadIdx.x;
     const int bit = at % bits, k = at / bits % width, row = at / bits / width;
@@ -60,9 +60,9 @@ extern "C" __global__ void nr_demapper_gather(const Slot* __restrict__ slot, con
                                               const float2* __restrict__ symbols, float2* input, float limit,
                                               float scale) {
     for_each_symbol(slot, [&](const User& user, int index) {
-        const float spin = offsets[blockIdx.y].residual_spin;
+        const float cfo = offsets[blockIdx.y].residual_cfo;
         const int at = user.deferred_offset + index;
-        const float2 value = symbols[at] * quick_phasor(-spin * (blockIdx.x - user.sounded_at));
+        const float2 value = symbols[at] * quick_phasor(-cfo * (blockIdx.x - user.sounded_at));
         input[at] = scale * make_float2(fminf(fmaxf(value.x, -limit), limit), fminf(fmaxf(value.y, -limit), limit));
     });
 }

@@ -184,9 +184,9 @@ extern "C" __global__ void __launch_bounds__(256, 1)
             bits = max(bits, slot->users[users[index]].bits_per_symbol);
         }
         await_earlier_kernels();
-        float spin = 0.0f;
-        EACH(index, LAYERS) spin += index < segment.layer_count ? offsets[users[index]].spin : 0.0f;
-        const float offset = __fdividef(spin, segment.layer_count * (1.0f + PREFIX));
+        float cfo = 0.0f;
+        EACH(index, LAYERS) cfo += index < segment.layer_count ? offsets[users[index]].cfo : 0.0f;
+        const float offset = __fdividef(cfo, segment.layer_count * (1.0f + PREFIX));
         if (!(fabsf(offset) * (1 << bits / 2) > 0.05f)) continue;
         float2* row = &grid[blockIdx.y][blockIdx.x][segment.first_subcarrier];
         const int count = segment.subcarriers;

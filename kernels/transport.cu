@@ -28,12 +28,12 @@ __device__ __forceinline__ void copy_bytes(unsigned char* to, const unsigned* fr
 
 struct Order {
     Header header;
-    Job job;
+    DecodeJob job;
 };
 
 // One warp fetches the header and a job together, which saves a trip to memory.
 __device__ __forceinline__ void fetch(Order& order, const unsigned* orders, unsigned index) {
-    constexpr unsigned HEADER_WORDS = sizeof(Header) / 4, JOB_WORDS = sizeof(Job) / 4;
+    constexpr unsigned HEADER_WORDS = sizeof(Header) / 4, JOB_WORDS = sizeof(DecodeJob) / 4;
     __syncthreads();
     if (threadIdx.x < HEADER_WORDS + JOB_WORDS) {
         const unsigned skipped = threadIdx.x < HEADER_WORDS ? 0 : index * JOB_WORDS;
@@ -51,7 +51,7 @@ transport_decode(const unsigned* orders, const signed char* llrs, Report* report
     __shared__ uint2 crc_sums[LDPC_THREADS / 32];
     __shared__ Order order;
     const Header& header = order.header;
-    const Job& job = order.job;
+    const DecodeJob& job = order.job;
     const unsigned char* message = (const unsigned char*)shared.message;
     // Worked out at each use: a Jetson Nano has no registers to keep them in.
     const auto held = [&]() -> Report& { return *(Report*)(pool + (size_t)job.pool_offset * POOL_UNIT); };

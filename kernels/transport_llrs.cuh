@@ -6,7 +6,7 @@
 #include "ldpc.cuh"
 
 // As in src/nr/transport/job.rs.
-struct Job {
+struct DecodeJob {
     unsigned long long rows, held_rows;
     unsigned filler_start, filler_bits, places, start;
     unsigned code, crc, c_init, bits_per_symbol;
@@ -21,7 +21,7 @@ constexpr int FILLER_LLR = 127;
 // That needs no division, and the scrambling sequence comes a word at a time.
 class Scattered {
 public:
-    __device__ Scattered(const Job& job, Code code, LdpcShared& shared) : job(job), inbox(shared, code) {}
+    __device__ Scattered(const DecodeJob& job, Code code, LdpcShared& shared) : job(job), inbox(shared, code) {}
 
     // Reads no LLR yet, so the kernel that writes them may still be running.
     __device__ void prepare(const uint2* jumps) const {
@@ -78,7 +78,7 @@ private:
         }
     }
 
-    const Job& job;
+    const DecodeJob& job;
     const Inbox inbox;
 };
 
@@ -86,7 +86,7 @@ private:
 // position fetches its own LLRs.
 class Repeated {
 public:
-    __device__ Repeated(const Job& job, const uint2* jumps, const signed char* llrs)
+    __device__ Repeated(const DecodeJob& job, const uint2* jumps, const signed char* llrs)
         : job(job), llrs(llrs), jumps(jumps), window(gold_window(job.c_init)),
           symbols(job.coded_bits / job.bits_per_symbol), reciprocal(0xffffffffu / symbols) {}
 
@@ -113,7 +113,7 @@ private:
         return gold_bit(window, __ldg(jumps + n / 32), n) ? -llrs[source] : llrs[source];
     }
 
-    const Job& job;
+    const DecodeJob& job;
     const signed char* const llrs;
     const uint2* const jumps;
     const unsigned long long window;
@@ -122,7 +122,7 @@ private:
 
 // Loads the decoder with what was received and what HARQ holds in `stored`, and stores their sum.
 template <class Received>
-__device__ void load_combined(Decoder& decoder, const Job& job, const Received& received,
+__device__ void load_combined(Decoder& decoder, const DecodeJob& job, const Received& received,
                               signed char* stored) {
     const unsigned harq = job.harq, filler_start = job.filler_start, filler_bits = job.filler_bits;
     const unsigned long long held_rows = job.held_rows;

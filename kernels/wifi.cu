@@ -56,7 +56,7 @@ struct Tracker {
     float centre, leverage, gain;
 };
 
-struct Job {
+struct FrameJob {
     unsigned first_sample, first_word, symbols, symbol_samples, mode;
     float cfo, carrier;
     Tracker tracker;
@@ -90,7 +90,7 @@ INLINE void fft64(float2 (&x)[2], float2 first_twiddle, const float2 (&twiddles)
 }
 
 // Each group of four threads follows the same symbol, with a pilot in each.
-INLINE Correction track(Tracker& tracker, const Job& job, float2 pilot, int offset, int slip) {
+INLINE Correction track(Tracker& tracker, const FrameJob& job, float2 pilot, int offset, int slip) {
     const float subcarrier = 14.0f * (threadIdx.x % 4) - 21.0f, arm = subcarrier - tracker.centre;
     const float turns = job.cfo * offset, carrier = job.carrier + (turns - truncf(turns));
     const float slipped = slip * (1.0f / BINS);
@@ -110,7 +110,7 @@ INLINE Correction track(Tracker& tracker, const Job& job, float2 pilot, int offs
 INLINE signed char to_soft(float value) { return __float2int_rn(fmaxf(fminf(value, 127.0f), -127.0f)); }
 
 // Where a symbol's points wait for a search. No two frames' symbols share a place.
-INLINE unsigned search_place(const Job& job, int symbol) {
+INLINE unsigned search_place(const FrameJob& job, int symbol) {
     return (job.first_sample / SYMBOL_MIN + symbol) * 2 * BINS;
 }
 
@@ -124,16 +124,16 @@ INLINE void demap(float2 point, float gain, signed char* planes) {
 }
 
 extern "C" __global__ void __launch_bounds__(32 * TILE)
-wifi_demodulate(const Job* jobs, const Shape* shapes, const unsigned short* places, float2* to_search,
+wifi_demodulate(const FrameJob* jobs, const Shape* shapes, const unsigned short* places, float2* to_search,
                 signed char* soft, const float2* samples, unsigned plane_len, const unsigned char* signs) {
-    __shared__ Job job;
+    __shared__ FrameJob job;
     __shared__ float2 points[TILE][2][BINS];
     __shared__ signed char planes[TILE][PUNCTURED + 4];
     __shared__ Correction corrections[TILE];
     __shared__ int next_slip;
 
     if (jobs[blockIdx.x].symbols == 0) return;
-    for (unsigned word = threadIdx.x; word < sizeof(Job) / 4; word += blockDim.x) {
+    for (unsigned word = threadIdx.x; word < sizeof(FrameJob) / 4; word += blockDim.x) {
         reinterpret_cast<unsigned*>(&job)[word] = reinterpret_cast<const unsigned*>(jobs + blockIdx.x)[word];
     }
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first_bin = __brev(lane) >> 26;
@@ -226,10 +226,10 @@ wifi_demodulate(const Job* jobs, const Shape* shapes, const unsigned short* plac
 #ifdef SEARCH
 // Finishes the frames of two streams, a symbol in each block. See src/wifi/search.rs.
 extern "C" __global__ void __launch_bounds__(SEARCH_THREADS)
-wifi_search(const Job* jobs, const Shape* shapes, const unsigned short* places,
+wifi_search(const FrameJob* jobs, const Shape* shapes, const unsigned short* places,
             const float2* to_search, signed char* soft) {
     __shared__ signed char planes[PUNCTURED + 1];
-    const Job& job = jobs[blockIdx.y];
+    const FrameJob& job = jobs[blockIdx.y];
     const int symbols = job.symbols;
     if ((int)blockIdx.x >= symbols) return;
     const Shape shape = shapes[job.mode];

@@ -69,18 +69,20 @@ mod sample;
 #[cfg(feature = "io")]
 pub mod sim;
 pub mod stream;
+mod target;
 #[cfg(test)]
 mod testing;
 mod text;
 pub mod wifi;
 
 pub use config::Config;
-pub use device::{Certainty, Device, DeviceChoice, GpuProperties, Peak, Priority, Target};
+pub use device::{Certainty, Device, Peak, Priority};
 pub use error::{Error, Result};
 pub use num_complex::{Complex, Complex32};
-pub use pipeline::{Plan, StageCost};
+pub use pipeline::Plan;
 pub use receiver::{
     Cause, Diagnosis, Event, Latency, Receiver, ReceiverPlan, SharedBudget, Undecoded,
 };
 pub use sample::SampleFormat;
 pub use stream::SampleType;
+pub use target::{DeviceChoice, GpuProperties, StageCost, Target};

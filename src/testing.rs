@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use num_complex::{Complex32, Complex64};
 
+use crate::device::Device;
 use crate::device::cpu::Isa;
-use crate::device::{Device, DeviceChoice};
+use crate::target::DeviceChoice;
 
 /// A path in the corpus that `ARENAPHY_CORPUS` names; without that, the test says that it skipped.
 pub(crate) fn corpus(relative: &str) -> Option<PathBuf> {

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::jetpack::{JetPack, cuda_version};
 use super::{Board, Machine};
-use crate::device::GpuProperties;
 use crate::memory::ByteSize;
+use crate::target::GpuProperties;
 
 const GPU_NODES: [&str; 6] = [
     "dev/nvmap",

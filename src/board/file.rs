@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::figure::{Capability, Figure, Size};
-use crate::device::THREADS_MAX;
 use crate::error::{Result, ensure, invalid};
+use crate::target::THREADS_MAX;
 use crate::text::parse_toml;
 
 /// The newest `format` that this release reads. Older ones stay readable.

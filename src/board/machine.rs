@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Board;
-use crate::device::Target;
-use crate::device::system::proc_bytes;
+use crate::board::system::proc_bytes;
 use crate::memory::{Budget, ByteSize};
+use crate::target::Target;
 
 /// The files of one cgroup version.
 struct Controller {

@@ -20,6 +20,7 @@ pub(crate) mod file;
 #[cfg(feature = "cli")]
 pub(crate) mod jetpack;
 mod machine;
+pub(crate) mod system;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -30,9 +31,9 @@ use figure::Figure;
 use file::Profile;
 pub(crate) use machine::Machine;
 
-use crate::device::{DeviceChoice, Gpu, Overheads, Target};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{Budget, ByteSize};
+use crate::target::{DeviceChoice, Gpu, Overheads, Target};
 use crate::text;
 
 macro_rules! board_files {

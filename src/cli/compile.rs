@@ -10,10 +10,10 @@ use super::output::{Output, note};
 use super::shared::{Overrides, Shared};
 use crate::board::Board;
 use crate::board::jetpack::cuda_version;
-use crate::device::CudaVersion;
 use crate::device::cuda::cache;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::pipeline::CompiledKernels;
+use crate::target::CudaVersion;
 use crate::{DeviceChoice, Plan, Receiver, Target};
 
 #[derive(Args)]

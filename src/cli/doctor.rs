@@ -11,10 +11,10 @@ use super::shared::Shared;
 use crate::board::advice::{Finding, Symptoms};
 use crate::board::jetpack::JetPack;
 use crate::board::{Board, Machine};
-use crate::device::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize};
 use crate::ops::fft::Fft;
+use crate::target::{CudaVersion, GpuProperties};
 use crate::{Device, DeviceChoice};
 
 #[derive(Serialize)]

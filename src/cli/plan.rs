@@ -89,7 +89,7 @@ pub(super) fn to_json(plan: &Plan) -> Value {
         "planned_bytes": plan.planned_bytes(),
         "arena_bytes": plan.arena_bytes(),
         "shortfall_bytes": budget.map_or(0, |budget| plan.planned_bytes().saturating_sub(budget)),
-        "would_fit_with": plan.remedy,
+        "would_fit_with": plan.suggestion,
         "items": items,
     })
 }

@@ -9,11 +9,11 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use super::output;
 use crate::board::Board;
 use crate::build::{FILE_BUFFERS, with_file_buffers};
-use crate::device::THREADS_MAX;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::io::{READER_BYTES, WRITER_BYTES, same_file};
 use crate::memory::{Budget, ByteSize};
 use crate::ops::equalize::Detector;
+use crate::target::THREADS_MAX;
 use crate::{Config, Device, DeviceChoice, SampleFormat, Target};
 
 // The reader, standard output, and every file that one command can write.

@@ -11,12 +11,12 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 pub use self::tables::{DetectorTable, InputTable, MemoryTable, OutputTable, RuntimeTable};
-use crate::device::THREADS_MAX;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ops::equalize::Detector;
 use crate::pipeline::LANES_MAX;
 use crate::sample::Input;
 use crate::stream::Setup;
+use crate::target::THREADS_MAX;
 use crate::{nr, ofdm, text, wifi};
 
 /// One waveform, and the tables that all waveforms share.

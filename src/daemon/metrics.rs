@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 
 use super::allocations;
 use super::stats::{Counter, SinkStats, Stats, Status};
-use crate::device::system::proc_bytes;
+use crate::board::system::proc_bytes;
 
 const LATENCY_BOUNDS_US: [u64; 14] =
     [25, 50, 100, 200, 350, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 200_000, 1_000_000];

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
+use super::Peak;
 use super::cpu::Isa;
-use super::{
-    Account, DeviceChoice, GpuProperties, Overheads, Peak, Share, THREADS_MAX, Target, system,
-};
+use crate::board::system;
 use crate::board::{Board, Machine};
 use crate::error::{Error, Result, ensure};
 use crate::memory::{Budget, Known, Purpose, Sheet};
+use crate::target::{Account, DeviceChoice, GpuProperties, Overheads, Share, THREADS_MAX, Target};
 
 /// How a GPU ranks our streams against other work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

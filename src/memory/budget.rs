@@ -35,7 +35,7 @@ impl Budget {
         (sheet.total_bytes() > self.bytes).then(|| Refusal {
             sheet: sheet.clone(),
             budget: self.clone(),
-            remedy: None,
+            suggestion: None,
             is_partial: false,
         })
     }
@@ -50,7 +50,7 @@ pub struct Refusal {
     /// What it had to fit.
     pub budget: Budget,
     /// A setting that was planned too, and fits.
-    pub remedy: Option<String>,
+    pub suggestion: Option<String>,
     /// Whether it was refused before all was planned, so that it needs more than the sheet says.
     pub is_partial: bool,
 }
@@ -83,11 +83,11 @@ impl fmt::Display for Refusal {
         }
         let most = self.budget.attainable_bytes;
         let enough = needed.div_ceil(1 << 20);
-        match (&self.remedy, needed <= most) {
-            (Some(remedy), true) if !self.is_partial => {
-                write!(f, "\nit would fit with {remedy}, or with a budget of {enough}MiB")
+        match (&self.suggestion, needed <= most) {
+            (Some(suggestion), true) if !self.is_partial => {
+                write!(f, "\nit would fit with {suggestion}, or with a budget of {enough}MiB")
             }
-            (Some(remedy), _) => write!(f, "\nit would fit with {remedy}"),
+            (Some(suggestion), _) => write!(f, "\nit would fit with {suggestion}"),
             (None, true) if self.is_partial => write!(f, "\nraise the budget above {enough}MiB"),
             (None, true) => write!(f, "\nit would fit with a budget of {enough}MiB"),
             (None, false) => write!(

@@ -1,4 +1,4 @@
-//! The arena's books. They have a fixed size, so keeping them never allocates.
+//! The arena's accounts. They have a fixed size, so keeping them never allocates.
 
 use core::fmt;
 
@@ -21,7 +21,7 @@ pub struct Usage {
     pub peak_bytes: u64,
 }
 
-/// A buffer in the books.
+/// A buffer in the accounts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {

@@ -68,7 +68,7 @@ impl Model {
                 target,
                 Ports::Host,
             );
-            planned.plan.remedy =
+            planned.plan.suggestion =
                 halved.is_ok_and(|plan| plan.fits()).then(|| "--precision f16".into());
         }
         Ok(planned)

@@ -83,7 +83,7 @@ fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
         .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
 }
 
-pub(super) fn sound(front: &FrontEnd) -> Launch {
+pub(super) fn correlate_pilots(front: &FrontEnd) -> Launch {
     offsets_kernel(front, "nr_sound")
         .grid([front.layout.tiles])
         .block([WARP * front.layers])
@@ -181,7 +181,7 @@ pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> La
 }
 
 fn deferred_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    launch(front, kernel_source!("nr_deferred.cu"), entry)
+    launch(front, kernel_source!("nr_second_pass.cu"), entry)
         .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
 }
 

@@ -12,7 +12,7 @@ use super::cpu::offsets::Rotation;
 use super::cpu::{self, Modes, Pilots};
 use super::dmrs::DMRS_SYMBOLS_MAX;
 use super::records::{Gains, Noise, Offsets, Quality, Sounding};
-use super::slot::{Layout, TERMS};
+use super::slot::{DescriptorLayout, TERMS};
 use super::{Config, Domain, SYMBOLS};
 use crate::SampleFormat;
 use crate::device::cpu::Isa;
@@ -27,7 +27,7 @@ use crate::stream::Setup;
 #[derive(Clone, Copy)]
 pub(super) struct FrontEnd {
     pub carrier: Carrier,
-    pub layout: Layout,
+    pub layout: DescriptorLayout,
     pub antennas: usize,
     /// The most on one resource element.
     pub layers: usize,
@@ -126,7 +126,7 @@ pub(super) struct Shared {
     gold_jumps: Buf<[u32; 2]>,
     pub llrs: Buf<i8>,
     /// The transport channel's part of the input.
-    pub orders: Buf<u8>,
+    pub decode_jobs: Buf<u8>,
 }
 
 impl Shared {
@@ -135,13 +135,13 @@ impl Shared {
         setup: &Setup,
         carrier: &Carrier,
         capacity: &Capacity,
-        order_bytes: usize,
+        job_bytes: usize,
         samples: Option<Buf<u8>>,
     ) -> Self {
-        let layout = Layout::new(capacity);
+        let layout = DescriptorLayout::new(capacity);
         // One buffer is one upload.
         let descriptor_bytes = (4 * layout.words()).next_multiple_of(256);
-        let samples_start = descriptor_bytes + order_bytes.next_multiple_of(256);
+        let samples_start = descriptor_bytes + job_bytes.next_multiple_of(256);
         let input = planner.input_buf::<u8>(
             "samples and grants",
             samples_start + samples.map_or(carrier.longest_slot() * setup.input.stride(), |_| 0),
@@ -151,7 +151,7 @@ impl Shared {
             if planner.is_cuda() { (carrier.first_crb + carrier.prbs) * 12 / 32 + 4 } else { 0 };
         Self {
             descriptor: input.slice(0..descriptor_bytes).cast(),
-            orders: input.slice(descriptor_bytes..samples_start),
+            decode_jobs: input.slice(descriptor_bytes..samples_start),
             samples: samples.unwrap_or(input.slice(samples_start..input.len())),
             offsets: planner.mapped("offsets", layout.users),
             qualities: planner.mapped("signal and noise", layout.tiles),
@@ -177,7 +177,7 @@ impl FrontEnd {
         let Shared { samples, descriptor, offsets, qualities, bases, gold_jumps, llrs, .. } =
             shared;
         let (layout, antennas, layers) =
-            (Layout::new(capacity), setup.input.antennas, capacity.layers);
+            (DescriptorLayout::new(capacity), setup.input.antennas, capacity.layers);
         let (tiles, threads, subcarriers) =
             (layout.tiles, planner.threads(), carrier.subcarriers());
         // A Jetson does not cache mapped memory, and every block reads the descriptor.

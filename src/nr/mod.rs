@@ -63,7 +63,7 @@ pub use grant::{Dmrs, Grant, Hopping, Mapping, Ports};
 pub use grant_error::GrantError;
 #[cfg(feature = "nn")]
 pub use neural::{ModelTable, Otherwise};
-pub(crate) use plan::{Layout, fewest_antennas, plan};
+pub(crate) use plan::{PlannedUplink, fewest_antennas, plan};
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;
 #[cfg(any(test, feature = "io"))]

@@ -18,7 +18,7 @@ use crate::stream::Setup;
 use crate::{Plan, Target};
 
 /// A planned receiver's handles, waiting for their pipeline.
-pub(crate) struct Layout {
+pub(crate) struct PlannedUplink {
     /// What it was planned from, less the standing grants and the model.
     pub(super) config: Config,
     pub(super) front: FrontEnd,
@@ -26,13 +26,17 @@ pub(crate) struct Layout {
     pub(super) schedule: Schedule,
     /// For a slot in which every user's LLRs come straight from detection.
     direct: Program,
-    deferred: Program,
+    two_passes: Program,
     #[cfg(feature = "nn")]
     pub(super) neural: Option<Neural>,
     pub(super) keeps_llrs: bool,
 }
 
-pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+pub(crate) fn plan(
+    config: &Config,
+    setup: &Setup,
+    target: &Target,
+) -> Result<(Plan, PlannedUplink)> {
     plan_after(Planner::new(target).with_units_in_flight(setup.in_flight), config, setup, None)
 }
 
@@ -42,7 +46,7 @@ pub(crate) fn plan_after(
     config: &Config,
     setup: &Setup,
     samples: Option<Buf<u8>>,
-) -> Result<(Plan, Layout)> {
+) -> Result<(Plan, PlannedUplink)> {
     let antennas = setup.input.antennas;
     ensure!(
         antennas <= ANTENNAS_MAX,
@@ -67,10 +71,9 @@ pub(crate) fn plan_after(
         harq_processes: capacity.harq_processes,
         iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
     };
-    let shared =
-        Shared::new(&mut planner, setup, &carrier, &capacity, limits.order_bytes(), samples);
+    let shared = Shared::new(&mut planner, setup, &carrier, &capacity, limits.job_bytes(), samples);
     let transforms = Transforms::new(&mut planner, &carrier, &capacity);
-    let transport = Transport::plan(&mut planner, &limits, shared.orders, shared.llrs)?;
+    let transport = Transport::plan(&mut planner, &limits, shared.decode_jobs, shared.llrs)?;
     let add_stages = |planner: &mut Planner, defers| {
         let front = FrontEnd::new(planner, (config, setup), carrier, &capacity, shared);
         front.add_stages(planner, &transforms, defers);
@@ -79,9 +82,9 @@ pub(crate) fn plan_after(
     };
     let defers = samples.is_some() && standing.iter().any(Allocation::is_deferred);
     let front = add_stages(&mut planner, defers);
-    let (direct, mut deferred) = (Program::FIRST, Program::FIRST);
+    let (direct, mut two_passes) = (Program::FIRST, Program::FIRST);
     if samples.is_none() {
-        deferred = planner.next_program();
+        two_passes = planner.next_program();
         add_stages(&mut planner, true);
     }
     #[cfg(feature = "nn")]
@@ -90,9 +93,9 @@ pub(crate) fn plan_after(
         Neural::plan(&mut planner, table, (&front, &transforms), &mut capacity, &standing)
             .inspect(|_| transport.add_stages(&mut planner))
     });
-    let books = SlotStream::bytes(&capacity, planner.lanes());
-    planner.account("grants", books, Known::Bounded);
-    let layout = Layout {
+    let accounting_bytes = SlotStream::bytes(&capacity, planner.lanes());
+    planner.account("grants", accounting_bytes, Known::Bounded);
+    let layout = PlannedUplink {
         config: config.fixed_part(),
         #[cfg(feature = "nn")]
         neural: neural.transpose()?,
@@ -100,7 +103,7 @@ pub(crate) fn plan_after(
         transport,
         schedule: Schedule::new(capacity, &standing),
         direct,
-        deferred,
+        two_passes,
         keeps_llrs: setup.llrs,
     };
     Ok((planner.finish()?, layout))
@@ -126,7 +129,7 @@ pub(crate) fn fewest_antennas(config: &Config) -> usize {
     })
 }
 
-impl Layout {
+impl PlannedUplink {
     pub(crate) fn start(self, pipeline: BoundPlan) -> SlotStream {
         SlotStream::new(self, pipeline)
     }
@@ -138,6 +141,6 @@ impl Layout {
         {
             return neural.program;
         }
-        if grants.iter().any(Allocation::is_deferred) { self.deferred } else { self.direct }
+        if grants.iter().any(Allocation::is_deferred) { self.two_passes } else { self.direct }
     }
 }

@@ -55,9 +55,9 @@ pub(super) struct Offsets {
     /// In FFT lengths, which is also turns from one subcarrier to the next.
     pub delay: f32,
     /// Turns from one symbol to the next.
-    pub spin: f32,
+    pub cfo: f32,
     /// What the data shows on top of that, and demapping takes out.
-    pub residual_spin: f32,
+    pub residual_cfo: f32,
 }
 
 /// Powers at one antenna in one tile.

@@ -117,7 +117,7 @@ pub(super) struct Tile<'a> {
 
 /// How many of each record the descriptor has room for.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
+pub(super) struct DescriptorLayout {
     pub users: usize,
     pub segments: usize,
     pub tiles: usize,
@@ -137,7 +137,7 @@ const fn words<T>(count: usize) -> usize {
     count * size_of::<T>() / 4
 }
 
-impl Layout {
+impl DescriptorLayout {
     pub(super) fn new(capacity: &Capacity) -> Self {
         Self { users: capacity.users, segments: capacity.segments(), tiles: capacity.tiles() }
     }

@@ -22,8 +22,8 @@ impl FrontEnd {
                 is_second_pass: true,
                 ..*self
             };
-            let [sound, _, leakage, channel, weights, noise] = second.estimation();
-            stages.extend([sound, leakage, channel, weights, noise]);
+            let [pilots, _, leakage, channel, weights, noise] = second.estimation();
+            stages.extend([pilots, leakage, channel, weights, noise]);
             stages.push(second.detection(pass, multiprocessors));
             stages.extend(second.despreading(transforms));
             stages.extend([second.tracking(), self.demapping()]);
@@ -110,12 +110,12 @@ impl FrontEnd {
         let pilots = self.carrier.subcarriers() * self.antennas;
         let (values, pilot_bytes) = (pilots * self.layers, 16 * pilots);
         [
-            self.stage_with("sound", cpu::offsets::sound)
+            self.stage_with("sound", cpu::offsets::correlate_pilots)
                 .cost(12 * values, pilot_bytes)
                 .reads(self.grid)
                 .writes(self.pilots)
                 .writes(self.soundings)
-                .cuda(cuda::sound(self)),
+                .cuda(cuda::correlate_pilots(self)),
             self.stage_with("estimate offsets", cpu::offsets::estimate)
                 .cost(10 * self.soundings.len(), 40 * self.soundings.len())
                 .reads(self.soundings)
@@ -170,13 +170,13 @@ impl FrontEnd {
                 .writes(self.despread_scratch)
                 .cuda(cuda::despread(self))
                 .cpu_with(build, move |inverses: &Vec<_>, scope| {
-                    cpu::deferred::despread(&front, inverses, scope)
+                    cpu::second_pass::despread(&front, inverses, scope)
                 })
         })
     }
 
     fn tracking(&self) -> Stage {
-        self.stage_with("track phase", cpu::deferred::track)
+        self.stage_with("track phase", cpu::second_pass::track)
             .reads(self.symbols)
             .reads(self.precisions)
             .writes(self.offsets)
@@ -184,7 +184,7 @@ impl FrontEnd {
     }
 
     fn retuning(&self) -> Stage {
-        self.stage_with("retune", cpu::deferred::retune)
+        self.stage_with("retune", cpu::second_pass::retune)
             .writes(self.offsets)
             .writes(self.rotations)
             .writes(self.second_descriptor)
@@ -192,7 +192,7 @@ impl FrontEnd {
     }
 
     fn demapping(&self) -> Stage {
-        self.stage_with("demap", cpu::deferred::demap)
+        self.stage_with("demap", cpu::second_pass::demap)
             .cost(60 * self.symbols.len(), 12 * self.symbols.len() + self.llrs.len())
             .reads(self.offsets)
             .reads(self.symbols)

@@ -8,13 +8,13 @@ use super::grant_error::Reason;
 use super::missed::{Miss, restarted_by};
 use super::schedule::Schedule;
 use super::unit::Unit;
-use super::{Block, Config, Domain, Grant, GrantError, Layout};
+use super::{Block, Config, Domain, Grant, GrantError, PlannedUplink};
 use crate::error::Result;
 use crate::pipeline::{BoundPlan, LANES_MAX};
 use crate::stream::{Lanes, WaveformStream};
 
 pub(crate) struct SlotStream {
-    layout: Layout,
+    layout: PlannedUplink,
     lanes: Lanes,
     units: Vec<Unit>,
     cutter: Cutter,
@@ -35,7 +35,7 @@ impl SlotStream {
         size_of::<Clock>() + Schedule::bytes(capacity) + lanes * Unit::bytes(capacity.users)
     }
 
-    pub(super) fn new(layout: Layout, pipeline: BoundPlan) -> Self {
+    pub(super) fn new(layout: PlannedUplink, pipeline: BoundPlan) -> Self {
         let users = layout.schedule.capacity.users;
         Self {
             units: (0..pipeline.lanes()).map(|lane| Unit::new(lane, users)).collect(),
@@ -51,7 +51,7 @@ impl SlotStream {
     }
 
     pub(crate) fn schedule(&mut self, slot: u64, grant: &Grant) -> Result<(), GrantError> {
-        let Layout { schedule, transport, .. } = &mut self.layout;
+        let PlannedUplink { schedule, transport, .. } = &mut self.layout;
         let next_slot = self.cutter.slot();
         if slot < next_slot {
             restarted_by(grant).into_iter().for_each(|it| transport.forget(Some(it), slot));
@@ -180,7 +180,8 @@ impl SlotStream {
     /// Drops the soft bits that new data before the current slot has outdated. The slots from
     /// `first_lost` on were not decoded.
     fn leave_slots(&mut self, first_lost: u64) {
-        let (Layout { schedule, transport, .. }, slot) = (&mut self.layout, self.cutter.slot());
+        let (PlannedUplink { schedule, transport, .. }, slot) =
+            (&mut self.layout, self.cutter.slot());
         let mut apply = |miss: Miss| transport.forget(miss.process, miss.last.min(slot - 1));
         schedule.lose(first_lost..slot, &mut apply);
         schedule.missed.skip_to(slot, apply);

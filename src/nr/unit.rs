@@ -10,7 +10,7 @@ use super::missed::restarted_by;
 use super::schedule::Schedule;
 use super::slot::llr_offsets;
 use super::transport::{Decoded, Harq};
-use super::{Block, Grant, Layout};
+use super::{Block, Grant, PlannedUplink};
 use crate::error::Result;
 use crate::pipeline::BoundPlan;
 
@@ -57,7 +57,7 @@ impl Unit {
     /// goes, the higher the score. There is none unless a code block passes.
     pub(super) fn trial(
         &mut self,
-        layout: &mut Layout,
+        layout: &mut PlannedUplink,
         pipeline: &mut BoundPlan,
         carrier: Carrier,
     ) -> Result<Option<impl Ord + use<>>> {
@@ -76,11 +76,11 @@ impl Unit {
     /// Tells the stages of the slot and its grants.
     pub(super) fn describe(
         &mut self,
-        layout: &mut Layout,
+        layout: &mut PlannedUplink,
         pipeline: &mut BoundPlan,
         uses_harq: bool,
     ) {
-        let Layout { ref front, ref mut transport, ref schedule, .. } = *layout;
+        let PlannedUplink { ref front, ref mut transport, ref schedule, .. } = *layout;
         let (lane, carrier, slot) = (self.lane, &front.carrier, self.slot);
         #[cfg(feature = "nn")]
         if let Some(neural) = &layout.neural {
@@ -113,7 +113,7 @@ impl Unit {
     }
 
     /// Judges the blocks and gathers the measurements of a slot that has run, unless that is done.
-    pub(super) fn collect(&mut self, layout: &mut Layout, pipeline: &BoundPlan) {
+    pub(super) fn collect(&mut self, layout: &mut PlannedUplink, pipeline: &BoundPlan) {
         if !self.receptions.is_empty() {
             return;
         }
@@ -139,7 +139,7 @@ impl Unit {
     /// When each user that was heard came, in a slot that has been collected.
     pub(super) fn arrivals(
         &self,
-        layout: &Layout,
+        layout: &PlannedUplink,
         pipeline: &BoundPlan,
     ) -> impl Iterator<Item = Arrival> {
         let users = self.receptions.iter().zip(&self.grants).enumerate();
@@ -151,7 +151,12 @@ impl Unit {
         })
     }
 
-    fn decoded<'a>(&self, layout: &Layout, pipeline: &'a BoundPlan, user: usize) -> Decoded<'a> {
+    fn decoded<'a>(
+        &self,
+        layout: &PlannedUplink,
+        pipeline: &'a BoundPlan,
+        user: usize,
+    ) -> Decoded<'a> {
         let undecoded = Decoded {
             crc_ok: false,
             iterations: 0,
@@ -166,7 +171,7 @@ impl Unit {
     /// One user's result, in a slot that has been collected.
     pub(super) fn block<'a>(
         &self,
-        layout: &Layout,
+        layout: &PlannedUplink,
         pipeline: &'a BoundPlan,
         user: usize,
     ) -> Block<'a> {
@@ -189,7 +194,7 @@ impl Unit {
             payload: decoded.payload,
             snr_db: 10.0 * (signal / noise).max(1e-5).log10(),
             timing_offset_us: offsets.delay * (1e6 / carrier.spacing_hz()) as f32,
-            cfo_hz: (offsets.spin + offsets.residual_spin) / (1.0 + PREFIX)
+            cfo_hz: (offsets.cfo + offsets.residual_cfo) / (1.0 + PREFIX)
                 * carrier.spacing_hz() as f32,
             iterations: decoded.iterations,
             code_blocks: decoded.code_blocks,

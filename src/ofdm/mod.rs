@@ -17,6 +17,6 @@ mod transmitter;
 
 pub use burst::Burst;
 pub use config::{Config, Training};
-pub(crate) use stream::{BurstStream, Layout, plan};
+pub(crate) use stream::{BurstStream, PlannedBursts, plan};
 #[cfg(any(test, feature = "io"))]
 pub(crate) use transmitter::Transmitter;

@@ -29,7 +29,7 @@ pub(super) enum Finding {
     NoneBefore(usize),
 }
 
-pub(super) struct Search {
+pub(super) struct BurstSearch {
     /// Starts at the first training symbol of a burst that starts at the search's origin.
     pub raw: Buf<u8>,
     input: Input,
@@ -45,7 +45,7 @@ pub(super) struct Search {
     threshold: f32,
 }
 
-impl Search {
+impl BurstSearch {
     pub(super) fn plan(planner: &mut Planner, config: &Config, input: Input) -> Self {
         let Config { fft_size, streams, .. } = *config;
         let (turn, repeats) = (config.training_samples(), config.training.repeats);

@@ -3,7 +3,7 @@
 use super::config::ANTENNAS_MAX;
 use super::decode::Decoder;
 use super::history::History;
-use super::search::{Finding, Search};
+use super::search::{BurstSearch, Finding};
 use super::{Burst, Config};
 use crate::error::{Result, ensure};
 use crate::pipeline::trace::{Activity, timed};
@@ -15,9 +15,9 @@ use crate::{Plan, Target};
 const BURST_SAMPLES_MAX: usize = 1 << 28;
 
 /// A burst receiver's handles and sizes.
-pub(crate) struct Layout {
+pub(crate) struct PlannedBursts {
     history: History,
-    search: Search,
+    search: BurstSearch,
     searching: Program,
     decoder: Decoder,
     decoding: Program,
@@ -28,7 +28,11 @@ pub(crate) struct Layout {
     tolerance: i64,
 }
 
-pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+pub(crate) fn plan(
+    config: &Config,
+    setup: &Setup,
+    target: &Target,
+) -> Result<(Plan, PlannedBursts)> {
     config.validate()?;
     let (input, streams) = (setup.input, config.streams);
     ensure!(
@@ -43,11 +47,11 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     );
     let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
     let searching = planner.next_program();
-    let search = Search::plan(&mut planner, config, input);
+    let search = BurstSearch::plan(&mut planner, config, input);
     let decoding = planner.next_program();
     let decoder = Decoder::plan(&mut planner, config, setup)?;
     let search_samples = config.training.prefix + search.raw.len() / input.stride();
-    let layout = Layout {
+    let layout = PlannedBursts {
         history: History::plan(&mut planner, input, search_samples.max(config.burst_samples())),
         search,
         searching,
@@ -61,7 +65,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     Ok((planner.finish()?, layout))
 }
 
-impl Layout {
+impl PlannedBursts {
     pub(crate) fn start(self, pipeline: BoundPlan) -> BurstStream {
         BurstStream {
             lanes: Lanes::new(pipeline),
@@ -81,7 +85,7 @@ impl Layout {
 }
 
 pub(crate) struct BurstStream {
-    layout: Layout,
+    layout: PlannedBursts,
     lanes: Lanes,
     /// Where the next search starts, or the burst that was `found` does. Never depends on how the
     /// input was cut into chunks.
@@ -107,7 +111,8 @@ impl BurstStream {
             self.lanes.retire();
         }
         while let Some(lane) = self.lanes.free() {
-            let Layout { history, burst_samples, search_samples, tolerance, .. } = &self.layout;
+            let PlannedBursts { history, burst_samples, search_samples, tolerance, .. } =
+                &self.layout;
             let held = history.end() - self.cursor;
             match self.resume {
                 Some(position) if held + tolerance < *burst_samples => self.restart(position),
@@ -120,7 +125,7 @@ impl BurstStream {
     }
 
     fn search(&mut self, lane: usize) -> Result<()> {
-        let Layout { history, search, searching, training_prefix, .. } = &self.layout;
+        let PlannedBursts { history, search, searching, training_prefix, .. } = &self.layout;
         let pipeline = &mut self.lanes.pipeline;
         let held = history.load(pipeline, lane, search.raw, self.cursor + training_prefix);
         search.set_levels(&pipeline.view(lane), held);
@@ -133,7 +138,8 @@ impl BurstStream {
     }
 
     fn decode(&mut self, lane: usize) -> Result<()> {
-        let Layout { history, decoder, decoding, burst_samples, tolerance, .. } = &self.layout;
+        let PlannedBursts { history, decoder, decoding, burst_samples, tolerance, .. } =
+            &self.layout;
         history.load(&mut self.lanes.pipeline, lane, decoder.raw, self.cursor);
         self.starts[lane] = self.cursor.max(0) as u64;
         self.cursor += burst_samples - tolerance;

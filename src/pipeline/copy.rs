@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{AddedCopy, AnyTensor, Buf, Command, Launch, Scope, Stage, kernel_source};
-use crate::device::cpu::Scattered;
+use crate::device::cpu::DisjointSlice;
 
 /// The sides of the pieces in which a CPU copies the two fastest axes, so that both stay in cache.
 const TILE_ROWS: usize = 32;
@@ -83,7 +83,8 @@ fn axes(from: &AnyTensor, to: &AnyTensor) -> Vec<Axis> {
 }
 
 fn gather<T: Pod + Send + Sync>(scope: &Scope<'_>, axes: &[Axis], from: Buf<u8>, to: Buf<u8>) {
-    let (from, to) = (scope.read(from.cast::<T>()), Scattered::new(scope.write(to.cast::<T>())));
+    let (from, to) =
+        (scope.read(from.cast::<T>()), DisjointSlice::new(scope.write(to.cast::<T>())));
     let [outer @ .., rows, columns] = axes else { unreachable!("there are two axes or more") };
     let bands = rows.len.div_ceil(TILE_ROWS);
     let tasks = outer.iter().map(|axis| axis.len).product::<usize>() * bands;

@@ -76,10 +76,11 @@ pub(crate) use planner::LANES_MAX;
 pub use planner::{Planner, Program};
 pub use running::Pipeline;
 pub use scope::Scope;
-pub use stage::{Stage, StageCost};
+pub use stage::Stage;
 pub use tensor::{AnyTensor, Tensor};
 pub use view::{RANK_MAX, VALUES_MAX};
 
 pub use crate::device::kernel::Source;
 pub(crate) use crate::device::kernel::kernel_source;
 pub(crate) use crate::memory::arena::Buf;
+pub use crate::target::StageCost;

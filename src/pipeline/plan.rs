@@ -7,11 +7,12 @@ use super::{
     BindOptions, BoundPlan, Command, Pipeline, Planner, StageCost, fuse, in_place, transfer,
 };
 use crate::board::Machine;
+use crate::device::Device;
 #[cfg(any(test, feature = "cuda"))]
 use crate::device::kernel::Module;
-use crate::device::{Device, Target};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Purpose, Region, Sheet};
+use crate::target::Target;
 
 /// Every byte that a pipeline or a receiver will need. Making one reserves nothing and needs no
 /// GPU. Prints as the sheet and the verdict.
@@ -32,7 +33,7 @@ pub struct Plan {
     pub(super) placement: Placement,
     sheet: Sheet,
     /// A setting under which the plan would fit, if it does not.
-    pub(crate) remedy: Option<String>,
+    pub(crate) suggestion: Option<String>,
 }
 
 /// A copy that the planner could not avoid.
@@ -58,7 +59,7 @@ impl Plan {
             in_place::share_bytes(&parts.buffers, parts.lanes, stages);
         }
         let placement = Placement::new(&parts.buffers, &parts.programs, None)?;
-        let mut plan = Self { parts, placement, sheet: Sheet::default(), remedy: None };
+        let mut plan = Self { parts, placement, sheet: Sheet::default(), suggestion: None };
         plan.sheet = plan.draw_sheet();
 
         let excess =
@@ -133,7 +134,7 @@ impl Plan {
 
     /// [`Error::DoesNotFit`], unless the plan fits.
     pub fn check(&self) -> Result<()> {
-        self.check_against(self.budget(), self.remedy.as_deref())
+        self.check_against(self.budget(), self.suggestion.as_deref())
     }
 
     /// Whatever its budget, refuses a plan that needs more of the system's RAM than is free now.
@@ -155,11 +156,11 @@ impl Plan {
         self.check_against(Some(&room), None)
     }
 
-    fn check_against(&self, budget: Option<&Budget>, remedy: Option<&str>) -> Result<()> {
+    fn check_against(&self, budget: Option<&Budget>, suggestion: Option<&str>) -> Result<()> {
         let Some(mut refusal) = budget.and_then(|budget| budget.refuse(&self.sheet)) else {
             return Ok(());
         };
-        refusal.remedy = remedy.map(str::to_owned);
+        refusal.suggestion = suggestion.map(str::to_owned);
         Err(Error::DoesNotFit(Box::new(refusal)))
     }
 

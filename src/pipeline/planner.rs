@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytemuck::Pod;
 
 use super::{BoundPlan, Buf, Command, Plan, Stage};
-use crate::device::Target;
 use crate::error::Result;
 use crate::memory::arena::Span;
 use crate::memory::{Known, Region, Sheet};
+use crate::target::Target;
 
 /// The most units in flight.
 pub(crate) const LANES_MAX: usize = 16;

@@ -5,29 +5,10 @@ use super::fuse::Fusion;
 use super::{AddedCopy, AnyTensor, Command, Handle, Launch, Scope};
 use crate::error::Result;
 use crate::memory::arena::Span;
+use crate::target::StageCost;
 
 pub(super) type Routine = Box<dyn Fn(&Scope<'_>) + Send>;
 type Preparation = Box<dyn FnOnce() -> Result<Routine> + Send>;
-
-/// The work in one stage, for a roofline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct StageCost {
-    /// What the stage does.
-    pub name: &'static str,
-    /// Arithmetic operations.
-    pub flops: u64,
-    /// The fewest bytes that it must read and write.
-    pub bytes: u64,
-    /// For a model's stage, its place in the planner's `nodes`.
-    pub(crate) node: Option<usize>,
-}
-
-impl StageCost {
-    pub(crate) fn named(name: &'static str) -> Self {
-        Self { name, flops: 0, bytes: 0, node: None }
-    }
-}
 
 /// One step of a pipeline: the tensors that it uses, a closure for the CPU, and optionally kernels.
 ///

@@ -4,9 +4,9 @@ use super::command::{Role, Use};
 use super::placement::lifetimes;
 use super::planner::{Buffer, Life, Roles};
 use super::{AddedCopy, Buf, Command, Launch, Stage, kernel_source};
-use crate::device::Target;
 use crate::memory::Region;
 use crate::memory::arena::Span;
+use crate::target::Target;
 
 /// As in `kernels/transfer.cu`.
 const THREADS: usize = 256;

@@ -1,6 +1,6 @@
 //! The only place that knows every waveform.
 
-use super::front_end::{FrontEnd, Tuning};
+use super::front_end::{Tuner, Tuning};
 use super::{Event, Watch};
 use crate::config::{Config, Waveform};
 use crate::device::cpu::Isa;
@@ -13,13 +13,13 @@ use crate::stream::WaveformStream;
 use crate::{Plan, Target, nr, ofdm, wifi};
 
 /// A waveform's handles, waiting for their pipeline.
-pub(super) enum Layout {
-    Ofdm(Box<ofdm::Layout>),
-    Nr(Box<nr::Layout>),
-    Wifi(Box<wifi::Layout>),
+pub(super) enum PlannedEngine {
+    Ofdm(Box<ofdm::PlannedBursts>),
+    Nr(Box<nr::PlannedUplink>),
+    Wifi(Box<wifi::PlannedFrames>),
     #[cfg(feature = "nn")]
-    Classifier(Box<classifier::Layout>),
-    Resampled(Tuning, Box<Layout>),
+    Classifier(Box<classifier::PlannedWindows>),
+    Resampled(Tuning, Box<PlannedEngine>),
 }
 
 pub(super) enum Engine {
@@ -28,10 +28,10 @@ pub(super) enum Engine {
     Wifi(Box<wifi::FrameStream>),
     #[cfg(feature = "nn")]
     Classifier(Box<classifier::WindowStream>),
-    Resampled(Box<FrontEnd>),
+    Resampled(Box<Tuner>),
 }
 
-impl Layout {
+impl PlannedEngine {
     pub(super) fn plan(config: &Config, target: &Target) -> Result<(Plan, Self)> {
         let tuning = Tuning::of(config)?;
         let mut target = target.clone();
@@ -80,7 +80,7 @@ impl Layout {
             #[cfg(feature = "nn")]
             Self::Classifier(layout) => Engine::Classifier(layout.start(pipeline).into()),
             Self::Resampled(tuning, inner) => {
-                Engine::Resampled(FrontEnd::new(tuning, inner.start(pipeline)).into())
+                Engine::Resampled(Tuner::new(tuning, inner.start(pipeline)).into())
             }
         }
     }

@@ -93,7 +93,7 @@ impl Tuning {
     }
 }
 
-pub(super) struct FrontEnd {
+pub(super) struct Tuner {
     pub inner: Engine,
     tuning: Tuning,
     isa: Isa,
@@ -116,7 +116,7 @@ enum Ending {
     Finish,
 }
 
-impl FrontEnd {
+impl Tuner {
     pub(super) fn new(tuning: Tuning, mut inner: Engine) -> Self {
         let mut table = vec![0.0; tuning.design.table_len()];
         tuning.design.fill(&mut table);
@@ -235,7 +235,7 @@ impl FrontEnd {
     }
 }
 
-impl WaveformStream for FrontEnd {
+impl WaveformStream for Tuner {
     fn room(&mut self) -> Result<&mut [u8]> {
         self.pass_on()?;
         let taken_bytes = self.waiting.unwrap_or(0) * self.tuning.input.stride();

@@ -8,8 +8,8 @@ mod front_end;
 mod input;
 mod latency;
 mod plan;
-mod remedy;
 mod shared_budget;
+mod suggestion;
 
 use self::diagnosis::Watch;
 pub use self::diagnosis::{Cause, Diagnosis, Undecoded};
@@ -185,12 +185,12 @@ impl Receiver {
         self.engine.stream().lanes().pipeline.sheet()
     }
 
-    /// The arena's books.
+    /// The arena's accounts.
     pub fn ledger(&self) -> &Ledger {
         self.engine.stream().lanes().pipeline.ledger()
     }
 
-    /// The arena's books, to reset their peak or switch their log.
+    /// The arena's accounts, to reset their peak or switch their log.
     pub fn ledger_mut(&mut self) -> &mut Ledger {
         self.engine.stream_mut().lanes_mut().pipeline.ledger_mut()
     }

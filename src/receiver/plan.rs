@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
-use super::engine::Layout;
-use super::{Cursor, Latency, Receiver, Watch, remedy};
+use super::engine::PlannedEngine;
+use super::{Cursor, Latency, Receiver, Watch, suggestion};
 use crate::error::Result;
 use crate::memory::Budget;
 use crate::pipeline::{BindOptions, BoundPlan};
@@ -12,7 +12,7 @@ use crate::{Config, Device, Plan, Target};
 /// A [`Plan`] that can become a [`Receiver`].
 pub struct ReceiverPlan {
     plan: Plan,
-    layout: Layout,
+    layout: PlannedEngine,
     config: Box<Config>,
 }
 
@@ -25,9 +25,9 @@ impl ReceiverPlan {
         if let Some(size) = config.memory.budget {
             target = target.with_budget(Budget::new(size, "as set"));
         }
-        let (mut plan, layout) = Layout::plan(config, &target)?;
+        let (mut plan, layout) = PlannedEngine::plan(config, &target)?;
         if !plan.fits() {
-            plan.remedy = remedy::find(config, &target);
+            plan.suggestion = suggestion::find(config, &target);
         }
         Ok(Self { plan, layout, config: config.clone().into() })
     }

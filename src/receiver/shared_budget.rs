@@ -1,9 +1,9 @@
 //! One limit on a process that runs several receivers.
 
 use super::Receiver;
-use crate::device::Account;
 use crate::error::Result;
 use crate::memory::{Budget, ByteSize};
+use crate::target::Account;
 use crate::{Config, Device};
 
 /// A limit that a new receiver must fit beside all that the process has bound and not yet dropped.

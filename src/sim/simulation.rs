@@ -120,21 +120,22 @@ impl Simulation {
         let ordinal = |device: &Device| device.gpu().map(|gpu| gpu.ordinal);
         for (index, device) in devices.iter().enumerate().skip(1) {
             let target = device.target();
-            let blueprint = self.link.blueprint(&self.model, &target)?;
-            arena_bytes += blueprint.arena_bytes;
-            others += blueprint.sheet.unshared_bytes();
+            let plan_worker = self.link.plan_worker(&self.model, &target)?;
+            arena_bytes += plan_worker.arena_bytes;
+            others += plan_worker.sheet.unshared_bytes();
             if devices[..index].iter().all(|other| ordinal(other) != ordinal(device)) {
-                others += blueprint.sheet.bytes_for(&[Purpose::Context]);
+                others += plan_worker.sheet.bytes_for(&[Purpose::Context]);
             }
         }
-        let books = 3 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
+        let accounting_bytes =
+            3 * STRAND_BYTES * schedule.strands.len() + THREAD_STACK_BYTES * devices.len();
         let mut target = (devices[0].target())
             .with_item_for(Purpose::BoundLater, "other workers", ByteSize(others), Known::Bounded)
-            .with_item("counts and stacks", ByteSize(books as u64), Known::Bounded);
+            .with_item("counts and stacks", ByteSize(accounting_bytes as u64), Known::Bounded);
         if let Some(size) = self.budget.or(self.link.budget()) {
             target = target.with_budget(Budget::new(size, "as set"));
         }
-        let first = self.link.blueprint(&self.model, &target)?;
+        let first = self.link.plan_worker(&self.model, &target)?;
         first.verdict?;
         let settings = Settings::of(self)?;
         let digest = settings.digest();
@@ -142,7 +143,7 @@ impl Simulation {
         let checkpoint = self.checkpoint.as_deref().map(open).transpose()?;
         let mut workers = vec![(first.bind)(&devices[0])?];
         for device in &devices[1..] {
-            workers.push((self.link.blueprint(&self.model, &device.target())?.bind)(device)?);
+            workers.push((self.link.plan_worker(&self.model, &device.target())?.bind)(device)?);
         }
         Ok(BoundSimulation {
             workers,

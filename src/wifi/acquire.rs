@@ -7,7 +7,7 @@ use num_complex::Complex32;
 
 use super::estimate::{Estimate, SILENCE, Spectra};
 use super::header::{self, HeaderCode, Symbol};
-use super::job::{Channels, Job};
+use super::job::{Channels, FrameJob};
 use super::mode::Mode;
 use super::planes::{Planes, Transform, advance, mix};
 use super::signal::{Header, Skip};
@@ -39,7 +39,7 @@ pub(super) struct Acquired {
     /// The first data symbol's FFT window, from `start`.
     pub to_data: usize,
     pub snr_db: f32,
-    pub job: Job,
+    pub job: FrameJob,
     /// As [`super::Frame::channel`].
     pub channel: [[Spectrum; STREAMS_MAX]; ANTENNAS_MAX],
 }
@@ -47,7 +47,7 @@ pub(super) struct Acquired {
 impl Acquired {
     pub(super) fn empty() -> Self {
         let (header, channel) = (Header::new(Mode::SLOWEST, 0), Zeroable::zeroed());
-        Self { start: 0, header, to_data: 0, snr_db: 0.0, job: Job::zeroed(), channel }
+        Self { start: 0, header, to_data: 0, snr_db: 0.0, job: FrameJob::zeroed(), channel }
     }
 }
 

@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::deinterleave::{Levels, Words};
-use super::job::Job;
+use super::job::FrameJob;
 use super::mode::{Mode, place};
 use super::planes::Planes;
 use super::search::search_bin;
@@ -43,13 +43,13 @@ pub(super) struct Demodulator<'a> {
 
 impl Demodulator<'_> {
     /// Fills `soft` with two soft bits for each data bit of the job's symbols.
-    pub(super) fn run(self, job: &Job, soft: &mut [i8], scratch: &mut Scratch) {
+    pub(super) fn run(self, job: &FrameJob, soft: &mut [i8], scratch: &mut Scratch) {
         with_simd!(self.isa, simd => self.run_tiles(simd, job, soft, scratch));
     }
 
     /// A tile is a vector's worth of symbols. The FFT window moves only between tiles.
     #[inline(always)]
-    fn run_tiles<S: Simd>(self, simd: S, job: &Job, soft: &mut [i8], scratch: &mut Scratch) {
+    fn run_tiles<S: Simd>(self, simd: S, job: &FrameJob, soft: &mut [i8], scratch: &mut Scratch) {
         let (mode, turns) = (Mode::from_index(job.mode), Turns::new(self.isa, job.cfo));
         let (symbols, per_symbol) = (job.symbols as usize, 2 * mode.data_bits());
         let (Scratch { spectra, levels }, mut tracker) = (scratch, job.tracker);
@@ -91,7 +91,7 @@ struct Turn<S: Simd> {
 
 struct Tile<'a, S> {
     simd: S,
-    job: &'a Job,
+    job: &'a FrameJob,
     mode: Mode,
     spectra: &'a mut [LaneSpectra],
 }
@@ -165,7 +165,7 @@ impl<S: Simd> Tile<'_, S> {
 #[inline(always)]
 fn demap<S: Simd, const BITS: usize>(
     simd: S,
-    (job, mode): (&Job, Mode),
+    (job, mode): (&FrameJob, Mode),
     points: &[LaneSpectra],
     levels: &mut Levels,
 ) {

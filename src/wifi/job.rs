@@ -21,7 +21,7 @@ pub(super) const SLIP_MAX: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Job {
+pub(super) struct FrameJob {
     /// The first symbol's FFT window, in the batch's samples.
     pub first_sample: u32,
     /// The first soft bit, in words of the Viterbi decoder.
@@ -49,7 +49,7 @@ pub(super) struct Job {
 /// The channel from each stream.
 pub(super) type Channels = [Spectra; STREAMS_MAX];
 
-impl Job {
+impl FrameJob {
     /// The samples of each antenna that it takes in a batch.
     pub(super) fn samples(&self) -> usize {
         (self.symbols * self.symbol_samples) as usize + 2 * SLIP_MAX

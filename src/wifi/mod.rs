@@ -40,7 +40,7 @@ mod transmit;
 
 pub use config::Config;
 pub use frame::{Format, Frame, Skipped};
-pub(crate) use plan::{Layout, plan};
+pub(crate) use plan::{PlannedFrames, plan};
 pub(crate) use stream::FrameStream;
 pub(crate) use subcarriers::legacy_training;
 #[cfg(any(test, feature = "io"))]

@@ -7,7 +7,7 @@ use num_complex::Complex32;
 
 use super::deinterleave;
 use super::demodulate::{Demodulator, Scratch};
-use super::job::{Job, SLIP_MAX};
+use super::job::{FrameJob, SLIP_MAX};
 use super::mode::{Mode, SERVICE_BITS, TAIL_BITS};
 use super::planes::Planes;
 use super::signal::DATA_SAMPLES_MAX;
@@ -35,7 +35,7 @@ const TABLE_BYTES: usize = 96 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct Batch {
     pub antennas: usize,
-    pub jobs: Buf<Job>,
+    pub jobs: Buf<FrameJob>,
     /// The frames' data symbols, in a plane for each antenna.
     pub samples: Buf<Complex32>,
     /// A GPU's are copied there, one frame after another. The CPU is through with a batch before
@@ -51,7 +51,7 @@ impl Batch {
 }
 
 /// The handles that a [`FrameStream`] works with.
-pub(crate) struct Layout {
+pub(crate) struct PlannedFrames {
     pub(super) config: Config,
     pub(super) setup: Setup,
     /// `window`, and then the samples as they are stored, unless that is just as `window` holds them.
@@ -62,7 +62,7 @@ pub(crate) struct Layout {
     pub(super) batch: Batch,
 }
 
-impl Layout {
+impl PlannedFrames {
     pub(super) fn raw(&self) -> Buf<u8> {
         self.inbox.slice(self.window.len()..self.inbox.len()).cast()
     }
@@ -72,7 +72,11 @@ impl Layout {
     }
 }
 
-pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+pub(crate) fn plan(
+    config: &Config,
+    setup: &Setup,
+    target: &Target,
+) -> Result<(Plan, PlannedFrames)> {
     config.validate()?;
     let antennas = setup.input.antennas;
     ensure!(
@@ -115,7 +119,7 @@ pub(crate) fn plan(config: &Config, setup: &Setup, target: &Target) -> Result<(P
     let records = planner.lanes() * frames;
     let channels = usize::from(setup.channels) * records * antennas * STREAMS_MAX * BINS;
     planner.account("Wi-Fi tables", TABLE_BYTES + records * size_of::<Record>(), Known::Bounded);
-    let layout = Layout {
+    let layout = PlannedFrames {
         config: config.clone(),
         setup: *setup,
         inbox,

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::deinterleave::Levels;
-use super::job::Job;
+use super::job::FrameJob;
 use super::mode::{Mode, place};
 use super::subcarriers::STREAMS_MAX;
 use crate::device::cpu::Cx;
@@ -23,7 +23,7 @@ pub(super) const SOFT_PER_LLR: f32 = -1.5;
 pub(super) fn search_bin<S: Simd>(
     simd: S,
     search: &Search,
-    job: &Job,
+    job: &FrameJob,
     bin: usize,
     points: [Cx<S>; STREAMS_MAX],
     levels: &mut Levels,

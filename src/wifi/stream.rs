@@ -7,10 +7,10 @@ use num_complex::Complex32;
 use super::acquire::{Acquired, Acquirer};
 use super::finder::Finder;
 use super::frame::{Format, Frame, Skipped};
-use super::job::{Job, SLIP_MAX};
+use super::job::{FrameJob, SLIP_MAX};
 use super::mode::{SERVICE_BITS, TAIL_BITS};
 use super::mpdu;
-use super::plan::{CHUNK, Layout};
+use super::plan::{CHUNK, PlannedFrames};
 use super::scrambler::scramble;
 use super::signal::Header;
 use super::subcarriers::{BINS, STREAMS_MAX};
@@ -57,7 +57,7 @@ struct Cursor {
 }
 
 pub(crate) struct FrameStream {
-    layout: Layout,
+    layout: PlannedFrames,
     lanes: Lanes,
     isa: Isa,
     finder: Finder,
@@ -72,7 +72,7 @@ pub(crate) struct FrameStream {
 }
 
 impl FrameStream {
-    pub(super) fn new(layout: Layout, mut pipeline: BoundPlan) -> Self {
+    pub(super) fn new(layout: PlannedFrames, mut pipeline: BoundPlan) -> Self {
         let acquirer = Acquirer::new(layout.setup, layout.config.max_frame_bytes);
         let records = || Vec::with_capacity(layout.config.frames_in_flight);
         let isa = pipeline.view(0).isa();
@@ -212,14 +212,20 @@ impl FrameStream {
 }
 
 impl Filling {
-    fn has_room(&self, layout: &Layout, job: &Job) -> bool {
+    fn has_room(&self, layout: &PlannedFrames, job: &FrameJob) -> bool {
         let batch = &layout.batch;
         self.samples + job.samples() <= batch.plane_len()
             && self.words + job.words() <= batch.code.words.len()
     }
 
     /// The record's `sample` is a place in the window.
-    fn add(&mut self, layout: &Layout, view: &Scope<'_>, lane: usize, frame: &Acquired) -> Record {
+    fn add(
+        &mut self,
+        layout: &PlannedFrames,
+        view: &Scope<'_>,
+        lane: usize,
+        frame: &Acquired,
+    ) -> Record {
         let Acquired { start, header, to_data, snr_db, ref job, ref channel } = *frame;
         let (batch, mut first_sample) = (&layout.batch, start + to_data);
         if batch.is_copied {
@@ -250,7 +256,7 @@ impl Filling {
     }
 }
 
-fn channel_of(layout: &Layout, lane: usize, frame: usize) -> Buf<Complex32> {
+fn channel_of(layout: &PlannedFrames, lane: usize, frame: usize) -> Buf<Complex32> {
     let len = usize::from(layout.setup.channels) * layout.batch.antennas * STREAMS_MAX * BINS;
     let index = lane * layout.batch.jobs.len() + frame;
     layout.channels.slice(index * len..(index + 1) * len)

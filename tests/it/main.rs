@@ -10,6 +10,7 @@ mod fake_driver;
 #[cfg(feature = "cuda")]
 mod fake_memory;
 mod files;
+mod layers;
 mod layouts;
 #[cfg(feature = "nn")]
 mod nn;

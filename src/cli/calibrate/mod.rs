@@ -14,9 +14,9 @@ use super::shared::{Shared, refuse_clash};
 use crate::board::figure::{Capability, Figure, Size};
 use crate::board::file::{Cpu, Gpu, Overheads, Profile};
 use crate::board::{Board, Machine};
-use crate::device::GpuProperties;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::io::OutputFile;
+use crate::target::GpuProperties;
 use crate::{Certainty, Config};
 
 const SOURCE: &str = concat!("arenaphy calibrate ", env!("CARGO_PKG_VERSION"));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::device::system::peak_resident_bytes;
+use crate::board::system::peak_resident_bytes;
 use crate::error::Result;
 use crate::memory::{ByteSize, Purpose, Sheet};
 use crate::ops::fft::Fft;

@@ -39,7 +39,7 @@ pub(in crate::cli) struct ModelFlags {
 }
 
 /// A model, with what the flags give it.
-pub(in crate::cli) struct Job {
+pub(in crate::cli) struct Inference {
     pub model: Model,
     pub options: Options,
     pub inputs: BTreeMap<String, Array>,
@@ -48,7 +48,7 @@ pub(in crate::cli) struct Job {
 }
 
 impl ModelFlags {
-    pub(in crate::cli) fn load(&self, path: &Path, mut target: Target) -> Result<Job> {
+    pub(in crate::cli) fn load(&self, path: &Path, mut target: Target) -> Result<Inference> {
         let model = Model::load(path)?;
         let names: Vec<&str> = model.input_names().collect();
         let mut options = Options::new().with_precision(self.precision.unwrap_or_default());
@@ -86,7 +86,7 @@ impl ModelFlags {
         }
         (options.in_f32, options.outputs) = (self.keep_f32.clone(), self.output.clone());
         options.batch = self.batch;
-        Ok(Job { model, options, inputs, target })
+        Ok(Inference { model, options, inputs, target })
     }
 
     pub(in crate::cli) fn refuse_for_config(&self, path: &Path) -> Result<()> {

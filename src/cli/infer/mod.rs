@@ -11,7 +11,7 @@ use std::time::Instant;
 use clap::Args;
 use serde_json::json;
 
-pub(super) use self::flags::{Job, ModelFlags};
+pub(super) use self::flags::{Inference, ModelFlags};
 use super::output::Output;
 use super::shared::{Shared, count};
 use super::stage_time;
@@ -112,7 +112,7 @@ fn infer(arguments: &Arguments, path: &Path, shared: &Shared, output: &mut Outpu
 }
 
 /// One file for each output. None replaces its path until all are written.
-fn create(folder: &Path, plan: &ModelPlan, job: &Job) -> Result<Vec<OutputFile>> {
+fn create(folder: &Path, plan: &ModelPlan, job: &Inference) -> Result<Vec<OutputFile>> {
     std::fs::create_dir_all(folder)
         .map_err(|error| invalid!("cannot make {}: {error}", folder.display()))?;
     let mut taken = BTreeSet::new();
@@ -133,7 +133,7 @@ fn create(folder: &Path, plan: &ModelPlan, job: &Job) -> Result<Vec<OutputFile>>
     plan.outputs().map(create).collect()
 }
 
-impl Job {
+impl Inference {
     pub(super) fn input_paths(&self) -> Vec<PathBuf> {
         self.inputs.values().filter_map(|array| array.path().map(PathBuf::from)).collect()
     }

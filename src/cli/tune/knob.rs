@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::device::THREADS_MAX;
 use crate::pipeline::LANES_MAX;
+use crate::target::THREADS_MAX;
 
 /// A batch that takes this long is far past filling any device.
 const BATCH_TIME_MAX: Duration = Duration::from_millis(250);

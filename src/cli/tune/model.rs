@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use super::knee::{Choice, Point, Speed};
 use super::knob::Knob;
 use super::{Arguments, Subject};
-use crate::cli::infer::Job;
+use crate::cli::infer::Inference;
 use crate::cli::shared::Shared;
 use crate::error::{Result, ensure};
 use crate::{Device, Latency};
 
 pub(super) struct Trials {
-    job: Job,
+    job: Inference,
     each: Duration,
     device: Device,
 }

@@ -92,7 +92,7 @@ pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
 }
 
 /// What is to be sent, and the memory that sending it may take.
-struct Job<'a> {
+struct Transmission<'a> {
     config: &'a Config,
     arguments: &'a Arguments,
     device: Device,
@@ -101,7 +101,8 @@ struct Job<'a> {
 
 fn send(config: &Config, arguments: &Arguments, shared: &Shared) -> Result<Written> {
     let device = shared.cpu()?.with_threads(1);
-    let job = Job { config, arguments, target: shared.target_for(config, &device)?, device };
+    let job =
+        Transmission { config, arguments, target: shared.target_for(config, &device)?, device };
     job.target.check()?;
     match config.waveform()? {
         Waveform::Ofdm(waveform) => ofdm::send(waveform, &job),
@@ -159,13 +160,13 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn create(job: &Job<'_>, signal: &Signal) -> Result<Self> {
+    fn create(job: &Transmission<'_>, signal: &Signal) -> Result<Self> {
         Self::create_at(job, signal, signal.sample_rate)
     }
 
     /// For a recording that stores `stored_rate` values a second, such as a resource grid.
-    fn create_at(job: &Job<'_>, signal: &Signal, stored_rate: f64) -> Result<Self> {
-        let Job { config, arguments, .. } = *job;
+    fn create_at(job: &Transmission<'_>, signal: &Signal, stored_rate: f64) -> Result<Self> {
+        let Transmission { config, arguments, .. } = *job;
         let Signal { transmitters, sample_rate, occupancy, .. } = *signal;
         let Arguments { seed, snr, cfo, .. } = *arguments;
         let model = arguments.channel.model();

@@ -1,13 +1,13 @@
 //! Slots with random payloads.
 
-use super::{Job, Recorder, Signal, Written};
+use super::{Recorder, Signal, Transmission, Written};
 use crate::cli::grants::GrantFile;
 use crate::cli::output::note;
 use crate::error::{Result, ensure};
 use crate::nr::{self, Domain, Grant, Transmitter};
 
-pub(super) fn send(waveform: &nr::Config, job: &Job<'_>) -> Result<Written> {
-    let Job { config, arguments, .. } = *job;
+pub(super) fn send(waveform: &nr::Config, job: &Transmission<'_>) -> Result<Written> {
+    let Transmission { config, arguments, .. } = *job;
     let mut file = arguments.grants.as_deref().map(GrantFile::open).transpose()?;
     ensure!(
         file.is_some() || !waveform.pusch.is_empty(),

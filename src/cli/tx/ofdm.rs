@@ -2,15 +2,15 @@
 
 use num_complex::Complex32;
 
-use super::{Job, Recorder, Signal, Written};
+use super::{Recorder, Signal, Transmission, Written};
 use crate::error::Result;
 use crate::ofdm::{self, Transmitter};
 
 /// The waveform itself has none.
 const DEFAULT_SAMPLE_RATE: f64 = 20e6;
 
-pub(super) fn send(waveform: &ofdm::Config, job: &Job<'_>) -> Result<Written> {
-    let Job { config, arguments, .. } = *job;
+pub(super) fn send(waveform: &ofdm::Config, job: &Transmission<'_>) -> Result<Written> {
+    let Transmission { config, arguments, .. } = *job;
     let transmitter = Transmitter::new(waveform)?;
     let signal = Signal {
         transmitters: waveform.streams,

@@ -3,7 +3,7 @@
 use clap::Args;
 use num_complex::Complex32;
 
-use super::{Job, Recorder, Signal, Written};
+use super::{Recorder, Signal, Transmission, Written};
 use crate::cli::shared::count;
 use crate::error::{Result, ensure};
 use crate::memory::{ByteSize, Known, Purpose};
@@ -57,8 +57,8 @@ impl Options {
     }
 }
 
-pub(super) fn send(waveform: &wifi::Config, mut job: Job<'_>) -> Result<Written> {
-    let Job { config, arguments, .. } = job;
+pub(super) fn send(waveform: &wifi::Config, mut job: Transmission<'_>) -> Result<Written> {
+    let Transmission { config, arguments, .. } = job;
     waveform.validate()?;
     let antennas = config.input.antennas;
     let traffic = arguments.wifi.traffic(waveform, antennas)?;

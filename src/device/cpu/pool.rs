@@ -6,23 +6,22 @@ use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::hands::Hands;
+use super::work_queues::WorkQueues;
 use crate::error::{Error, Result};
 use crate::lock::lock;
-
-pub(crate) const WORKER_STACK_BYTES: usize = 512 << 10;
+use crate::target::WORKER_STACK_BYTES;
 
 /// Long enough to bridge the gap between two stages, and the copy of a wide slot's samples, as
 /// waking a thread takes tens of microseconds.
 const SPIN: Duration = Duration::from_micros(300);
-/// A loop of up to this many items is dealt out in runs. Threads take a longer one's in turn.
-const DEALT_MAX: usize = 256;
+/// A loop of up to this many items is split into runs. Threads take a longer one's in turn.
+const SPLIT_MAX: usize = 256;
 
-/// What each thread does, given its seat. The caller's is 0.
+/// What each thread does, given its number. The caller's is 0.
 type Job<'a> = dyn Fn(usize) + Sync + 'a;
 
 #[derive(Default)]
-struct Board {
+struct JobSlot {
     job: Option<&'static Job<'static>>,
     sleepers: usize,
     closed: bool,
@@ -30,7 +29,7 @@ struct Board {
 
 #[derive(Default)]
 struct Shared {
-    board: Mutex<Board>,
+    slot: Mutex<JobSlot>,
     wake: Condvar,
     /// Counts the jobs posted, so that a spinning worker needs no lock to see one.
     posted: AtomicU64,
@@ -78,16 +77,16 @@ impl Pool {
     ) {
         let most = items.size_hint().1.unwrap_or(usize::MAX);
         let alone = most <= 1 || self.workers.is_empty() || self.busy.load(Ordering::Relaxed);
-        let (mut items, mut dealt) = (items.fuse(), heapless::Vec::<_, DEALT_MAX>::new());
-        if !alone && most <= DEALT_MAX {
-            dealt.extend(items.by_ref().map(Some));
+        let (mut items, mut listed) = (items.fuse(), heapless::Vec::<_, SPLIT_MAX>::new());
+        if !alone && most <= SPLIT_MAX {
+            listed.extend(items.by_ref().map(Some));
         }
-        let hands = Hands::deal(&mut dealt, self.workers.len() + 1);
+        let queues = WorkQueues::split(&mut listed, self.workers.len() + 1);
         let (states, items) = (Mutex::new(states), Mutex::new(items));
-        let next = |seat| hands.take(seat).or_else(|| lock(&items).next());
-        let job = |seat| {
+        let next = |worker| queues.take(worker).or_else(|| lock(&items).next());
+        let job = |worker| {
             let Some(mut state) = lock(&states).next() else { return };
-            while let Some(item) = next(seat) {
+            while let Some(item) = next(worker) {
                 body(&mut state, item);
             }
         };
@@ -103,17 +102,17 @@ impl Pool {
         // SAFETY: below, even after a panic, the job is withdrawn and every worker that took it
         // is waited for, so none holds the reference once this function returns.
         let posted: &'static Job<'static> = unsafe { std::mem::transmute(job) };
-        let mut board = lock(&shared.board);
-        board.job = Some(posted);
+        let mut slot = lock(&shared.slot);
+        slot.job = Some(posted);
         shared.posted.fetch_add(1, Ordering::Release);
-        let sleepers = board.sleepers;
-        drop(board);
+        let sleepers = slot.sleepers;
+        drop(slot);
         if sleepers > 0 {
             shared.wake.notify_all();
         }
 
         let outcome = catch_unwind(AssertUnwindSafe(|| job(0)));
-        lock(&shared.board).job = None;
+        lock(&shared.slot).job = None;
         let finished = || shared.working.load(Ordering::Acquire) == 0;
         while !spin_until(finished) {
             std::thread::yield_now();
@@ -126,24 +125,24 @@ impl Pool {
 }
 
 impl Shared {
-    fn serve(&self, seat: usize) {
+    fn serve(&self, worker: usize) {
         let mut seen = 0;
         loop {
             spin_until(|| self.posted.load(Ordering::Acquire) != seen);
-            let mut board = lock(&self.board);
-            while self.posted.load(Ordering::Acquire) == seen && !board.closed {
-                board.sleepers += 1;
-                board = self.wake.wait(board).unwrap_or_else(PoisonError::into_inner);
-                board.sleepers -= 1;
+            let mut slot = lock(&self.slot);
+            while self.posted.load(Ordering::Acquire) == seen && !slot.closed {
+                slot.sleepers += 1;
+                slot = self.wake.wait(slot).unwrap_or_else(PoisonError::into_inner);
+                slot.sleepers -= 1;
             }
-            if board.closed {
+            if slot.closed {
                 return;
             }
             seen = self.posted.load(Ordering::Acquire);
-            let Some(job) = board.job else { continue };
+            let Some(job) = slot.job else { continue };
             self.working.fetch_add(1, Ordering::Relaxed);
-            drop(board);
-            if catch_unwind(AssertUnwindSafe(|| job(seat))).is_err() {
+            drop(slot);
+            if catch_unwind(AssertUnwindSafe(|| job(worker))).is_err() {
                 self.panicked.store(true, Ordering::Relaxed);
             }
             self.working.fetch_sub(1, Ordering::Release);
@@ -153,7 +152,7 @@ impl Shared {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        lock(&self.shared.board).closed = true;
+        lock(&self.shared.slot).closed = true;
         self.shared.wake.notify_all();
         for worker in self.workers.drain(..) {
             let _ = worker.join();
@@ -187,7 +186,7 @@ mod tests {
     #[test]
     fn every_item_is_visited_once_in_every_round() {
         let pool = Pool::new(4).unwrap();
-        for (items, states) in [(3, 4), (37, 4), (37, 1), (DEALT_MAX, 2), (DEALT_MAX + 1, 4)] {
+        for (items, states) in [(3, 4), (37, 4), (37, 1), (SPLIT_MAX, 2), (SPLIT_MAX + 1, 4)] {
             let mut counts = vec![0; items];
             for _ in 0..200 {
                 pool.for_each_with(0..states, counts.iter_mut(), |_, count| *count += 1);

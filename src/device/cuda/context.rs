@@ -6,8 +6,9 @@ use cudarc::driver::sys;
 
 use super::driver::{self, call};
 use super::green::Green;
-use crate::device::{GpuProperties, system};
+use crate::board::system;
 use crate::error::Result;
+use crate::target::GpuProperties;
 
 /// Keeps a context alive. Clones share it.
 #[derive(Clone)]

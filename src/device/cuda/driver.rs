@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
-use crate::device::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
+use crate::target::{CudaVersion, GpuProperties};
 
 const OLDEST_DRIVER: u32 = 10020;
 

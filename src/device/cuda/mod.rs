@@ -23,8 +23,8 @@ pub(crate) use module::{Function, Image, LoadedModule};
 pub(crate) use slab::Slab;
 pub(crate) use stream::{Event, Graph, Stream};
 
-use super::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
+use crate::target::{CudaVersion, GpuProperties};
 
 /// The GPU `ordinal`, if the driver and cuFFT are both there.
 pub(crate) fn probe(ordinal: usize) -> Result<GpuProperties> {

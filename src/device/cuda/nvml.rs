@@ -7,9 +7,10 @@ use cudarc::driver::sys::CUdevice;
 
 use super::library::{self, functions};
 use super::{Context, Slab, driver};
-use crate::device::{Account, GpuProperties, system};
+use crate::board::system;
 use crate::lock::lock;
 use crate::memory::ByteSize;
+use crate::target::{Account, GpuProperties};
 
 /// NVML is loaded only if the budget has this much to spare, for itself and for a marker.
 const ROOM: ByteSize = ByteSize::mib(48);

@@ -68,7 +68,7 @@ pub(crate) fn compile(
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     let compiled = outcome.and_then(|(compiler, images)| Ok((compiler.version, images?)));
-    crate::device::system::trim_heap();
+    crate::board::system::trim_heap();
     compiled
 }
 

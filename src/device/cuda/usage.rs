@@ -4,7 +4,9 @@ use std::sync::OnceLock;
 
 use super::{Context, Slab, nvml};
 use crate::board::Machine;
-use crate::device::{Account, Certainty, GpuProperties, Peak, system};
+use crate::board::system;
+use crate::device::{Certainty, Peak};
+use crate::target::{Account, GpuProperties};
 
 static SPARE_AT_START: OnceLock<u64> = OnceLock::new();
 

@@ -50,7 +50,7 @@ pub(super) fn improve(requests: &[Request], mut best: Vec<u64>, capacity: u64) -
 /// Offsets that keep every buffer under `capacity`, if `steps` suffice.
 fn fit(requests: &[Request], capacity: u64, steps: u64) -> Option<Vec<u64>> {
     let skyline = Skyline::new(requests, capacity)?;
-    let mut search = Search {
+    let mut search = Backtracker {
         blame: vec![1; skyline.sections()],
         rank: vec![0; requests.len()],
         skyline,
@@ -71,7 +71,7 @@ enum Outcome {
     GaveUp,
 }
 
-struct Search {
+struct Backtracker {
     skyline: Skyline,
     /// How often each section has overflowed lately.
     blame: Vec<u64>,
@@ -84,7 +84,7 @@ struct Search {
     random: u64,
 }
 
-impl Search {
+impl Backtracker {
     fn restart_until_done(&mut self, part: Range<usize>) -> bool {
         for run in 1.. {
             self.failures_left = RUN_FAILURES * luby(run);

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::plan::{Layout, plan};
+pub(crate) use self::plan::{PlannedWindows, plan};
 pub(crate) use self::stream::WindowStream;
 use super::Precision;
 

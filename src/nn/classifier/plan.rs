@@ -18,7 +18,7 @@ const BATCH_MAX: usize = 4096;
 const SCORES_MAX: usize = 1024;
 const LABEL_BYTES_MAX: usize = 128;
 
-pub(crate) struct Layout {
+pub(crate) struct PlannedWindows {
     pub(super) network: Network,
     pub(super) window: usize,
     pub(super) hop: u64,
@@ -32,13 +32,17 @@ pub(crate) struct Layout {
     pub(super) scores: Buf<f32>,
 }
 
-impl Layout {
+impl PlannedWindows {
     pub(crate) fn start(self, pipeline: BoundPlan) -> WindowStream {
         WindowStream::new(self, pipeline)
     }
 }
 
-pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Result<(Plan, Layout)> {
+pub(crate) fn plan(
+    config: &Classifier,
+    setup: &Setup,
+    target: &Target,
+) -> Result<(Plan, PlannedWindows)> {
     let model = Model::load(&config.path)?;
     let named = |error| invalid!("[classifier] {}: {error}", config.path.display());
     let (name, shape, axis) =
@@ -98,7 +102,7 @@ pub(crate) fn plan(config: &Classifier, setup: &Setup, target: &Target) -> Resul
     let filling = planner.host("next window", window * stride);
     let starts = setup.in_flight * batch * size_of::<u64>();
     planner.account("windows in flight", starts, Known::Exact);
-    let layout = Layout {
+    let layout = PlannedWindows {
         network,
         window,
         hop,

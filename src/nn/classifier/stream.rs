@@ -1,13 +1,13 @@
 //! Cuts a stream of samples into windows, and hands out their scores.
 
-use super::{Layout, Window};
+use super::{PlannedWindows, Window};
 use crate::error::Result;
 use crate::nn::Fault;
 use crate::pipeline::{BoundPlan, Program};
 use crate::stream::{Lanes, WaveformStream};
 
 pub(crate) struct WindowStream {
-    layout: Layout,
+    layout: PlannedWindows,
     lanes: Lanes,
     /// Windows in the batch that is being filled.
     filled: usize,
@@ -21,7 +21,7 @@ pub(crate) struct WindowStream {
 }
 
 impl WindowStream {
-    pub(super) fn new(layout: Layout, pipeline: BoundPlan) -> Self {
+    pub(super) fn new(layout: PlannedWindows, pipeline: BoundPlan) -> Self {
         let starts = (0..pipeline.lanes()).map(|_| Vec::with_capacity(layout.batch)).collect();
         let lanes = Lanes::new(pipeline);
         Self { layout, lanes, filled: 0, starts, start: 0, position: 0, current: None }
@@ -54,7 +54,7 @@ impl WindowStream {
     /// Runs the batch. The rest of a short one is cleared, so that no old window can fault again.
     fn submit(&mut self) -> Result<()> {
         let lane = self.lanes.free().expect("its windows went into a free lane");
-        let Layout { window, stride, samples, ref network, .. } = self.layout;
+        let PlannedWindows { window, stride, samples, ref network, .. } = self.layout;
         let used = std::mem::take(&mut self.filled) * window * stride;
         self.lanes.pipeline.write(lane, samples)[used..].fill(0);
         network.forget_faults(&mut self.lanes.pipeline, lane);
@@ -66,7 +66,7 @@ impl WaveformStream for WindowStream {
     fn room(&mut self) -> Result<&mut [u8]> {
         self.retire_if_read();
         let Some(lane) = self.lanes.free() else { return Ok(&mut []) };
-        let Layout { window, stride, filling, .. } = self.layout;
+        let PlannedWindows { window, stride, filling, .. } = self.layout;
         // Samples between windows land here too, and are overwritten.
         let samples = match self.position.checked_sub(self.start) {
             Some(filled) => filled as usize..window,
@@ -77,7 +77,7 @@ impl WaveformStream for WindowStream {
     }
 
     fn commit(&mut self, count: usize) -> Result<()> {
-        let Layout { window, hop, batch, stride, filling, samples, .. } = self.layout;
+        let PlannedWindows { window, hop, batch, stride, filling, samples, .. } = self.layout;
         self.position = self.position.saturating_add(count as u64);
         if self.position.saturating_sub(self.start) < window as u64 {
             return Ok(());

@@ -1,6 +1,6 @@
 use super::writer::Sketch;
-use crate::device::Gpu;
 use crate::nn::{Options, Precision};
+use crate::target::Gpu;
 use crate::testing::devices;
 use crate::{Device, Target};
 

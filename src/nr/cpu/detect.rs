@@ -8,7 +8,7 @@ use super::llr::{self, Packed};
 use super::noise::{HOLD_MAX, evaluate};
 use super::offsets::Rotation;
 use super::{Grid, Modes, Planar, load, phasor};
-use crate::device::cpu::{Cx, Isa, Scattered, lanes, prefetch, with_simd};
+use crate::device::cpu::{Cx, DisjointSlice, Isa, lanes, prefetch, with_simd};
 use crate::nr::allocation::ones;
 use crate::nr::basis::{Basis, MARGIN, SPAN};
 use crate::nr::front_end::{FrontEnd, Pass};
@@ -39,9 +39,9 @@ pub(in crate::nr) struct Workspace {
 }
 
 struct Outputs<'a> {
-    llrs: Scattered<'a, i8>,
-    symbols: Scattered<'a, Complex32>,
-    precisions: Scattered<'a, f32>,
+    llrs: DisjointSlice<'a, i8>,
+    symbols: DisjointSlice<'a, Complex32>,
+    precisions: DisjointSlice<'a, f32>,
 }
 
 /// What one tile is detected from.
@@ -68,9 +68,13 @@ pub(in crate::nr) fn detect(front: &FrontEnd, pass: Pass, scope: &Scope<'_>) {
     let (modes, noises, whiteners) =
         (scope.read(front.modes), scope.read(front.noises), scope.read(front.whiteners));
     let outputs = Outputs {
-        llrs: Scattered::new(scope.write(front.llrs)),
-        symbols: Scattered::new(if defers { scope.write(front.symbols) } else { &mut [] }),
-        precisions: Scattered::new(if defers { scope.write(front.precisions) } else { &mut [] }),
+        llrs: DisjointSlice::new(scope.write(front.llrs)),
+        symbols: DisjointSlice::new(if defers { scope.write(front.symbols) } else { &mut [] }),
+        precisions: DisjointSlice::new(if defers {
+            scope.write(front.precisions)
+        } else {
+            &mut []
+        }),
     };
     scope.for_each_with(
         scope.write(front.workspaces).iter_mut(),
@@ -249,8 +253,8 @@ impl Detection<'_> {
             let mut tracked = [zero; LAYERS_MAX];
             for (tracked, layer) in tracked.iter_mut().zip(layers) {
                 let time = symbol as f32 - self.users[layer.user as usize].sounded_at;
-                let spin = self.offsets[layer.user as usize].residual_spin;
-                *tracked = Cx::splat(simd, phasor(-spin * time));
+                let cfo = self.offsets[layer.user as usize].residual_cfo;
+                *tracked = Cx::splat(simd, phasor(-cfo * time));
             }
             for at in self.own_vectors::<S>() {
                 self.build_channel(simd, at, &work.modes, channel);

@@ -26,10 +26,10 @@ pub(in crate::nr) fn cancel(front: &FrontEnd, scope: &Scope<'_>) {
     let (slot, offsets, isa) = (front.slot(scope), scope.read(front.offsets), scope.isa());
     let offset_of = |segment: &Segment| {
         let users = segment.layers().iter().map(|layer| layer.user as usize);
-        let spin =
-            users.clone().map(|user| offsets[user].spin).sum::<f32>() / segment.layer_count as f32;
+        let cfo =
+            users.clone().map(|user| offsets[user].cfo).sum::<f32>() / segment.layer_count as f32;
         let bits = users.map(|user| slot.users[user].bits_per_symbol).max().unwrap_or(0);
-        Some(spin / (1.0 + PREFIX))
+        Some(cfo / (1.0 + PREFIX))
             .filter(|offset| offset.abs() * (1 << (bits / 2)) as f32 > LEAK_THRESHOLD)
     };
     if slot.segments.iter().all(|segment| offset_of(segment).is_none()) {

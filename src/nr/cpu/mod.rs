@@ -6,13 +6,13 @@
 pub(super) mod antennas;
 pub(super) mod channel;
 mod dc;
-pub(super) mod deferred;
 pub(super) mod demodulate;
 pub(super) mod detect;
 pub(super) mod leakage;
 mod llr;
 pub(super) mod noise;
 pub(super) mod offsets;
+pub(super) mod second_pass;
 mod slip;
 
 use std::iter::StepBy;

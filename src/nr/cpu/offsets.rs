@@ -32,7 +32,7 @@ pub(in crate::nr) struct Rotation {
 }
 
 /// Makes the factors that turn received pilots into channel values, and correlates those values.
-pub(in crate::nr) fn sound(front: &FrontEnd, scope: &Scope<'_>) {
+pub(in crate::nr) fn correlate_pilots(front: &FrontEnd, scope: &Scope<'_>) {
     let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
     let factors = scope.write(front.pilots).chunks_exact_mut(front.layers * DMRS_SYMBOLS_MAX);
     let soundings = scope.write(front.soundings).chunks_exact_mut(front.layers);
@@ -149,7 +149,7 @@ pub(in crate::nr) fn estimate(front: &FrontEnd, scope: &Scope<'_>) {
                     .for_each(|(sum, part)| *sum += part);
             }
         }
-        *offsets = Offsets { delay: delay(&sums, own), spin: spin(&sums, own), residual_spin: 0.0 };
+        *offsets = Offsets { delay: delay(&sums, own), cfo: cfo(&sums, own), residual_cfo: 0.0 };
         rotation.fill(*offsets, own);
     }
 }
@@ -164,7 +164,7 @@ fn delay(sums: &Sounding, segment: &Segment) -> f32 {
     centre - (sums.across_prbs * phasor(12.0 * centre)).arg() / (TAU * 12.0)
 }
 
-fn spin(sums: &Sounding, segment: &Segment) -> f32 {
+fn cfo(sums: &Sounding, segment: &Segment) -> f32 {
     let starts = segment.dmrs_symbols().iter().step_by(segment.dmrs_length as usize);
     let (mut turns, mut weight) = (0.0, 1e-30);
     for ((earlier, later), sum) in starts.clone().zip(starts.skip(1)).zip(sums.across_occasions) {
@@ -186,7 +186,6 @@ impl Rotation {
         for pilot in 0..8 * segment.comb().pilots_per_prb() {
             self.pilots.set(pilot, self.subcarriers.get(MARGIN + segment.comb().subcarrier(pilot)));
         }
-        (0..SYMBOLS)
-            .for_each(|symbol| self.symbols[symbol] = phasor(-offsets.spin * symbol as f32));
+        (0..SYMBOLS).for_each(|symbol| self.symbols[symbol] = phasor(-offsets.cfo * symbol as f32));
     }
 }

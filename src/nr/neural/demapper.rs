@@ -71,9 +71,9 @@ fn gather(front: &FrontEnd, input: Buf<Complex32>, scale: f32) -> Stage {
         for (user, offsets) in
             slot.users.iter().zip(scope.read(front.offsets)).filter(|pair| is_taken(pair.0))
         {
-            let spin = offsets.residual_spin;
+            let cfo = offsets.residual_cfo;
             for symbol in 0..SYMBOLS {
-                let undo = Complex32::cis(-TAU * spin * (symbol as f32 - user.sounded_at));
+                let undo = Complex32::cis(-TAU * cfo * (symbol as f32 - user.sounded_at));
                 for at in user.symbols_on(symbol).map(|index| user.deferred_offset as usize + index)
                 {
                     let value = symbols[at] * undo;

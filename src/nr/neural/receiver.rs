@@ -22,7 +22,7 @@ const THREADS: usize = 256;
 /// The grant of one slot. kernels/nr_neural.cu declares the same.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Job {
+struct ModelGrant {
     is_active: u32,
     first_subcarrier: u32,
     first_symbol: u32,
@@ -36,7 +36,7 @@ struct Job {
 pub(super) struct NeuralReceiver {
     pub network: Network,
     pub prbs: u16,
-    job: Buf<Job>,
+    job: Buf<ModelGrant>,
     /// `[DMRS symbol][pilot]`: what turns a received pilot into a channel value.
     pilots: Buf<Complex32>,
 }
@@ -76,13 +76,14 @@ impl NeuralReceiver {
         let inputs = inputs.map(|(name, _)| network.input(name).expect("it was given a shape"));
 
         let pilot_bytes = DMRS_SYMBOLS * width / 2 * size_of::<Complex32>();
-        let described = planner.input_buf::<u8>("model's grant", size_of::<Job>() + pilot_bytes);
-        let job = described.slice(0..size_of::<Job>()).cast();
+        let described =
+            planner.input_buf::<u8>("model's grant", size_of::<ModelGrant>() + pilot_bytes);
+        let job = described.slice(0..size_of::<ModelGrant>()).cast();
         let mut copy = Self {
             network,
             prbs,
             job,
-            pilots: described.slice(size_of::<Job>()..described.len()).cast(),
+            pilots: described.slice(size_of::<ModelGrant>()..described.len()).cast(),
         };
         planner.stage(copy.gather(front, inputs));
         copy.network.add_stages(planner);
@@ -180,7 +181,7 @@ impl NeuralReceiver {
         grant: Option<(&Allocation, usize)>,
     ) {
         let job = &mut pipeline.write(lane, self.job)[0];
-        *job = Job::zeroed();
+        *job = ModelGrant::zeroed();
         let Some((allocation, llr_offset)) = grant else { return };
         let (grant, sounded) = (&allocation.grant, allocation.dmrs_symbols);
         (job.is_active, job.llr_offset) = (1, llr_offset as u32);

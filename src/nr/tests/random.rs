@@ -6,7 +6,7 @@ use super::link::{Link, Path, hear, right};
 use crate::nr::allocation::Allocation;
 use crate::nr::capacity::Capacity;
 use crate::nr::carrier::Carrier;
-use crate::nr::slot::Layout;
+use crate::nr::slot::DescriptorLayout;
 use crate::nr::{self, Domain, Grant, Hopping, Mapping, Ports};
 use crate::testing::devices;
 
@@ -141,7 +141,7 @@ fn whatever_is_admitted_fits_the_plan_and_tiles_cover_it_once() {
         let carrier = Carrier::new(&config, None).unwrap();
         let (capacity, _) = Capacity::new(&config, &carrier, rng.usize(1..=8)).unwrap();
         let (grants, layout) =
-            (draw_slot(&mut rng, &capacity, prbs, users), Layout::new(&capacity));
+            (draw_slot(&mut rng, &capacity, prbs, users), DescriptorLayout::new(&capacity));
         let mut descriptor = vec![0; layout.words()];
         layout.write(&mut descriptor, &carrier, 0, &grants);
         let slot = layout.read(&descriptor);

@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::job::{Buffers, HARQ_COMBINE, HARQ_NONE, Job, POOL_UNIT, Report};
+use super::job::{Buffers, DecodeJob, HARQ_COMBINE, HARQ_NONE, POOL_UNIT, Report};
 use super::limits::pool_units;
-use crate::device::cpu::{Isa, Scattered};
+use crate::device::cpu::{DisjointSlice, Isa};
 use crate::ops::crc::Crc;
 use crate::ops::ldpc::{self, Code, Outcome, Task};
 use crate::ops::rate_match::{Planes, recover};
@@ -25,12 +25,12 @@ pub(super) fn stage(
     workers: Buf<Worker>,
     iterations: usize,
 ) -> Stage {
-    let Buffers { orders, llrs, reports, payloads, pool } = buffers;
-    let stage = stage.reads(orders).reads(llrs).writes(reports).writes(payloads);
+    let Buffers { decode_jobs, llrs, reports, payloads, pool } = buffers;
+    let stage = stage.reads(decode_jobs).reads(llrs).writes(reports).writes(payloads);
     stage.writes(pool).writes(workers).cpu(move |scope| {
         let (isa, llrs, mut payloads) = (scope.isa(), scope.read(llrs), scope.write(payloads));
         let jobs = &scope.read(buffers.jobs())[..scope.read(buffers.header())[0].jobs as usize];
-        let pool = Scattered::new(scope.write(pool));
+        let pool = DisjointSlice::new(scope.write(pool));
         // The shares of a slot's jobs follow one another without a gap.
         let items = jobs.iter().zip(scope.write(reports)).map(move |(job, report)| {
             let share = payloads.split_off_mut(..job.share_bytes as usize);
@@ -57,7 +57,7 @@ impl Worker {
     fn run(
         &mut self,
         isa: Isa,
-        job: &Job,
+        job: &DecodeJob,
         iterations: usize,
         received: &[i8],
         place: Option<&mut [u8]>,
@@ -89,7 +89,7 @@ impl Worker {
     fn decode(
         &mut self,
         isa: Isa,
-        job: &Job,
+        job: &DecodeJob,
         task: &Task,
         received: &[i8],
         earlier: Option<&[i8]>,

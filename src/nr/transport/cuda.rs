@@ -50,7 +50,7 @@ impl Grid {
             .grid([self.blocks])
             .block([ldpc::cuda::THREADS])
             .overlapping(true)
-            .reads(buffers.orders)
+            .reads(buffers.decode_jobs)
             .reads(buffers.llrs)
             .writes(buffers.reports)
             .writes(buffers.payloads)

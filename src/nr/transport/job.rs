@@ -11,7 +11,7 @@ use crate::pipeline::Buf;
 /// one unit for its [`Report`]; then come its LLRs or, once it has passed, its share of the payload.
 pub(super) const POOL_UNIT: usize = 16;
 
-/// The values of [`Job::harq`]: leave the pool alone, start a place in it, or add to one.
+/// The values of [`DecodeJob::harq`]: leave the pool alone, start a place in it, or add to one.
 pub(super) const HARQ_NONE: u32 = 0;
 pub(super) const HARQ_START: u32 = 1;
 pub(super) const HARQ_COMBINE: u32 = 2;
@@ -28,7 +28,7 @@ pub(super) struct Header {
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Job {
+pub(super) struct DecodeJob {
     /// The rows to decode with, and those of them whose parity is in the pool.
     pub rows: Rows,
     pub held_rows: Rows,
@@ -60,7 +60,7 @@ pub(super) struct Report {
 #[derive(Clone, Copy)]
 pub(super) struct Buffers {
     /// A [`Header`], and then the jobs.
-    pub orders: Buf<u8>,
+    pub decode_jobs: Buf<u8>,
     pub llrs: Buf<i8>,
     pub reports: Buf<Report>,
     pub payloads: Buf<u8>,
@@ -69,10 +69,10 @@ pub(super) struct Buffers {
 
 impl Buffers {
     pub(super) fn header(&self) -> Buf<Header> {
-        self.orders.slice(0..size_of::<Header>()).cast()
+        self.decode_jobs.slice(0..size_of::<Header>()).cast()
     }
 
-    pub(super) fn jobs(&self) -> Buf<Job> {
-        self.orders.slice(size_of::<Header>()..self.orders.len()).cast()
+    pub(super) fn jobs(&self) -> Buf<DecodeJob> {
+        self.decode_jobs.slice(size_of::<Header>()..self.decode_jobs.len()).cast()
     }
 }

@@ -1,7 +1,7 @@
 //! What a slot may hold, and the room that takes.
 
 use super::block::BITS_MAX;
-use super::job::{Header, Job, POOL_UNIT};
+use super::job::{DecodeJob, Header, POOL_UNIT};
 use crate::error::{Result, ensure};
 use crate::ops::ldpc::{BaseGraph, Code, check_iterations};
 
@@ -59,8 +59,8 @@ impl Limits {
     }
 
     /// The room for what the host tells the device of a slot.
-    pub(crate) fn order_bytes(&self) -> usize {
-        size_of::<Header>() + self.code_blocks() * size_of::<Job>()
+    pub(crate) fn job_bytes(&self) -> usize {
+        size_of::<Header>() + self.code_blocks() * size_of::<DecodeJob>()
     }
 
     /// The most code blocks in a slot of first transmissions.

@@ -23,7 +23,7 @@ pub(crate) use harq::Harq;
 pub(crate) use limits::Limits;
 
 use self::harq::{Directory, Entry, Lease};
-use self::job::{Buffers, HARQ_COMBINE, HARQ_NONE, HARQ_START, Header, Job, POOL_UNIT};
+use self::job::{Buffers, DecodeJob, HARQ_COMBINE, HARQ_NONE, HARQ_START, Header, POOL_UNIT};
 use self::limits::pool_units;
 use crate::error::Result;
 use crate::memory::Known;
@@ -75,18 +75,18 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    /// Plans the buffers for decoding `llrs`. `orders` is [`Limits::order_bytes`] of an input, so
+    /// Plans the buffers for decoding `llrs`. `decode_jobs` is [`Limits::job_bytes`] of an input, so
     /// that they share its upload: a discrete GPU is slow to fetch them from host memory itself.
     pub(crate) fn plan(
         planner: &mut Planner,
         limits: &Limits,
-        orders: Buf<u8>,
+        decode_jobs: Buf<u8>,
         llrs: Buf<i8>,
     ) -> Result<Self> {
         limits.check()?;
         let (jobs, entry_units) = (limits.code_blocks(), limits.harq_entry_units());
         let buffers = Buffers {
-            orders: orders.slice(0..limits.order_bytes()),
+            decode_jobs: decode_jobs.slice(0..limits.job_bytes()),
             llrs,
             reports: planner.mapped("code block reports", jobs),
             payloads: planner.mapped("payloads", limits.payload_bytes()),
@@ -103,9 +103,10 @@ impl Transport {
             Form::Cpu(planner.scratch_buf("LDPC scratch", planner.threads().min(jobs)))
         };
 
-        let books = planner.lanes() * (size_of::<Slot>() + limits.blocks * size_of::<Record>())
+        let accounting_bytes = planner.lanes()
+            * (size_of::<Slot>() + limits.blocks * size_of::<Record>())
             + limits.harq_processes * size_of::<Option<Entry>>();
-        planner.account("transport block records", books, Known::Bounded);
+        planner.account("transport block records", accounting_bytes, Known::Bounded);
         let slot = |_| Slot {
             records: Vec::with_capacity(limits.blocks),
             header: Header::default(),
@@ -190,7 +191,7 @@ impl Transport {
         let room = &mut pipeline.write(lane, self.buffers.jobs())[jobs.clone()];
         for (index, job) in room.iter_mut().enumerate() {
             let coded = segments.coded(index);
-            *job = Job {
+            *job = DecodeJob {
                 rows,
                 held_rows,
                 ring: segments.ring,

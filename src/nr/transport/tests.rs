@@ -40,8 +40,8 @@ impl Rig {
         }
         let mut planner = Planner::new(&target);
         let llrs = planner.per_lane_buf("LLRs", limits.coded_bits);
-        let orders = planner.input_buf("orders", limits.order_bytes());
-        let transport = Transport::plan(&mut planner, limits, orders, llrs).unwrap();
+        let decode_jobs = planner.input_buf("decode_jobs", limits.job_bytes());
+        let transport = Transport::plan(&mut planner, limits, decode_jobs, llrs).unwrap();
         transport.add_stages(&mut planner);
         Self { transport, pipeline: planner.finish().unwrap().reserve(device).unwrap(), llrs }
     }

@@ -7,7 +7,7 @@ use num_complex::Complex32;
 use super::simd::{Gram, POWER_MAX};
 use super::{Buffers, Equalize, Noise};
 use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, load_some, to_lanes};
-use crate::device::cpu::{Cx, Isa, Scattered, lanes, with_simd};
+use crate::device::cpu::{Cx, DisjointSlice, Isa, lanes, with_simd};
 use crate::error::{Result, ensure};
 use crate::ops::check_size;
 use crate::pipeline::{
@@ -121,8 +121,8 @@ impl EqualizeSymbols {
                 received: scope.read(received),
                 strides,
                 noise: scope.read(variances),
-                symbols: Scattered::new(scope.write(symbols)),
-                variances: Scattered::new(scope.write(noise)),
+                symbols: DisjointSlice::new(scope.write(symbols)),
+                variances: DisjointSlice::new(scope.write(noise)),
             };
             let states = scope.write(scratch).chunks_exact_mut(share).map(Columns);
             scope.for_each_with(states, (0..batch).step_by(TASK_ITEMS), |weights, first| {
@@ -141,8 +141,8 @@ struct Arrays<'a> {
     /// Of `received`: from symbol to symbol, item to item, and antenna to antenna.
     strides: [usize; 3],
     noise: &'a [f32],
-    symbols: Scattered<'a, Complex32>,
-    variances: Scattered<'a, f32>,
+    symbols: DisjointSlice<'a, Complex32>,
+    variances: DisjointSlice<'a, f32>,
 }
 
 impl Arrays<'_> {

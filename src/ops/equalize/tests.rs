@@ -2,8 +2,8 @@ use num_complex::Complex64;
 
 use super::reference::{self, Matrix, adjoint, matrix, product};
 use super::*;
-use crate::device::Gpu;
 use crate::ops::Bound;
+use crate::target::Gpu;
 use crate::testing::{OperatorCase, devices, gaussians, widen};
 use crate::{Device, Target};
 

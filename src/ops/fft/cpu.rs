@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use num_complex::Complex32;
 
 use super::{Direction, Fft, is_smooth};
-use crate::device::cpu::{Isa, Scattered, with_simd};
+use crate::device::cpu::{DisjointSlice, Isa, with_simd};
 use crate::error::{Error, Result};
 use crate::memory::Known;
 use crate::pipeline::{Buf, Planner, Scope, Stage};
@@ -167,7 +167,7 @@ fn transform_columns(
     data: &mut [Complex32],
     scratch: &mut [Complex32],
 ) {
-    let data = Scattered::new(data);
+    let data = DisjointSlice::new(data);
     let (tiles, pitch) = (fft.columns.div_ceil(TILE), tile_pitch(fft.rows));
     let states = scratch.chunks_exact_mut(scratch_len(fft));
     scope.for_each_with(states, 0..fft.batch * tiles, |scratch, task| {

@@ -285,7 +285,7 @@ impl BoundFft {
         self.pipeline.download(0, self.data, values)
     }
 
-    /// The arena's books.
+    /// The arena's accounts.
     pub fn ledger(&self) -> &Ledger {
         self.pipeline.ledger()
     }

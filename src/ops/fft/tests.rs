@@ -1,5 +1,5 @@
 use super::*;
-use crate::device::Gpu;
+use crate::target::Gpu;
 use crate::testing::{devices, gaussians, relative_error, widen};
 
 #[test]

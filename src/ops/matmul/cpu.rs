@@ -9,7 +9,7 @@ use num_complex::Complex32;
 
 use super::{Axis, Buffers, Matmul, RANK_MAX};
 use crate::device::cpu::transpose::{load_some, store_some};
-use crate::device::cpu::{Scattered, lanes, with_simd};
+use crate::device::cpu::{DisjointSlice, lanes, with_simd};
 use crate::pipeline::Stage;
 
 /// About this many multiplications go to a thread at a time.
@@ -30,7 +30,7 @@ pub(super) fn add(job: Matmul, Buffers { left, right, product }: Buffers, stage:
     let groups = repeats.div_ceil(together);
     stage.reads(left).reads(right).writes(product).cpu(move |scope| {
         let (isa, left, right) = (scope.isa(), scope.read(left), cast_slice(scope.read(right)));
-        let product = Scattered::new(scope.write(product));
+        let product = DisjointSlice::new(scope.write(product));
         scope.for_each(0..period.div_ceil(rows) * groups, |task| {
             let start = task / groups * rows;
             for repeat in (task % groups * together..repeats).take(together) {

@@ -1,8 +1,8 @@
 //! The launch of kernels/matmul.cu.
 
 use super::{Buffers, Matmul};
-use crate::device::Gpu;
 use crate::pipeline::{Launch, Planner, kernel_source};
+use crate::target::Gpu;
 
 const THREADS: usize = 128;
 /// The longest column that stays in registers. A longer one is read once for several rows.

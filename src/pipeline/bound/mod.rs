@@ -16,10 +16,10 @@ use super::cuda::CudaExecutor;
 use super::scope::HostMap;
 #[cfg(feature = "cuda")]
 use super::trace::{self, Activity};
-use crate::device::Share;
 use crate::device::cpu::{HostSlab, Isa, Pool};
 use crate::error::{Result, ensure};
 use crate::memory::{Ledger, Sheet};
+use crate::target::Share;
 
 #[allow(clippy::large_enum_variant, reason = "a pipeline has only one")]
 enum Executor {

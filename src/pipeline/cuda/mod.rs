@@ -16,10 +16,11 @@ use self::marks::{Label, Marks};
 use super::cpu::POISON;
 use super::planner::Life;
 use super::{Command, Plan, Program, StageCost, trace};
+use crate::device::Device;
 use crate::device::cuda::{Context, Event, Graph, Image, Stream};
-use crate::device::{Device, GpuProperties};
 use crate::error::Result;
 use crate::memory::arena::{Addresses, Place, Span};
+use crate::target::GpuProperties;
 
 /// Part of a program, launched with one call.
 struct Segment {

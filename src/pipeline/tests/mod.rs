@@ -2,10 +2,11 @@ mod composing;
 mod views;
 
 use super::*;
+use crate::device::Device;
 use crate::device::kernel::Source;
-use crate::device::{Device, Target};
 use crate::memory::{Budget, ByteSize, Change, Region};
 use crate::stream::Lanes;
+use crate::target::Target;
 use crate::testing::devices;
 use crate::{Error, Result};
 

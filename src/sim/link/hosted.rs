@@ -2,7 +2,7 @@
 
 use num_complex::Complex32;
 
-use super::{Blueprint, Frames, Judge, Trial, Worker};
+use super::{Frames, Judge, Trial, Worker, WorkerPlan};
 use crate::config::Waveform;
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{ByteSize, Known, Purpose};
@@ -39,12 +39,12 @@ struct Hosted {
     counts: Counts,
 }
 
-pub(super) fn blueprint(
+pub(super) fn plan_worker(
     mut config: Config,
     frames: &Frames,
     model: &Model,
     target: &Target,
-) -> Result<Blueprint> {
+) -> Result<WorkerPlan> {
     let sender = match config.waveform()? {
         Waveform::Ofdm(waveform) => bursts(waveform.clone(), config.input.sample_rate)?,
         Waveform::Nr(waveform) => slots(waveform, &config)?,
@@ -69,7 +69,7 @@ pub(super) fn blueprint(
         .with_item_for(Purpose::BoundLater, "channel", ByteSize(channel_bytes), Known::Bounded)
         .with_item_for(Purpose::Working, "transmitter", ByteSize(heap_bytes), Known::Bounded);
     let (plan, model) = (Receiver::plan(&config, &target)?, model.clone());
-    Ok(Blueprint {
+    Ok(WorkerPlan {
         sheet: plan.sheet().clone(),
         verdict: plan.check(),
         arena_bytes: plan.arena_bytes() + air_bytes,

@@ -66,7 +66,7 @@ pub(super) trait Worker: Send {
 type Bind = Box<dyn FnOnce(&Device) -> Result<Box<dyn Worker>>>;
 
 /// A worker before anything is reserved.
-pub(super) struct Blueprint {
+pub(super) struct WorkerPlan {
     pub sheet: Sheet,
     pub verdict: Result<()>,
     /// Of all its pipelines.
@@ -74,7 +74,7 @@ pub(super) struct Blueprint {
     pub bind: Bind,
 }
 
-impl Blueprint {
+impl WorkerPlan {
     /// For a worker with one pipeline.
     fn new(
         plan: Plan,
@@ -108,9 +108,9 @@ impl Link {
         Self::Receiver(Config { runtime: Default::default(), ..simplified(config) }.into(), *frames)
     }
 
-    pub(super) fn blueprint(&self, model: &Model, target: &Target) -> Result<Blueprint> {
+    pub(super) fn plan_worker(&self, model: &Model, target: &Target) -> Result<WorkerPlan> {
         let (config, frames) = match self {
-            Self::Uncoded(link) => return uncoded::blueprint(link, model, target),
+            Self::Uncoded(link) => return uncoded::plan_worker(link, model, target),
             Self::Receiver(config, frames) => (simplified(config), frames),
         };
         ensure!(
@@ -120,10 +120,10 @@ impl Link {
         if let Waveform::Nr(waveform @ nr::Config { pusch, .. }) = config.waveform()? {
             ensure!(!pusch.is_empty(), "there is nothing to send: add an [[nr.pusch]] grant");
             if target.is_cuda() && resident::takes(waveform) {
-                return resident::blueprint(&config, model, target);
+                return resident::plan_worker(&config, model, target);
             }
         }
-        hosted::blueprint(config, frames, model, target)
+        hosted::plan_worker(config, frames, model, target)
     }
 }
 

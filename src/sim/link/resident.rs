@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use num_complex::Complex32;
 
-use super::{Blueprint, Judge, Trial, Worker};
+use super::{Judge, Trial, Worker, WorkerPlan};
 use crate::error::Result;
 use crate::memory::Known;
 use crate::nr::{self, CudaTransmitter, SlotStream};
@@ -37,7 +37,7 @@ pub(super) fn takes(waveform: &nr::Config) -> bool {
     waveform.pusch.iter().all(|grant| !grant.transform_precoding)
 }
 
-pub(super) fn blueprint(config: &Config, model: &Model, target: &Target) -> Result<Blueprint> {
+pub(super) fn plan_worker(config: &Config, model: &Model, target: &Target) -> Result<WorkerPlan> {
     let (setup, waveform) = (config.setup()?, config.nr.as_ref().expect("the link is 5G"));
     let (antennas, sample_rate) = (setup.input.antennas, setup.input.sample_rate);
     let host = nr::Transmitter::new(waveform, sample_rate, antennas)?;
@@ -59,7 +59,7 @@ pub(super) fn blueprint(config: &Config, model: &Model, target: &Target) -> Resu
     let heap_bytes = 128 * sent.len();
     planner.account("transmitter", heap_bytes, Known::Bounded);
     let (plan, layout) = nr::plan_after(planner, waveform, &setup, Some(received.cast()))?;
-    Ok(Blueprint::new(plan, move |pipeline| {
+    Ok(WorkerPlan::new(plan, move |pipeline| {
         let (fading, receiver) = (propagation.fading, layout.start(pipeline));
         Box::new(Resident {
             transmitter,

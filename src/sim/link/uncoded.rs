@@ -2,7 +2,7 @@
 
 use num_complex::Complex32;
 
-use super::{Blueprint, Trial, Worker};
+use super::{Trial, Worker, WorkerPlan};
 use crate::Target;
 use crate::config::DetectorTable;
 use crate::error::{Result, ensure};
@@ -61,7 +61,7 @@ struct Vectors {
     units: usize,
 }
 
-pub(super) fn blueprint(link: &Uncoded, model: &Model, target: &Target) -> Result<Blueprint> {
+pub(super) fn plan_worker(link: &Uncoded, model: &Model, target: &Target) -> Result<WorkerPlan> {
     let Uncoded { modulation, antennas, streams, .. } = *link;
     let mut planner = Planner::new(target);
     let ends = Ends { antennas, transmitters: streams, sample_rate: 1.0 };
@@ -98,7 +98,7 @@ pub(super) fn blueprint(link: &Uncoded, model: &Model, target: &Target) -> Resul
     planner.assign(llrs.shaped("LLRs", found.shape())?, found)?;
     add_counting(&mut planner, link, buffers);
     let (symbols, bits) = (streams as u64, (streams * modulation.bits()) as u64);
-    Ok(Blueprint::new(planner.finish()?, move |pipeline| {
+    Ok(WorkerPlan::new(planner.finish()?, move |pipeline| {
         Box::new(Vectors { pipeline, fading, errors, symbols, bits, units: 0 })
     }))
 }

@@ -3,8 +3,8 @@
 use num_complex::Complex32;
 
 use super::Run;
-use crate::device::Gpu;
 use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::target::Gpu;
 
 const THREADS: usize = 256;
 const THREADS_A_MULTIPROCESSOR: usize = 2048;

@@ -1,8 +1,8 @@
 //! The launches of kernels/response.cu.
 
 use super::{Buffers, Response};
-use crate::device::Gpu;
 use crate::pipeline::{Launch, Stage, kernel_source};
+use crate::target::Gpu;
 
 const WARPS: usize = 4;
 const BINS: usize = 128;

@@ -67,14 +67,14 @@ macro_rules! for_parts_of {
 }
 
 /// Where one part of a view's values lies in its storage, counted in parts.
-pub(super) struct Layout {
+pub(super) struct PartStrides {
     dtype: DType,
     part: usize,
     /// The lengths and strides of two axes or more.
     axes: Vec<(usize, usize)>,
 }
 
-impl Layout {
+impl PartStrides {
     pub(super) fn new(view: &AnyTensor, part: usize) -> Self {
         let parts = if view.dtype().is_complex() { 2 } else { 1 };
         let mut axes = vec![(1, 0); 2usize.saturating_sub(view.runs().len())];
@@ -88,7 +88,13 @@ impl Layout {
     }
 }
 
-fn gather<T: Part>(layout: &Layout, isa: Isa, storage: &[u8], first: usize, mut to: &mut [f32]) {
+fn gather<T: Part>(
+    layout: &PartStrides,
+    isa: Isa,
+    storage: &[u8],
+    first: usize,
+    mut to: &mut [f32],
+) {
     let storage: &[T] = bytemuck::cast_slice(storage);
     let [ref outer @ .., (rows, row_stride), (columns, stride)] = layout.axes[..] else {
         unreachable!("there are two axes or more");

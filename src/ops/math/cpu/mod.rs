@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use num_complex::Complex32;
 
-use self::convert::{Layout, narrow, widen};
+use self::convert::{PartStrides, narrow, widen};
 pub(super) use self::reduce::with_reduction;
 use super::TENSORS_MAX;
 use super::formula::{Formula, Op, Term};
 use super::traffic::Traffic;
-use crate::device::cpu::{Isa, Scattered};
+use crate::device::cpu::{DisjointSlice, Isa};
 use crate::pipeline::{AnyTensor, DType, Scope};
 
 /// The positions that are computed together.
@@ -29,7 +29,7 @@ type Planes<'a> = (&'a [f32], Option<&'a [f32]>);
 pub(crate) struct Memory<'a> {
     /// `None` for one whose bytes are the output's.
     inputs: heapless::Vec<Option<&'a [u8]>, { 2 * TENSORS_MAX }>,
-    output: Scattered<'a, u8>,
+    output: DisjointSlice<'a, u8>,
     dtype: DType,
     pub isa: Isa,
 }
@@ -41,7 +41,7 @@ impl<'a> Memory<'a> {
         };
         Self {
             inputs: traffic.inputs.iter().map(lend).collect(),
-            output: Scattered::new(scope.write(traffic.output)),
+            output: DisjointSlice::new(scope.write(traffic.output)),
             dtype: traffic.output.dtype(),
             isa: scope.isa(),
         }
@@ -68,7 +68,7 @@ struct Source {
 
 enum Step {
     Fill { value: f32, len: usize },
-    Load { input: usize, layout: Layout },
+    Load { input: usize, layout: PartStrides },
     Previous { part: usize },
     Apply(Op, [Source; 4]),
 }
@@ -99,7 +99,10 @@ impl Routine {
                 },
                 Term::Load { load, part } => {
                     let view = &formula.loads[load];
-                    Step::Load { input: traffic.place_of(view), layout: Layout::new(view, part) }
+                    Step::Load {
+                        input: traffic.place_of(view),
+                        layout: PartStrides::new(view, part),
+                    }
                 }
                 Term::Previous { part } => Step::Previous { part },
                 Term::Apply(op, operands) => Step::Apply(op, operands.map(|term| sources[term])),

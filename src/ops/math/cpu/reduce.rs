@@ -9,7 +9,7 @@ use super::super::map::TASK_LEN;
 use super::super::reduce::{Fold, Reduce};
 use super::{BLOCK, Memory, Planes, Register, Routine, Traffic, blocks};
 use crate::device::cpu::transpose::load_some;
-use crate::device::cpu::{Isa, Scattered, lanes, with_simd};
+use crate::device::cpu::{DisjointSlice, Isa, lanes, with_simd};
 use crate::pipeline::{Planner, Stage};
 
 /// With fewer tasks than this, the values of each output are cut into slices too.
@@ -58,7 +58,7 @@ pub(in super::super) fn with_reduction(
         let (memory, registers) = (Memory::new(scope, &traffic), scope.write(registers));
         let partials = scope.write(partials);
         let members = |at: usize| at * group..outputs.min((at + 1) * group);
-        let shared = Scattered::new(&mut *partials);
+        let shared = DisjointSlice::new(&mut *partials);
         scope.for_each_with(
             registers.chunks_exact_mut(each),
             0..groups * slices,

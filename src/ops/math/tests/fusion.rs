@@ -60,7 +60,7 @@ fn a_filter_between_two_ffts_is_one_stage_in_place() -> Result<()> {
 
 #[test]
 fn pulse_compression_needs_little_more_than_its_data() -> Result<()> {
-    let gpu = crate::device::Gpu { architecture: 87, multiprocessors: 8, integrated: true };
+    let gpu = crate::target::Gpu { architecture: 87, multiprocessors: 8, integrated: true };
     let own = Fft::new(4096).with_batch(4096);
     for target in [Target::cpu(8), Target::cuda(gpu)] {
         for fft in [own, own.with_cufft()] {

@@ -12,7 +12,7 @@ use num_complex::Complex32;
 use super::llr::{self, Packed};
 use super::{phasor, vectors};
 use crate::device::cpu::transpose::load_some;
-use crate::device::cpu::{Cx, Isa, Scattered, lanes, with_simd};
+use crate::device::cpu::{Cx, DisjointSlice, Isa, lanes, with_simd};
 use crate::nr::SYMBOLS;
 use crate::nr::front_end::FrontEnd;
 use crate::nr::slot::{Slot, User};
@@ -21,7 +21,7 @@ use crate::ops::fft::RowFft;
 use crate::pipeline::Scope;
 
 /// The widest search, in turns a symbol: 2.8 % of a subcarrier.
-const SPIN_MAX: f32 = 0.03;
+const CFO_MAX: f32 = 0.03;
 const GUESSES: usize = 64;
 /// About this many values of each OFDM symbol are looked at, in runs of [`RUN`].
 const TRACKED_MAX: usize = 512;
@@ -46,8 +46,8 @@ fn deferred_range(user: &User, symbol: usize) -> std::ops::Range<usize> {
 /// `inverses` has an inverse FFT for each number of resource blocks that can be precoded.
 pub(in crate::nr) fn despread(front: &FrontEnd, inverses: &[Option<RowFft>], scope: &Scope<'_>) {
     let slot = front.slot(scope);
-    let symbols = Scattered::new(scope.write(front.symbols));
-    let precisions = Scattered::new(scope.write(front.precisions));
+    let symbols = DisjointSlice::new(scope.write(front.symbols));
+    let precisions = DisjointSlice::new(scope.write(front.precisions));
     let states = scope
         .write(front.despread_scratch)
         .chunks_exact_mut(front.despread_scratch.len() / front.workspaces.len());
@@ -86,12 +86,12 @@ pub(in crate::nr) fn track(front: &FrontEnd, scope: &Scope<'_>) {
     let users = slot.users.iter().zip(scope.write(front.offsets));
     scope.for_each(users.filter(|(user, _)| user.flags & User::TRACKED != 0), |(user, offsets)| {
         let data = Data { user, symbols, precisions };
-        offsets.residual_spin = with_simd!(isa, simd => {
-            let mut spin = data.search(simd);
+        offsets.residual_cfo = with_simd!(isa, simd => {
+            let mut cfo = data.search(simd);
             for _ in 0..2 {
-                spin += data.refine(simd, spin);
+                cfo += data.refine(simd, cfo);
             }
-            spin
+            cfo
         });
     });
 }
@@ -102,7 +102,7 @@ pub(in crate::nr) fn retune(front: &FrontEnd, scope: &Scope<'_>) {
     let (descriptor, second) = (scope.read(front.descriptor), scope.write(front.second_descriptor));
     let (slot, offsets) = (front.layout.read(descriptor), scope.write(front.offsets));
     let is_needed = slot.users.iter().zip(&*offsets).any(|(user, offsets)| {
-        let harm = offsets.residual_spin.abs() * (1 << (user.bits_per_symbol / 2)) as f32;
+        let harm = offsets.residual_cfo.abs() * (1 << (user.bits_per_symbol / 2)) as f32;
         harm > if user.dmrs_length == 2 { 0.03 } else { 0.1 }
     });
     if !is_needed {
@@ -117,7 +117,7 @@ pub(in crate::nr) fn retune(front: &FrontEnd, scope: &Scope<'_>) {
         offsets.iter_mut().zip(scope.write(front.rotations)).enumerate()
     {
         if let Some((segment, _)) = slot.layers_of(user).next() {
-            offsets.spin += std::mem::take(&mut offsets.residual_spin);
+            offsets.cfo += std::mem::take(&mut offsets.residual_cfo);
             rotation.fill(*offsets, segment);
         }
     }
@@ -148,7 +148,7 @@ impl Data<'_> {
             .flat_map(move |run| vectors::<S>(RUN.min(end - run)).map(move |at| (run + at, end)))
     }
 
-    /// The spin that lines the fourth powers up, or 0 unless it does so clearly better than none.
+    /// The frequency offset that lines the fourth powers up, or 0 unless it does so clearly better than none.
     #[inline(always)]
     fn search<S: Simd>(&self, simd: S) -> f32 {
         let (mut moments, mut energy) = ([Complex32::ZERO; SYMBOLS], S::f32s::splat(simd, 0.0));
@@ -163,28 +163,28 @@ impl Data<'_> {
             }
             *moment = sum.sum();
         }
-        let fit = |spin: f32| {
-            let step = phasor(-4.0 * spin);
+        let fit = |cfo: f32| {
+            let step = phasor(-4.0 * cfo);
             let sum = moments.iter().rev().fold(Complex32::ZERO, |sum, moment| sum * step + moment);
-            (sum * phasor(4.0 * spin * self.user.sounded_at)).re.max(0.0).powi(2)
+            (sum * phasor(4.0 * cfo * self.user.sounded_at)).re.max(0.0).powi(2)
         };
         let guesses =
-            (0..=GUESSES).map(|guess| SPIN_MAX * (guess as f32 * 2.0 / GUESSES as f32 - 1.0));
+            (0..=GUESSES).map(|guess| CFO_MAX * (guess as f32 * 2.0 / GUESSES as f32 - 1.0));
         let threshold = (0.0, fit(0.0) + 4.0 * energy.reduce_sum());
         guesses
-            .map(|spin| (spin, fit(spin)))
+            .map(|cfo| (cfo, fit(cfo)))
             .fold(threshold, |best, next| if next.1 > best.1 { next } else { best })
             .0
     }
 
-    /// What least squares against the decisions adds to `spin`.
+    /// What least squares against the decisions adds to `cfo`.
     #[inline(always)]
-    fn refine<S: Simd>(&self, simd: S, spin: f32) -> f32 {
-        // Starting the weight above 0 keeps a weak signal from moving the spin far.
+    fn refine<S: Simd>(&self, simd: S, cfo: f32) -> f32 {
+        // Starting the weight above 0 keeps a weak signal from moving the offset far.
         let (mut slope, mut weight) = (0.0, 1e3);
         for symbol in 0..SYMBOLS {
             let time = symbol as f32 - self.user.sounded_at;
-            let (undo, mut sums) = (Cx::splat(simd, phasor(-spin * time)), Cx::zero(simd));
+            let (undo, mut sums) = (Cx::splat(simd, phasor(-cfo * time)), Cx::zero(simd));
             for (at, end) in self.sample::<S>(symbol) {
                 let (values, precisions) = self.load(simd, at, end);
                 let values = values * undo;
@@ -199,10 +199,10 @@ impl Data<'_> {
         slope / (TAU * weight)
     }
 
-    /// The LLRs of one OFDM symbol, with `spin` taken out.
+    /// The LLRs of one OFDM symbol, with `cfo` taken out.
     #[inline(always)]
-    fn demap<S: Simd>(&self, simd: S, symbol: usize, spin: f32, llrs: &mut [i8]) {
-        let undo = Cx::splat(simd, phasor(-spin * (symbol as f32 - self.user.sounded_at)));
+    fn demap<S: Simd>(&self, simd: S, symbol: usize, cfo: f32, llrs: &mut [i8]) {
+        let undo = Cx::splat(simd, phasor(-cfo * (symbol as f32 - self.user.sounded_at)));
         let (row, modulation) = (deferred_range(self.user, symbol), self.user.modulation());
         let (bits, mut packed) = (modulation.bits(), [Packed::default(); Isa::LANES_MAX]);
         for at in vectors::<S>(row.len()) {
@@ -217,13 +217,13 @@ impl Data<'_> {
 pub(in crate::nr) fn demap(front: &FrontEnd, scope: &Scope<'_>) {
     let (slot, offsets, isa) = (front.slot(scope), scope.read(front.offsets), scope.isa());
     let (symbols, precisions) = (scope.read(front.symbols), scope.read(front.precisions));
-    let llrs = Scattered::new(scope.write(front.llrs));
+    let llrs = DisjointSlice::new(scope.write(front.llrs));
     scope.for_each(rows(&slot, User::PRECODED | User::TRACKED), |(index, user, symbol)| {
         let (bits, own) = (user.bits_per_symbol as usize, user.symbols_on(symbol));
         let start = user.llr_offset as usize + own.start * bits;
         // SAFETY: each row comes once, and rows do not overlap.
         let llrs = unsafe { llrs.part(start, own.len() * bits) };
-        let (data, spin) = (Data { user, symbols, precisions }, offsets[index].residual_spin);
-        with_simd!(isa, simd => data.demap(simd, symbol, spin, llrs));
+        let (data, cfo) = (Data { user, symbols, precisions }, offsets[index].residual_cfo);
+        with_simd!(isa, simd => data.demap(simd, symbol, cfo, llrs));
     });
 }

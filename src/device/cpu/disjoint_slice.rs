@@ -3,16 +3,16 @@
 use std::marker::PhantomData;
 
 /// A buffer in which threads write interleaved parts.
-pub(crate) struct Scattered<'a, T> {
+pub(crate) struct DisjointSlice<'a, T> {
     start: *mut T,
     len: usize,
     loan: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: the only access is `part`, whose callers keep their parts apart.
-unsafe impl<T: Send> Sync for Scattered<'_, T> {}
+unsafe impl<T: Send> Sync for DisjointSlice<'_, T> {}
 
-impl<'a, T> Scattered<'a, T> {
+impl<'a, T> DisjointSlice<'a, T> {
     pub(crate) fn new(values: &'a mut [T]) -> Self {
         Self { start: values.as_mut_ptr(), len: values.len(), loan: PhantomData }
     }

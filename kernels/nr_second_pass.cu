@@ -1,10 +1,10 @@
-// What some users' symbols need between detection and demapping. src/nr/cpu/deferred.rs is the
+// What some users' symbols need between detection and demapping. src/nr/cpu/second_pass.rs is the
 // same algorithm, and explains it.
 #include "nr_fft.cuh"
 #include "nr_llr.cuh"
 
 enum { THREADS = 256, TRACKED_MAX = 512, GUESSES = 64 };
-#define SPIN_MAX 0.03f
+#define CFO_MAX 0.03f
 
 // A block for each symbol and user.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(32 * SYMBOLS, 1)
     if (lane == 0) moments[symbol] = moment, energies[symbol] = energy;
     __syncthreads();
     if (threadIdx.x <= GUESSES) {
-        const float guess = SPIN_MAX * (threadIdx.x * (2.0f / GUESSES) - 1.0f);
+        const float guess = CFO_MAX * (threadIdx.x * (2.0f / GUESSES) - 1.0f);
         float fit = 0.0f;
         EACH(s, SYMBOLS)
             fit += (moments[s] * quick_phasor(-4.0f * guess * (s - user.sounded_at))).x;
@@ -86,11 +86,11 @@ extern "C" __global__ void __launch_bounds__(32 * SYMBOLS, 1)
     EACH(s, SYMBOLS) energy += energies[s];
     const bool is_clear =
         fits[best] * fits[best] - fits[GUESSES / 2] * fits[GUESSES / 2] > 4.0f * energy;
-    float spin = is_clear ? SPIN_MAX * (best * (2.0f / GUESSES) - 1.0f) : 0.0f;
+    float cfo = is_clear ? CFO_MAX * (best * (2.0f / GUESSES) - 1.0f) : 0.0f;
 
     const float time = symbol - user.sounded_at;
     for (int round = 0; round < 2; round++) {
-        const float2 undo = quick_phasor(-spin * time);
+        const float2 undo = quick_phasor(-cfo * time);
         float2 slope = ZERO;
 #pragma unroll 4
         for (int k = lane; k < count; k += step) {
@@ -104,10 +104,10 @@ extern "C" __global__ void __launch_bounds__(32 * SYMBOLS, 1)
         __syncthreads();
         slope = make_float2(0.0f, 1e3f);
         EACH(s, SYMBOLS) slope += slopes[round][s];
-        spin += __fdividef(slope.x, TAU * slope.y);
+        cfo += __fdividef(slope.x, TAU * slope.y);
     }
     if (threadIdx.x == 0)
-        reported[blockIdx.x].residual_spin = offsets[blockIdx.x].residual_spin = spin;
+        reported[blockIdx.x].residual_cfo = offsets[blockIdx.x].residual_cfo = cfo;
 }
 
 // One block. Writes the descriptor of the second pass, which is empty unless one is needed.
@@ -119,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (has_user) {
         const User& user = slot->users[threadIdx.x];
         const float harm =
-            fabsf(offsets[threadIdx.x].residual_spin) * (1 << user.bits_per_symbol / 2);
+            fabsf(offsets[threadIdx.x].residual_cfo) * (1 << user.bits_per_symbol / 2);
         is_needed = harm > (user.dmrs_length == 2 ? 0.03f : 0.1f);
     }
     if (!__syncthreads_or(is_needed)) {
@@ -129,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (has_user) {
         const Offsets own = offsets[threadIdx.x];
         reported[threadIdx.x] = offsets[threadIdx.x] =
-            Offsets{own.delay, own.spin + own.residual_spin, 0.0f};
+            Offsets{own.delay, own.cfo + own.residual_cfo, 0.0f};
     }
     stage(second, slot, sizeof(Slot));
     __syncthreads();
@@ -147,8 +147,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const User& user = slot->users[blockIdx.y];
     if (!user.flags) return;
     const int symbol = blockIdx.x, end = user.elements_before[symbol + 1] * user.layers;
-    const float spin = offsets[blockIdx.y].residual_spin;
-    const float2 undo = quick_phasor(-spin * (symbol - user.sounded_at));
+    const float cfo = offsets[blockIdx.y].residual_cfo;
+    const float2 undo = quick_phasor(-cfo * (symbol - user.sounded_at));
     const int first =
         user.elements_before[symbol] * user.layers + blockIdx.z * THREADS + threadIdx.x;
     for (int index = first; index < end; index += gridDim.z * THREADS) {

@@ -1,6 +1,6 @@
 //! Finding a setting under which a refused receiver would fit, by planning it again.
 
-use super::engine::Layout;
+use super::engine::PlannedEngine;
 use crate::{Config, Target};
 
 /// Turns one setting down a notch and names its new value, unless it is at its end.
@@ -75,7 +75,7 @@ fn turn(knobs: &[Knob], mut config: Config, mut target: Target) -> Option<String
         loop {
             let (mut next_config, mut next_target) = (config.clone(), target.clone());
             let Some(setting) = knob(&mut next_config, &mut next_target) else { break };
-            let Ok((plan, _)) = Layout::plan(&next_config, &next_target) else { break };
+            let Ok((plan, _)) = PlannedEngine::plan(&next_config, &next_target) else { break };
             (config, target) = (next_config, next_target);
             settings.truncate(earlier);
             settings.push(setting);

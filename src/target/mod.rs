@@ -1,12 +1,23 @@
 //! What a plan is made for: plain data, so that a laptop can plan for a board.
 
-use super::account::Holdings;
-use super::cpu::WORKER_STACK_BYTES;
+mod account;
+mod choice;
+mod cost;
+mod properties;
+
+use self::account::Holdings;
+pub(crate) use self::account::{Account, Share};
+pub use self::choice::DeviceChoice;
+pub use self::cost::StageCost;
+#[cfg(any(feature = "cuda", feature = "cli"))]
+pub(crate) use self::properties::CudaVersion;
+pub use self::properties::GpuProperties;
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Purpose, Sheet};
 
 /// The most threads in a pool.
 pub(crate) const THREADS_MAX: usize = 256;
+pub(crate) const WORKER_STACK_BYTES: usize = 512 << 10;
 
 /// What planning needs to know of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +107,7 @@ pub struct Target {
     /// What the host program holds.
     extras: Sheet,
     /// What the process has bound already, if plans are to leave room for it.
-    pub(super) holdings: Holdings,
+    pub(crate) holdings: Holdings,
 }
 
 impl Target {
