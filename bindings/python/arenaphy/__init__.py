@@ -3,8 +3,9 @@
 from . import _native, blocks, cuda, ops
 from ._channels import Channel, Channels
 from ._model import Model
+from ._plan import Plan
 from ._planner import Kernel, Memory, Pipeline, Planner
-from ._receiver import Plan, Receiver, Result, plan, rx
+from ._receiver import Receiver, Result, plan, rx
 from ._simulation import Report, Uncoded, sim
 from ._tensor import Tensor
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array, Space, on_host, shape_of
-from ._receiver import Plan
+from ._plan import Plan
 from ._settings import Path, Size, encode, place
 from ._tensor import Tensor, native_dtype
 

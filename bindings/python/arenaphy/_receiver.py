@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from . import _native, _settings
 from ._arrays import Array, on_host
 from ._job import with_room
+from ._plan import Plan
 from ._settings import Path, Size
 
 if TYPE_CHECKING:
@@ -42,22 +42,6 @@ def _encode(config: Path, options: Options, **extras: object) -> str:
     return _settings.encode(
         {"config": _settings.config(config, **options), "place": place, **extras}
     )
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The memory that a receiver needs, beside what Python itself holds. Prints as the sheet."""
-
-    fits: bool
-    budget_bytes: int | None
-    planned_bytes: int
-    arena_bytes: int
-    items: list[tuple[str, int, str]]
-    """Each line's name, its bytes, and how they are known."""
-    text: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.text
 
 
 def plan(config: Path, *, board: Path | None = None, **options: Unpack[Options]) -> Plan:
