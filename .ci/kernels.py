@@ -33,9 +33,10 @@ TOOLKITS = {
 }
 
 # A source's own macros are for common sizes. These are the largest detectors, which need the most
-# registers. They take long, so each toolkit compiles them for its oldest GPU only.
+# registers. They take long, so two toolkits compile them, for their oldest GPU.
 ML, KBEST, EP = "SEARCH=3 SEARCH_EXACT=1", "SEARCH=4 SEARCH_SURVIVORS=32", "SEARCH=5"
 WIDE_SEARCH = "ANTENNAS=64 STREAMS=8 SEARCH_THREADS=32 COLOURED=1"
+LARGEST_WITH = ("10.2", "12.6")
 LARGEST = {
     "equalize.cu": [
         "ANTENNAS=64 STREAMS=4 GROUP=8",
@@ -154,7 +155,8 @@ def main() -> None:
 
     files = [Path(path) for path in paths]
     sources = [(file, "", *gpu) for file in files if file.suffix == ".cu" for gpu in toolkit.gpus]
-    sources += [(file, it, *toolkit.gpus[0]) for file in files for it in LARGEST.get(file.name, [])]
+    largest = LARGEST if version in LARGEST_WITH else {}
+    sources += [(file, it, *toolkit.gpus[0]) for file in files for it in largest.get(file.name, [])]
     cached = [file for file in files if file.suffix != ".cu"]
     images = [(file, "", 0, int(re.findall(r"-sm(\d+)-", file.name)[0])) for file in cached]
     failures = 0

@@ -99,7 +99,9 @@ trait Handle: Sized + Send + 'static {
     const NAME: &'static CStr;
 
     fn wrap(self, py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
-        PyCapsule::new_with_value(py, Mutex::new(self), Self::NAME)
+        // Unless PyO3 knows that it is attached, it frees a stage's function only at the next call.
+        let free = |handle, _| _ = Python::try_attach(|_| drop(handle));
+        PyCapsule::new_with_value_and_destructor(py, Mutex::new(self), Self::NAME, free)
     }
 
     /// Does `work`, without the GIL, on the handle that is the first argument.

@@ -91,9 +91,9 @@ fn one_byte_over_the_budget_is_refused() {
     let plan_within = |bytes| {
         accumulator(&Target::cpu(1).with_budget(Budget::new(ByteSize(bytes), "a test"))).unwrap().0
     };
-    let needed = plan_within(u64::MAX).planned_bytes();
-    assert!(plan_within(needed).reserve(&Device::cpu()).is_ok());
-    let Err(Error::DoesNotFit(refusal)) = plan_within(needed - 1).reserve(&Device::cpu()) else {
+    let (needed, device) = (plan_within(u64::MAX).planned_bytes(), Device::cpu().isolated());
+    assert!(plan_within(needed).reserve(&device).is_ok());
+    let Err(Error::DoesNotFit(refusal)) = plan_within(needed - 1).reserve(&device) else {
         panic!("it was not refused");
     };
     assert_eq!(refusal.shortfall_bytes(), 1);
