@@ -22,16 +22,22 @@ pub(crate) trait Workload {
     fn unit_lasts(&self) -> Option<Duration>;
 }
 
-struct PipelineRuns<F> {
-    pipeline: Pipeline,
-    unit: F,
+/// Work that is one call, which owns what it runs.
+pub(crate) struct Runs<F> {
+    run: F,
     latency: Latency,
 }
 
-impl<F: FnMut(&mut Pipeline) -> Result<()>> Workload for PipelineRuns<F> {
+impl<F> Runs<F> {
+    pub(crate) fn new(run: F) -> Self {
+        Self { run, latency: Latency::default() }
+    }
+}
+
+impl<F: FnMut() -> Result<()>> Workload for Runs<F> {
     fn pass(&mut self) -> Result<Duration> {
         let start = Instant::now();
-        (self.unit)(&mut self.pipeline)?;
+        (self.run)()?;
         self.latency.record(start.elapsed());
         Ok(start.elapsed())
     }
@@ -57,12 +63,12 @@ impl Page {
     /// pipeline's place.
     pub fn of_pipeline(
         &self,
-        pipeline: Pipeline,
+        mut pipeline: Pipeline,
         device: &Device,
         duration: Duration,
-        unit: impl FnMut(&mut Pipeline) -> Result<()>,
+        mut unit: impl FnMut(&mut Pipeline) -> Result<()>,
     ) -> Result<String> {
-        let runs = Box::new(PipelineRuns { pipeline, unit, latency: Latency::default() });
+        let runs = Box::new(Runs::new(move || unit(&mut pipeline)));
         Ok(self.of_profile(&self.measure(runs, device, duration, None)?))
     }
 

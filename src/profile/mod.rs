@@ -30,6 +30,8 @@ use std::time::Duration;
 pub(crate) use self::breakdown::Breakdown;
 use self::breakdown::StageTime;
 pub(crate) use self::ceilings::Ceilings;
+#[cfg(feature = "nn")]
+pub(crate) use self::measure::Runs;
 pub(crate) use self::measure::{TRACE_SPANS, Workload};
 pub use self::page::Page;
 use crate::{Latency, Peak};

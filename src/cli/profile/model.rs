@@ -1,16 +1,9 @@
 //! A model that runs on the same inputs again and again.
 
-use std::time::{Duration, Instant};
-
 use super::{Arguments, Prepare, Workload};
 use crate::error::{Result, ensure};
-use crate::nn::BoundModel;
-use crate::{Device, Latency, Target};
-
-struct Runner {
-    model: BoundModel,
-    latency: Latency,
-}
+use crate::profile::Runs;
+use crate::{Device, Target};
 
 pub(super) fn bind(
     arguments: &Arguments,
@@ -27,26 +20,5 @@ pub(super) fn bind(
     prepare(&plan, &job.input_paths())?;
     let mut model = plan.bind(device)?;
     job.fill(&mut model)?;
-    Ok(Box::new(Runner { model, latency: Latency::default() }))
-}
-
-impl Workload for Runner {
-    fn pass(&mut self) -> Result<Duration> {
-        let start = Instant::now();
-        self.model.run()?;
-        self.latency.record(start.elapsed());
-        Ok(start.elapsed())
-    }
-
-    fn latency(&self) -> &Latency {
-        &self.latency
-    }
-
-    fn unit(&self) -> &'static str {
-        "run"
-    }
-
-    fn unit_lasts(&self) -> Option<Duration> {
-        None
-    }
+    Ok(Box::new(Runs::new(move || model.run())))
 }
