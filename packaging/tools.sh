@@ -24,6 +24,8 @@ install_tool() {
   case $1 in
     rust-aarch64)
       from_conda "$2" rust=1.94.0 rust-std-{aarch64,x86_64}-unknown-linux-gnu=1.94.0 ;;
+    rust-1.89) from_conda "$2" rust=1.89.0 "rust-std-$(uname -m)-unknown-linux-gnu=1.89.0" ;;
+    cargo-deny) from_conda "$2" cargo-deny=0.19.0 ;;
     sysroot-aarch64) from_conda "$2" sysroot_linux-aarch64=2.17 ;;
     zig) in_venv "$2" ziglang==0.17.1 cargo-zigbuild==0.24.1 ;;
     python) in_venv "$2" mypy==2.5.0 numpy==2.4.6 ruff==0.17.8 ;;

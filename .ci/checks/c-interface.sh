@@ -18,6 +18,8 @@ read -ra static < <(pkg-config --static --cflags --libs arenaphy | sed 's/-laren
 strict=(-std=c99 -Wall -Wextra -Wpedantic -Werror -g)
 cc "${strict[@]}" bindings/c/examples/receive.c "${shared[@]}" -o "$work/receive"
 cc "${strict[@]}" -fsanitize=address bindings/c/tests/interface.c "${static[@]}" -o "$work/interface"
+cc "${strict[@]}" -fsanitize=address bindings/c/tests/operators.c "${shared[@]}" -lm -o "$work/operators"
+"$work/operators"
 
 cell=tests/clients/cell.toml
 target/debug/arenaphy tx $cell --out "$work/cell.sigmf-meta" --slots 6 --payloads "$work/sent"

@@ -2,7 +2,7 @@
  *
  * A function that can fail returns a status, and arenaphy_last_error() then says why. A null
  * pointer is such a failure unless it is said to be allowed. Any other pointer must be valid, and
- * a receiver may be used by one thread at a time.
+ * a receiver or an operator may be used by one thread at a time.
  *
  * Written by cbindgen from bindings/c/src: edit that, and run `make header`. */
 
@@ -92,9 +92,63 @@ typedef struct ArenaphyConfig ArenaphyConfig;
 typedef struct ArenaphyDevice ArenaphyDevice;
 
 /**
+ * An operator or a model with all its memory. Operands start as zeros, and stay on the device
+ * between runs. After it is made, only a failing call allocates.
+ */
+typedef struct ArenaphyOperator ArenaphyOperator;
+
+/**
  * A receiver with all its memory. After it is made, only a failing call allocates.
  */
 typedef struct ArenaphyReceiver ArenaphyReceiver;
+
+/**
+ * The shape of a model's input that has dynamic axes.
+ */
+typedef struct ArenaphyShape {
+  /**
+   * Its name in the model.
+   */
+  const char *input;
+  /**
+   * The length of each axis.
+   */
+  const size_t *shape;
+  /**
+   * The number of axes.
+   */
+  size_t rank;
+} ArenaphyShape;
+
+/**
+ * One of an operator's arrays, in row-major order. Its pointers last as long as the operator.
+ */
+typedef struct ArenaphyOperand {
+  /**
+   * What `arenaphy_operator_write` and `arenaphy_operator_read` call it.
+   */
+  const char *name;
+  /**
+   * Such as `f32`, `i8` or `cf32`, which is pairs of floats.
+   */
+  const char *dtype;
+  /**
+   * The length of each axis, slowest first.
+   */
+  const size_t *shape;
+  /**
+   * The number of axes.
+   */
+  size_t rank;
+  /**
+   * The size of all its values.
+   */
+  size_t bytes;
+  /**
+   * Whether the operator writes it.
+   */
+  bool is_output;
+} ArenaphyOperand;
 
 /**
  * One result. The library owns it, and may add fields at its end.
@@ -137,6 +191,144 @@ typedef struct ArenaphyResult {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * `batch` FFTs of `len` points, from `values` to `transform`. The inverse divides by `len`.
+ */
+enum ArenaphyStatus arenaphy_fft_new(const struct ArenaphyDevice *device,
+                                     size_t len,
+                                     size_t batch,
+                                     bool inverse,
+                                     struct ArenaphyOperator **out);
+
+/**
+ * OFDM from `samples` to `grid`, or back if it `modulates`. Each of `symbols` has its own prefix, and
+ * the grid holds the `used` bins, counted from the centre.
+ */
+enum ArenaphyStatus arenaphy_ofdm_new(const struct ArenaphyDevice *device,
+                                      size_t fft_size,
+                                      const size_t *prefixes,
+                                      size_t symbols,
+                                      const int32_t *bins,
+                                      size_t used,
+                                      size_t batch,
+                                      bool modulates,
+                                      struct ArenaphyOperator **out);
+
+/**
+ * MIMO detection with `mmse`, `zf` or `mf`: from `channels`, `received` and one `noise` variance to
+ * `symbols` and their `variances`.
+ */
+enum ArenaphyStatus arenaphy_equalize_new(const struct ArenaphyDevice *device,
+                                          const char *detector,
+                                          size_t batch,
+                                          size_t antennas,
+                                          size_t streams,
+                                          struct ArenaphyOperator **out);
+
+/**
+ * From `symbols` and `variances` to `llrs`: floats, or if `quantized` the bytes that the LDPC decoder
+ * takes. `modulation` is such as `qpsk` or `qam16`.
+ */
+enum ArenaphyStatus arenaphy_demap_new(const struct ArenaphyDevice *device,
+                                       const char *modulation,
+                                       size_t symbols,
+                                       bool quantized,
+                                       struct ArenaphyOperator **out);
+
+/**
+ * 5G LDPC on base graph 1 or 2, from `messages` to `codewords`, with a byte for each bit.
+ */
+enum ArenaphyStatus arenaphy_ldpc_encoder_new(const struct ArenaphyDevice *device,
+                                              size_t graph,
+                                              size_t lifting,
+                                              size_t batch,
+                                              struct ArenaphyOperator **out);
+
+/**
+ * From `llrs` of each codeword to packed `messages`, and `outcomes` that say if each converged.
+ */
+enum ArenaphyStatus arenaphy_ldpc_decoder_new(const struct ArenaphyDevice *device,
+                                              size_t graph,
+                                              size_t lifting,
+                                              size_t llrs,
+                                              size_t batch,
+                                              size_t iterations,
+                                              struct ArenaphyOperator **out);
+
+/**
+ * A filter with real taps, from a `block` of complex `samples` of each of `batch` streams to
+ * `filtered`. It keeps its history from run to run.
+ */
+enum ArenaphyStatus arenaphy_fir_new(const struct ArenaphyDevice *device,
+                                     const float *taps,
+                                     size_t tap_count,
+                                     size_t block,
+                                     size_t decimation,
+                                     size_t batch,
+                                     struct ArenaphyOperator **out);
+
+/**
+ * A polyphase channeliser, from a `block` of `samples` to `channels`. It keeps its history.
+ */
+enum ArenaphyStatus arenaphy_channelize_new(const struct ArenaphyDevice *device,
+                                            size_t channels,
+                                            size_t block,
+                                            struct ArenaphyOperator **out);
+
+/**
+ * The ONNX model at `path`, whose operands are its inputs and outputs. `precision` is `f32`, `f16` or
+ * `bf16`. `shapes` may be null if `shape_count` is 0. It needs the feature `nn`.
+ */
+enum ArenaphyStatus arenaphy_model_new(const struct ArenaphyDevice *device,
+                                       const char *path,
+                                       const char *precision,
+                                       const struct ArenaphyShape *shapes,
+                                       size_t shape_count,
+                                       struct ArenaphyOperator **out);
+
+/**
+ * The number of its operands; 0 for null.
+ */
+size_t arenaphy_operator_operands(const struct ArenaphyOperator *op);
+
+/**
+ * Describes an operand. The inputs come first.
+ */
+enum ArenaphyStatus arenaphy_operator_operand(const struct ArenaphyOperator *op,
+                                              size_t index,
+                                              struct ArenaphyOperand *out);
+
+/**
+ * Sets the whole of an input from host memory.
+ */
+enum ArenaphyStatus arenaphy_operator_write(struct ArenaphyOperator *op,
+                                            const char *name,
+                                            const void *values,
+                                            size_t bytes);
+
+/**
+ * Runs it once, and waits. A model that overflows gives `ARENAPHY_STATUS_FAILED`, and can run again.
+ */
+enum ArenaphyStatus arenaphy_operator_run(struct ArenaphyOperator *op);
+
+/**
+ * Copies the whole of an operand to host memory.
+ */
+enum ArenaphyStatus arenaphy_operator_read(struct ArenaphyOperator *op,
+                                           const char *name,
+                                           void *values,
+                                           size_t bytes);
+
+/**
+ * Zeroes the operands, and the history of a filter.
+ */
+enum ArenaphyStatus arenaphy_operator_reset(struct ArenaphyOperator *op);
+
+/**
+ * Null is allowed.
+ */
+void arenaphy_operator_free(struct ArenaphyOperator *op);
 
 /**
  * Plans a receiver, refuses it if it does not fit, and otherwise reserves all that it will ever
@@ -251,6 +443,11 @@ enum ArenaphyStatus arenaphy_device_adopt(size_t ordinal,
                                           void *context,
                                           void *stream,
                                           struct ArenaphyDevice **out);
+
+/**
+ * Limits the whole process to `bytes`, for all that is made with this device from now on.
+ */
+enum ArenaphyStatus arenaphy_device_set_budget(struct ArenaphyDevice *device, uint64_t bytes);
 
 /**
  * Null is allowed.

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use arenaphy::memory::ByteSize;
+use arenaphy::memory::{Budget, ByteSize};
 use arenaphy::{Config, Device, Receiver, SharedBudget};
 
 use crate::status::{create, destroy, guard, required, set, text, ArenaphyStatus};
@@ -88,6 +88,19 @@ pub unsafe extern "C" fn arenaphy_device_adopt(
 ) -> ArenaphyStatus {
     // SAFETY: the caller's promise above, and the header's rule for pointers.
     unsafe { create(out, || Device::adopt(ordinal, context, stream).map(ArenaphyDevice)) }
+}
+
+/// Limits the whole process to `bytes`, for all that is made with this device from now on.
+#[no_mangle]
+pub extern "C" fn arenaphy_device_set_budget(
+    device: Option<&mut ArenaphyDevice>,
+    bytes: u64,
+) -> ArenaphyStatus {
+    guard(|| {
+        let ArenaphyDevice(device) = required(device, "device")?;
+        *device = device.clone().with_budget(Budget::new(ByteSize(bytes), "as set"));
+        Ok(())
+    })
 }
 
 /// Null is allowed.
