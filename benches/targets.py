@@ -66,6 +66,13 @@ def suites(binary: str, arguments: argparse.Namespace, has_cuda: bool) -> dict[s
             "273 PRB on an H100 in 500 µs and 20 MB in f16, and 1.5 ms in f32; attention_1024 in 4 MiB",
             needs_corpus=True,
         ),
+        "pipelines": Suite(
+            "The examples that compose a pipeline",
+            "pipelines.py",
+            [str(Path(binary).parent / "examples")] + ["--cuda"] * has_cuda,
+            "own_link in 12 MiB, and to its LLRs in 160 µs on 8 SMs; pulse_compression in 132 MiB, "
+            "and 135 µs on an H100; channelizer in 64 MiB, at twice GNU Radio's speed on one core",
+        ),
         "links": Suite(
             "Detectors and link simulation", "links.py", [binary], "20 times Sionna", needs_cuda=True
         ),

@@ -237,7 +237,8 @@ enum ArenaphyStatus arenaphy_demap_new(const struct ArenaphyDevice *device,
                                        struct ArenaphyOperator **out);
 
 /**
- * 5G LDPC on base graph 1 or 2, from `messages` to `codewords`, with a byte for each bit.
+ * 5G LDPC on base graph 1 or 2, from `messages` to `codewords`, with a byte for each bit. A codeword
+ * includes its first `2 * lifting` bits, which are never sent.
  */
 enum ArenaphyStatus arenaphy_ldpc_encoder_new(const struct ArenaphyDevice *device,
                                               size_t graph,
@@ -247,6 +248,7 @@ enum ArenaphyStatus arenaphy_ldpc_encoder_new(const struct ArenaphyDevice *devic
 
 /**
  * From `llrs` of each codeword to packed `messages`, and `outcomes` that say if each converged.
+ * LLRs start at the first bit that is sent, and are positive for a 0.
  */
 enum ArenaphyStatus arenaphy_ldpc_decoder_new(const struct ArenaphyDevice *device,
                                               size_t graph,

@@ -113,7 +113,8 @@ pub unsafe extern "C" fn arenaphy_demap_new(
     }
 }
 
-/// 5G LDPC on base graph 1 or 2, from `messages` to `codewords`, with a byte for each bit.
+/// 5G LDPC on base graph 1 or 2, from `messages` to `codewords`, with a byte for each bit. A codeword
+/// includes its first `2 * lifting` bits, which are never sent.
 #[no_mangle]
 pub unsafe extern "C" fn arenaphy_ldpc_encoder_new(
     device: Option<&ArenaphyDevice>,
@@ -131,6 +132,7 @@ pub unsafe extern "C" fn arenaphy_ldpc_encoder_new(
 }
 
 /// From `llrs` of each codeword to packed `messages`, and `outcomes` that say if each converged.
+/// LLRs start at the first bit that is sent, and are positive for a 0.
 #[no_mangle]
 pub unsafe extern "C" fn arenaphy_ldpc_decoder_new(
     device: Option<&ArenaphyDevice>,

@@ -11,7 +11,7 @@
 #define WRITE(name) OK(arenaphy_operator_write(op, #name, name, sizeof name))
 #define READ(name) OK(arenaphy_operator_read(op, #name, name, sizeof name))
 #define RUN() OK(arenaphy_operator_run(op))
-#define NEAR(a, b) assert(cabsf((a) - (b)) < 1e-3f)
+#define NEAR(a, b) assert(cabsf((float complex)(a) - (b)) < 1e-3f)
 
 static ArenaphyDevice *device;
 static ArenaphyOperator *op;
@@ -64,8 +64,8 @@ static void detection(void) {
 }
 
 static void ldpc(void) {
-    enum { LIFTING = 8, BITS = 10 * LIFTING, SENT = 50 * LIFTING };
-    uint8_t bits[BITS], codewords[SENT], messages[BITS / 8];
+    enum { LIFTING = 8, BITS = 10 * LIFTING, PUNCTURED = 2 * LIFTING, SENT = 50 * LIFTING };
+    uint8_t bits[BITS], codewords[PUNCTURED + SENT], messages[BITS / 8];
     int8_t llrs[SENT];
     for (int i = 0; i < BITS; i++) bits[i] = i % 8 == i / 8 % 8;
     OK(arenaphy_ldpc_encoder_new(device, 2, LIFTING, 1, &op));
@@ -73,7 +73,7 @@ static void ldpc(void) {
     RUN(), READ(codewords);
     arenaphy_operator_free(op);
 
-    for (int i = 0; i < SENT; i++) llrs[i] = (codewords[i] != (i % 31 == 0)) ? -20 : 20;
+    for (int i = 0; i < SENT; i++) llrs[i] = (codewords[PUNCTURED + i] != (i % 31 == 0)) ? -20 : 20;
     OK(arenaphy_ldpc_decoder_new(device, 2, LIFTING, SENT, 1, 20, &op));
     WRITE(llrs), RUN(), READ(messages);
     for (int i = 0; i < BITS / 8; i++) assert(messages[i] == 0x80 >> i % 8);
