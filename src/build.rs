@@ -29,9 +29,10 @@ use crate::memory::{ByteSize, Known, Region};
 use crate::{Config, DeviceChoice, Plan, Receiver, SampleFormat, Target, text};
 
 /// Room to read a recording and write results. Every plan of the command line has it too.
-pub(crate) const FILE_BUFFERS: ByteSize = ByteSize::mib(2);
+pub const FILE_BUFFERS: ByteSize = ByteSize::mib(2);
 
-pub(crate) fn with_file_buffers(target: Target) -> Target {
+/// `target` with a line for [`FILE_BUFFERS`], so that a plan's total is the command line's.
+pub fn with_file_buffers(target: Target) -> Target {
     target.with_item("file buffers", FILE_BUFFERS, Known::Bounded)
 }
 

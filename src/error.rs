@@ -40,7 +40,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     /// Attaches `path` to a system error: `file.read(..).map_err(Error::io(path))`.
-    pub(crate) fn io(path: &(impl AsRef<Path> + ?Sized)) -> impl FnOnce(std::io::Error) -> Self {
+    pub fn io(path: &(impl AsRef<Path> + ?Sized)) -> impl FnOnce(std::io::Error) -> Self {
         move |source| Self::Io { path: path.as_ref().to_owned(), source }
     }
 }

@@ -32,8 +32,8 @@
 //! |---|---|
 //! | `cuda` | GPUs. The driver is loaded at run time, so nothing of CUDA is needed to build |
 //! | `nn` | the module `nn`: ONNX models, alone or in a receiver |
-//! | `io` | the modules `io` and `sim`: recordings, and link simulations |
-//! | `cli` | the `arenaphy` binary, with its daemon, and the module `profile`; needs `io` |
+//! | `io` | the modules `io`, `sim` and `profile`: recordings, link simulations and the profile page |
+//! | `cli` | the `arenaphy` binary, with its daemon; needs `io` |
 //!
 //! All are on by default.
 
@@ -41,12 +41,7 @@ extern crate alloc;
 
 pub mod board;
 pub mod build;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
 pub mod config;
-#[cfg(feature = "cli")]
-mod daemon;
 mod device;
 mod error;
 #[cfg(test)]
@@ -61,10 +56,10 @@ pub mod nr;
 pub mod ofdm;
 pub mod ops;
 pub mod pipeline;
-#[cfg(feature = "cli")]
+#[cfg(feature = "io")]
 pub mod profile;
 mod receiver;
-mod resident;
+pub mod resident;
 mod sample;
 #[cfg(feature = "io")]
 pub mod sim;
@@ -72,11 +67,11 @@ pub mod stream;
 mod target;
 #[cfg(test)]
 mod testing;
-mod text;
+pub mod text;
 pub mod wifi;
 
 pub use config::Config;
-pub use device::{Certainty, Device, Peak, Priority};
+pub use device::{Certainty, CudaLibraries, CudaLibrary, Device, HeldContext, Peak, Priority};
 pub use error::{Error, Result};
 pub use num_complex::{Complex, Complex32};
 pub use pipeline::Plan;
@@ -85,4 +80,4 @@ pub use receiver::{
 };
 pub use sample::SampleFormat;
 pub use stream::SampleType;
-pub use target::{DeviceChoice, GpuProperties, StageCost, Target};
+pub use target::{CudaVersion, DeviceChoice, GpuProperties, StageCost, THREADS_MAX, Target};

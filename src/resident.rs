@@ -9,7 +9,7 @@ use bytemuck::Pod;
 const PAGE_BYTES: usize = 4096;
 
 /// `len` zeros, with every page touched.
-pub(crate) fn zeros<T: Pod>(len: usize) -> Vec<T> {
+pub fn zeros<T: Pod>(len: usize) -> Vec<T> {
     let mut values = vec![T::zeroed(); len];
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
     for index in (0..bytes.len()).step_by(PAGE_BYTES).chain(bytes.len().checked_sub(1)) {

@@ -65,8 +65,10 @@ impl FromStr for SampleFormat {
 
 /// A stream of samples, with the antennas interleaved sample by sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Input {
+pub struct Input {
+    /// The encoding of each sample.
     pub format: SampleFormat,
+    /// At least one.
     pub antennas: usize,
     /// In hertz, where it is known.
     pub sample_rate: Option<f64>,
@@ -74,13 +76,13 @@ pub(crate) struct Input {
 
 impl Input {
     /// The bytes of one sample of every antenna.
-    pub(crate) const fn stride(&self) -> usize {
+    pub const fn stride(&self) -> usize {
         self.format.bytes() * self.antennas
     }
 }
 
 /// Writes one antenna's samples, of `sample_bytes` each, to their places in an interleaved stream.
-pub(crate) fn interleave(
+pub fn interleave(
     plane: &[u8],
     sample_bytes: usize,
     antenna: usize,

@@ -16,14 +16,14 @@ pub(super) fn identify(machine: &Machine) -> Option<Board> {
     }
     let mut boards = Board::built_in();
     boards.retain(|board| {
-        board.profile.detect.as_ref().is_some_and(|identity| {
+        board.file.detect.as_ref().is_some_and(|identity| {
             mentions(&identity.soc) || identity.soc == "tegra234" && mentions("tegra23x")
         })
     });
     // `p2888-0001` and `p2888-0006` are one product with different memory. A kit's name must be a
     // whole entry, as `jetson-xavier` is the start of another product's.
     let is_sibling = |board: &Board| {
-        let mut modules = board.profile.detect.iter().flat_map(|identity| &identity.modules);
+        let mut modules = board.file.detect.iter().flat_map(|identity| &identity.modules);
         modules.any(|module| {
             let product = module.split_once("-0").map(|(product, _)| product);
             product.is_some_and(mentions) || compatible.contains(&format!("nvidia,{module}"))
@@ -33,7 +33,7 @@ pub(super) fn identify(machine: &Machine) -> Option<Board> {
         boards.retain(is_sibling);
     }
     let named = |board: &&Board| {
-        let mut modules = board.profile.detect.iter().flat_map(|identity| &identity.modules);
+        let mut modules = board.file.detect.iter().flat_map(|identity| &identity.modules);
         modules.any(|module| mentions(module))
     };
     let total = machine.meminfo("MemTotal");

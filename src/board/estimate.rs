@@ -40,11 +40,11 @@ const OUTLOOKS: [Outlook; 2] = [
 impl Board {
     /// The shortest and the longest time that each of `stages` is expected to take, in seconds, and
     /// then those of starting them and waiting for them.
-    pub(crate) fn estimate(&self, stages: &[StageCost]) -> Result<Vec<[f64; 2]>> {
+    pub fn estimate(&self, stages: &[StageCost]) -> Result<Vec<[f64; 2]>> {
         let lacks = |key| invalid!("{} has no `{key}`", self.name());
-        let gpu = self.profile.gpu.as_ref().ok_or_else(|| lacks("gpu"))?;
+        let gpu = self.file.gpu.as_ref().ok_or_else(|| lacks("gpu"))?;
         let hertz = gpu.clock_mhz.as_ref().ok_or_else(|| lacks("gpu.clock_mhz"))?.value * 1e6;
-        let bandwidth = self.profile.memory.bandwidth_gb_per_s.as_ref();
+        let bandwidth = self.file.memory.bandwidth_gb_per_s.as_ref();
         let bandwidth = bandwidth.ok_or_else(|| lacks("memory.bandwidth_gb_per_s"))?.value * 1e9;
         let lanes =
             if matches!(gpu.compute_capability.value.0, 60 | 70..=80) { 64.0 } else { 128.0 };

@@ -8,9 +8,10 @@ use crate::memory::{ByteSize, Known};
 /// How a figure is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Basis {
+pub enum Basis {
     /// Someone else's figure, which the source names.
     Published,
+    /// Worked out from other machines.
     #[default]
     Estimated,
     /// By `arenaphy calibrate`.
@@ -19,20 +20,23 @@ pub(crate) enum Basis {
 
 /// Written `{ value = .., known = .., source = .. }`, or as the bare value, which is an estimate.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Figure<T> {
+pub struct Figure<T> {
+    /// The figure itself.
     pub value: T,
+    /// How it is known.
     pub known: Basis,
+    /// Who published or measured it, or what the estimate rests on.
     pub source: String,
 }
 
 impl<T> Figure<T> {
-    pub(crate) fn measured(value: T, source: &str) -> Self {
+    /// A figure that `source` measured on the board itself.
+    pub fn measured(value: T, source: &str) -> Self {
         Self { value, known: Basis::Measured, source: source.into() }
     }
 
     /// Makes an estimate of what was called measured, and says why in its source.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only calibration does this"))]
-    pub(crate) fn demote(&mut self, why: &str) {
+    pub fn demote(&mut self, why: &str) {
         if self.known == Basis::Measured {
             self.known = Basis::Estimated;
             self.source = format!("{}, {why}", self.source);
@@ -74,7 +78,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Figure<T> {
 
 /// Bytes, written as a number or like `64 MiB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Size(pub u64);
+pub struct Size(pub u64);
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -91,7 +95,7 @@ impl Serialize for Size {
 
 /// Ten times a compute capability, which is written like `"8.7"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Capability(pub u32);
+pub struct Capability(pub u32);
 
 impl std::fmt::Display for Capability {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,4 +1,5 @@
 //! The schema of a board file.
+#![expect(missing_docs, reason = "each field is a key that the manual describes")]
 
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +16,10 @@ const SMS_MAX: usize = 1024;
 /// Far above any machine, and low enough that no sum of figures overflows.
 const BYTES_MAX: u64 = 1 << 50;
 
+/// A board file, whose keys `docs/jetson.md` describes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Profile {
+pub struct BoardFile {
     #[serde(default = "first_format")]
     pub format: u32,
     pub name: String,
@@ -37,14 +39,15 @@ pub(crate) struct Profile {
 /// What the device tree's `compatible` holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Identity {
+pub struct Identity {
     pub soc: String,
     pub modules: Vec<String>,
 }
 
+/// `[memory]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Memory {
+pub struct Memory {
     /// `MemTotal`, which is less than the memory fitted.
     pub total: Figure<Size>,
     pub idle_headless: Option<Figure<Size>>,
@@ -52,17 +55,19 @@ pub(crate) struct Memory {
     pub bandwidth_gb_per_s: Option<Figure<f64>>,
 }
 
+/// `[cpu]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Cpu {
+pub struct Cpu {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub model: String,
     pub cores: Figure<usize>,
 }
 
+/// `[gpu]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Gpu {
+pub struct Gpu {
     pub integrated: bool,
     pub compute_capability: Figure<Capability>,
     pub sms: Figure<usize>,
@@ -74,7 +79,7 @@ pub(crate) struct Gpu {
 /// What is left out is estimated as for any other machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Overheads {
+pub struct Overheads {
     pub program: Option<Figure<Size>>,
     /// The driver and its context, in the system's RAM.
     pub context: Option<Figure<Size>>,
@@ -89,7 +94,7 @@ fn first_format() -> u32 {
     1
 }
 
-impl Profile {
+impl BoardFile {
     pub(super) fn parse(text: &str, origin: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
@@ -147,8 +152,7 @@ impl Profile {
     }
 
     /// One line a figure, as in the built-in files.
-    #[cfg(any(test, feature = "cli"))]
-    pub(crate) fn to_toml(&self) -> String {
+    pub fn to_toml(&self) -> String {
         let table = toml::Table::try_from(self).expect("a profile is a table of plain values");
         let lines = |table: &toml::Table, tables_too: bool| -> String {
             let entries = table.iter().filter(|(_, value)| tables_too || !value.is_table());

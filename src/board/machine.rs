@@ -34,44 +34,47 @@ const CGROUP_V1: Controller = Controller {
 const NO_LIMIT: u64 = 1 << 62;
 
 /// A root folder with `proc`, `sys`, `dev` and `etc` in it.
-pub(crate) struct Machine {
+pub struct Machine {
     root: PathBuf,
 }
 
 impl Machine {
     /// `/`, or the folder that `ARENAPHY_SYSROOT` names.
-    pub(crate) fn here() -> Self {
+    pub fn here() -> Self {
         let root = std::env::var_os("ARENAPHY_SYSROOT").filter(|root| !root.is_empty());
         Self::at(root.unwrap_or_else(|| "/".into()))
     }
 
-    pub(crate) fn at(root: impl Into<PathBuf>) -> Self {
+    /// The machine whose `/` is `root`.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
     }
 
-    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+    /// Where one of its files is.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.root.join(relative)
     }
 
-    pub(crate) fn text(&self, relative: impl AsRef<Path>) -> Option<String> {
+    /// One of its files, if that can be read.
+    pub fn text(&self, relative: impl AsRef<Path>) -> Option<String> {
         Some(String::from_utf8_lossy(&std::fs::read(self.path(relative)).ok()?).into_owned())
     }
 
     /// A property of the device tree's root, as its list of strings.
-    pub(crate) fn device_tree(&self, property: &str) -> Vec<String> {
+    pub fn device_tree(&self, property: &str) -> Vec<String> {
         let folders = ["proc/device-tree", "sys/firmware/devicetree/base"];
         let text = folders.iter().find_map(|folder| self.text(format!("{folder}/{property}")));
         text.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
     }
 
     /// A line of `/proc/meminfo`, in bytes.
-    pub(crate) fn meminfo(&self, name: &str) -> Option<u64> {
+    pub fn meminfo(&self, name: &str) -> Option<u64> {
         proc_bytes(self.path("proc/meminfo").to_str()?, name)
     }
 
     /// The freed GPU pages that nvmap keeps for the next allocation, if this user may see them.
     /// JetPack 4 shows them to everyone, and later releases only to root.
-    pub(crate) fn page_pool_bytes(&self) -> Option<u64> {
+    pub fn page_pool_bytes(&self) -> Option<u64> {
         let pages = |name: &str| {
             let text = self.text(format!("sys/kernel/debug/nvmap/pagepool/page_pool_{name}"))?;
             text.trim().parse::<u64>().ok()
@@ -85,7 +88,7 @@ impl Machine {
     }
 
     /// `MemAvailable`, and nvmap's page pool, which Linux counts as used but takes back on demand.
-    pub(crate) fn available_bytes(&self) -> Option<u64> {
+    pub fn available_bytes(&self) -> Option<u64> {
         Some(self.meminfo("MemAvailable")?.saturating_add(self.page_pool_bytes().unwrap_or(0)))
     }
 
@@ -94,15 +97,13 @@ impl Machine {
         proc_bytes(self.path("proc/self/status").to_str()?, name)
     }
 
-    /// X listens here, and so does a Wayland desktop on its behalf.
-    #[cfg(feature = "cli")]
-    pub(crate) fn runs_a_desktop(&self) -> bool {
+    /// Whether X is listening, as a Wayland desktop does too on its behalf.
+    pub fn runs_a_desktop(&self) -> bool {
         self.path("tmp/.X11-unix").read_dir().is_ok_and(|mut sockets| sockets.next().is_some())
     }
 
-    /// A power mode switches cores off. The list reads like `0,3-5`.
-    #[cfg(feature = "cli")]
-    pub(crate) fn online_cores(&self) -> Option<usize> {
+    /// The cores that are on, since a power mode switches some off. The list reads like `0,3-5`.
+    pub fn online_cores(&self) -> Option<usize> {
         let count = |range: &str| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             Some(last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)? + 1)
@@ -129,7 +130,7 @@ impl Machine {
     }
 
     /// What this process can still take. The page cache counts as free, and swap does not.
-    pub(crate) fn free(&self) -> Option<Budget> {
+    pub fn free(&self) -> Option<Budget> {
         let available = self.available_bytes();
         let available = available.map(|bytes| Budget::new(ByteSize(bytes), "free on this machine"));
         let in_cgroup = self.cgroup().map(|(limit, free)| {
@@ -139,7 +140,7 @@ impl Machine {
     }
 
     /// The limit, and what is left of it, of the tightest cgroup that this process is in.
-    pub(crate) fn cgroup(&self) -> Option<(u64, u64)> {
+    pub fn cgroup(&self) -> Option<(u64, u64)> {
         let memberships = self.text("proc/self/cgroup")?;
         let groups = memberships.lines().filter_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

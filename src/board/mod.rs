@@ -10,30 +10,28 @@
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
-#[cfg(feature = "cli")]
-pub(crate) mod advice;
 mod detect;
-#[cfg(feature = "cli")]
 mod estimate;
-pub(crate) mod figure;
-pub(crate) mod file;
-#[cfg(feature = "cli")]
-pub(crate) mod jetpack;
+#[cfg(test)]
+mod fake_machine;
+mod figure;
+mod file;
 mod machine;
 pub(crate) mod system;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
 use std::path::Path;
 use std::str::FromStr;
 
-use figure::Figure;
-use file::Profile;
-pub(crate) use machine::Machine;
+pub use figure::{Basis, Capability, Figure, Size};
+pub use file::{BoardFile, Cpu, Gpu, Identity, Memory, Overheads};
+pub use machine::Machine;
+pub use system::{peak_resident_bytes, proc_bytes};
 
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory::{Budget, ByteSize};
-use crate::target::{DeviceChoice, Gpu, Overheads, Target};
+use crate::target::{self, DeviceChoice, Target};
 use crate::text;
 
 macro_rules! board_files {
@@ -63,7 +61,7 @@ const BUILT_IN: [(&str, &str); 13] = board_files![
 /// Parses from the text of a board file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Board {
-    pub(crate) profile: Profile,
+    file: BoardFile,
     headless: bool,
 }
 
@@ -91,7 +89,7 @@ impl Board {
     }
 
     fn parse(text: &str, origin: &str) -> Result<Self> {
-        Ok(Self { profile: Profile::parse(text, origin)?, headless: false })
+        Ok(Self { file: BoardFile::parse(text, origin)?, headless: false })
     }
 
     /// The Jetson that this program runs on, with the memory that it really has.
@@ -99,10 +97,11 @@ impl Board {
         Self::detect_on(&Machine::here())
     }
 
-    pub(crate) fn detect_on(machine: &Machine) -> Option<Self> {
+    /// The same for any machine.
+    pub fn detect_on(machine: &Machine) -> Option<Self> {
         let mut board = detect::identify(machine)?;
         if let Some(total) = machine.meminfo("MemTotal") {
-            board.profile.memory.total = Figure::measured(figure::Size(total), "/proc/meminfo");
+            board.file.memory.total = Figure::measured(Size(total), "/proc/meminfo");
         }
         Some(board)
     }
@@ -115,20 +114,25 @@ impl Board {
 
     /// Such as `orin-nano-8gb`.
     pub fn name(&self) -> &str {
-        &self.profile.name
+        &self.file.name
+    }
+
+    /// Its figures, each with its source.
+    pub fn file(&self) -> &BoardFile {
+        &self.file
     }
 
     /// The memory that Linux reports, which is less than the memory fitted.
     pub fn memory_bytes(&self) -> u64 {
-        self.profile.memory.total.bytes()
+        self.file.memory.total.bytes()
     }
 
     /// What the idle system leaves for one program, with a discrete card's memory if `on_gpu`.
-    pub(crate) fn budget(&self, on_gpu: bool) -> Budget {
-        let memory = &self.profile.memory;
+    pub fn budget(&self, on_gpu: bool) -> Budget {
+        let memory = &self.file.memory;
         let desktop = memory.idle_desktop.as_ref().filter(|_| !self.headless);
         let idle = desktop.or(memory.idle_headless.as_ref()).map_or(0, Figure::bytes);
-        let card = self.profile.gpu.as_ref().and_then(|gpu| gpu.memory.as_ref());
+        let card = self.file.gpu.as_ref().and_then(|gpu| gpu.memory.as_ref());
         let total = self.memory_bytes() + card.filter(|_| on_gpu).map_or(0, Figure::bytes);
         let source = format!(
             "{}: {} less {} for the system {}",
@@ -142,7 +146,7 @@ impl Board {
 
     /// This board as something to plan for: its GPU if it has one, unless the choice is the CPU.
     pub fn target(&self, choice: DeviceChoice) -> Result<Target> {
-        let gpu = self.profile.gpu.as_ref().map(|gpu| Gpu {
+        let gpu = self.file.gpu.as_ref().map(|gpu| target::Gpu {
             architecture: gpu.compute_capability.value.0,
             multiprocessors: gpu.sms.value,
             integrated: gpu.integrated,
@@ -171,16 +175,16 @@ impl Board {
     }
 
     /// A remark, if this is an Orin Nano 8 GB that shows about 6.3 GB.
-    pub(crate) fn early_firmware(&self) -> Option<String> {
+    pub fn early_firmware(&self) -> Option<String> {
         let total = ByteSize(self.memory_bytes());
         (self.name() == "orin-nano-8gb" && total < ByteSize::mib(7000))
             .then(|| format!("early firmware leaves this Orin Nano 8 GB only {total}"))
     }
 
     /// Replaces each estimate that this board has a figure for.
-    pub(crate) fn set_overheads(&self, overheads: &mut Overheads) {
-        let ours = &self.profile.overheads;
-        if ours.context.is_some() && self.profile.gpu.as_ref().is_some_and(|gpu| gpu.integrated) {
+    pub(crate) fn set_overheads(&self, overheads: &mut target::Overheads) {
+        let ours = &self.file.overheads;
+        if ours.context.is_some() && self.file.gpu.as_ref().is_some_and(|gpu| gpu.integrated) {
             overheads.context_device.bytes = 0;
         }
         for (figure, overhead) in [

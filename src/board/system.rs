@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A `Name:   123 kB` line of a file in `/proc`, in bytes. Does not allocate.
-pub(crate) fn proc_bytes(path: &str, name: &str) -> Option<u64> {
+pub fn proc_bytes(path: &str, name: &str) -> Option<u64> {
     let mut buffer = [0; 8192];
     let length = std::fs::File::open(path).ok()?.read(&mut buffer).ok()?;
     let mut lines = buffer[..length].split(|&byte| byte == b'\n');
@@ -24,7 +24,7 @@ fn own_bytes(name: &str) -> u64 {
 }
 
 /// The most that this process has had resident.
-pub(crate) fn peak_resident_bytes() -> u64 {
+pub fn peak_resident_bytes() -> u64 {
     own_bytes("VmHWM").max(PEAK_WITHOUT_METER.load(Ordering::Relaxed))
 }
 

@@ -1,26 +1,8 @@
 use std::path::Path;
 
-use tempfile::TempDir;
-
+use super::fake_machine::{meminfo, tree};
 use super::figure::Basis;
 use super::*;
-
-/// A root folder with these files in it.
-pub(crate) fn tree(files: &[(&str, &str)]) -> (TempDir, Machine) {
-    let root = TempDir::new().unwrap();
-    for (path, text) in files {
-        let path = root.path().join(path);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, text).unwrap();
-    }
-    let machine = Machine::at(root.path());
-    (root, machine)
-}
-
-pub(crate) fn meminfo(total_mib: u64, free_mib: u64, available_mib: u64) -> String {
-    let [total, free, available] = [total_mib, free_mib, available_mib].map(|mib| mib << 10);
-    format!("MemTotal: {total} kB\nMemFree: {free} kB\nMemAvailable: {available} kB\n")
-}
 
 fn detect(compatible: &str, total_mib: u64) -> Option<Board> {
     let entries: String = compatible.split(' ').map(|entry| format!("nvidia,{entry}\0")).collect();
@@ -35,7 +17,7 @@ fn every_file_in_boards_is_built_in_and_says_where_its_figures_come_from() {
     assert_eq!(files.count(), BUILT_IN.len());
     for (board, (name, _)) in Board::built_in().iter().zip(BUILT_IN) {
         assert_eq!(board.name(), name);
-        let sections = toml::Table::try_from(&board.profile).unwrap();
+        let sections = toml::Table::try_from(&board.file).unwrap();
         let entries = sections.values().filter_map(toml::Value::as_table).flat_map(|t| t.values());
         let figures: Vec<_> = entries.filter(|entry| entry.is_table()).collect();
         assert_eq!(figures.len(), 10, "{name}");
@@ -46,7 +28,7 @@ fn every_file_in_boards_is_built_in_and_says_where_its_figures_come_from() {
                 known => assert!(known == "estimated" && !source.is_empty(), "{name}: {figure}"),
             }
         }
-        assert_eq!(&board.profile.to_toml().parse::<Board>().unwrap(), board);
+        assert_eq!(&board.file.to_toml().parse::<Board>().unwrap(), board);
     }
 }
 
@@ -76,7 +58,7 @@ fn device_trees_name_their_boards() {
     for (compatible, total_mib, name) in cases {
         let board = detect(compatible, total_mib).unwrap();
         assert_eq!((board.name(), board.memory_bytes()), (name, total_mib << 20), "{compatible}");
-        assert_eq!(board.profile.memory.total.known, Basis::Measured);
+        assert_eq!(board.file.memory.total.known, Basis::Measured);
     }
     assert_eq!(detect("bcm2711", 3800), None);
     assert_eq!(Board::detect_on(&tree(&[]).1), None);
@@ -169,23 +151,4 @@ fn the_tightest_cgroup_binds() {
         machine.free().unwrap().bytes
     };
     assert_eq!([v1("5000\n"), v1("9223372036854771712\n")], [5000, 3000 << 20]);
-}
-
-#[cfg(feature = "cli")]
-#[test]
-fn the_jetpack_is_read_from_the_release_file_or_the_package_list() {
-    let version = |path, text| {
-        let found = jetpack::JetPack::detect(&tree(&[(path, text)]).1)?;
-        Some(format!("{} {}", found.l4t, found.version.unwrap_or("old")))
-    };
-    let release = |text| version("etc/nv_tegra_release", text);
-    let line = "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic\n# KERNEL_VARIANT: oot\n";
-    assert_eq!(release(line).unwrap(), "36.4.3 6.2");
-    assert_eq!(release("# R32 (release), REVISION: 7.1, GCID: 1").unwrap(), "32.7.1 4.6");
-    assert_eq!(release("# R32 (release), REVISION: 4.4, GCID: 1").unwrap(), "32.4.4 old");
-    assert_eq!(release("rubbish"), None);
-    let status = "Package: a\nVersion: 1.0\n\nPackage: nvidia-l4t-core\nVersion: 35.4.1-2023\n";
-    assert_eq!(version("var/lib/dpkg/status", status).unwrap(), "35.4.1 5.1");
-    let cuda = ["4.6.4", "6", "6.2", "7.2", "3"].map(jetpack::cuda_version);
-    assert_eq!(cuda, [Some(10020), Some(12020), Some(12060), Some(13020), None]);
 }

@@ -1,6 +1,6 @@
 //! A receiver's description: `receiver.toml`, or the same built in Rust.
 
-pub(crate) mod serve;
+pub mod serve;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -56,15 +56,20 @@ pub struct Config {
     pub output: OutputTable,
     /// How work is scheduled.
     pub runtime: RuntimeTable,
-    pub(crate) serve: Option<serve::Serve>,
+    /// What `arenaphy serve` reads and writes.
+    pub serve: Option<serve::Serve>,
 }
 
 /// The one waveform of a config.
 #[derive(Clone, Copy)]
-pub(crate) enum Waveform<'a> {
+pub enum Waveform<'a> {
+    /// `[ofdm]`.
     Ofdm(&'a ofdm::Config),
+    /// `[nr]`.
     Nr(&'a nr::Config),
+    /// `[wifi]`.
     Wifi(&'a wifi::Config),
+    /// `[classifier]`.
     #[cfg(feature = "nn")]
     Classifier(&'a crate::nn::Classifier),
 }
@@ -90,8 +95,7 @@ impl Config {
     }
 
     /// `origin`, which this config was read from, and the models that it names.
-    #[cfg(feature = "cli")]
-    pub(crate) fn files(&self, origin: &Path) -> Vec<std::path::PathBuf> {
+    pub fn files(&self, origin: &Path) -> Vec<std::path::PathBuf> {
         let files = std::iter::once(origin);
         #[cfg(feature = "nn")]
         let files = files
@@ -106,7 +110,8 @@ impl Config {
         Ok(config)
     }
 
-    pub(crate) fn waveform(&self) -> Result<Waveform<'_>> {
+    /// Its waveform, or an error unless it has exactly one.
+    pub fn waveform(&self) -> Result<Waveform<'_>> {
         #[cfg(feature = "nn")]
         if let Some(classifier) = &self.classifier {
             let is_alone = self.ofdm.is_none() && self.nr.is_none() && self.wifi.is_none();
@@ -123,12 +128,17 @@ impl Config {
     }
 
     /// The antennas given, or else the fewest that can separate the waveform's streams.
-    pub(crate) fn antennas(&self) -> usize {
+    pub fn antennas(&self) -> usize {
         self.input.antennas.unwrap_or_else(|| match self.waveform() {
             Ok(Waveform::Ofdm(ofdm)) => ofdm.streams.max(1),
             Ok(Waveform::Nr(nr)) => nr::fewest_antennas(nr),
             _ => 1,
         })
+    }
+
+    /// The stream that it takes, or the first mistake in the tables that all waveforms share.
+    pub fn stream_input(&self) -> Result<Input> {
+        Ok(self.setup()?.input)
     }
 
     /// What the shared tables say to a waveform.

@@ -1,4 +1,7 @@
 //! The `[serve]` table: where the daemon's samples come from and where its results go.
+//!
+//! Each field is a key of that name, which `docs/serve.md` describes.
+#![expect(missing_docs, reason = "the manual describes each key")]
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -10,7 +13,7 @@ use crate::memory::ByteSize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Serve {
+pub struct Serve {
     pub source: Source,
     #[serde(default, rename = "sink")]
     pub sinks: Vec<Sink>,
@@ -32,14 +35,14 @@ pub(crate) struct Serve {
 /// What a source does when the ring is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Overload {
+pub enum Overload {
     Drop,
     Wait,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum OnGpuFault {
+pub enum OnGpuFault {
     #[default]
     Exit,
     Cpu,
@@ -47,7 +50,7 @@ pub(crate) enum OnGpuFault {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Source {
+pub enum Source {
     Udp(Udp),
     Zmq(Zmq),
     Soapy(Soapy),
@@ -57,7 +60,7 @@ pub(crate) enum Source {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Udp {
+pub struct Udp {
     pub listen: Address,
     pub header: UdpHeader,
     /// As in GNU Radio, this includes the header.
@@ -85,7 +88,7 @@ impl Default for Udp {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum UdpHeader {
+pub enum UdpHeader {
     None,
     Sequence,
     SequenceAndSize,
@@ -93,7 +96,7 @@ pub(crate) enum UdpHeader {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Zmq {
+pub struct Zmq {
     /// One endpoint for all antennas, or one for each.
     #[serde(deserialize_with = "one_or_many")]
     pub connect: Vec<String>,
@@ -108,7 +111,7 @@ pub(crate) struct Zmq {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum ZmqSocket {
+pub enum ZmqSocket {
     Sub,
     Pull,
     Req,
@@ -116,7 +119,7 @@ pub(crate) enum ZmqSocket {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Soapy {
+pub struct Soapy {
     #[serde(default)]
     pub device: String,
     pub frequency_hz: f64,
@@ -140,7 +143,7 @@ pub(crate) struct Soapy {
 /// When a radio's stream starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Start {
+pub enum Start {
     Now,
     /// At a stated time, shortly ahead.
     Timed,
@@ -150,14 +153,14 @@ pub(crate) enum Start {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Pipe {
+pub struct Pipe {
     /// Standard input, if there is none.
     pub path: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Replay {
+pub struct Replay {
     pub path: PathBuf,
     /// 0 plays for ever.
     pub repeat: Option<u64>,
@@ -166,7 +169,7 @@ pub(crate) struct Replay {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Sink {
+pub struct Sink {
     pub format: SinkFormat,
     pub path: Option<PathBuf>,
     pub udp: Option<Address>,
@@ -176,7 +179,7 @@ pub(crate) struct Sink {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum SinkFormat {
+pub enum SinkFormat {
     #[default]
     Json,
     Pcap,
@@ -185,7 +188,7 @@ pub(crate) enum SinkFormat {
 
 /// An IP address with a port. A port alone means loopback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Address(pub SocketAddr);
+pub struct Address(pub SocketAddr);
 
 impl Address {
     fn loopback(port: u16) -> Self {

@@ -56,7 +56,7 @@ pub struct DetectorTable {
 
 impl DetectorTable {
     /// `None` for a linear detector.
-    pub(crate) fn search(&self) -> crate::Result<Option<Search>> {
+    pub fn search(&self) -> crate::Result<Option<Search>> {
         Search::of(self.kind, self.k, (self.iterations, self.damping), self.exact)
     }
 }

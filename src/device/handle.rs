@@ -52,6 +52,12 @@ pub struct Device {
     mapped: Option<bool>,
 }
 
+/// What [`Device::hold_context`] gives. On the CPU it holds nothing.
+pub struct HeldContext {
+    #[cfg(feature = "cuda")]
+    _context: Option<super::cuda::Context>,
+}
+
 impl Device {
     /// The CPU, on the calling thread alone.
     pub fn cpu() -> Self {
@@ -243,6 +249,15 @@ impl Device {
         };
         refusal.is_partial = true;
         Err(Error::DoesNotFit(refusal.into()))
+    }
+
+    /// Makes the GPU's primary context, and keeps it for as long as the result lives. Otherwise it
+    /// goes with the last pipeline, and making it again takes longer than most binds.
+    pub fn hold_context(&self) -> Result<HeldContext> {
+        Ok(HeldContext {
+            #[cfg(feature = "cuda")]
+            _context: self.gpu().map(super::cuda::Context::primary).transpose()?,
+        })
     }
 
     /// Counts a sheet as held, unless it passes `budget` beside what is bound already.

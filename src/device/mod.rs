@@ -5,7 +5,9 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod handle;
 pub(crate) mod kernel;
+mod libraries;
 mod peak;
 
-pub use handle::{Device, Priority};
+pub use handle::{Device, HeldContext, Priority};
+pub use libraries::{CudaLibraries, CudaLibrary};
 pub use peak::{Certainty, Peak};

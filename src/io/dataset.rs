@@ -12,7 +12,7 @@ use crate::error::{Error, Result, invalid};
 use crate::sample::interleave;
 
 /// The stored bytes that are converted at a time.
-pub(crate) const DECODER_BYTES: usize = 64 << 10;
+pub const DECODER_BYTES: usize = 64 << 10;
 
 /// An open file or pipe.
 pub(super) struct Handle {
@@ -61,7 +61,7 @@ impl Handle {
 
 /// A place where the signal does not follow on: samples were lost, or the radio was retuned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Discontinuity {
+pub struct Discontinuity {
     /// How many stored samples come before it.
     pub sample: u64,
     /// The next sample's timestamp, which counts lost samples too.
@@ -130,7 +130,7 @@ impl Dataset {
 }
 
 /// Reads a recording on the calling thread, without allocating.
-pub(crate) struct Decoder {
+pub struct Decoder {
     dataset: Dataset,
     extent: usize,
     /// Bytes read of the current extent; samples read, if the data is planar.
@@ -145,7 +145,7 @@ pub(crate) struct Decoder {
 
 /// What one read gave.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Piece {
+pub struct Piece {
     /// Of whole samples; 0 at the end.
     pub bytes: usize,
     /// The timestamp of the first, if a discontinuity comes before it. None lies inside a piece.
@@ -159,14 +159,13 @@ impl Decoder {
     }
 
     /// Goes back to the first sample of a file.
-    #[cfg(feature = "cli")]
-    pub(crate) fn rewind(&mut self) {
+    pub fn rewind(&mut self) {
         (self.extent, self.done, self.held, self.delivered, self.passed) = (0, 0, 0, 0, 0);
     }
 
     /// Fills the start of `out`, which has room for a sample of every antenna, with whole samples.
     /// A pipe's samples are returned as soon as they arrive.
-    pub(crate) fn read(&mut self, out: &mut [u8]) -> Result<Piece> {
+    pub fn read(&mut self, out: &mut [u8]) -> Result<Piece> {
         let stride = self.dataset.encoding.format().bytes() * self.dataset.antennas();
         let mut ahead = self.dataset.discontinuities[self.passed..].iter().peekable();
         let resumes_at = ahead.next_if(|it| it.sample == self.delivered).map(|it| it.timestamp);

@@ -10,7 +10,8 @@ use super::OutputFile;
 use crate::error::{Result, ensure};
 
 /// A number that NumPy knows.
-pub(crate) trait Element: Pod {
+pub trait Element: Pod {
+    /// NumPy's code for it, such as `<f4`.
     const DESCR: &str;
 }
 
@@ -31,7 +32,7 @@ impl Element for u8 {
 }
 
 /// Writes an array whose first axis grows. It does not allocate after `create`.
-pub(crate) struct NpyWriter<T> {
+pub struct NpyWriter<T> {
     file: OutputFile,
     /// Where the header keeps the length of the first axis.
     rows_at: u64,
@@ -45,7 +46,7 @@ const ROWS_DIGITS: usize = 20;
 
 impl<T: Element> NpyWriter<T> {
     /// Starts an array of shape `(0, inner_shape..)`.
-    pub(crate) fn create(path: &Path, inner_shape: &[usize]) -> Result<Self> {
+    pub fn create(path: &Path, inner_shape: &[usize]) -> Result<Self> {
         let mut file = OutputFile::create(path)?;
         ensure!(file.can_patch(), "{} is a pipe, and NPY output needs a file", path.display());
         let mut text = format!("{{'descr': '{}', 'fortran_order': False, 'shape': (", T::DESCR);
@@ -61,13 +62,13 @@ impl<T: Element> NpyWriter<T> {
     }
 
     /// Adds elements in C order: any number, as long as they end as whole rows.
-    pub(crate) fn append(&mut self, elements: &[T]) -> Result<()> {
+    pub fn append(&mut self, elements: &[T]) -> Result<()> {
         self.elements += elements.len() as u64;
         self.file.write(bytemuck::cast_slice(elements))
     }
 
     /// Completes the header, and gives the file to be finished.
-    pub(crate) fn close(mut self) -> Result<OutputFile> {
+    pub fn close(mut self) -> Result<OutputFile> {
         let rows = self.elements.checked_div(self.row_elements).unwrap_or(0);
         let digits = heapless::format!(ROWS_DIGITS; "{rows:ROWS_DIGITS$}").expect("any u64 fits");
         self.file.patch(self.rows_at, digits.as_bytes())?;

@@ -9,13 +9,14 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 /// A file or a pipe. A write waits as long as it must, unless signals keep interrupting it. Then
 /// the reader is given up and the rest is discarded, so that the other outputs can be completed.
-pub(crate) struct Outlet {
+pub struct Outlet {
     file: File,
     is_given_up: bool,
 }
 
 impl Outlet {
-    pub(crate) fn new(file: File) -> Self {
+    /// Writes to `file`.
+    pub fn new(file: File) -> Self {
         Self { file, is_given_up: false }
     }
 

@@ -5,7 +5,6 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-#[cfg(feature = "cli")]
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -17,7 +16,7 @@ use crate::error::{Error, Result, invalid};
 use crate::lock::lock;
 
 /// The buffer of each output file.
-pub(crate) const WRITER_BYTES: usize = 64 << 10;
+pub const WRITER_BYTES: usize = 64 << 10;
 
 /// The temporary files that exist now.
 static UNFINISHED: Mutex<Vec<CString>> = Mutex::new(Vec::new());
@@ -50,17 +49,17 @@ impl Drop for Listed {
 
 /// A file that replaces its path only when it is finished, and leaves nothing behind if dropped.
 /// FIFOs and devices are written directly. Writing does not allocate.
-pub(crate) struct OutputFile {
+pub struct OutputFile {
     writer: BufWriter<Outlet>,
     path: PathBuf,
     temporary: Option<(TempPath, Listed)>,
     /// Where its first byte lies, unless it is a pipe.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     start: Option<u64>,
 }
 
 impl OutputFile {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
+    /// Starts a file that is to become `path`.
+    pub fn create(path: &Path) -> Result<Self> {
         Self::open(path).map_err(|error| invalid!("cannot write {}: {error}", path.display()))
     }
 
@@ -100,26 +99,24 @@ impl OutputFile {
         Ok(Self { writer: buffered(file), path, temporary, start: Some(0) })
     }
 
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    /// Appends `bytes`.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.writer.write_all(bytes).map_err(Error::io(&self.path))
     }
 
     /// Hands what is buffered to the reader of a FIFO; a file is left to fill its buffer.
-    #[cfg(feature = "cli")]
-    pub(crate) fn flush_if_live(&mut self) -> Result<()> {
+    pub fn flush_if_live(&mut self) -> Result<()> {
         match self.temporary {
             Some(_) => Ok(()),
             None => self.writer.flush().map_err(Error::io(&self.path)),
         }
     }
 
-    #[cfg(feature = "cli")]
     pub(super) fn can_patch(&self) -> bool {
         self.start.is_some()
     }
 
     /// Replaces bytes that were written before.
-    #[cfg(feature = "cli")]
     pub(super) fn patch(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
         let (flushed, at) = (self.writer.flush(), self.start.unwrap_or(0) + at);
         flushed
@@ -128,7 +125,7 @@ impl OutputFile {
     }
 
     /// Writes out all that is buffered. After that, only the renaming is left to fail.
-    pub(crate) fn flush(&mut self) -> Result<()> {
+    pub fn flush(&mut self) -> Result<()> {
         self.writer.flush().map_err(Error::io(&self.path))?;
         if self.temporary.is_some() && self.path.exists() {
             // Otherwise a power cut, or a full disk on a server, could cost both files.
@@ -137,12 +134,13 @@ impl OutputFile {
         Ok(())
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    /// Writes out what is buffered, and puts the file at its path.
+    pub fn finish(self) -> Result<()> {
         Self::finish_all([self])
     }
 
     /// Finishes the outputs of one run. None replaces its path until all have been written.
-    pub(crate) fn finish_all(files: impl IntoIterator<Item = Self>) -> Result<()> {
+    pub fn finish_all(files: impl IntoIterator<Item = Self>) -> Result<()> {
         let mut files = Vec::from_iter(files);
         files.iter_mut().try_for_each(Self::flush)?;
         files.into_iter().try_for_each(|Self { path, temporary, .. }| {
@@ -152,8 +150,7 @@ impl OutputFile {
     }
 
     /// Keeps what a failed run wrote, under a name that no file has, and gives that name.
-    #[cfg(feature = "cli")]
-    pub(crate) fn salvage(mut self) -> Option<PathBuf> {
+    pub fn salvage(mut self) -> Option<PathBuf> {
         // What reached the disk before it filled up is still worth having.
         let _ = self.writer.flush();
         let (temporary, _listed) = self.temporary?;
@@ -169,8 +166,7 @@ impl OutputFile {
 
 /// Whether two paths name one file or pipe, through whatever links, or one that is yet to be made.
 /// A device, such as a terminal or `/dev/null`, may be shared.
-#[cfg(feature = "cli")]
-pub(crate) fn same_file(a: &Path, b: &Path) -> bool {
+pub fn same_file(a: &Path, b: &Path) -> bool {
     let place = |path: &Path| {
         let path = std::path::absolute(path).ok()?;
         Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))

@@ -13,7 +13,7 @@ const SNAP_BYTES: u32 = 256 << 10;
 
 /// What the packets of a capture are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Link {
+pub enum Link {
     /// 802.11 frames behind a radiotap header.
     Radiotap = 127,
     /// Wireshark's exported PDUs, which carry MAC-NR.
@@ -21,7 +21,8 @@ pub(crate) enum Link {
 }
 
 impl Link {
-    pub(crate) fn of(config: &Config) -> Result<Self> {
+    /// The kind for a config's waveform, if that has packets.
+    pub fn of(config: &Config) -> Result<Self> {
         match config.waveform()? {
             Waveform::Nr(_) => Ok(Self::ExportedPdu),
             Waveform::Wifi(_) => Ok(Self::Radiotap),
@@ -30,20 +31,20 @@ impl Link {
     }
 
     /// The start of a capture with nanosecond times.
-    pub(crate) fn file_header(self) -> [u8; 24] {
+    pub fn file_header(self) -> [u8; 24] {
         bytemuck::cast([0xa1b2_3c4d, 4 << 16 | 2, 0, 0, SNAP_BYTES, self as u32].map(u32::to_le))
     }
 }
 
 /// What precedes a packet of `bytes` in a capture.
-pub(crate) fn record_header(time: Duration, bytes: usize) -> [u8; 16] {
+pub fn record_header(time: Duration, bytes: usize) -> [u8; 16] {
     bytemuck::cast(
         [time.as_secs() as u32, time.subsec_nanos(), bytes as u32, bytes as u32].map(u32::to_le),
     )
 }
 
 /// What goes before the event's payload in a capture, unless it does not belong in one.
-pub(crate) fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> {
+pub fn packet_header(event: &Event<'_>) -> Option<heapless::Vec<u8, 48>> {
     match event {
         Event::Burst(_) => None,
         #[cfg(feature = "nn")]
@@ -73,14 +74,15 @@ fn mac_nr_header(block: &nr::Block<'_>) -> heapless::Vec<u8, 48> {
 }
 
 /// Writes a capture whose times count from the first sample. It does not allocate after `create`.
-pub(crate) struct PcapWriter {
+pub struct PcapWriter {
     file: OutputFile,
     /// Of a Wi-Fi receiver's input.
     sample_rate: f64,
 }
 
 impl PcapWriter {
-    pub(crate) fn create(path: &Path, config: &Config) -> Result<Self> {
+    /// Starts a capture of what a receiver of `config` finds.
+    pub fn create(path: &Path, config: &Config) -> Result<Self> {
         let link = Link::of(config)?;
         let mut file = OutputFile::create(path)?;
         file.write(&link.file_header())?;
@@ -88,7 +90,8 @@ impl PcapWriter {
         Ok(Self { file, sample_rate: config.input.sample_rate.unwrap_or(native) })
     }
 
-    pub(crate) fn append(&mut self, event: &Event<'_>) -> Result<()> {
+    /// Adds the event, if it is a packet.
+    pub fn append(&mut self, event: &Event<'_>) -> Result<()> {
         let Some(header) = packet_header(event) else { return Ok(()) };
         let seconds = match event {
             Event::Block(block) => block.seconds,
@@ -103,7 +106,7 @@ impl PcapWriter {
     }
 
     /// Gives the file to be finished.
-    pub(crate) fn close(self) -> OutputFile {
+    pub fn close(self) -> OutputFile {
         self.file
     }
 }

@@ -16,7 +16,7 @@ const STACK_BYTES: usize = 128 << 10;
 const STOP_POLL: Duration = Duration::from_millis(50);
 
 /// All the memory that a [`Reader`] takes.
-pub(crate) const READER_BYTES: usize = CHUNKS * CHUNK_BYTES + DECODER_BYTES + STACK_BYTES;
+pub const READER_BYTES: usize = CHUNKS * CHUNK_BYTES + DECODER_BYTES + STACK_BYTES;
 
 /// Words, so that the samples are aligned for any format.
 type Chunk = Vec<u64>;
@@ -63,7 +63,7 @@ impl Exchange {
 }
 
 /// A recording that is being read. It does not allocate.
-pub(crate) struct Reader {
+pub struct Reader {
     exchange: Arc<Exchange>,
     lent: Option<Chunk>,
     ended: bool,
@@ -91,16 +91,13 @@ impl Reader {
     }
 
     /// The next whole interleaved samples, for a caller that stops before any discontinuity; `None` at the end.
-    pub(crate) fn next(&mut self) -> Result<Option<&[u8]>> {
+    pub fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
         Ok(self.next_unless(|| false)?.map(|(samples, _)| samples))
     }
 
     /// The next whole interleaved samples, aligned to 8 bytes, and their timestamp if they follow a
     /// discontinuity. `None` at the end, or once `stop` says so while none have come.
-    pub(crate) fn next_unless(
-        &mut self,
-        stop: fn() -> bool,
-    ) -> Result<Option<(&[u8], Option<u64>)>> {
+    pub fn next_unless(&mut self, stop: fn() -> bool) -> Result<Option<(&[u8], Option<u64>)>> {
         if self.ended {
             return Ok(None);
         }

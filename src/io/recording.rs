@@ -12,22 +12,24 @@ use crate::sample::{Input, SampleFormat};
 
 /// What the flags and the config say about the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Hints {
+pub struct Hints {
+    /// The encoding of raw samples.
     pub format: Option<SampleFormat>,
+    /// How many are interleaved.
     pub antennas: Option<usize>,
+    /// In hertz.
     pub sample_rate: Option<f64>,
 }
 
 /// An open recording, of which no sample has been read.
-pub(crate) struct Recording {
+pub struct Recording {
     dataset: Dataset,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     paths: Vec<PathBuf>,
 }
 
 impl Recording {
     /// Opens a SigMF, NPY, WAV, SDRangel or raw file; `-` is standard input.
-    pub(crate) fn open(path: &Path, hints: Hints) -> Result<Self> {
+    pub fn open(path: &Path, hints: Hints) -> Result<Self> {
         let mut paths = vec![];
         let mut dataset = match sigmf::metadata_path(path) {
             Some(metadata) => {
@@ -53,7 +55,7 @@ impl Recording {
     }
 
     /// Opens a recording for `config`, and completes the config's `[input]` from it.
-    pub(crate) fn open_for(path: &Path, config: &mut Config) -> Result<Self> {
+    pub fn open_for(path: &Path, config: &mut Config) -> Result<Self> {
         let table = &mut config.input;
         let hints = Hints {
             format: table.format,
@@ -68,46 +70,43 @@ impl Recording {
     }
 
     /// The stream that reading delivers.
-    pub(crate) fn input(&self) -> Input {
+    pub fn input(&self) -> Input {
         let Dataset { encoding, sample_rate, .. } = self.dataset;
         Input { format: encoding.format(), antennas: self.dataset.antennas(), sample_rate }
     }
 
     /// The bytes that reading delivers; `None` for a pipe.
-    #[cfg(feature = "cli")]
-    pub(crate) fn bytes(&self) -> Option<u64> {
+    pub fn bytes(&self) -> Option<u64> {
         Some(self.dataset.samples()? * self.input().stride() as u64)
     }
 
     /// The files that are read, which no output may replace.
-    #[cfg(feature = "cli")]
-    pub(crate) fn paths(&self) -> &[PathBuf] {
+    pub fn paths(&self) -> &[PathBuf] {
         &self.paths
     }
 
-    pub(crate) fn frequency_hz(&self) -> Option<f64> {
+    /// What the radio was tuned to, if the file says.
+    pub fn frequency_hz(&self) -> Option<f64> {
         self.dataset.frequency_hz
     }
 
     /// Where the signal does not follow on from the sample before, in order.
-    #[cfg(feature = "cli")]
-    pub(crate) fn discontinuities(&self) -> &[super::Discontinuity] {
+    pub fn discontinuities(&self) -> &[super::Discontinuity] {
         &self.dataset.discontinuities
     }
 
     /// The memory of its lists of headers and discontinuities.
-    #[cfg(feature = "cli")]
-    pub(crate) fn index_bytes(&self) -> u64 {
+    pub fn index_bytes(&self) -> u64 {
         (size_of_val(&self.dataset.extents[1..]) + size_of_val(self.discontinuities())) as u64
     }
 
     /// Starts reading ahead on another thread.
-    #[cfg(feature = "cli")]
-    pub(crate) fn start(self) -> super::Reader {
+    pub fn start(self) -> super::Reader {
         super::Reader::start(self.into_decoder())
     }
 
-    pub(crate) fn into_decoder(self) -> Decoder {
+    /// Reads on the calling thread instead.
+    pub fn into_decoder(self) -> Decoder {
         Decoder::new(self.dataset)
     }
 }

@@ -14,11 +14,11 @@ fn read(path: &Path, hints: Hints) -> (Input, Vec<u8>) {
     let recording = Recording::open(path, hints).unwrap();
     let (input, promised) = (recording.input(), recording.bytes());
     let (mut reader, mut all) = (recording.start(), vec![]);
-    while let Some(bytes) = reader.next().unwrap() {
+    while let Some(bytes) = reader.next_chunk().unwrap() {
         assert_eq!(bytes.len() % input.stride(), 0);
         all.extend_from_slice(bytes);
     }
-    assert!(reader.next().unwrap().is_none());
+    assert!(reader.next_chunk().unwrap().is_none());
     assert!(promised.is_none_or(|bytes| bytes == all.len() as u64));
     (input, all)
 }
@@ -244,11 +244,11 @@ fn a_pipe_may_cut_samples_anywhere() {
     for piece in sent.chunks(19) {
         sink.write_all(piece).unwrap();
         if piece.len() == 19 {
-            got.extend_from_slice(reader.next().unwrap().unwrap());
+            got.extend_from_slice(reader.next_chunk().unwrap().unwrap());
         }
     }
     drop(sink);
-    while let Some(bytes) = reader.next().unwrap() {
+    while let Some(bytes) = reader.next_chunk().unwrap() {
         got.extend_from_slice(bytes);
     }
     assert!(got == sent[..12 * 3000]);
@@ -358,7 +358,7 @@ fn piped(bytes: &[u8], hints: Hints) -> crate::Result<Vec<u8>> {
     let mut reader = Recording::open(Path::new(&path), hints)?.start();
     drop(sink);
     let mut all = vec![];
-    while let Some(bytes) = reader.next()? {
+    while let Some(bytes) = reader.next_chunk()? {
         all.extend_from_slice(bytes);
     }
     Ok(all)

@@ -31,7 +31,7 @@ impl Budget {
     }
 
     /// The refusal of `sheet`, if it passes this budget.
-    pub(crate) fn refuse(&self, sheet: &Sheet) -> Option<Refusal> {
+    pub fn refuse(&self, sheet: &Sheet) -> Option<Refusal> {
         (sheet.total_bytes() > self.bytes).then(|| Refusal {
             sheet: sheet.clone(),
             budget: self.clone(),

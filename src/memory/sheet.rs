@@ -76,12 +76,12 @@ pub struct Sheet {
 
 impl Sheet {
     /// Adds a line of [`Purpose::Working`].
-    pub(crate) fn add(&mut self, name: &str, bytes: u64, known: Known) {
+    pub fn add(&mut self, name: &str, bytes: u64, known: Known) {
         self.add_for(Purpose::Working, name, bytes, known);
     }
 
     /// Adds a line, or adds to the line of that name. Zero bytes make no line.
-    pub(crate) fn add_for(&mut self, purpose: Purpose, name: &str, bytes: u64, known: Known) {
+    pub fn add_for(&mut self, purpose: Purpose, name: &str, bytes: u64, known: Known) {
         let is_same =
             |item: &&mut Item| item.name == name && (item.known, item.purpose) == (known, purpose);
         match self.items.iter_mut().find(is_same) {

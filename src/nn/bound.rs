@@ -1,10 +1,12 @@
 //! A model with its memory: its inputs, its runs and its outputs.
 
+use std::time::Duration;
+
 use super::schedule::{Network, find};
 use super::word::Word;
 use super::{Element, Number, Port};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::pipeline::{BoundPlan, Buf, Program};
+use crate::pipeline::{BoundPlan, Buf, Program, StageCost};
 
 /// A model with its memory. Nothing here allocates, except an error.
 ///
@@ -19,6 +21,16 @@ pub struct BoundModel {
 impl BoundModel {
     pub(super) fn new(pipeline: BoundPlan, network: Network) -> Self {
         Self { pipeline, given_as_f32: vec![false; network.inputs.len()], network }
+    }
+
+    /// Its inputs.
+    pub fn inputs(&self) -> impl Iterator<Item = &Port> {
+        self.network.inputs.iter().map(|(port, _)| port)
+    }
+
+    /// Runs it `repeats` times more, and gives each stage's time. This allocates.
+    pub fn time_stages(&mut self, repeats: u32) -> Result<Vec<(StageCost, Duration)>> {
+        self.pipeline.time_stages(Program::FIRST, repeats)
     }
 
     /// Where to put an input, in row-major order. It starts as zeros, and lasts from run to run.

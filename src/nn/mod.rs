@@ -41,13 +41,12 @@ pub use fault::{Cause, Fault};
 pub use lower::operators;
 pub use model::{Model, ModelPlan};
 pub use onnx::Tensor;
-#[cfg(feature = "cli")]
 pub(crate) use onnx::{Blob, element_count, parse_tensor};
 pub use operator::ModelOperator;
 pub use options::{Options, Port, Precision};
 pub(crate) use schedule::{Network, Ports};
 
 /// Whether a path that may be a config or a model is a model.
-pub(crate) fn is_model(path: &std::path::Path) -> bool {
+pub fn is_model(path: &std::path::Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }

@@ -80,8 +80,23 @@ impl Port {
         if self.element == Element::Bool { Element::Bool } else { self.element.computed() }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    /// The number of its values.
+    #[expect(clippy::len_without_is_empty, reason = "a port is no collection")]
+    pub fn len(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// Each of `values`, which are in the [exchanged](Self::exchanged) type, as exact text.
+    pub fn texts<'a>(&self, values: &'a [u8]) -> impl Iterator<Item = String> + 'a {
+        let given = self.exchanged();
+        (0..values.len() / given.bytes()).map(move |at| given.show(given.load(values, at)))
+    }
+
+    /// How many of `values` are NaN or infinite in the model's own type, in which f16 ends early.
+    pub fn count_not_finite(&self, values: &[u8]) -> usize {
+        let given = self.exchanged();
+        let read = |at| self.element.round(given.read(values, at));
+        (0..values.len() / given.bytes()).filter(|&at| !read(at).is_finite()).count()
     }
 }
 
@@ -95,12 +110,17 @@ impl Port {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    pub(crate) precision: Precision,
-    pub(crate) shapes: BTreeMap<String, Vec<usize>>,
-    pub(crate) batch: Option<usize>,
+    /// How weights and activations are stored.
+    pub precision: Precision,
+    /// The shapes of inputs, by name.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The length of every dynamic first axis.
+    pub batch: Option<usize>,
     pub(crate) fixed: BTreeMap<String, Tensor>,
-    pub(crate) in_f32: Vec<String>,
-    pub(crate) outputs: Vec<String>,
+    /// The nodes that stay in f32.
+    pub in_f32: Vec<String>,
+    /// The outputs to compute; all, if it is empty.
+    pub outputs: Vec<String>,
 }
 
 impl Options {

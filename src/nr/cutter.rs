@@ -44,7 +44,6 @@ impl Cutter {
     }
 
     /// Slots that a gap touched, or that the input ended in.
-    #[cfg(any(test, feature = "cli"))]
     pub(super) fn slots_lost(&self) -> u64 {
         self.slots_lost
     }

@@ -67,7 +67,7 @@ pub(crate) use plan::{PlannedUplink, fewest_antennas, plan};
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;
 #[cfg(any(test, feature = "io"))]
-pub(crate) use transmitter::Transmitter;
+pub use transmitter::{Sent, Transmitter};
 #[cfg(feature = "io")]
 pub(crate) use {cuda_transmitter::CudaTransmitter, plan::plan_after};
 

@@ -26,6 +26,11 @@ pub struct ScheduledGrant {
 }
 
 impl ScheduledGrant {
+    /// `grant`, in `slot`.
+    pub fn new(slot: u64, grant: Grant) -> Self {
+        Self { slot, grant }
+    }
+
     /// Reads one JSON object. Allocates only to return an error.
     pub fn from_json(text: &[u8]) -> Result<Self> {
         serde_json::from_slice(text).map_err(|error| {

@@ -91,7 +91,6 @@ impl SlotStream {
     }
 
     /// From now on, a slot with no scheduled grant is skipped.
-    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn clear_standing_grants(&mut self) {
         self.layout.schedule.set_standing(&[]).expect("there is no grant to refuse");
     }
@@ -102,13 +101,11 @@ impl SlotStream {
     }
 
     /// Slots that a gap touched, or that the input ended in.
-    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn slots_lost(&self) -> u64 {
         self.cutter.slots_lost()
     }
 
     /// Each stage's mean time over `repeats` more runs of a slot that has been decoded, if any has.
-    #[cfg(feature = "cli")]
     pub(crate) fn time_stages(
         &mut self,
         repeats: u32,

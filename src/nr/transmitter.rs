@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::ops::demap::Modulation;
 
 /// Makes the slots of one carrier, for all its users at once.
-pub(crate) struct Transmitter {
+pub struct Transmitter {
     /// Always in the time domain.
     pub(super) carrier: Carrier,
     capacity: Capacity,
@@ -24,7 +24,7 @@ pub(crate) struct Transmitter {
 }
 
 /// What is sent in one slot.
-pub(crate) struct Sent {
+pub struct Sent {
     /// `[antenna][symbol][subcarrier]`.
     pub grid: Vec<Complex32>,
     /// For each grant, its payload or why it was left out.
@@ -33,7 +33,7 @@ pub(crate) struct Sent {
 
 impl Transmitter {
     /// It keeps to the limits of a receiver with this many antennas.
-    pub(crate) fn new(config: &Config, sample_rate: Option<f64>, antennas: usize) -> Result<Self> {
+    pub fn new(config: &Config, sample_rate: Option<f64>, antennas: usize) -> Result<Self> {
         let mut carrier = Carrier::new(config, sample_rate)?;
         carrier.domain = Domain::Time;
         let (capacity, _) = Capacity::new(config, &carrier, antennas)?;
@@ -41,28 +41,24 @@ impl Transmitter {
     }
 
     /// One for each layer on a resource element. Users on separate resource blocks share them.
-    pub(crate) fn antennas(&self) -> usize {
+    pub fn antennas(&self) -> usize {
         self.capacity.layers
     }
 
-    pub(crate) fn sample_rate(&self, domain: Domain) -> f64 {
+    /// The values a second of one antenna, as samples or as a grid.
+    pub fn sample_rate(&self, domain: Domain) -> f64 {
         let mut carrier = self.carrier;
         carrier.domain = domain;
         carrier.sample_rate()
     }
 
     /// The share of the sampled band that the carrier fills.
-    pub(crate) fn occupancy(&self) -> f32 {
+    pub fn occupancy(&self) -> f32 {
         self.carrier.subcarriers() as f32 / self.carrier.fft_size as f32
     }
 
     /// The grid of one slot. New data is random, and a retransmission repeats its process's payload.
-    pub(crate) fn send(
-        &mut self,
-        slot: u64,
-        grants: &[Grant],
-        rng: &mut fastrand::Rng,
-    ) -> Result<Sent> {
+    pub fn send(&mut self, slot: u64, grants: &[Grant], rng: &mut fastrand::Rng) -> Result<Sent> {
         let (mut admitted, mut payloads) = (Vec::<Allocation>::new(), Vec::new());
         for grant in grants {
             let allocation = self.capacity.admit(grant, admitted.iter());
@@ -105,7 +101,8 @@ impl Transmitter {
         taken
     }
 
-    pub(crate) fn slot_samples(&self, slot: u64) -> usize {
+    /// The samples of one antenna in that slot.
+    pub fn slot_samples(&self, slot: u64) -> usize {
         self.carrier.slot_samples(slot)
     }
 
@@ -184,7 +181,7 @@ impl Transmitter {
     }
 
     /// From `[antenna][symbol][subcarrier]` to `[antenna][sample]`. A full grid gives unit power.
-    pub(crate) fn modulate(&mut self, slot: u64, grid: &[Complex32]) -> Vec<Complex32> {
+    pub fn modulate(&mut self, slot: u64, grid: &[Complex32]) -> Vec<Complex32> {
         let (carrier, mut samples) = (self.carrier, Vec::new());
         let (size, subcarriers) = (carrier.fft_size, carrier.subcarriers());
         for (row, symbol) in grid.chunks_exact(subcarriers).zip((0..SYMBOLS).cycle()) {
@@ -202,8 +199,7 @@ impl Transmitter {
 
     /// What a split 7.2 radio makes of one slot: from `[sample][antenna]` to
     /// `[symbol][subcarrier][antenna]`. The carrier phase stays in.
-    #[cfg(any(test, feature = "cli"))]
-    pub(crate) fn demodulate(&mut self, slot: u64, received: &[Complex32]) -> Vec<Complex32> {
+    pub fn demodulate(&mut self, slot: u64, received: &[Complex32]) -> Vec<Complex32> {
         let (carrier, size) = (self.carrier, self.carrier.fft_size);
         let (antennas, subcarriers) =
             (received.len() / carrier.slot_samples(slot), carrier.subcarriers());

@@ -115,7 +115,8 @@ impl Config {
         self.training.prefix + self.training.repeats * self.fft_size
     }
 
-    pub(crate) fn burst_samples(&self) -> usize {
+    /// The samples of one antenna in a burst.
+    pub fn burst_samples(&self) -> usize {
         self.streams * self.training_samples() + self.symbols * (self.cyclic_prefix + self.fft_size)
     }
 
@@ -124,8 +125,8 @@ impl Config {
         self.cyclic_prefix.min(self.training.prefix) / 4
     }
 
-    #[cfg(any(test, feature = "io"))]
-    pub(crate) fn burst_bits(&self) -> usize {
+    /// The bits of a burst's payload.
+    pub fn burst_bits(&self) -> usize {
         self.streams * self.symbols * self.data_bins.len() * self.modulation.bits()
     }
 

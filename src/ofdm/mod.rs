@@ -19,4 +19,4 @@ pub use burst::Burst;
 pub use config::{Config, Training};
 pub(crate) use stream::{BurstStream, PlannedBursts, plan};
 #[cfg(any(test, feature = "io"))]
-pub(crate) use transmitter::Transmitter;
+pub use transmitter::Transmitter;

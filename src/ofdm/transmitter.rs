@@ -7,24 +7,26 @@ use num_complex::Complex32;
 use super::Config;
 use crate::error::Result;
 
-pub(crate) struct Transmitter<'a> {
+/// Makes the bursts of one config.
+pub struct Transmitter<'a> {
     config: &'a Config,
     inverse: Arc<dyn rustfft::Fft<f32>>,
 }
 
 impl<'a> Transmitter<'a> {
-    pub(crate) fn new(config: &'a Config) -> Result<Self> {
+    /// For a receiver of `config`.
+    pub fn new(config: &'a Config) -> Result<Self> {
         config.validate()?;
         Ok(Self { config, inverse: rustfft::FftPlanner::new().plan_fft_inverse(config.fft_size) })
     }
 
     /// The share of the bins that is used.
-    pub(crate) fn occupancy(&self) -> f32 {
+    pub fn occupancy(&self) -> f32 {
         self.config.used_bins().count() as f32 / self.config.fft_size as f32
     }
 
     /// Bits past the burst's last are zero, as in the receiver's payload.
-    pub(crate) fn random_payload(&self, rng: &mut fastrand::Rng) -> Vec<u8> {
+    pub fn random_payload(&self, rng: &mut fastrand::Rng) -> Vec<u8> {
         let bits = self.config.burst_bits();
         let mut payload = vec![0; bits.div_ceil(8)];
         rng.fill(&mut payload);
@@ -42,7 +44,7 @@ impl<'a> Transmitter<'a> {
     }
 
     /// One burst as `[stream][sample]`, each stream at about unit power while it sends.
-    pub(crate) fn burst(&self, payload: &[u8]) -> Vec<Complex32> {
+    pub fn burst(&self, payload: &[u8]) -> Vec<Complex32> {
         let config = self.config;
         let mut samples = Vec::with_capacity(config.streams * config.burst_samples());
         let symbols = self.symbols(payload);

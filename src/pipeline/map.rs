@@ -25,20 +25,23 @@ pub(crate) struct MappedBuffer {
 
 /// What to call a plan's stages: a model's by their nodes, and others by their names.
 #[derive(Clone, Default)]
-pub(crate) struct Titles(Vec<String>);
+pub struct Titles(Vec<String>);
 
 impl Titles {
-    pub(crate) fn of(&self, stage: &StageCost) -> &str {
+    /// The stage's title.
+    pub fn of(&self, stage: &StageCost) -> &str {
         self.node(stage).unwrap_or(stage.name)
     }
 
-    pub(crate) fn node(&self, stage: &StageCost) -> Option<&str> {
+    /// The node of a model that the stage computes.
+    pub fn node(&self, stage: &StageCost) -> Option<&str> {
         stage.node.map(|node| self.0[node].as_str())
     }
 }
 
 impl Plan {
-    pub(crate) fn titles(&self) -> Titles {
+    /// What to call its stages. Binding uses a plan up, so take these first.
+    pub fn titles(&self) -> Titles {
         Titles(self.parts.nodes.clone())
     }
 

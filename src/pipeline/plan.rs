@@ -33,7 +33,7 @@ pub struct Plan {
     pub(super) placement: Placement,
     sheet: Sheet,
     /// A setting under which the plan would fit, if it does not.
-    pub(crate) suggestion: Option<String>,
+    pub suggestion: Option<String>,
 }
 
 /// A copy that the planner could not avoid.
@@ -175,13 +175,12 @@ impl Plan {
     }
 
     /// The work of each stage, a program at a time.
-    #[cfg(feature = "cli")]
-    pub(crate) fn programs(&self) -> impl Iterator<Item = Vec<StageCost>> {
+    pub fn programs(&self) -> impl Iterator<Item = Vec<StageCost>> {
         self.parts.programs.iter().map(|stages| stages.iter().map(|stage| stage.cost).collect())
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn is_cuda(&self) -> bool {
+    /// Whether it is for a GPU.
+    pub fn is_cuda(&self) -> bool {
         self.parts.is_cuda()
     }
 

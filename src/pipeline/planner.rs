@@ -13,7 +13,7 @@ use crate::memory::{Known, Region, Sheet};
 use crate::target::Target;
 
 /// The most units in flight.
-pub(crate) const LANES_MAX: usize = 16;
+pub const LANES_MAX: usize = 16;
 
 /// Past any machine's memory, and small enough that no sum of sizes overflows.
 const BUFFER_BYTES_MAX: usize = 1 << 46;
@@ -88,10 +88,6 @@ pub struct Planner {
     pub(super) outside: Sheet,
     pub(super) unit_checks: Vec<UnitCheck>,
     /// What a model calls each of its stages.
-    #[cfg_attr(
-        not(feature = "cli"),
-        allow(dead_code, reason = "only the command line shows them")
-    )]
     pub(super) nodes: Vec<String>,
 }
 

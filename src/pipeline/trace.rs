@@ -1,7 +1,6 @@
 //! What every pipeline on this thread did and when, in a ring of a fixed size.
 //!
 //! While it is off, a run pays for one test of a flag.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line records"))]
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -11,13 +10,17 @@ use super::StageCost;
 
 /// What a stretch of time went on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Activity {
+#[non_exhaustive]
+pub enum Activity {
     /// Between passes, which is left out of every figure.
     SetUp,
+    /// Reading the input.
     Read,
     /// Into the receiver, or to or from a GPU.
     Copy,
+    /// A stage's own work.
     Compute,
+    /// Starting work on a GPU.
     #[cfg(feature = "cuda")]
     Launch,
     /// For a GPU.
@@ -73,7 +76,7 @@ pub(super) fn add(span: Span) {
 
 /// Runs `work` on this thread, as one span if recording is on.
 #[inline]
-pub(crate) fn timed<T>(activity: Activity, name: &'static str, work: impl FnOnce() -> T) -> T {
+pub fn timed<T>(activity: Activity, name: &'static str, work: impl FnOnce() -> T) -> T {
     timed_stage(activity, StageCost::named(name), work)
 }
 

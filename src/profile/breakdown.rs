@@ -8,7 +8,7 @@ use crate::pipeline::map::Titles;
 use crate::pipeline::trace::{Activity, Span};
 
 /// Every figure is for one unit, and every time is in seconds.
-pub(crate) struct Breakdown {
+pub struct Breakdown {
     /// In the order in which they first ran. Stages of one title are added up.
     pub stages: Vec<StageTime>,
     /// What the calling thread does besides stages, launches and waiting.
@@ -17,29 +17,41 @@ pub(crate) struct Breakdown {
     pub activities: [(&'static str, f64); 3],
     /// How much of those three goes on at the same time.
     pub overlap: f64,
+    /// The time during which a GPU has work.
     pub gpu_busy: Option<f64>,
+    /// From one unit to the next.
     pub wall: f64,
     /// How many units the spans cover.
     pub units: f64,
     /// By their starts.
-    pub spans: Vec<Span>,
-    pub titles: Titles,
+    pub(super) spans: Vec<Span>,
+    pub(super) titles: Titles,
 }
 
+/// One stage, in one unit of work.
 #[derive(Serialize)]
-pub(crate) struct StageTime {
+pub struct StageTime {
+    /// Its title.
     pub name: String,
+    /// Whether a GPU ran it.
     pub on_gpu: bool,
+    /// How long it took.
     #[serde(rename = "time_us", serialize_with = "as_micros")]
     pub seconds: f64,
+    /// The arithmetic that it declares.
     pub flops: f64,
+    /// The memory traffic that it declares.
     pub bytes: f64,
+    /// Its commands on a GPU.
     pub kernels: Vec<KernelTime>,
 }
 
+/// One of a stage's commands on a GPU.
 #[derive(Serialize)]
-pub(crate) struct KernelTime {
+pub struct KernelTime {
+    /// The kernel's name.
     pub name: &'static str,
+    /// How long it took.
     #[serde(rename = "time_us", serialize_with = "as_micros")]
     pub seconds: f64,
 }

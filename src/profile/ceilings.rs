@@ -17,8 +17,9 @@ const TRIALS: usize = 7;
 /// Larger than the caches.
 const COPY_BYTES_MIN: u64 = ByteSize::mib(64).0;
 
+/// The most that a device was seen to compute and copy.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Ceilings {
+pub struct Ceilings {
     /// In `f32`, counting a multiply-add as two.
     pub flops_per_second: f64,
     /// Read plus written, in a copy that is larger than the caches.
@@ -31,7 +32,8 @@ pub(crate) struct Ceilings {
 }
 
 impl Ceilings {
-    pub(crate) fn measure(device: &Device, target: &Target) -> Result<Self> {
+    /// Takes a moment, and up to a few hundred MiB of what `target`'s budget has.
+    pub fn measure(device: &Device, target: &Target) -> Result<Self> {
         let multiprocessors = target.gpu.map_or(0, |gpu| gpu.multiprocessors);
         let mut copy_bytes = COPY_BYTES_MIN.max(ByteSize::mib(2 * multiprocessors as u64).0);
         let mut plan = describe(target, copy_bytes as usize)?;

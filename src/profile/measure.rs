@@ -8,10 +8,13 @@ use crate::pipeline::{Pipeline, trace};
 use crate::{Device, Latency};
 
 /// The latest this many stretches of time are kept.
-pub(crate) const TRACE_SPANS: usize = 1 << 15;
+const TRACE_SPANS: usize = 1 << 15;
+
+/// The memory of a trace, for a line on the sheet.
+pub const TRACE_BYTES: usize = TRACE_SPANS * size_of::<trace::Span>();
 
 /// Something bound, which can do its work over and over.
-pub(crate) trait Workload {
+pub trait Workload {
     /// Does it once. Gives the time that this took, set-up aside.
     fn pass(&mut self) -> Result<Duration>;
     /// Of every unit so far.
@@ -23,13 +26,14 @@ pub(crate) trait Workload {
 }
 
 /// Work that is one call, which owns what it runs.
-pub(crate) struct Runs<F> {
+pub struct Runs<F> {
     run: F,
     latency: Latency,
 }
 
 impl<F> Runs<F> {
-    pub(crate) fn new(run: F) -> Self {
+    /// Each call of `run` is one unit.
+    pub fn new(run: F) -> Self {
         Self { run, latency: Latency::default() }
     }
 }
@@ -72,7 +76,9 @@ impl Page {
         Ok(self.of_profile(&self.measure(runs, device, duration, None)?))
     }
 
-    pub(crate) fn measure(
+    /// Runs `workload`, which is this page's plan bound to `device`, as [`of_pipeline`](Self::of_pipeline) does.
+    /// Latency is held against `deadline`, or else against how long a unit's input lasts.
+    pub fn measure(
         &self,
         mut workload: Box<dyn Workload + '_>,
         device: &Device,

@@ -23,46 +23,48 @@ mod breakdown;
 mod ceilings;
 mod measure;
 mod page;
-pub(crate) mod perfetto;
+mod perfetto;
 
 use std::time::Duration;
 
-pub(crate) use self::breakdown::Breakdown;
-use self::breakdown::StageTime;
-pub(crate) use self::ceilings::Ceilings;
-#[cfg(feature = "nn")]
-pub(crate) use self::measure::Runs;
-pub(crate) use self::measure::{TRACE_SPANS, Workload};
+pub use self::breakdown::{Breakdown, KernelTime, StageTime};
+pub use self::ceilings::Ceilings;
+pub use self::measure::{Runs, TRACE_BYTES, Workload};
 pub use self::page::Page;
+pub use crate::pipeline::trace::{Activity, timed};
 use crate::{Latency, Peak};
 
 /// Two runs of one workload: a plain one for its speed, and a traced one for the reasons.
-pub(crate) struct Profile {
+pub struct Profile {
     /// The GPU's name, or the CPU's instruction set and threads.
     pub processor: String,
     /// What one unit of work is, such as a slot.
     pub unit: &'static str,
     /// Of the plain run.
     pub latency: Latency,
+    /// From one unit to the next, in the plain run.
     pub seconds_per_unit: f64,
     /// How long the samples of one unit last, where that is known.
     pub unit_lasts: Option<Duration>,
+    /// What latency is held against.
     pub deadline: Option<Duration>,
     /// While the workload was bound.
     pub peak: Peak,
+    /// Of the traced run.
     pub breakdown: Breakdown,
+    /// What the device can do at most.
     pub ceilings: Ceilings,
 }
 
 impl Profile {
     /// The share of the units that took longer than the deadline.
-    pub(crate) fn late_share(&self) -> Option<f64> {
+    pub fn late_share(&self) -> Option<f64> {
         let on_time = self.latency.count_within(self.deadline?);
         Some(1.0 - on_time as f64 / self.latency.count().max(1) as f64)
     }
 
     /// One sentence on the speed.
-    pub(crate) fn pace(&self) -> String {
+    pub fn pace(&self) -> String {
         let Self { processor, unit, seconds_per_unit, .. } = self;
         let real_time = self.unit_lasts.map(|lasts| {
             format!(", which is {:.2} times real time", lasts.as_secs_f64() / seconds_per_unit)
@@ -78,7 +80,7 @@ impl Profile {
     }
 
     /// One sentence.
-    pub(crate) fn bottleneck(&self) -> String {
+    pub fn bottleneck(&self) -> String {
         let (Breakdown { stages, host, gpu_busy, .. }, unit) = (&self.breakdown, self.unit);
         // Tracing slows the host, so a GPU is judged against the plain run's time.
         let gpu_bound = gpu_busy.is_some_and(|busy| busy >= 0.6 * self.seconds_per_unit);
@@ -113,7 +115,7 @@ impl Profile {
 }
 
 /// Three digits or so, in the unit that suits.
-pub(crate) fn time(seconds: f64) -> String {
+pub fn time(seconds: f64) -> String {
     let (value, unit) = match seconds {
         ..5e-9 => return "0".into(),
         ..1e-3 => (seconds * 1e6, "µs"),

@@ -36,10 +36,9 @@ fn bucket_of(time: Duration) -> usize {
     ((u64::from(shift) << FINE_BITS) + (nanos >> shift)) as usize
 }
 
-#[cfg(feature = "cli")]
 impl Latency {
     /// Moves all of `other` into this.
-    pub(crate) fn absorb(&mut self, other: &mut Self) {
+    pub fn absorb(&mut self, other: &mut Self) {
         use std::mem::take;
         self.buckets
             .iter_mut()
@@ -51,13 +50,12 @@ impl Latency {
     }
 
     /// The units that certainly took no longer than `bound`.
-    pub(crate) fn count_within(&self, bound: Duration) -> u64 {
+    pub fn count_within(&self, bound: Duration) -> u64 {
         self.buckets[..bucket_of(bound)].iter().sum()
     }
-}
 
-impl Latency {
-    pub(crate) fn record(&mut self, time: Duration) {
+    /// Counts one more unit.
+    pub fn record(&mut self, time: Duration) {
         self.buckets[bucket_of(time)] += 1;
         self.sum += time;
         self.count += 1;

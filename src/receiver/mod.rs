@@ -11,6 +11,8 @@ mod plan;
 mod shared_budget;
 mod suggestion;
 
+use std::time::Duration;
+
 use self::diagnosis::Watch;
 pub use self::diagnosis::{Cause, Diagnosis, Undecoded};
 use self::engine::Engine;
@@ -18,10 +20,10 @@ pub use self::event::Event;
 pub use self::latency::Latency;
 pub use self::plan::ReceiverPlan;
 pub use self::shared_budget::SharedBudget;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::memory::{Ledger, Sheet};
 use crate::stream::Cursor;
-use crate::{Config, Device, Target, nr};
+use crate::{Config, Device, StageCost, Target, nr};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
 /// return an error.
@@ -47,8 +49,7 @@ pub struct Receiver {
     /// The config that it was planned for.
     planned: Box<Config>,
     cursor: Cursor,
-    /// The lost units that the daemon has been told of.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    /// The lost units that [`move_counts`](Self::move_counts) has given.
     losses_reported: u64,
     latency: Latency,
     /// A classifier has none.
@@ -106,6 +107,21 @@ impl Receiver {
         Some((slot, front_end.inputs_for(samples).max(1)))
     }
 
+    /// Drops the config's 5G grants, so that a slot with no scheduled grant is left alone.
+    pub fn clear_standing_grants(&mut self) {
+        self.slots().into_iter().for_each(nr::SlotStream::clear_standing_grants);
+    }
+
+    /// How many 5G slots were not decoded, because the input had a gap or ended inside them.
+    pub fn slots_lost(&self) -> u64 {
+        self.engine.slots().map_or(0, nr::SlotStream::slots_lost)
+    }
+
+    /// Runs the latest 5G slot `repeats` times more, and gives each stage's time. This allocates.
+    pub fn time_stages(&mut self, repeats: u32) -> Result<Vec<(StageCost, Duration)>> {
+        self.slots().ok_or_else(|| invalid!("only 5G slots can be timed"))?.time_stages(repeats)
+    }
+
     pub(crate) fn slots(&mut self) -> Option<&mut nr::SlotStream> {
         if let Engine::Nr(stream) = self.engine.behind_front_end() { Some(stream) } else { None }
     }
@@ -137,8 +153,7 @@ impl Receiver {
     }
 
     /// Moves the latencies into `total`, and gives the units that gaps have cost since last time.
-    #[cfg(feature = "cli")]
-    pub(crate) fn move_counts(&mut self, total: &mut Latency) -> u64 {
+    pub fn move_counts(&mut self, total: &mut Latency) -> u64 {
         total.absorb(&mut self.latency);
         let lost = self.slots().map(|slots| slots.slots_lost()).unwrap_or(self.cursor.gaps());
         lost.saturating_sub(std::mem::replace(&mut self.losses_reported, lost))
@@ -170,8 +185,8 @@ impl Receiver {
         &self.latency
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn forget_latency(&mut self) {
+    /// Empties the histogram, as after a warm-up.
+    pub fn forget_latency(&mut self) {
         self.latency = Latency::default();
     }
 

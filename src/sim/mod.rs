@@ -15,8 +15,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
-#[cfg(any(test, feature = "cli"))]
-pub(crate) use channel::{Air, Ends};
+pub use channel::{Air, Ends};
 pub use channel::{BoundChannels, Channel, Channels, ExternalChannels, Model, Profile};
 pub use counts::{Counts, Rate, Tally};
 pub use link::{Frames, Link, Uncoded};

@@ -29,8 +29,8 @@ pub struct BoundSimulation {
     /// Of the settings.
     pub(super) digest: String,
     pub(super) sheet: Sheet,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    pub(crate) arena_bytes: u64,
+    /// The arenas of all its workers together.
+    pub arena_bytes: u64,
 }
 
 impl BoundSimulation {

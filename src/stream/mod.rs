@@ -54,6 +54,7 @@ mod sample_type;
 mod tests;
 mod waveform;
 
+pub use crate::sample::{Input, interleave};
 pub(crate) use built_in::{Setup, WaveformStream};
 pub(crate) use cursor::{Cursor, Intake};
 pub(crate) use lanes::Lanes;

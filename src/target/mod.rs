@@ -9,14 +9,12 @@ use self::account::Holdings;
 pub(crate) use self::account::{Account, Share};
 pub use self::choice::DeviceChoice;
 pub use self::cost::StageCost;
-#[cfg(any(feature = "cuda", feature = "cli"))]
-pub(crate) use self::properties::CudaVersion;
-pub use self::properties::GpuProperties;
+pub use self::properties::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Purpose, Sheet};
 
 /// The most threads in a pool.
-pub(crate) const THREADS_MAX: usize = 256;
+pub const THREADS_MAX: usize = 256;
 pub(crate) const WORKER_STACK_BYTES: usize = 512 << 10;
 
 /// What planning needs to know of a GPU.
@@ -207,6 +205,11 @@ impl Target {
             sheet.add_for(purpose, name, bytes, overhead.known);
         }
         self.holdings.add_to(sheet);
+    }
+
+    /// Its GPU's major and minor version, such as (8, 7) for an Orin.
+    pub fn compute_capability(&self) -> Option<(u32, u32)> {
+        self.gpu.map(|gpu| (gpu.architecture / 10, gpu.architecture % 10))
     }
 
     /// Whether plans for this target run on a GPU.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Gpu;
 
 /// One GPU of this machine.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct GpuProperties {
     /// The `N` of `cuda:N`.
@@ -41,10 +41,8 @@ impl GpuProperties {
 }
 
 /// Prints 12060 as `12.6`.
-#[cfg(any(feature = "cuda", feature = "cli"))]
-pub(crate) struct CudaVersion(pub u32);
+pub struct CudaVersion(pub u32);
 
-#[cfg(any(feature = "cuda", feature = "cli"))]
 impl std::fmt::Display for CudaVersion {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)

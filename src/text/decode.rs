@@ -15,7 +15,7 @@ const BUFFER_BYTES: usize = 4 << 10;
 
 /// Reads UTF-8 or, with a byte order mark, UTF-16, and yields UTF-8 without the mark. Bytes that
 /// do not decode are an error that names the encoding. Only `new` and that error allocate.
-pub(crate) struct TextReader<R> {
+pub struct TextReader<R> {
     source: R,
     decoder: Decoder,
     text: Box<[u8]>,
@@ -33,7 +33,8 @@ enum State {
 }
 
 impl<R: BufRead> TextReader<R> {
-    pub(crate) fn new(source: R) -> Self {
+    /// Reads from `source`, whose first bytes tell the encoding.
+    pub fn new(source: R) -> Self {
         let (decoder, text) = (UTF_8.new_decoder(), vec![0; BUFFER_BYTES].into());
         Self { source, decoder, text, unread: 0..0, line: 1, state: State::Open }
     }
@@ -87,13 +88,13 @@ impl<R: Seek> Seek for TextReader<R> {
 }
 
 /// The text that `bytes` hold.
-pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let mut text = String::with_capacity(bytes.len());
     TextReader::new(bytes).read_to_string(&mut text).map(|_| text)
 }
 
 /// The text of a file of at most 1 MiB.
-pub(crate) fn read_file(path: &Path) -> Result<String> {
+pub fn read_file(path: &Path) -> Result<String> {
     let unreadable = |error| invalid!("cannot read {}: {error}", path.display());
     let mut bytes = Vec::new();
     File::open(path)
@@ -114,6 +115,6 @@ pub(crate) fn read_file(path: &Path) -> Result<String> {
 }
 
 /// The same lines, each ended by a line feed alone, and without the end-of-file mark of DOS.
-pub(crate) fn with_line_feeds(text: &str) -> String {
+pub fn with_line_feeds(text: &str) -> String {
     text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -7,10 +7,6 @@ mod printable;
 mod tests;
 mod toml_file;
 
-#[cfg(feature = "io")]
-pub(crate) use decode::TextReader;
-#[cfg(any(feature = "io", feature = "nn"))]
-pub(crate) use decode::decode;
-pub(crate) use decode::{read_file, with_line_feeds};
-pub(crate) use printable::Printable;
-pub(crate) use toml_file::parse_toml;
+pub use decode::{TextReader, decode, read_file, with_line_feeds};
+pub use printable::Printable;
+pub use toml_file::parse_toml;

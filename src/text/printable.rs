@@ -4,19 +4,19 @@ use std::fmt::{self, Display, Write};
 
 /// Prints a value with its control characters as escapes such as `\n` and `\u{1b}`. It does not
 /// allocate, and printing its output in the same way again changes nothing.
-pub(crate) struct Printable<T> {
+pub struct Printable<T> {
     value: T,
     keeps_lines: bool,
 }
 
 impl<T: Display> Printable<T> {
     /// For a message, which may quote anything. It stays on one line.
-    pub(crate) fn line(value: T) -> Self {
+    pub fn line(value: T) -> Self {
         Self { value, keeps_lines: false }
     }
 
     /// For a table or a report, whose line breaks are its own.
-    pub(crate) fn lines(value: T) -> Self {
+    pub fn lines(value: T) -> Self {
         Self { value, keeps_lines: true }
     }
 }

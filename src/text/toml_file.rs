@@ -6,7 +6,7 @@ use super::with_line_feeds;
 use crate::error::{Error, Result, invalid};
 
 /// Parses TOML. An error gives `origin`, the line, and the key with its tables.
-pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
+pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
     let text = with_line_feeds(text);
     let document =
         toml::Deserializer::parse(&text).map_err(|error| explain(&error, None, &text, origin))?;

@@ -29,7 +29,8 @@ impl Config {
         f64::from(self.bandwidth_mhz) * 1e6
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// The first key that is out of range, if any.
+    pub fn validate(&self) -> Result<()> {
         let Self { bandwidth_mhz, max_frame_bytes, frames_in_flight } = *self;
         ensure!(
             matches!(bandwidth_mhz, 5 | 10 | 20),

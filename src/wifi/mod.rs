@@ -19,7 +19,6 @@ mod mode;
 mod mpdu;
 mod plan;
 mod planes;
-#[cfg(any(test, feature = "cli"))]
 mod radiotap;
 mod report;
 mod scrambler;
@@ -44,4 +43,7 @@ pub(crate) use plan::{PlannedFrames, plan};
 pub(crate) use stream::FrameStream;
 pub(crate) use subcarriers::legacy_training;
 #[cfg(any(test, feature = "io"))]
-pub(crate) use {mode::Mode, traffic::Traffic};
+pub use {
+    mode::Mode,
+    traffic::{Traffic, Transmission},
+};

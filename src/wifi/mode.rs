@@ -17,14 +17,15 @@ pub(super) const fn place(stream: usize, bit: usize, bin: usize) -> usize {
 
 /// The eight legacy rates from the slowest, then MCS 0 to 15.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mode(u8);
+pub struct Mode(u8);
 
 impl Mode {
     pub(super) const COUNT: usize = 24;
     /// 6 Mb/s, which the headers use too.
     pub(super) const SLOWEST: Self = Self(0);
 
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
+    /// Every mode, in that order.
+    pub fn all() -> impl Iterator<Item = Self> {
         (0..Self::COUNT as u8).map(Self)
     }
 
@@ -41,11 +42,13 @@ impl Mode {
         self.0.into()
     }
 
-    pub(crate) fn mcs(self) -> Option<u8> {
+    /// `None` for a legacy rate.
+    pub fn mcs(self) -> Option<u8> {
         self.0.checked_sub(8)
     }
 
-    pub(crate) fn streams(self) -> usize {
+    /// Its spatial streams.
+    pub fn streams(self) -> usize {
         1 + usize::from(self.0 >= 16)
     }
 

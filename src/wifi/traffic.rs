@@ -18,16 +18,20 @@ const ACK: [u8; 10] = [0xd4, 0, 0, 0, 2, 0, 0, 0, 0, 1];
 
 /// One kind of transmission.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Traffic {
+pub struct Traffic {
+    /// The rate or the MCS.
     pub mode: Mode,
     /// Of each MPDU, with its FCS.
     pub bytes: usize,
+    /// Whether an HT frame has the short guard interval.
     pub short_gi: bool,
     /// The MPDUs in an A-MPDU, if it is one.
     pub aggregate: Option<usize>,
 }
 
-pub(crate) struct Transmission {
+/// One frame on the air.
+pub struct Transmission {
+    /// What it carries, each with its FCS.
     pub mpdus: Vec<Vec<u8>>,
     /// For each stream; their powers add up to 1.
     pub streams: Vec<Vec<Complex32>>,
@@ -35,7 +39,7 @@ pub(crate) struct Transmission {
 
 impl Mode {
     /// The mode that a user asks for by its legacy rate or its MCS, if by either.
-    pub(crate) fn chosen(
+    pub fn chosen(
         rate_mbps: Option<f32>,
         mcs: Option<u8>,
         sample_rate: f64,
@@ -58,12 +62,13 @@ impl Mode {
 }
 
 impl Traffic {
-    pub(crate) fn new(mode: Mode, bytes: usize) -> Self {
+    /// Single frames of `bytes` each, with the long guard interval.
+    pub fn new(mode: Mode, bytes: usize) -> Self {
         Self { mode, bytes, short_gi: false, aggregate: None }
     }
 
     /// The share of the band that the data fills.
-    pub(crate) fn occupancy(&self) -> f32 {
+    pub fn occupancy(&self) -> f32 {
         2.0 * self.mode.edge() as f32 / BINS as f32
     }
 
@@ -77,7 +82,8 @@ impl Traffic {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Refuses a length or an option that the mode cannot carry.
+    pub fn check(&self) -> Result<()> {
         let Self { mode, bytes, short_gi, aggregate } = *self;
         let is_ht = mode.mcs().is_some();
         ensure!(
@@ -99,7 +105,7 @@ impl Traffic {
     }
 
     /// An MPDU too short for a data frame is an acknowledgement, padded.
-    pub(crate) fn send(&self, rng: &mut fastrand::Rng) -> Transmission {
+    pub fn send(&self, rng: &mut fastrand::Rng) -> Transmission {
         let mut random_mpdu = || {
             let data = [&MAC_HEADER[..], &(rng.u16(..) << 4).to_le_bytes(), &LLC].concat();
             let mut body = if self.bytes >= data.len() + FCS_BYTES { data } else { ACK.to_vec() };

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// From the top. A module may import its own layer only if that is the last.
-const LAYERS: [&[&str]; 15] = [
-    &["main", "cli"],
-    &["daemon", "profile"],
+const LAYERS: [&[&str]; 14] = [
+    &["profile"],
     &["sim", "build"],
     &["io"],
     &["receiver"],
@@ -60,7 +59,7 @@ fn upward_imports(module: &str, source: &str, homes: &HashMap<&str, &str>) -> Ve
 fn sources(folder: &Path, found: &mut Vec<PathBuf>) {
     for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         match path.file_stem().and_then(|stem| stem.to_str()) {
-            Some("lib" | "fuzz" | "testing" | "tests") => {}
+            Some("bin" | "lib" | "fuzz" | "testing" | "tests") => {}
             _ if path.is_dir() => sources(&path, found),
             _ => found.extend(path.extension().is_some_and(|it| it == "rs").then_some(path)),
         }
@@ -76,7 +75,7 @@ fn imports_point_down() {
         exports.flat_map(|(home, names)| roots(names).into_iter().map(move |name| (name, home))),
     );
     let wrong =
-        "use crate::{Receiver, memory::{Sheet, cli}, wifi::Frame};\nfn f() { crate::io::g() }";
+        "use crate::{Receiver, memory::{Sheet, sim}, wifi::Frame};\nfn f() { crate::io::g() }";
     assert_eq!(upward_imports("nr", wrong, &homes), ["receiver", "wifi", "io"]);
 
     let (mut files, mut faults) = (Vec::new(), Vec::new());

@@ -41,7 +41,6 @@ struct Compiler {
 }
 
 /// The version of the NVRTC that suits `driver` if there is one, and otherwise of a newer one.
-#[cfg(feature = "cli")]
 pub(crate) fn probe(driver: u32, while_loaded: impl FnOnce()) -> Result<u32> {
     Compiler::load(driver).inspect(|_| while_loaded()).map(|compiler| compiler.version)
 }

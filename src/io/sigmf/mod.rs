@@ -3,7 +3,6 @@
 mod captures;
 mod json;
 mod metadata;
-#[cfg(feature = "cli")]
 mod writer;
 
 use std::fs::File;
@@ -15,8 +14,7 @@ use sha2::{Digest, Sha512};
 
 use self::json::Field;
 use self::metadata::Metadata;
-#[cfg(feature = "cli")]
-pub(crate) use self::writer::SigmfWriter;
+pub use self::writer::SigmfWriter;
 use super::dataset::{Dataset, Handle};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::text::hex::Hex;

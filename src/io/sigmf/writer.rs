@@ -11,14 +11,15 @@ use crate::io::OutputFile;
 use crate::sample::{Input, SampleFormat};
 
 /// Writes a metadata file and its dataset. It does not allocate after `create`.
-pub(crate) struct SigmfWriter {
+pub struct SigmfWriter {
     metadata: OutputFile,
     data: OutputFile,
     format: SampleFormat,
 }
 
 impl SigmfWriter {
-    pub(crate) fn create(path: &Path, input: Input, description: &str) -> Result<Self> {
+    /// Starts the pair of files that `path` names either one of.
+    pub fn create(path: &Path, input: Input, description: &str) -> Result<Self> {
         ensure!(
             has_extension(path, META) || has_extension(path, DATA),
             "{}: a recording's name must end in .{META}",
@@ -47,7 +48,7 @@ impl SigmfWriter {
     }
 
     /// Adds interleaved samples. The integer formats round, and clip at ±1.
-    pub(crate) fn append(&mut self, samples: &[Complex32]) -> Result<()> {
+    pub fn append(&mut self, samples: &[Complex32]) -> Result<()> {
         let values: &[f32] = bytemuck::cast_slice(samples);
         match self.format {
             SampleFormat::Cf32 => self.data.write(bytemuck::cast_slice(values)),
@@ -70,7 +71,7 @@ impl SigmfWriter {
     }
 
     /// Gives the files to be finished.
-    pub(crate) fn close(self) -> [OutputFile; 2] {
+    pub fn close(self) -> [OutputFile; 2] {
         [self.data, self.metadata]
     }
 }

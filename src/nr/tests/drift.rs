@@ -87,7 +87,7 @@ fn a_clock_that_is_20_ppm_off_is_followed_through_gaps_and_to_the_last_slot() {
             receiver.seek(air.start_of(2500) as u64).unwrap();
             heard.extend(hear_to_the_end(&mut receiver, &after));
             assert_eq!(air.right_slots(&heard), Vec::from_iter((0..500).chain(2500..2560)));
-            assert_eq!(receiver.slots().unwrap().slots_lost(), 2000);
+            assert_eq!(receiver.slots_lost(), 2000);
             // A new input starts with a true clock.
             let again = hear_to_the_end(&mut receiver, &before[..air.start_of(30) + 5]);
             assert_eq!(air.right_slots(&again), Vec::from_iter(0..30));

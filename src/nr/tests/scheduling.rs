@@ -106,7 +106,7 @@ fn a_gap_loses_the_slots_that_it_touches_and_no_more() {
     heard.extend(hear(&mut receiver, &samples[resumed..]));
     assert_eq!(heard.iter().map(|heard| heard.slot).collect::<Vec<_>>(), [0, 12, 13]);
     assert_eq!(right(&heard, &[0, 12, 13].map(|slot| sent[slot].clone())), 3);
-    assert_eq!(receiver.slots().unwrap().slots_lost(), 11);
+    assert_eq!(receiver.slots_lost(), 11);
 }
 
 #[test]
@@ -117,5 +117,5 @@ fn a_stream_that_is_joined_in_a_slot_has_lost_none() {
     receiver.seek(joined as u64).unwrap();
     let heard = hear(&mut receiver, &samples[joined..]);
     assert_eq!(heard.iter().map(|heard| heard.slot).collect::<Vec<_>>(), [2, 3]);
-    assert_eq!(receiver.slots().unwrap().slots_lost(), 0);
+    assert_eq!(receiver.slots_lost(), 0);
 }

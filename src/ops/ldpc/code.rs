@@ -8,7 +8,7 @@ pub(crate) const LIFTING_MAX: usize = 384;
 /// The first rows, which every rate uses. Each later row adds one parity column of its own.
 pub(crate) const CORE_ROWS: usize = 4;
 /// The first columns, which are never sent.
-pub(crate) const PUNCTURED_COLUMNS: usize = 2;
+pub const PUNCTURED_COLUMNS: usize = 2;
 
 /// One of the standard's two base graphs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +129,7 @@ impl Code {
     }
 
     /// The bits of a codeword that can be sent: 66 Z or 50 Z.
-    pub(crate) fn sendable_bits(self) -> usize {
+    pub fn sendable_bits(self) -> usize {
         self.codeword_bits() - PUNCTURED_COLUMNS * self.lifting()
     }
 

@@ -119,7 +119,11 @@ impl BoundEncoder {
 }
 
 /// Fills in the parity of `codeword`, whose first [`Code::message_bits`] hold the message.
-pub(crate) fn encode_in_place(code: Code, codeword: &mut [u8]) {
+/// Each bit is a byte.
+///
+/// # Panics
+/// If `codeword` is shorter than [`Code::codeword_bits`].
+pub fn encode_in_place(code: Code, codeword: &mut [u8]) {
     let (z, first_parity) = (code.lifting(), code.graph().message_columns());
     let mut sum = [0; LIFTING_MAX];
     let sum = &mut sum[..z];

@@ -34,12 +34,9 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use code::PUNCTURED_COLUMNS;
-pub use code::{BaseGraph, Code};
+pub use code::{BaseGraph, Code, PUNCTURED_COLUMNS};
 pub use decoder::{BoundDecoder, Decoder};
-#[cfg(any(test, feature = "io"))]
-pub(crate) use encoder::encode_in_place;
-pub use encoder::{BoundEncoder, Encoder};
+pub use encoder::{BoundEncoder, Encoder, encode_in_place};
 pub use task::Outcome;
 pub(crate) use task::{ITERATIONS_DEFAULT, Rows, Task, check_iterations};
 

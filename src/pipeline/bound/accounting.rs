@@ -12,7 +12,6 @@ use crate::pipeline::{Plan, Program, Stage, StageCost};
 pub(super) struct Outline {
     pub costs: Vec<StageCost>,
     /// Over all stages. A stage on the CPU counts as one.
-    #[cfg(feature = "cli")]
     pub commands: usize,
     /// Its scratch, each with the stages during which it is live.
     pub scratch: Vec<(usize, Range<usize>)>,
@@ -43,7 +42,6 @@ pub(super) fn outlines(plan: &Plan) -> Vec<Outline> {
     let scratch = buffers.filter(|(_, buffer)| buffer.life == Life::Scratch);
     let outline = |stages: &Vec<Stage>| Outline {
         costs: stages.iter().map(|stage| stage.cost).collect(),
-        #[cfg(feature = "cli")]
         commands: stages.iter().map(|stage| stage.cuda.len().max(1)).sum(),
         scratch: {
             let mut lifetimes = lifetimes(plan.parts.buffers.len(), stages);

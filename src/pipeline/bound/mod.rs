@@ -4,7 +4,6 @@ mod access;
 mod accounting;
 mod bind;
 mod external;
-#[cfg(feature = "cli")]
 mod timing;
 
 use self::accounting::Outline;

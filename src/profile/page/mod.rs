@@ -46,7 +46,8 @@ impl Page {
         self.frame("<p>Planned, and not run.</p>", &[&self.arena, &sheet])
     }
 
-    pub(crate) fn of_profile(&self, profile: &Profile) -> String {
+    /// The whole page, with the times that [`measure`](Self::measure) gave.
+    pub fn of_profile(&self, profile: &Profile) -> String {
         let lead = format!(
             "<p>{}</p><p class=verdict>{}</p>",
             Text(&profile.pace()),

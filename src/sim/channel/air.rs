@@ -11,7 +11,7 @@ use crate::sim::random::Draw;
 use crate::{Device, Plan, Target};
 
 /// The channel, then noise, then a frequency offset. Calls join up seamlessly.
-pub(crate) struct Air {
+pub struct Air {
     pipeline: BoundPlan,
     parts: Parts,
     order: Order,
@@ -40,12 +40,13 @@ impl Parts {
 }
 
 impl Air {
-    pub(crate) fn plan(model: &Model, ends: Ends, block: usize, target: &Target) -> Result<Plan> {
+    /// What it will need on `target`.
+    pub fn plan(model: &Model, ends: Ends, block: usize, target: &Target) -> Result<Plan> {
         Ok(Parts::plan(model, ends, block, target)?.0)
     }
 
     /// Without noise, at the seed's first draw. The device takes `block` samples at a time.
-    pub(crate) fn bind(
+    pub fn bind(
         model: &Model,
         ends: Ends,
         block: usize,
@@ -59,14 +60,13 @@ impl Air {
     }
 
     /// Sets the noise of each antenna, against a signal of unit power.
-    #[cfg(any(test, feature = "cli"))]
-    pub(crate) fn with_snr_db(mut self, snr_db: f32) -> Self {
+    pub fn with_snr_db(mut self, snr_db: f32) -> Self {
         self.order.noise_amplitude = 10_f32.powf(-snr_db / 20.0);
         self
     }
 
-    #[cfg(any(test, feature = "cli"))]
-    pub(crate) fn with_frequency_offset(self, turns_per_sample: f64) -> Self {
+    /// Sets the frequency offset, as a share of the sample rate.
+    pub fn with_frequency_offset(self, turns_per_sample: f64) -> Self {
         Self { turns_per_sample, ..self }
     }
 
@@ -78,7 +78,7 @@ impl Air {
 
     /// From `[transmitter][sample]` to `[sample][antenna]`. If `more` follows, the last few samples
     /// wait for it; otherwise they come out now, as if silence followed.
-    pub(crate) fn pass(&mut self, sent: &[Complex32], more: bool) -> Result<Vec<Complex32>> {
+    pub fn pass(&mut self, sent: &[Complex32], more: bool) -> Result<Vec<Complex32>> {
         let Self { pipeline, parts, order, queues, .. } = self;
         let Parts { ends: Ends { antennas, transmitters, .. }, ref mut propagation, .. } = *parts;
         for (queue, row) in queues.iter_mut().zip(sent.chunks((sent.len() / transmitters).max(1))) {

@@ -14,9 +14,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub(crate) use self::air::Air;
+pub use self::air::Air;
 pub(super) use self::fading::{Fading, Order, Sampling};
-pub(crate) use self::propagate::Ends;
+pub use self::propagate::Ends;
 pub(super) use self::propagate::Propagation;
 pub use self::stream::{BoundChannels, Channels, ExternalChannels};
 use crate::error::{Error, Result, ensure, invalid};

@@ -29,9 +29,12 @@ const HELD_MAX: usize = 8;
 
 /// What a channel connects.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Ends {
+pub struct Ends {
+    /// At the receiver.
     pub antennas: usize,
+    /// Each with one antenna.
     pub transmitters: usize,
+    /// In hertz.
     pub sample_rate: f64,
 }
 

@@ -1,0 +1,78 @@
+//! `arenaphy bench`: one file a job.
+
+mod ceilings;
+mod channel;
+mod demap;
+mod equalize;
+mod fft;
+mod ldpc;
+mod matmul;
+mod ofdm;
+mod operator;
+mod shape;
+mod timing;
+
+use arenaphy::ops::equalize::Detector;
+use clap::{Args, Subcommand};
+
+use self::timing::Bench;
+use super::shared::{Shared, count};
+use crate::error::Result;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    job: Job,
+    /// How many runs to time [default: as many as half a second holds]
+    #[arg(long, global = true, value_name = "N", value_parser = count(1_000_000_000))]
+    repeat: Option<usize>,
+}
+
+#[derive(Subcommand)]
+enum Job {
+    /// An FFT and its inverse, in place
+    Fft(fft::Arguments),
+    /// MMSE detection, with each stream's noise
+    Mmse(equalize::Arguments),
+    /// Zero forcing
+    Zf(equalize::Arguments),
+    /// The matched filter
+    Mf(equalize::Arguments),
+    /// Maximum-likelihood detection
+    Ml(equalize::SearchArguments),
+    /// K-best detection
+    Kbest(equalize::SearchArguments),
+    /// Expectation propagation, 10 iterations
+    Ep(equalize::SearchArguments),
+    /// Symbols to LLRs
+    Demap(demap::Arguments),
+    /// LDPC decoding
+    Ldpc(ldpc::Arguments),
+    /// A batched matrix product with broadcasting
+    Matmul(matmul::Arguments),
+    /// OFDM demodulation or modulation
+    Ofdm(ofdm::Arguments),
+    #[command(flatten)]
+    Channel(channel::Job),
+    /// The device's peak arithmetic and memory bandwidth
+    Ceilings,
+}
+
+pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
+    let bench = Bench::new(shared, arguments.repeat)?;
+    match &arguments.job {
+        Job::Fft(arguments) => fft::run(arguments, &bench),
+        Job::Mmse(arguments) => equalize::run(Detector::Mmse, arguments, &bench),
+        Job::Zf(arguments) => equalize::run(Detector::Zf, arguments, &bench),
+        Job::Mf(arguments) => equalize::run(Detector::Mf, arguments, &bench),
+        Job::Ml(arguments) => equalize::search(Detector::Ml, arguments, &bench),
+        Job::Kbest(arguments) => equalize::search(Detector::Kbest, arguments, &bench),
+        Job::Ep(arguments) => equalize::search(Detector::Ep, arguments, &bench),
+        Job::Demap(arguments) => demap::run(arguments, &bench),
+        Job::Ldpc(arguments) => ldpc::run(arguments, &bench),
+        Job::Matmul(arguments) => matmul::run(arguments, &bench),
+        Job::Channel(job) => channel::run(job, &bench),
+        Job::Ceilings => ceilings::run(&bench, shared.json),
+        Job::Ofdm(arguments) => ofdm::run(arguments, &bench),
+    }
+}

@@ -1,0 +1,166 @@
+//! The files that `rx` can write.
+
+use std::path::PathBuf;
+
+use arenaphy::config::Waveform;
+use arenaphy::io::{NpyWriter, OutputFile, PcapWriter};
+use arenaphy::{Config, Event};
+use clap::Args;
+use num_complex::Complex32;
+
+use crate::commands::shared::refuse_clash;
+use crate::error::{Result, ensure};
+
+#[derive(Args)]
+pub(super) struct Paths {
+    /// Write the payload bytes of each result, unless its checksum failed
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Write equalised symbols as complex64 [bursts, streams, symbols, data_bins]
+    #[arg(long, value_name = "FILE.npy")]
+    symbols: Option<PathBuf>,
+    /// Write LLRs; positive means bit 0
+    #[arg(long, value_name = "FILE.npy")]
+    llr: Option<PathBuf>,
+    /// Write each result's channel estimate as complex64
+    #[arg(long, value_name = "FILE.npy")]
+    channels: Option<PathBuf>,
+    /// Write 5G blocks or Wi-Fi frames as a capture that Wireshark opens
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+}
+
+impl Paths {
+    /// Each flag that was given, and its path.
+    pub(super) fn given(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        let flags = [
+            ("--out", &self.out),
+            ("--symbols", &self.symbols),
+            ("--llr", &self.llr),
+            ("--channels", &self.channels),
+            ("--pcap", &self.pcap),
+        ];
+        flags.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?)))
+    }
+
+    /// Refuses a path that would overwrite an input or another output, or that the waveform has
+    /// nothing for, and asks the config for the results that the files need.
+    pub(super) fn prepare(&self, config: &mut Config, inputs: &[PathBuf]) -> Result<()> {
+        let (table, offered) = match config.waveform()? {
+            Waveform::Ofdm(_) => {
+                ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice())
+            }
+            Waveform::Nr(_) => ("[nr]", ["--out", "--llr", "--pcap"].as_slice()),
+            #[cfg(feature = "nn")]
+            Waveform::Classifier(_) => ("[classifier]", ["--out"].as_slice()),
+            Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels", "--pcap"].as_slice()),
+        };
+        for (flag, _) in self.given() {
+            ensure!(
+                offered.contains(&flag),
+                "{table} has no {flag}: it has {}",
+                offered.join(", ")
+            );
+        }
+        refuse_clash(self.given().map(|(_, path)| path), inputs)?;
+        config.output.symbols |= self.symbols.is_some();
+        config.output.llrs |= self.llr.is_some();
+        config.output.channels |= self.channels.is_some();
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Files {
+    payloads: Option<OutputFile>,
+    symbols: Option<NpyWriter<Complex32>>,
+    llrs: Option<NpyWriter<f32>>,
+    channels: Option<NpyWriter<Complex32>>,
+    pcap: Option<PcapWriter>,
+}
+
+impl Files {
+    pub(super) fn create(paths: &Paths, config: &Config) -> Result<Self> {
+        let payloads = paths.out.as_deref().map(OutputFile::create).transpose()?;
+        let pcap =
+            paths.pcap.as_deref().map(|path| PcapWriter::create(path, config)).transpose()?;
+        let mut files = Self { payloads, pcap, ..Self::default() };
+        match config.waveform()? {
+            Waveform::Ofdm(ofdm) => {
+                let shape =
+                    [ofdm.streams, ofdm.symbols, ofdm.data_bins.len(), ofdm.modulation.bits()];
+                files.symbols = npy(&paths.symbols, &shape[..3])?;
+                files.llrs = npy(&paths.llr, &shape)?;
+                files.channels = npy(&paths.channels, &[config.antennas(), shape[0], shape[2]])?;
+            }
+            Waveform::Nr(_) => files.llrs = npy(&paths.llr, &[])?,
+            #[cfg(feature = "nn")]
+            Waveform::Classifier(_) => {}
+            Waveform::Wifi(_) => {
+                files.channels = npy(&paths.channels, &[config.antennas(), 2, 64])?
+            }
+        }
+        Ok(files)
+    }
+
+    pub(super) fn any(&self) -> bool {
+        let Self { payloads, symbols, llrs, channels, pcap } = self;
+        payloads.is_some()
+            || symbols.is_some()
+            || llrs.is_some()
+            || channels.is_some()
+            || pcap.is_some()
+    }
+
+    pub(super) fn add(&mut self, event: &Event<'_>, live: bool) -> Result<()> {
+        if let Some(file) = self.payloads.as_mut().filter(|_| event.checksum_ok() != Some(false)) {
+            file.write(event.payload())?;
+            if live {
+                file.flush_if_live()?;
+            }
+        }
+        self.pcap.iter_mut().try_for_each(|pcap| pcap.append(event))?;
+        match event {
+            Event::Burst(burst) => {
+                append(&mut self.symbols, burst.symbols)?;
+                append(&mut self.llrs, burst.llrs)?;
+                append(&mut self.channels, burst.channel)
+            }
+            Event::Block(block) => block.llrs().try_for_each(|llr| append(&mut self.llrs, &[llr])),
+            Event::Frame(frame) => append(&mut self.channels, frame.channel),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes out each file. Gives them, still under temporary names, and the first failure.
+    pub(super) fn close(self) -> (Vec<OutputFile>, Result<()>) {
+        let Self { payloads, symbols, llrs, channels, pcap } = self;
+        let closed = [
+            payloads.map(Ok),
+            symbols.map(NpyWriter::close),
+            llrs.map(NpyWriter::close),
+            channels.map(NpyWriter::close),
+            pcap.map(|pcap| Ok(pcap.close())),
+        ];
+        let (mut files, mut outcome) = (Vec::new(), Ok(()));
+        for file in closed.into_iter().flatten() {
+            outcome = outcome.and(file.and_then(|mut file| {
+                let flushed = file.flush();
+                files.push(file);
+                flushed
+            }));
+        }
+        (files, outcome)
+    }
+}
+
+fn npy<T: arenaphy::io::Element>(
+    path: &Option<PathBuf>,
+    shape: &[usize],
+) -> Result<Option<NpyWriter<T>>> {
+    path.as_deref().map(|path| NpyWriter::create(path, shape)).transpose()
+}
+
+fn append<T: arenaphy::io::Element>(file: &mut Option<NpyWriter<T>>, values: &[T]) -> Result<()> {
+    file.as_mut().map_or(Ok(()), |file| file.append(values))
+}

@@ -1,0 +1,76 @@
+//! What `rx` does for 5G alone.
+
+use arenaphy::pipeline::Titles;
+use arenaphy::{Config, Event, Receiver};
+
+use super::Arguments;
+use crate::commands::grants::{GrantFile, Refusal};
+use crate::commands::output::{Output, note};
+use crate::commands::stage_time;
+use crate::commands::summary::Summary;
+use crate::error::{Result, ensure};
+
+const STAGE_REPEATS: u32 = 200;
+
+pub(super) fn open_grants(arguments: &Arguments, config: &Config) -> Result<Option<GrantFile>> {
+    let has_file = arguments.grants.is_some();
+    match &config.nr {
+        Some(nr) => {
+            ensure!(
+                has_file || !nr.pusch.is_empty(),
+                "there is nothing to decode: add an [[nr.pusch]] grant, or give --grants"
+            );
+        }
+        None => {
+            ensure!(!has_file && !arguments.stages, "--grants and --stages need an [nr] config");
+        }
+    }
+    arguments.grants.as_deref().map(GrantFile::open).transpose()
+}
+
+/// Feeds `bytes` a slot at a time, each after its grants.
+pub(super) fn feed(
+    receiver: &mut Receiver,
+    grants: &mut GrantFile,
+    mut bytes: &[u8],
+    handle: impl Fn(Event<'_>) -> Result<()>,
+    refuse: impl Fn(Refusal) -> Result<()>,
+) -> Result<()> {
+    const CHECKED: &str = "`open_grants` has checked the waveform";
+    receiver.clear_standing_grants();
+    // One sample goes first, to show which slot a gap has led to.
+    let mut most = 1;
+    while !bytes.is_empty() {
+        let (slot, missing) = receiver.next_slot().expect(CHECKED);
+        while let Some(next) = grants.next_until(slot)? {
+            receiver
+                .schedule(next.slot, &next.grant)
+                .or_else(|error| refuse(grants.refusal(&next, error)))?;
+        }
+        let samples = missing.min(std::mem::replace(&mut most, usize::MAX));
+        let (piece, rest) = bytes.split_at((samples * receiver.stride()).min(bytes.len()));
+        receiver.feed(piece, &handle)?;
+        bytes = rest;
+    }
+    Ok(())
+}
+
+/// What follows the last block.
+pub(super) fn report(
+    receiver: &mut Receiver,
+    stages: Option<Titles>,
+    output: &mut Output,
+    summary: &mut Summary,
+) -> Result<()> {
+    if receiver.slots_lost() > 0 {
+        note(format_args!(
+            "warning: {} slot(s) were not decoded: the input has a gap or ends inside a slot",
+            receiver.slots_lost()
+        ));
+        summary.extra.insert("slots_lost".into(), receiver.slots_lost().into());
+    }
+    if let Some(titles) = stages {
+        stage_time::print(&receiver.time_stages(STAGE_REPEATS)?, &titles, output)?;
+    }
+    Ok(())
+}

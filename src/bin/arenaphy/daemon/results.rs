@@ -1,0 +1,102 @@
+//! Turns the receiver's results into each sink's records, and decides when to wait for a sink.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use arenaphy::io::{packet_header, record_header};
+use arenaphy::{Event, Receiver};
+
+use super::sink::{Content, Sink};
+use super::stats::{SinkStats, Stats};
+use super::threads::Flag;
+use crate::error::Result;
+
+/// How long sinks may hold up a reload or a stop.
+pub(super) const FLUSH_TIME: Duration = Duration::from_secs(3);
+
+/// Whether the receiver waits for a sink that has no room.
+#[derive(Default)]
+pub(super) struct Backpressure {
+    /// How long a sink may take nothing and still be waited for. Zero never waits.
+    pub patience: Duration,
+    /// Set while the supervisor wants the worker back, or runs it itself.
+    pub pause: Arc<Flag>,
+    /// When a sink first held up that request.
+    pub delaying_since: Option<Instant>,
+}
+
+impl Backpressure {
+    fn waits_for(&mut self, sink: &SinkStats) -> bool {
+        sink.stalled_for() < self.patience
+            && (!self.pause.get()
+                || self.delaying_since.get_or_insert_with(Instant::now).elapsed() < FLUSH_TIME)
+    }
+}
+
+pub(super) struct Results {
+    pub sinks: Vec<Sink>,
+    pub backpressure: Backpressure,
+    /// Room for the longest JSON line.
+    pub line: Vec<u8>,
+    pub stats: Arc<Stats>,
+}
+
+impl Results {
+    pub fn new(stats: &Arc<Stats>, pause: &Arc<Flag>) -> Self {
+        let backpressure = Backpressure { pause: Arc::clone(pause), ..Backpressure::default() };
+        Self { sinks: vec![], backpressure, line: vec![], stats: Arc::clone(stats) }
+    }
+
+    /// Whether the receiver is to wait for a sink of which `is_behind` holds.
+    pub fn awaits(&mut self, is_behind: impl Fn(&Sink) -> bool) -> bool {
+        self.sinks.iter().any(|sink| is_behind(sink) && self.backpressure.waits_for(&sink.stats))
+    }
+
+    pub fn take_all(&mut self, receiver: &mut Receiver) -> Result<()> {
+        while let Some(event) = receiver.wait()? {
+            self.deliver(&event);
+        }
+        Ok(())
+    }
+
+    pub fn deliver(&mut self, event: &Event<'_>) {
+        let (payload, good) = (event.payload(), event.checksum_ok() != Some(false));
+        match (event, event.checksum_ok()) {
+            #[cfg(feature = "nn")]
+            (Event::Fault(fault), _) => self.stats.model_faults.add(fault),
+            (_, None) => self.stats.bursts.add(1),
+            (_, Some(true)) => self.stats.crc_passed.add(1),
+            (_, Some(false)) => self.stats.crc_failed.add(1),
+        }
+        self.stats.payload_bytes.add(if good { payload.len() as u64 } else { 0 });
+        let mut waits = |sink: &SinkStats| {
+            self.stats.heartbeat.add(1);
+            self.backpressure.waits_for(sink)
+        };
+        let mut line_len = None;
+        for sink in &mut self.sinks {
+            match sink.plan.content {
+                Content::Lines => {
+                    let len = *line_len.get_or_insert_with(|| write_line(event, &mut self.line));
+                    sink.send(&[&self.line[..len]], &mut waits);
+                }
+                Content::Packets(_) => {
+                    if let Some(header) = packet_header(event) {
+                        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                        let record = record_header(now, header.len() + payload.len());
+                        sink.send(&[&record, &header, payload], &mut waits);
+                    }
+                }
+                Content::Bytes if good && !payload.is_empty() => sink.send(&[payload], &mut waits),
+                Content::Bytes => {}
+            }
+        }
+    }
+}
+
+/// Writes the event's JSON line, and gives its length.
+fn write_line(event: &Event<'_>, line: &mut [u8]) -> usize {
+    let mut cursor = std::io::Cursor::new(line);
+    event.write_json(&mut cursor).expect("the plan covers the largest result");
+    cursor.position() as usize
+}

@@ -1,0 +1,120 @@
+//! The thread between the rings: samples into the receiver, results out to the sinks.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arenaphy::{Event, Receiver};
+
+use super::allocations::count_allocations;
+use super::grants::GrantPort;
+use super::results::Results;
+use super::ring::{Drain, Piece};
+use super::sink::Sink;
+use super::threads::{Flag, TICK};
+use crate::error::Result;
+
+/// The most that is fed between two looks at the rest of the world.
+const STEP_BYTES: usize = 256 << 10;
+/// How often a receiver that waits for a sink looks at it.
+const SINK_POLL: Duration = Duration::from_millis(1);
+
+/// Why the worker returned.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Halt {
+    Paused,
+    /// The source is gone, and every sample of it has been decoded and handed on.
+    Drained,
+}
+
+/// What the receiver's thread owns while it runs. A reload borrows it back, and swaps parts.
+pub(super) struct Worker {
+    pub drain: Option<Drain>,
+    pub receiver: Option<Receiver>,
+    pub grants: Option<GrantPort>,
+    pub results: Results,
+}
+
+impl Worker {
+    pub fn new(results: Results) -> Self {
+        Self { drain: None, receiver: None, grants: None, results }
+    }
+
+    pub fn run(&mut self, pause: &Flag) -> Result<Halt> {
+        let Self { drain: Some(drain), receiver: Some(receiver), grants, results } = self else {
+            return Ok(Halt::Drained);
+        };
+        let stats = Arc::clone(&results.stats);
+        let (mut published, mut is_closed) = (Instant::now(), false);
+        let halt = count_allocations(|| {
+            while !pause.get() {
+                stats.heartbeat.add(1);
+                if published.elapsed() > TICK {
+                    stats.backlog_bytes.set(drain.backlog_bytes() as u64);
+                    stats.collect(receiver, false);
+                    published = Instant::now();
+                }
+                // Waiting here, and not in the middle of a step, lets a reload through.
+                if results.awaits(if is_closed { Sink::has_pending } else { Sink::is_half_full }) {
+                    std::thread::sleep(SINK_POLL);
+                } else if is_closed {
+                    return Ok(Halt::Drained);
+                } else {
+                    is_closed = step(drain, grants.as_mut(), receiver, results)?;
+                }
+            }
+            Ok(Halt::Paused)
+        });
+        stats.collect(receiver, true);
+        halt
+    }
+
+    /// Frees the receiver, after delivering what it holds.
+    pub fn retire_receiver(&mut self) -> Result<()> {
+        let Some(mut receiver) = self.receiver.take() else { return Ok(()) };
+        let finished = receiver.finish().and_then(|()| self.results.take_all(&mut receiver));
+        self.results.stats.collect(&mut receiver, true);
+        finished
+    }
+}
+
+/// Handles the ring's next piece, and says whether that was the last.
+fn step(
+    drain: &mut Drain,
+    grants: Option<&mut GrantPort>,
+    receiver: &mut Receiver,
+    results: &mut Results,
+) -> Result<bool> {
+    let piece = drain.peek();
+    // In this order, so that a grant which came before these samples is never late.
+    if let Some(grants) = grants {
+        grants.serve(&piece, receiver, &results.stats);
+    }
+    match piece {
+        Piece::Samples(first, bytes) => {
+            let stride = receiver.stride();
+            let samples = bytes.len().min(STEP_BYTES) / stride;
+            let deliver = |event: Event<'_>| {
+                results.deliver(&event);
+                Ok(())
+            };
+            let fed = receiver
+                .seek(first)
+                .and_then(|()| receiver.feed(&bytes[..samples * stride], deliver));
+            // Also after a fault, so that the next receiver repeats no result.
+            drain.consume(samples);
+            results.stats.samples_processed.add(samples as u64);
+            fed.map(|()| false)
+        }
+        Piece::Empty => {
+            results.take_all(receiver)?;
+            drain.wait(TICK);
+            Ok(false)
+        }
+        end => {
+            let closed = end == Piece::Closed;
+            receiver.finish()?;
+            results.take_all(receiver)?;
+            Ok(closed)
+        }
+    }
+}
