@@ -1,4 +1,7 @@
 //! f16 and bf16 as bits. Free of branches, so that loops over them vectorise.
+//!
+//! The `half` crate is slower on these loops: its bf16 takes 1.6 times as long, and its f16 is scalar
+//! on the Cortex-A57 of a Nano or a TX2, which lacks the `fp16` feature that it asks for.
 
 /// The least magnitude that rounds to infinity in f16.
 pub(crate) const F16_OVERFLOW: f32 = 65_520.0;

@@ -4,10 +4,10 @@ use std::f32::consts::LOG2_E;
 
 use fearless_simd::prelude::*;
 
+use super::draft::{Draft, carve};
 use super::formula::{Formula, registers_len};
 use super::gemm::{PANEL, Product};
 use super::math::exp2;
-use super::{Draft, carve};
 use crate::device::cpu::{Isa, lanes, with_simd};
 use crate::nn::graph::{Attention, NO_CLAMP, Term};
 use crate::nn::schedule::{Chain, Scheduler};

@@ -24,7 +24,7 @@ impl Input<'_> {
         if let Some(values) = self.array.floats().filter(|_| is_usual) {
             return with_simd!(isa, simd => self.slide(simd, values, window, filter, panel));
         }
-        with_simd!(isa, simd => self.convolve_any(simd, isa, window, (filter, panel), spare));
+        with_simd!(isa, simd => self.convolve_any(simd, isa, window, filter, panel, spare));
     }
 
     #[inline(always)]
@@ -33,7 +33,8 @@ impl Input<'_> {
         simd: S,
         isa: Isa,
         window: &Window,
-        (filter, panel): (Filter<'_>, Panel<'_>),
+        filter: Filter<'_>,
+        panel: Panel<'_>,
         spare: &mut [f32],
     ) {
         let (own, per_channel) = (self.source.channels, self.source.strides[4]);

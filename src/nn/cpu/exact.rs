@@ -1,6 +1,6 @@
 //! Element-wise operations and reductions in integers and float64.
 
-use super::{Draft, SHARE};
+use super::draft::{Draft, SHARE};
 use crate::nn::graph::{EXACT_BLOCK, Term, Work};
 use crate::nn::schedule::{Chain, Scheduler};
 use crate::nn::word::Word;

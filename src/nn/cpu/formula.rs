@@ -39,12 +39,12 @@ impl Formula<'_> {
         let mut operands = heapless::Vec::<Operand<'_>, { Expr::TERMS_MAX }>::new();
         for (term, register) in terms.iter().zip(self.registers.chunks_exact_mut(REGISTER)) {
             let is_last = operands.len() + 1 == terms.len();
-            let lent = match term {
+            let in_place = match term {
                 Term::Load(view) => memory.in_place(view, first, len),
                 Term::Product => Some(product),
                 _ => None,
             };
-            let operand = match (term, lent.and_then(|values| values.get(..whole))) {
+            let operand = match (term, in_place.and_then(|values| values.get(..whole))) {
                 (_, Some(values)) if !is_last => Operand::each(values),
                 (&Term::Literal(value), _) if !is_last => Operand::all(value as f32, register),
                 _ => {

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::depthwise::Filter;
+use super::draft::{Draft, carve};
 use super::formula::{Formula, registers_len};
 use super::gemm::{self, PANEL, Product, padded};
 use super::input::{Input, Panel};
 use super::memory::{Array, Memory};
 use super::unfold::Unfolding;
 use super::winograd::{self, Factors, Winograd};
-use super::{Draft, carve};
 use crate::nn::Precision;
 use crate::nn::graph::{Layer, NO_CLAMP, View};
 use crate::nn::schedule::{Chain, Packing, Placed, SLACK, Scheduler, has_tiles};
@@ -88,7 +88,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
                     None if is_last => &mut *tile,
                     None => &mut written[(first - pixels.start) * layer.columns..],
                 };
-                step.multiply(memory, &inputs, (group, block), &mut room, results);
+                step.multiply(memory, &inputs, group, block, &mut room, results);
                 if layer.has_tail() {
                     tail.finish(position, &mut results[..len]);
                 }
@@ -197,7 +197,8 @@ impl Step {
         memory: &Memory<'_>,
         inputs: &[Input<'a>],
         pixels: Range<usize>,
-        (panel, spare): (&'a mut [f32], &mut [f32]),
+        panel: &'a mut [f32],
+        spare: &mut [f32],
     ) -> (&'a [f32], [usize; 2]) {
         let (layer, isa, stride) = (&self.layer, memory.isa, self.panel_stride());
         if let ([Input { array: Array::F32(values), source, .. }], Some(row)) =
@@ -229,7 +230,8 @@ impl Step {
         &self,
         memory: &Memory<'_>,
         inputs: &[Input<'_>],
-        (group, pixels): (usize, Range<usize>),
+        group: usize,
+        pixels: Range<usize>,
         room: &mut Room<'_>,
         results: &mut [f32],
     ) {
@@ -241,7 +243,7 @@ impl Step {
             let factors = Factors { layer: &self.layer, inputs, weights, bias };
             return winograd.multiply(isa, &factors, pixels, room.panel, results);
         }
-        let (a, a_strides) = self.factor(memory, inputs, pixels, (room.panel, room.spare));
+        let (a, a_strides) = self.factor(memory, inputs, pixels, room.panel, room.spare);
         let (Some(dense), Some(bias)) = (&self.layer.dense, self.bias) else {
             let pairs = results.chunks_exact_mut(all).zip(a.chunks(a_strides[0])).take(rows);
             return pairs.for_each(|(result, row)| result.copy_from_slice(&row[..all]));

@@ -1,10 +1,10 @@
 //! The loop over a sequence, for a few of the batch's rows at a time.
 
 use super::arithmetic::binary;
+use super::draft::{Draft, carve};
 use super::gemm::Product;
 use super::math::unary;
 use super::memory::Memory;
-use super::{Draft, carve};
 use crate::device::cpu::Isa;
 use crate::nn::graph::{Binary, Cell, NO_CLAMP, Recurrent, Unary};
 use crate::nn::schedule::{Chain, SLACK, Scheduler};
@@ -63,7 +63,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain, recurrent: &Re
                     }
                     let time = if reverse { len - 1 - step } else { step };
                     let gates = &gates[(time * batch + row) * width..][..width];
-                    advance(isa, cell, [gates, weights, extras], sums, state);
+                    advance(isa, cell, Operands { gates, weights, extras }, sums, state);
                     write(row, time, &state[..hidden]);
                 }
             }
@@ -74,15 +74,19 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain, recurrent: &Re
     )
 }
 
+/// What one step of one row reads.
+struct Operands<'a> {
+    /// The input's share of the gates.
+    gates: &'a [f32],
+    /// Those that multiply the state.
+    weights: &'a [f32],
+    /// An LSTM's peepholes, or a GRU's recurrent biases.
+    extras: &'a [f32],
+}
+
 /// One step of one row. `sums` holds the state's share of the gates, and has slack.
-fn advance(
-    isa: Isa,
-    cell: Cell,
-    [gates, weights, extras]: [&[f32]; 3],
-    sums: &mut [f32],
-    state: &mut [f32],
-) {
-    let hidden = state.len() / 2;
+fn advance(isa: Isa, cell: Cell, operands: Operands<'_>, sums: &mut [f32], state: &mut [f32]) {
+    let (Operands { gates, weights, extras }, hidden) = (operands, state.len() / 2);
     let (state, memory) = state.split_at_mut(hidden);
     match cell {
         Cell::Tanh | Cell::Relu => {

@@ -150,8 +150,8 @@ impl Builder {
     }
 
     /// Counts a constant against the cap and the budget, with what making it takes for a while.
-    pub(crate) fn may_hold(&self, kept_bytes: usize, passing_bytes: usize) -> bool {
-        let total = self.graph().folded_bytes.saturating_add(kept_bytes);
+    pub(crate) fn may_hold(&self, lasting_bytes: usize, passing_bytes: usize) -> bool {
+        let total = self.graph().folded_bytes.saturating_add(lasting_bytes);
         let peak = total.saturating_add(passing_bytes);
         if peak > FOLDED_BYTES_MAX {
             let cap = ByteSize(FOLDED_BYTES_MAX as u64);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Builder, EXACT_BLOCK, Expr, Graph, Reduce, Typed, View, runs};
 use crate::error::{Result, invalid};
-use crate::nn::onnx::Blob;
+use crate::nn::onnx::{Blob, Computed};
 use crate::nn::word::Word;
 use crate::nn::{Cause, Element, Tensor};
 
@@ -31,9 +31,7 @@ pub(crate) struct Recipe {
     len: usize,
     parts: Vec<Part>,
     reduce: Option<Reduce>,
-    /// The most that running it takes from the heap, with its result.
     peak_bytes: usize,
-    /// How many recipes run when it does, with itself.
     recipes: usize,
 }
 
@@ -59,7 +57,7 @@ impl Graph {
                 peak_bytes = peak_bytes.max(reading + if index > 0 { own } else { 0 });
                 held += tensor.bytes_to_read().min(tensor.byte_len());
                 if let Blob::Folded(inner) = &*tensor.blob {
-                    recipes += inner.recipes;
+                    recipes += inner.computations();
                 }
             }
             peak_bytes = peak_bytes.max(held + own);
@@ -74,15 +72,26 @@ impl Recipe {
         Self { reduce: Some(reduce), ..self }
     }
 
-    pub(crate) fn byte_len(&self) -> usize {
+    pub(super) fn words(&self) -> Result<Vec<Word>> {
+        let bytes = self.bytes()?;
+        Ok((0..self.len).map(|at| self.element.load(&bytes, at)).collect())
+    }
+}
+
+impl Computed for Recipe {
+    fn byte_len(&self) -> usize {
         self.len * self.element.bytes()
     }
 
-    pub(crate) fn peak_bytes(&self) -> usize {
+    fn peak_bytes(&self) -> usize {
         self.peak_bytes
     }
 
-    pub(crate) fn bytes(&self) -> Result<Vec<u8>> {
+    fn computations(&self) -> usize {
+        self.recipes
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for Part { formula, tensors, output } in &self.parts {
             let read = tensors.iter().map(|tensor| tensor.as_ref().map(Tensor::bytes).transpose());
@@ -111,11 +120,6 @@ impl Recipe {
             }
         }
         Ok(bytes)
-    }
-
-    pub(super) fn words(&self) -> Result<Vec<Word>> {
-        let bytes = self.bytes()?;
-        Ok((0..self.len).map(|at| self.element.load(&bytes, at)).collect())
     }
 }
 

@@ -6,6 +6,7 @@ use super::fold::SMALL_BYTES;
 use super::{Binary, Expr, Graph, NO_CLAMP, Op, Role, Term, View, Work};
 use crate::error::Result;
 use crate::nn::Element;
+use crate::nn::onnx::Computed;
 
 /// A GPU repeats the depthwise part for each tile of columns, which stops paying past this many.
 const SEPARABLE_COLUMNS_MAX: usize = 512;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::{Binary, Builder, Dim, Expr, Recipe, Role, Softmax, Term, Unary, View, Work};
 use crate::error::{Result, invalid};
 use crate::nn::Element;
-use crate::nn::onnx::{RANK_MAX, element_count};
+use crate::nn::onnx::{Computed, RANK_MAX, element_count};
 use crate::nn::word::Word;
 
 /// The formula of a float or a truth value is all in f32, so that it can be fused anywhere.

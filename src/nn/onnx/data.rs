@@ -1,13 +1,14 @@
 //! Tensors' bytes, which stay in their file until something needs them.
 
 use std::borrow::Cow;
+use std::fmt::Debug;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Result, ensure, invalid};
-use crate::nn::graph::Recipe;
 use crate::nn::word::Word;
 use crate::nn::{Element, Number};
 
@@ -20,7 +21,20 @@ pub(crate) enum Blob {
         path: PathBuf,
     },
     /// Computed whenever it is read.
-    Folded(Box<Recipe>),
+    Folded(Box<dyn Computed>),
+}
+
+/// Bytes that are made from other tensors, and not held.
+pub(crate) trait Computed: Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
+    fn byte_len(&self) -> usize;
+
+    /// The most that computing them takes from the heap, with the result.
+    fn peak_bytes(&self) -> usize;
+
+    /// How many computations run when this one does, with itself.
+    fn computations(&self) -> usize;
+
+    fn bytes(&self) -> Result<Vec<u8>>;
 }
 
 impl Blob {
@@ -56,7 +70,7 @@ impl Blob {
         match self {
             Self::Memory(bytes) => bytes.len(),
             Self::File { len, .. } => *len,
-            Self::Folded(recipe) => recipe.byte_len(),
+            Self::Folded(computed) => computed.byte_len(),
         }
     }
 
@@ -64,8 +78,8 @@ impl Blob {
     pub(crate) fn read(&self, start: usize, len: usize) -> Result<Cow<'_, [u8]>> {
         match self {
             Self::Memory(bytes) => Ok(Cow::Borrowed(&bytes[start..start + len])),
-            Self::Folded(recipe) => {
-                let mut bytes = recipe.bytes()?;
+            Self::Folded(computed) => {
+                let mut bytes = computed.bytes()?;
                 bytes.truncate(start + len);
                 bytes.drain(..start);
                 Ok(Cow::Owned(bytes))
@@ -146,7 +160,7 @@ impl Tensor {
         match &*self.blob {
             Blob::Memory(_) => 0,
             Blob::File { .. } => self.byte_len(),
-            Blob::Folded(recipe) => recipe.peak_bytes(),
+            Blob::Folded(computed) => computed.peak_bytes(),
         }
     }
 

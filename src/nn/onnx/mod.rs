@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use self::data::Tensor;
-pub(crate) use self::data::{Blob, element_count};
+pub(crate) use self::data::{Blob, Computed, element_count};
 use self::wire::{Field, Packing, Wire, damaged};
 use super::Element;
 use crate::error::{Result, ensure, invalid};

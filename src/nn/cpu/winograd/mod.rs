@@ -10,18 +10,16 @@ mod weights;
 
 use std::ops::Range;
 
-use self::points::POINTS;
+use self::points::{PAIRS, POINTS, TAPS};
 use self::tile::{Corner, Tile, evaluate_patch};
 use self::weights::{FEW_TILES, FewTiles, evaluate_weights};
+use super::draft::carve;
 use super::gemm::{PANEL, Product, padded};
 use super::input::Input;
 use super::memory::Array;
 use crate::device::cpu::{Isa, with_simd};
 use crate::nn::graph::{Layer, NO_CLAMP};
 use crate::nn::schedule::{Packing, SLACK, TILE_SIDE};
-
-const PAIRS: usize = POINTS * POINTS;
-const TAPS: usize = 9;
 
 /// The channels whose weights are evaluated at a time.
 const STEP: usize = 64;
@@ -49,6 +47,15 @@ pub(super) struct Factors<'a> {
     /// As [`weight_place`] lays them out.
     pub weights: Array<'a>,
     pub bias: &'a [f32],
+}
+
+/// The scratch for one panel of columns.
+struct PanelRoom<'a> {
+    /// Evaluated at one row of points.
+    weights: &'a mut [f32],
+    /// The taps in f32, if they are stored in less.
+    widened: &'a mut [f32],
+    sums: &'a mut [f32],
 }
 
 /// Panels of `[channel][tap][column]`.
@@ -111,7 +118,7 @@ impl Winograd {
         scratch: &mut [f32],
         results: &mut [f32],
     ) {
-        let [inputs, weights, sums, patch, widened] = super::carve(scratch, self.lens());
+        let [inputs, weights, sums, patch, widened] = carve(scratch, self.lens());
         let (layer, [input_len, _, sums_len]) = (factors.layer, self.matrix_lens());
         let (window, all) = (&layer.window, layer.columns);
         let clamp = layer.dense.as_ref().map_or(NO_CLAMP, |dense| dense.clamp);
@@ -132,8 +139,8 @@ impl Winograd {
             }
             for first in (0..all).step_by(PANEL) {
                 let columns = first..all.min(first + PANEL);
-                let rooms = [&mut *weights, &mut *widened, &mut *sums];
-                self.multiply_pairs(isa, factors.weights, (inputs, tiles.len()), &columns, rooms);
+                let room = PanelRoom { weights, widened, sums };
+                self.multiply_pairs(isa, factors.weights, inputs, tiles.len(), &columns, room);
                 for (index, corner) in tiles.iter().enumerate() {
                     let tile = Tile {
                         sums: &sums[index * PANEL..],
@@ -155,10 +162,12 @@ impl Winograd {
         &self,
         isa: Isa,
         packed: Array<'_>,
-        (inputs, tiles): (&[f32], usize),
+        inputs: &[f32],
+        tiles: usize,
         columns: &Range<usize>,
-        [weights, widened, sums]: [&mut [f32]; 3],
+        room: PanelRoom<'_>,
     ) {
+        let PanelRoom { weights, widened, sums } = room;
         let ([input_len, weights_len, sums_len], width) =
             (self.matrix_lens(), padded(columns.len()));
         for done in (0..self.channels).step_by(STEP) {

@@ -8,6 +8,10 @@ use crate::nn::schedule::TILE_SIDE;
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 pub(super) const POINTS: usize = TILE_SIDE + 2;
+/// The points of a tile, which has two axes.
+pub(super) const PAIRS: usize = POINTS * POINTS;
+/// The weights of a 3 × 3 filter.
+pub(super) const TAPS: usize = 9;
 /// All but ∞, which is the last.
 pub(super) const FINITE: [f32; POINTS - 1] = [0.0, A, -A, B, -B];
 

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::PAIRS;
-use super::points::{POINTS, evaluate_inputs, interpolated};
+use super::points::{PAIRS, POINTS, evaluate_inputs, interpolated};
 use crate::device::cpu::transpose::{load_some, store_some};
 use crate::device::cpu::{Isa, lanes};
 use crate::nn::cpu::gemm::{clamped, load, padded, store};

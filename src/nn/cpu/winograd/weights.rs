@@ -2,8 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::TAPS;
-use super::points::{FINITE, POINTS, evaluate_taps};
+use super::points::{FINITE, POINTS, TAPS, evaluate_taps};
 use crate::device::cpu::{lanes, prefetch};
 use crate::nn::cpu::gemm::{PANEL, load, store, widest};
 
