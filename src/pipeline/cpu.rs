@@ -15,7 +15,7 @@ pub(super) const POISON: u8 = 0xff;
 struct Step {
     cost: StageCost,
     uses: Vec<Use>,
-    /// Transients that become live here.
+    /// Scratch that becomes live here.
     poisoned: Vec<Span>,
     routine: Routine,
 }

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::ops::Range;
 
-use super::{Request, height, peak_live_bytes};
+use super::request::{Request, height, peak_live_bytes};
 
 /// Larger keys are placed first.
 type Priority = fn(&Request) -> (u64, u64);

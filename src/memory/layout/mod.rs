@@ -15,6 +15,7 @@
 
 mod check;
 mod greedy;
+mod request;
 mod search;
 mod skyline;
 #[cfg(test)]
@@ -22,23 +23,13 @@ mod tests;
 
 use alloc::vec::Vec;
 use core::fmt;
-use core::ops::Range;
 
 pub use check::check;
+use request::height;
+pub use request::{Request, peak_live_bytes};
 
 /// The most buffers in one layout. Placing and checking take time quadratic in their number.
 pub const BUFFERS_MAX: usize = 20_000;
-
-/// One buffer to place.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Request {
-    /// When it holds data. A buffer that ends at `t` may share bytes with one that starts at `t`.
-    pub live: Range<u64>,
-    /// Its size.
-    pub bytes: u64,
-    /// Its offset must be a multiple of this, which is at least 1.
-    pub align: u64,
-}
 
 /// Where each buffer goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,21 +96,6 @@ pub fn plan(requests: &[Request], capacity: Option<u64>) -> Result<Layout, Layou
     Ok(layout)
 }
 
-/// The most bytes that are live at one time. No layout is smaller.
-pub fn peak_live_bytes(requests: &[Request]) -> u64 {
-    let mut changes: Vec<(u64, i128)> = requests
-        .iter()
-        .filter(|request| request.occupies())
-        .flat_map(|r| [(r.live.start, i128::from(r.bytes)), (r.live.end, -i128::from(r.bytes))])
-        .collect();
-    changes.sort_unstable();
-    let live = changes.iter().scan(0, |live, (_, change)| {
-        *live += change;
-        Some(*live)
-    });
-    u64::try_from(live.max().unwrap_or(0)).unwrap_or(u64::MAX)
-}
-
 /// After this, no sum of sizes and padding can overflow.
 fn validate(requests: &[Request]) -> Result<(), LayoutError> {
     if requests.len() > BUFFERS_MAX {
@@ -137,19 +113,8 @@ fn validate(requests: &[Request]) -> Result<(), LayoutError> {
     Ok(())
 }
 
-impl Request {
-    /// A buffer with no bytes or no lifetime is in nobody's way, and stays at offset 0.
-    fn occupies(&self) -> bool {
-        self.bytes > 0 && !self.live.is_empty()
-    }
-}
-
 impl Layout {
     fn around(requests: &[Request], offsets: Vec<u64>) -> Self {
         Self { bytes: height(requests, &offsets), offsets }
     }
-}
-
-fn height(requests: &[Request], offsets: &[u64]) -> u64 {
-    requests.iter().zip(offsets).map(|(request, offset)| offset + request.bytes).max().unwrap_or(0)
 }

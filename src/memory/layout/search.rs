@@ -10,8 +10,8 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::ops::Range;
 
+use super::request::{Request, height, peak_live_bytes};
 use super::skyline::Skyline;
-use super::{Request, height, peak_live_bytes};
 
 /// Dead ends allowed in the shortest run; the Luby sequence multiplies it.
 const RUN_FAILURES: u64 = 100;

@@ -7,7 +7,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::Request;
+use super::request::Request;
 
 /// The most (buffer, section) pairs, which bounds the memory of a search.
 const MAX_PAIRS: usize = 1 << 21;

@@ -1,3 +1,5 @@
+use core::ops::Range;
+
 use super::*;
 
 fn request(live: Range<u64>, bytes: u64) -> Request {

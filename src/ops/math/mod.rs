@@ -30,6 +30,7 @@ pub(super) mod cuda;
 mod expr;
 pub(super) mod formula;
 mod functions;
+mod limits;
 mod lower;
 pub(super) mod map;
 mod node;
@@ -40,16 +41,10 @@ mod tests;
 pub(super) mod traffic;
 
 pub use self::expr::{Expr, IntoExpr, Math, complex};
+pub use self::limits::{DEPTH_MAX, TENSORS_MAX, TERMS_MAX};
 pub use self::number::{Dynamic, Number};
 use crate::error::{Result, invalid};
 use crate::pipeline::{Planner, Tensors};
-
-/// The most operations on the way from a tensor to an expression's result.
-pub const DEPTH_MAX: usize = 64;
-/// The most operations on real numbers in an expression, on either side of a reduction.
-pub const TERMS_MAX: usize = 256;
-/// The most views of tensors that an expression reads, on either side of a reduction.
-pub const TENSORS_MAX: usize = 16;
 
 impl Planner {
     /// Computes an expression into a new tensor called `name`. The [module](crate::ops::math) has an

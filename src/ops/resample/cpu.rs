@@ -34,16 +34,25 @@ pub(crate) fn filter(
     first: u64,
     output: &mut [Complex32],
 ) {
-    for (antenna, plane) in planes.chunks(planes.len() / antennas).enumerate() {
+    for (antenna, samples) in planes.chunks(planes.len() / antennas).enumerate() {
+        let plane = Plane { samples, first, antenna, antennas };
         if let Some(periods) = periodic::periods_max(design) {
-            let (filter, share) = ((design, table, periods), (antenna, antennas));
-            with_simd!(isa, simd => periodic::filter_plane(simd, filter, (plane, first), share, output));
+            with_simd!(isa, simd => periodic::filter_plane(simd, design, table, periods, plane, output));
             continue;
         }
         let mut walk = Walk::new(design, first);
-        let plane = bytemuck::cast_slice(plane);
-        with_simd!(isa, simd => filter_plane(simd, &mut walk, table, plane, (antenna, antennas), output));
+        with_simd!(isa, simd => filter_plane(simd, &mut walk, table, plane, output));
     }
+}
+
+/// One antenna's input, and its place in the interleaved output.
+#[derive(Clone, Copy)]
+pub(super) struct Plane<'a> {
+    pub samples: &'a [Complex32],
+    /// The position of the first output's first tap.
+    pub first: u64,
+    pub antenna: usize,
+    pub antennas: usize,
 }
 
 /// Steps from output to output without dividing.
@@ -90,10 +99,11 @@ fn filter_plane<S: Simd>(
     simd: S,
     walk: &mut Walk,
     table: &[f32],
-    plane: &[f32],
-    (antenna, antennas): (usize, usize),
+    plane: Plane<'_>,
     output: &mut [Complex32],
 ) {
+    let Plane { samples, antenna, antennas, .. } = plane;
+    let plane: &[f32] = bytemuck::cast_slice(samples);
     let zero = S::f32s::splat(simd, 0.0);
     for group in output.chunks_mut(lanes::<S>() * antennas) {
         let mut sums = [zero; Isa::LANES_MAX];

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::Design;
-use super::cpu::Walk;
+use super::cpu::{Plane, Walk};
 use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, windows_to_lanes};
 use crate::device::cpu::{Cx, lanes};
 
@@ -30,11 +30,13 @@ pub(super) fn periods_max(design: &Design) -> Option<usize> {
 #[inline(always)]
 pub(super) fn filter_plane<S: Simd>(
     simd: S,
-    (design, table, periods_max): (&Design, &[f32], usize),
-    (mut plane, first): (&[Complex32], u64),
-    (antenna, antennas): (usize, usize),
+    design: &Design,
+    table: &[f32],
+    periods_max: usize,
+    plane: Plane<'_>,
     mut output: &mut [Complex32],
 ) {
+    let Plane { samples: mut plane, first, antenna, antennas } = plane;
     let Scratch(inputs, outputs) = &mut Scratch([0.0; _], [0.0; _]);
     let (step, unit, lanes) = (design.step as usize, design.unit as usize, lanes::<S>());
     let mut passed = (first / design.unit) as usize;

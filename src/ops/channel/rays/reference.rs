@@ -42,13 +42,23 @@ fn response(
     [shifted * cosine, shifted * sine]
 }
 
+/// One link's clusters, with the rays of each in turn.
+pub(super) struct Clusters<'a> {
+    pub rays: &'a [Ray],
+    pub powers: &'a [f32],
+    pub delays: &'a [f32],
+}
+
 /// One link's gains `[receive][transmit][paths][times]` and delays.
 pub(super) fn ray_sum(
     job: &RaySum,
-    (rays, powers, delays): (&[Ray], &[f32], &[f32]),
+    clusters: Clusters<'_>,
     link: &Link,
-    (receive, transmit, times): (&[Element], &[Element], &[f32]),
+    receive: &[Element],
+    transmit: &[Element],
+    times: &[f32],
 ) -> (Vec<Complex64>, Vec<f64>) {
+    let Clusters { rays, powers, delays } = clusters;
     let mut paths: Vec<(f64, usize, Vec<usize>)> = Vec::new();
     for (cluster, &delay) in delays.iter().enumerate() {
         let at = |spreads: f64| f64::from(delay) + spreads * f64::from(link.cluster_delay_spread);

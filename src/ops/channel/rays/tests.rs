@@ -84,10 +84,19 @@ fn random_scenes_match_the_standards_equations() {
         let (scene, mut want_gains, mut want_delays) = (Scene::random(job), Vec::new(), Vec::new());
         for (index, link) in scene.links.iter().enumerate() {
             let own = index * job.clusters..(index + 1) * job.clusters;
-            let clusters =
-                (&scene.rays[own.start * RAYS..], &scene.powers[own.clone()], &scene.delays[own]);
-            let ends = (&scene.receive[..], &scene.transmit[..], &scene.times[..]);
-            let (gains, delays) = reference::ray_sum(&job, clusters, link, ends);
+            let clusters = reference::Clusters {
+                rays: &scene.rays[own.start * RAYS..],
+                powers: &scene.powers[own.clone()],
+                delays: &scene.delays[own],
+            };
+            let (gains, delays) = reference::ray_sum(
+                &job,
+                clusters,
+                link,
+                &scene.receive,
+                &scene.transmit,
+                &scene.times,
+            );
             want_gains.extend(gains);
             want_delays.extend(delays);
         }

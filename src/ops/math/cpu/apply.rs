@@ -2,8 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::{BLOCK, Op, Register, Source};
+use super::block::{BLOCK, Register, Source};
 use crate::device::cpu::{Isa, elementary, lanes, with_simd};
+use crate::ops::math::formula::Op;
 
 /// A register, and the mask that keeps a literal's reads at its first vector.
 type Operand<'a> = (&'a Register, usize);

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::Planes;
+use super::block::Planes;
 use crate::device::cpu::{Isa, with_simd};
 use crate::pipeline::{AnyTensor, DType};
 

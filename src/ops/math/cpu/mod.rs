@@ -1,6 +1,7 @@
 //! Formulas on a CPU: each operation runs over a block of positions that stays in the nearest cache.
 
 mod apply;
+mod block;
 mod convert;
 mod reduce;
 
@@ -8,6 +9,8 @@ use std::ops::Range;
 
 use num_complex::Complex32;
 
+pub(crate) use self::block::{BLOCK, Register};
+use self::block::{Planes, Source, blocks};
 use self::convert::{PartStrides, narrow, widen};
 pub(super) use self::reduce::with_reduction;
 use super::TENSORS_MAX;
@@ -15,15 +18,6 @@ use super::formula::{Formula, Op, Term};
 use super::traffic::Traffic;
 use crate::device::cpu::{DisjointSlice, Isa};
 use crate::pipeline::{AnyTensor, DType, Scope};
-
-/// The positions that are computed together.
-pub(crate) const BLOCK: usize = 512;
-
-/// One term's values over a block.
-pub(crate) type Register = [f32; BLOCK];
-
-/// The real parts of a block, and the imaginary parts if there are any.
-type Planes<'a> = (&'a [f32], Option<&'a [f32]>);
 
 /// The tensors of a pass, on loan.
 pub(crate) struct Memory<'a> {
@@ -57,13 +51,6 @@ impl<'a> Memory<'a> {
         // SAFETY: the caller's promise.
         unsafe { self.output.part(positions.start * size, positions.len() * size) }
     }
-}
-
-/// A register, of which a literal fills only the first vector.
-#[derive(Clone, Copy, Default)]
-struct Source {
-    register: usize,
-    is_literal: bool,
 }
 
 enum Step {
@@ -224,9 +211,4 @@ fn last_uses(formula: &Formula) -> Vec<Option<usize>> {
         }
     }
     last_uses
-}
-
-fn blocks(positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let end = positions.end;
-    positions.step_by(BLOCK).map(move |start| start..end.min(start + BLOCK))
 }

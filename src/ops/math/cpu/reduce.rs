@@ -7,7 +7,9 @@ use num_complex::Complex32;
 
 use super::super::map::TASK_LEN;
 use super::super::reduce::{Fold, Reduce};
-use super::{BLOCK, Memory, Planes, Register, Routine, Traffic, blocks};
+use super::super::traffic::Traffic;
+use super::block::{BLOCK, Planes, Register, blocks};
+use super::{Memory, Routine};
 use crate::device::cpu::transpose::load_some;
 use crate::device::cpu::{DisjointSlice, Isa, lanes, with_simd};
 use crate::pipeline::{Planner, Stage};
