@@ -6,13 +6,11 @@ use super::allocation::is_product_of;
 use super::basis::Basis;
 use super::capacity::Capacity;
 use super::carrier::Carrier;
-use super::cpu::channel::Powers;
-use super::cpu::detect::Workspace;
-use super::cpu::offsets::Rotation;
-use super::cpu::{self, Modes, Pilots};
+use super::cpu::planar::{Modes, Pilots};
+use super::cpu::scratch::{Powers, Rotation, Workspace, demodulation_len, leakage_len};
 use super::dmrs::DMRS_SYMBOLS_MAX;
 use super::records::{Gains, Noise, Offsets, Quality, Sounding};
-use super::slot::{DescriptorLayout, TERMS};
+use super::slot::{DescriptorLayout, Slot, TERMS};
 use super::{Config, Domain, SYMBOLS};
 use crate::SampleFormat;
 use crate::device::cpu::Isa;
@@ -20,7 +18,7 @@ use crate::ops::equalize::Detector;
 use crate::ops::fft::{Direction, RowPlan};
 use crate::ops::scramble::jump_table;
 use crate::ops::search::Search;
-use crate::pipeline::{Buf, Planner};
+use crate::pipeline::{Buf, Planner, Scope};
 use crate::stream::Setup;
 
 /// On CUDA, pilots and modes are interleaved instead of planar.
@@ -166,7 +164,7 @@ impl Shared {
 }
 
 impl FrontEnd {
-    /// The transients of one program.
+    /// The scratch of one program.
     pub(super) fn new(
         planner: &mut Planner,
         (config, setup): (&Config, &Setup),
@@ -217,18 +215,20 @@ impl FrontEnd {
             whiteners: planner.scratch_buf("whiteners", tiles * antennas * antennas),
             symbols: planner.scratch_buf("deferred symbols", capacity.data_symbols()),
             precisions: planner.scratch_buf("deferred precisions", capacity.data_symbols()),
-            fft_scratch: planner.scratch_buf(
-                "FFT scratch",
-                threads * cpu::demodulate::scratch_len(carrier.fft_size),
-            ),
+            fft_scratch: planner
+                .scratch_buf("FFT scratch", threads * demodulation_len(carrier.fft_size)),
             leakage_scratch: planner
-                .scratch_buf("leakage scratch", threads * cpu::leakage::scratch_len(subcarriers)),
+                .scratch_buf("leakage scratch", threads * leakage_len(subcarriers)),
             despread_scratch: planner.scratch_buf(
                 "despreading scratch",
                 threads * RowPlan::scratch_len(12 * capacity.prbs.next_power_of_two()),
             ),
             workspaces: planner.scratch_buf("detection scratch", threads),
         }
+    }
+
+    pub(super) fn slot<'a>(&self, scope: &Scope<'a>) -> Slot<'a> {
+        self.layout.read(scope.read(self.descriptor))
     }
 
     pub(super) fn search_in(&self, pass: Pass) -> Option<Search> {

@@ -3,8 +3,10 @@
 //! An antenna whose noise clearly differs from the best antenna's is scaled to have the same. One
 //! that gives only noise then counts for no more than that noise, and unequal gains cancel.
 
+use super::dc;
 use super::demodulate::rows;
-use super::{Grid, dc, ratio};
+use super::grid::Grid;
+use super::planar::ratio;
 use crate::device::cpu::with_simd;
 use crate::nr::ANTENNAS_MAX;
 use crate::nr::front_end::FrontEnd;

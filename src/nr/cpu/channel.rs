@@ -2,8 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::offsets::Rotation;
-use super::{Grid, Modes, Pilots, load, ratio, vectors};
+use super::grid::Grid;
+use super::planar::{Modes, Pilots, load, ratio, vectors};
+use super::scratch::{Powers, Rotation};
 use crate::device::cpu::{Cx, lanes, with_simd};
 use crate::nr::basis::{Basis, MODES};
 use crate::nr::dmrs::DMRS_SYMBOLS_MAX;
@@ -11,9 +12,6 @@ use crate::nr::front_end::FrontEnd;
 use crate::nr::records::Gains;
 use crate::nr::slot::{Layer, Segment, TERMS, TILE_PILOTS, Tile};
 use crate::pipeline::Scope;
-
-/// The power in each mode of each term, summed over the antennas.
-pub(in crate::nr) type Powers = [[f32; MODES]; TERMS];
 
 /// Takes the offsets out of the pilots' factors, and measures every mode.
 pub(in crate::nr) fn analyse(front: &FrontEnd, scope: &Scope<'_>) {
@@ -31,7 +29,7 @@ pub(in crate::nr) fn analyse(front: &FrontEnd, scope: &Scope<'_>) {
             let modes = &mut modes[position * TERMS * grid.antennas..];
             with_simd!(isa, simd => {
                 undo_offsets(simd, tile.segment, &rotations[layer.user as usize], factors);
-                powers[position] = measure(simd, &grid, (&tile, layer), basis, factors, modes);
+                powers[position] = measure(simd, &grid, &tile, layer, basis, factors, modes);
             });
         }
     });
@@ -52,7 +50,8 @@ fn undo_offsets<S: Simd>(simd: S, segment: &Segment, rotation: &Rotation, factor
 fn measure<S: Simd>(
     simd: S,
     grid: &Grid<'_>,
-    (tile, layer): (&Tile<'_>, &Layer),
+    tile: &Tile<'_>,
+    layer: &Layer,
     basis: &Basis,
     factors: &[Pilots],
     modes: &mut [Modes],

@@ -8,7 +8,8 @@ use std::f32::consts::TAU;
 
 use num_complex::Complex32;
 
-use super::{Grid, phasor, ratio};
+use super::grid::Grid;
+use super::planar::{phasor, ratio};
 use crate::nr::allocation::ones;
 use crate::nr::carrier::PREFIX;
 use crate::nr::centre::{CENTRE_TERMS, CentrePilots, NEIGHBOURS};

@@ -2,17 +2,13 @@
 
 use num_complex::Complex32;
 
+use super::scratch::demodulation_len;
 use crate::device::cpu::{copy_scaled, with_simd};
 use crate::nr::front_end::FrontEnd;
 use crate::nr::{SYMBOLS, slot::Header};
 use crate::ops::convert::cpu::gather;
-use crate::ops::fft::{RowFft, RowPlan};
+use crate::ops::fft::RowFft;
 use crate::pipeline::Scope;
-
-/// One thread's window, and its FFT's scratch.
-pub(in crate::nr) const fn scratch_len(fft_size: usize) -> usize {
-    fft_size + RowPlan::scratch_len(fft_size)
-}
 
 /// The (symbol, antenna, row) of each row that a grant needs.
 pub(super) fn rows<'a>(
@@ -31,7 +27,7 @@ pub(in crate::nr) fn transform(front: &FrontEnd, fft: &RowFft, scope: &Scope<'_>
     let (header, raw, isa) = (front.slot(scope).header, scope.read(front.samples), scope.isa());
     let (size, advance) = (front.carrier.fft_size, front.carrier.window_advance());
     let stride = front.antennas * front.format.bytes();
-    let states = scope.write(front.fft_scratch).chunks_exact_mut(scratch_len(size));
+    let states = scope.write(front.fft_scratch).chunks_exact_mut(demodulation_len(size));
     let rows = rows(front, header, scope.write(front.grid));
     scope.for_each_with(states, rows, |state, (symbol, antenna, row)| {
         let (window, scratch) = state.split_at_mut(size);

@@ -1,13 +1,13 @@
 //! From the grid and each tile's modes to LLRs. The channel itself is never stored.
 
-use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
+use super::grid::Grid;
 use super::llr::{self, Packed};
-use super::noise::{HOLD_MAX, evaluate};
-use super::offsets::Rotation;
-use super::{Grid, Modes, Planar, load, phasor};
+use super::noise::evaluate;
+use super::planar::{Modes, Planar, load, phasor};
+use super::scratch::{Rotation, Workspace};
 use crate::device::cpu::{Cx, DisjointSlice, Isa, lanes, prefetch, with_simd};
 use crate::nr::allocation::ones;
 use crate::nr::basis::{Basis, MARGIN, SPAN};
@@ -25,23 +25,18 @@ use crate::pipeline::Scope;
 /// Subcarriers between a load and its prefetch.
 const AHEAD: usize = 32;
 
-/// One thread's results for a run of symbols that share a filter.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(in crate::nr) struct Workspace {
-    /// `[layer][antenna]`, in the middle of the run.
-    modes: [Modes; LAYERS_MAX * ANTENNAS_MAX],
-    /// `[layer][symbol of the run]`, with the user's offsets still in.
-    symbols: [[Planar<TILE_SUBCARRIERS>; HOLD_MAX]; LAYERS_MAX],
-    precisions: [[f32; TILE_SUBCARRIERS]; LAYERS_MAX],
-    /// Of one layer on one symbol. A symbol takes as many bytes as its LLRs can, so this holds either.
-    packed: [Packed; TILE_SUBCARRIERS],
-}
-
 struct Outputs<'a> {
     llrs: DisjointSlice<'a, i8>,
     symbols: DisjointSlice<'a, Complex32>,
     precisions: DisjointSlice<'a, f32>,
+}
+
+/// One layer on one OFDM symbol of a tile.
+struct Detected<'a> {
+    layer: &'a Layer,
+    symbol: usize,
+    symbols: &'a Planar<TILE_SUBCARRIERS>,
+    precisions: &'a [f32; TILE_SUBCARRIERS],
 }
 
 /// What one tile is detected from.
@@ -123,8 +118,10 @@ impl Detection<'_> {
         }
         for (index, symbol) in ones(run).enumerate() {
             for (position, layer) in layers.iter().enumerate() {
-                let found = (&work.symbols[position][index], &work.precisions[position]);
-                with_simd!(isa, simd => self.deliver(simd, (layer, symbol), found, &mut work.packed, outputs));
+                let (symbols, precisions) =
+                    (&work.symbols[position][index], &work.precisions[position]);
+                let found = Detected { layer, symbol, symbols, precisions };
+                with_simd!(isa, simd => self.deliver(simd, found, &mut work.packed, outputs));
             }
         }
     }
@@ -181,7 +178,8 @@ impl Detection<'_> {
     fn matched<S: Simd, const N: usize>(
         &self,
         simd: S,
-        (symbol, at): (usize, usize),
+        symbol: usize,
+        at: usize,
         channel: &[[Cx<S>; N]],
         received: &mut [Cx<S>],
     ) -> [Cx<S>; N] {
@@ -227,8 +225,7 @@ impl Detection<'_> {
                     .store_slice(&mut work.precisions[position][at..at + lanes::<S>()]);
             }
             for (index, symbol) in ones(run).enumerate() {
-                let symbols =
-                    filter.apply(&self.matched(simd, (symbol, at), channel, &mut received));
+                let symbols = filter.apply(&self.matched(simd, symbol, at, channel, &mut received));
                 for position in 0..N {
                     work.symbols[position][index].store(at, symbols[position]);
                 }
@@ -264,7 +261,7 @@ impl Detection<'_> {
                         row[position] = row[position].mul_conj(undo);
                     }
                 }
-                let matched = self.matched(simd, (symbol, at), channel, &mut received);
+                let matched = self.matched(simd, symbol, at, channel, &mut received);
                 let noise = S::f32s::splat(simd, self.noise.variance);
                 let found = search.run(simd, modulations, &gram(simd, channel), &matched, noise);
                 for ((llrs, results), modulation) in
@@ -283,11 +280,11 @@ impl Detection<'_> {
     fn deliver<S: Simd>(
         &self,
         simd: S,
-        (layer, symbol): (&Layer, usize),
-        (symbols, precisions): (&Planar<TILE_SUBCARRIERS>, &[f32; TILE_SUBCARRIERS]),
+        found: Detected<'_>,
         packed: &mut [Packed; TILE_SUBCARRIERS],
         outputs: &Outputs<'_>,
     ) {
+        let Detected { layer, symbol, symbols, precisions } = found;
         let user = &self.users[layer.user as usize];
         if user.symbols >> symbol & 1 == 0 {
             return;

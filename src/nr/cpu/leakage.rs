@@ -4,22 +4,16 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::demodulate::rows;
-use super::{phasor, vectors};
-use crate::device::cpu::{Cx, Isa, with_simd};
+use super::planar::{phasor, vectors};
+use super::scratch::{LEAK_TAPS, leakage_len};
+use crate::device::cpu::{Cx, with_simd};
 use crate::nr::carrier::PREFIX;
 use crate::nr::front_end::FrontEnd;
 use crate::nr::slot::Segment;
 use crate::pipeline::Scope;
 
-/// Neighbours on each side whose leakage is cancelled, which removes 93 % of its power.
-const LEAK_TAPS: usize = 8;
 /// Leakage matters once the offset in subcarriers, times the levels on an axis, passes this.
 const LEAK_THRESHOLD: f32 = 0.05;
-
-/// A row, with zeros round it.
-pub(in crate::nr) const fn scratch_len(subcarriers: usize) -> usize {
-    subcarriers + 2 * LEAK_TAPS + Isa::LANES_MAX
-}
 
 /// An offset of ε subcarriers adds about ε / d of the neighbour d away to each. This subtracts it.
 pub(in crate::nr) fn cancel(front: &FrontEnd, scope: &Scope<'_>) {
@@ -38,7 +32,7 @@ pub(in crate::nr) fn cancel(front: &FrontEnd, scope: &Scope<'_>) {
     let unit_taps: [Complex32; LEAK_TAPS] = std::array::from_fn(|tap| {
         -phasor(-front.window_lead() * (tap + 1) as f32) / (tap + 1) as f32
     });
-    let share = scratch_len(front.carrier.subcarriers());
+    let share = leakage_len(front.carrier.subcarriers());
     let states = scope.write(front.leakage_scratch).chunks_exact_mut(share);
     let rows = rows(front, slot.header, scope.write(front.grid));
     scope.for_each_with(states, rows, |scratch, (symbol, _, row)| {
@@ -58,7 +52,7 @@ fn filter<S: Simd>(
     row: &mut [Complex32],
     scratch: &mut [f32],
 ) {
-    let (re, im) = scratch[..2 * scratch_len(row.len())].split_at_mut(scratch_len(row.len()));
+    let (re, im) = scratch[..2 * leakage_len(row.len())].split_at_mut(leakage_len(row.len()));
     re.fill(0.0);
     im.fill(0.0);
     for at in vectors::<S>(row.len()) {

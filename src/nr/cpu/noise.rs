@@ -7,7 +7,9 @@
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::{Grid, Modes, Pilots, load, ratio, vectors};
+use super::grid::Grid;
+use super::planar::{Modes, Pilots, load, ratio, vectors};
+use super::scratch::HOLD_MAX;
 use crate::device::cpu::{Cx, with_simd};
 use crate::nr::ANTENNAS_MAX;
 use crate::nr::basis::{Basis, MODES};
@@ -19,8 +21,6 @@ use crate::pipeline::Scope;
 
 /// Noise is never taken for less than this share of the signal: the estimate is no better.
 const NOISE_FLOOR: f32 = 1e-5;
-/// The most symbols that one filter serves.
-pub(super) const HOLD_MAX: usize = 7;
 
 /// Only the diagonal and the entries below it are used.
 type Matrix = [[Complex32; ANTENNAS_MAX]; ANTENNAS_MAX];

@@ -6,30 +6,19 @@
 
 use std::f32::consts::TAU;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::{Grid, Pilots, Planar, phasor, vectors};
+use super::grid::Grid;
+use super::planar::{Pilots, phasor, vectors};
 use crate::device::cpu::with_simd;
-use crate::nr::SYMBOLS;
-use crate::nr::basis::{MARGIN, SPAN};
 use crate::nr::carrier::PREFIX;
 use crate::nr::dmrs::DMRS_SYMBOLS_MAX;
 use crate::nr::front_end::FrontEnd;
 use crate::nr::records::{Offsets, Sounding};
 use crate::nr::slot::{Layer, Segment, Slot, TILE_PILOTS, TILE_PRBS, Tile};
 use crate::pipeline::Scope;
-
-/// What undoes one user's offsets.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(in crate::nr) struct Rotation {
-    /// On each subcarrier, from `MARGIN` below a group's first pilot.
-    pub(super) subcarriers: Planar<SPAN>,
-    pub(super) pilots: Pilots,
-    pub(super) symbols: [Complex32; 16],
-}
 
 /// Makes the factors that turn received pilots into channel values, and correlates those values.
 pub(in crate::nr) fn correlate_pilots(front: &FrontEnd, scope: &Scope<'_>) {
@@ -173,19 +162,4 @@ fn cfo(sums: &Sounding, segment: &Segment) -> f32 {
         weight += strength * symbols * symbols;
     }
     turns / weight
-}
-
-impl Rotation {
-    pub(super) fn fill(&mut self, offsets: Offsets, segment: &Segment) {
-        let (step, mut value) = (phasor(offsets.delay), phasor(-offsets.delay * MARGIN as f32));
-        for index in 0..SPAN {
-            self.subcarriers.set(index, value);
-            value *= step;
-        }
-        self.pilots = Pilots::ZERO;
-        for pilot in 0..8 * segment.comb().pilots_per_prb() {
-            self.pilots.set(pilot, self.subcarriers.get(MARGIN + segment.comb().subcarrier(pilot)));
-        }
-        (0..SYMBOLS).for_each(|symbol| self.symbols[symbol] = phasor(-offsets.cfo * symbol as f32));
-    }
 }

@@ -10,7 +10,7 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::llr::{self, Packed};
-use super::{phasor, vectors};
+use super::planar::{phasor, vectors};
 use crate::device::cpu::transpose::load_some;
 use crate::device::cpu::{Cx, DisjointSlice, Isa, lanes, with_simd};
 use crate::nr::SYMBOLS;

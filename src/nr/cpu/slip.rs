@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
+use super::planar::phasor;
 use crate::device::cpu::{Cx, Isa, lanes, phasors, ramp, with_simd};
 
 /// `row` is a symbol's subcarriers, and `slip` how late it is, in FFT lengths.
@@ -10,7 +11,7 @@ pub(super) fn undo(isa: Isa, slip: f32, row: &mut [Complex32]) {
     #[inline(always)]
     fn body<S: Simd>(simd: S, slip: f32, row: &mut [Complex32]) {
         let mut turn = phasors::<S>((ramp(simd) - (row.len() / 2) as f32) * slip);
-        let step = Cx::splat(simd, super::phasor(slip * lanes::<S>() as f32));
+        let step = Cx::splat(simd, phasor(slip * lanes::<S>() as f32));
         for chunk in row.chunks_mut(lanes::<S>()) {
             (Cx::load_partial(simd, chunk) * turn).store_partial(chunk);
             turn = turn * step;
