@@ -1,5 +1,6 @@
 //! Link studies in constant memory: simulated channels, and error rates over them.
 
+mod bind;
 mod channel;
 mod checkpoint;
 mod counts;
