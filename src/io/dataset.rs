@@ -7,12 +7,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::encoding::Encoding;
-use super::foreign;
 use crate::error::{Error, Result, invalid};
 use crate::sample::interleave;
 
 /// The stored bytes that are converted at a time.
 pub const DECODER_BYTES: usize = 64 << 10;
+
+/// Says what a stream that starts with these bytes is, if it is not raw samples.
+pub(super) type StartCheck = fn(&[u8]) -> Option<&'static str>;
 
 /// An open file or pipe.
 pub(super) struct Handle {
@@ -83,8 +85,8 @@ pub(super) struct Dataset {
     pub discontinuities: Vec<Discontinuity>,
     /// What the radio was tuned to at the start.
     pub frequency_hz: Option<f64>,
-    /// Whether it is a pipe that is said to be raw, and whose start has yet to be checked.
-    pub is_unseen: bool,
+    /// Set for a pipe that is said to be raw, until its start has been checked.
+    pub start_check: Option<StartCheck>,
     /// The most bytes that may follow a pipe's samples.
     pub trailer_bytes: Option<u64>,
 }
@@ -101,7 +103,7 @@ impl Dataset {
             planar: None,
             discontinuities: vec![],
             frequency_hz: None,
-            is_unseen: false,
+            start_check: None,
             trailer_bytes: None,
         }
     }
@@ -179,8 +181,8 @@ impl Decoder {
         };
         let bytes = read.map_err(Error::io(&self.dataset.handle.path))?;
         self.delivered += (bytes / stride) as u64;
-        if std::mem::take(&mut self.dataset.is_unseen)
-            && let Some(what) = foreign::in_raw_pipe(&out[..bytes])
+        if let Some(check) = self.dataset.start_check.take()
+            && let Some(what) = check(&out[..bytes])
         {
             return Err(self.dataset.handle.invalid(format!("this is {what}")));
         }

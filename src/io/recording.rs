@@ -121,7 +121,8 @@ fn open_single(path: &Path, hints: Hints) -> Result<Dataset> {
     // Looking into a pipe waits for its writer, so one that is said to be raw is checked later.
     if let (None, Some(format)) = (handle.len, raw_format) {
         let extent = handle.extent(0, None);
-        return Ok(Dataset { is_unseen: true, ..Dataset::new(handle, format.into(), extent) });
+        let raw = Dataset::new(handle, format.into(), extent);
+        return Ok(Dataset { start_check: Some(foreign::in_raw_pipe), ..raw });
     }
     let mut start = vec![];
     let read_up_to = |handle: &Handle, start: &mut Vec<u8>, bytes: usize| {
