@@ -8,7 +8,7 @@ use super::{Bench, operator};
 use crate::error::Result;
 
 #[derive(Subcommand)]
-pub(super) enum Job {
+pub(super) enum Operation {
     /// Paths to an OFDM channel
     Response {
         /// RECEIVERSxANTENNASxTRANSMITTERSxANTENNASxPATHSxTIMESxBINS
@@ -46,9 +46,9 @@ pub(super) enum Job {
     },
 }
 
-pub(super) fn run(job: &Job, bench: &Bench) -> Result<()> {
+pub(super) fn run(job: &Operation, bench: &Bench) -> Result<()> {
     match job {
-        Job::Response { shape, normalize } => {
+        Operation::Response { shape, normalize } => {
             let names =
                 ["receivers", "antennas", "transmitters", "antennas", "paths", "times", "bins"];
             let [gains @ .., bins] = shape.named(names)?;
@@ -56,14 +56,14 @@ pub(super) fn run(job: &Job, bench: &Bench) -> Result<()> {
             let links = gains[0].saturating_mul(gains[2]);
             operator::run(&if *normalize { job.normalized() } else { job }, links, bench)
         }
-        Job::Rays { shape } => {
+        Operation::Rays { shape } => {
             let names = ["links", "receive antennas", "transmit antennas", "clusters", "times"];
             let [links, receive, transmit, clusters, times] = shape.named(names)?;
             let job =
                 RaySum::new(links, clusters, times).with_receive_array(receive, Pattern::Isotropic);
             operator::run(&job.with_transmit_array(transmit, Pattern::Sector), links, bench)
         }
-        Job::Precode { shape } => {
+        Operation::Precode { shape } => {
             let [batch, layers, antennas] = shape.named(["batch", "layers", "antennas"])?;
             operator::run(
                 &Precode::new(batch, layers, antennas).with_regularization(0.1),
@@ -71,11 +71,11 @@ pub(super) fn run(job: &Job, bench: &Bench) -> Result<()> {
                 bench,
             )
         }
-        Job::Covariance { shape } => {
+        Operation::Covariance { shape } => {
             let [batch, antennas, columns] = shape.named(["batch", "antennas", "columns"])?;
             operator::run(&Covariance::of_channels(batch, antennas, columns, 0.1), batch, bench)
         }
-        Job::Power { shape, axes } => {
+        Operation::Power { shape, axes } => {
             let values = shape.0.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
             operator::run(&MeanPower::new(&shape.0, &axes.0), values, bench)
         }

@@ -6,7 +6,7 @@ use arenaphy::ops::fft::{BoundFft, Fft};
 use clap::Args;
 
 use super::shape::Shape;
-use super::timing::{Bench, Job, random_part};
+use super::timing::{Bench, Timed, random_part};
 use crate::error::{Result, invalid};
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub(super) struct Arguments {
     cufft: bool,
 }
 
-impl Job for BoundFft {
+impl Timed for BoundFft {
     fn start(&mut self) -> Result<()> {
         self.forward()?;
         self.inverse()

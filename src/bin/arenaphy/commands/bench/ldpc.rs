@@ -6,7 +6,7 @@ use arenaphy::ops::ldpc::{
 };
 use clap::Args;
 
-use super::timing::{Bench, Job, rounded};
+use super::timing::{Bench, Timed, rounded};
 use crate::commands::shared::count;
 use crate::error::{Result, ensure};
 
@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     snr: Option<f32>,
 }
 
-impl Job for BoundDecoder {
+impl Timed for BoundDecoder {
     fn start(&mut self) -> Result<()> {
         self.run()
     }

@@ -22,14 +22,14 @@ use crate::error::Result;
 #[derive(Args)]
 pub(super) struct Arguments {
     #[command(subcommand)]
-    job: Job,
+    job: Benchmark,
     /// How many runs to time [default: as many as half a second holds]
     #[arg(long, global = true, value_name = "N", value_parser = count(1_000_000_000))]
     repeat: Option<usize>,
 }
 
 #[derive(Subcommand)]
-enum Job {
+enum Benchmark {
     /// An FFT and its inverse, in place
     Fft(fft::Arguments),
     /// MMSE detection, with each stream's noise
@@ -53,7 +53,7 @@ enum Job {
     /// OFDM demodulation or modulation
     Ofdm(ofdm::Arguments),
     #[command(flatten)]
-    Channel(channel::Job),
+    Channel(channel::Operation),
     /// The device's peak arithmetic and memory bandwidth
     Ceilings,
 }
@@ -61,18 +61,18 @@ enum Job {
 pub(super) fn run(arguments: &Arguments, shared: &Shared) -> Result<()> {
     let bench = Bench::new(shared, arguments.repeat)?;
     match &arguments.job {
-        Job::Fft(arguments) => fft::run(arguments, &bench),
-        Job::Mmse(arguments) => equalize::run(Detector::Mmse, arguments, &bench),
-        Job::Zf(arguments) => equalize::run(Detector::Zf, arguments, &bench),
-        Job::Mf(arguments) => equalize::run(Detector::Mf, arguments, &bench),
-        Job::Ml(arguments) => equalize::search(Detector::Ml, arguments, &bench),
-        Job::Kbest(arguments) => equalize::search(Detector::Kbest, arguments, &bench),
-        Job::Ep(arguments) => equalize::search(Detector::Ep, arguments, &bench),
-        Job::Demap(arguments) => demap::run(arguments, &bench),
-        Job::Ldpc(arguments) => ldpc::run(arguments, &bench),
-        Job::Matmul(arguments) => matmul::run(arguments, &bench),
-        Job::Channel(job) => channel::run(job, &bench),
-        Job::Ceilings => ceilings::run(&bench, shared.json),
-        Job::Ofdm(arguments) => ofdm::run(arguments, &bench),
+        Benchmark::Fft(arguments) => fft::run(arguments, &bench),
+        Benchmark::Mmse(arguments) => equalize::run(Detector::Mmse, arguments, &bench),
+        Benchmark::Zf(arguments) => equalize::run(Detector::Zf, arguments, &bench),
+        Benchmark::Mf(arguments) => equalize::run(Detector::Mf, arguments, &bench),
+        Benchmark::Ml(arguments) => equalize::search(Detector::Ml, arguments, &bench),
+        Benchmark::Kbest(arguments) => equalize::search(Detector::Kbest, arguments, &bench),
+        Benchmark::Ep(arguments) => equalize::search(Detector::Ep, arguments, &bench),
+        Benchmark::Demap(arguments) => demap::run(arguments, &bench),
+        Benchmark::Ldpc(arguments) => ldpc::run(arguments, &bench),
+        Benchmark::Matmul(arguments) => matmul::run(arguments, &bench),
+        Benchmark::Channel(job) => channel::run(job, &bench),
+        Benchmark::Ceilings => ceilings::run(&bench, shared.json),
+        Benchmark::Ofdm(arguments) => ofdm::run(arguments, &bench),
     }
 }

@@ -2,13 +2,13 @@
 
 use arenaphy::pipeline::{Bound, DType, Operator};
 
-use super::timing::{Bench, Job, random_part};
+use super::timing::{Bench, Timed, random_part};
 use crate::error::Result;
 
 /// Inputs go to the device this many floats at a time, so that the host never holds them whole.
 const PIECE_LEN: usize = 1 << 16;
 
-impl Job for Bound {
+impl Timed for Bound {
     fn start(&mut self) -> Result<()> {
         self.run()
     }

@@ -16,7 +16,7 @@ const WARM_UP: Duration = Duration::from_millis(50);
 const QUEUE_MAX: u64 = 200;
 
 /// Something bound, with its input in place.
-pub(super) trait Job {
+pub(super) trait Timed {
     /// Starts one run.
     fn start(&mut self) -> Result<()>;
 
@@ -37,7 +37,7 @@ impl Bench {
     }
 
     /// Times runs one by one, each with its wait. One run does `items` items and all of `plan`.
-    pub(super) fn time(&self, plan: &Plan, items: usize, job: &mut dyn Job) -> Result<Summary> {
+    pub(super) fn time(&self, plan: &Plan, items: usize, job: &mut dyn Timed) -> Result<Summary> {
         job.start().and_then(|()| job.wait())?;
         let held_at_first = self.device.gpu_held_bytes();
         let warming = Instant::now();
@@ -86,7 +86,7 @@ impl Bench {
 }
 
 /// The mean time of runs that are queued together, so that launches and waits are hidden.
-fn back_to_back(job: &mut dyn Job, runs: u32) -> Result<Duration> {
+fn back_to_back(job: &mut dyn Timed, runs: u32) -> Result<Duration> {
     let start = Instant::now();
     (0..runs).try_for_each(|_| job.start())?;
     job.wait()?;

@@ -1,5 +1,6 @@
 //! Where samples come from. Each source runs on one thread and writes into the ring.
 
+mod interface;
 mod pipe;
 mod radio;
 mod radio_clock;
@@ -7,6 +8,7 @@ mod replay;
 mod sequence;
 mod soapy;
 mod soapy_api;
+mod socket;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -15,34 +17,20 @@ mod udp;
 mod zmq;
 mod zmtp;
 
-use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use arenaphy::config::serve::{self, Overload, ZmqSocket};
 use arenaphy::memory::{Known, Sheet};
 use arenaphy::stream::Input;
 
+pub(super) use self::interface::Source;
+use self::interface::{Ending, STAGING_BYTES};
+pub(super) use self::socket::set_receive_buffer;
 use super::ring::Feed;
 use crate::error::Result;
 
-/// What a source reads at a time.
-const STAGING_BYTES: usize = 256 << 10;
 const RETRY_FIRST: Duration = Duration::from_millis(50);
 const RETRY_LAST: Duration = Duration::from_secs(2);
-
-/// Why a source stopped delivering, short of an error.
-pub(super) enum Ending {
-    /// It will never deliver again, or was told to stop.
-    Finished,
-    /// The other side left, and may come back.
-    Disconnected,
-}
-
-pub(super) trait Source: Send {
-    /// Opens the source and delivers its samples for as long as that works. Once open, it runs
-    /// inside [`streaming`] and does not allocate.
-    fn run(&mut self, feed: &mut Feed) -> Result<Ending>;
-}
 
 /// Checks a source's settings and adds its memory to the sheet.
 pub(super) fn plan(source: &serve::Source, input: Input, sheet: &mut Sheet) -> Result<()> {
@@ -125,41 +113,4 @@ pub(super) fn keep_open(
         pause = (2 * pause).min(RETRY_LAST);
     }
     Ok(())
-}
-
-/// Runs the part of a source in which it is open, and counts what that allocates.
-fn streaming<T>(feed: &mut Feed, deliver: impl FnOnce(&mut Feed) -> T) -> T {
-    feed.stats.source_open.set(true);
-    let ending = super::allocations::count_allocations(|| deliver(feed));
-    feed.stats.source_open.set(false);
-    ending
-}
-
-fn set_option(socket: &impl AsFd, level: i32, name: i32, value: i32) {
-    let (socket, size) = (socket.as_fd().as_raw_fd(), size_of::<i32>() as _);
-    // SAFETY: the pointer and the size describe `value`.
-    unsafe { libc::setsockopt(socket, level, name, (&raw const value).cast(), size) };
-}
-
-/// Limits what the kernel buffers for `socket` to `bytes`, and returns what it granted.
-pub(super) fn set_receive_buffer(socket: &impl AsFd, bytes: u64) -> u64 {
-    // Linux doubles the request, for its own bookkeeping.
-    set_option(
-        socket,
-        libc::SOL_SOCKET,
-        libc::SO_RCVBUF,
-        (bytes / 2).try_into().unwrap_or(i32::MAX),
-    );
-    let (socket, mut granted, mut size) = (socket.as_fd().as_raw_fd(), 0i32, size_of::<i32>() as _);
-    // SAFETY: the pointer and the size describe `granted`.
-    unsafe {
-        libc::getsockopt(
-            socket,
-            libc::SOL_SOCKET,
-            libc::SO_RCVBUF,
-            (&raw mut granted).cast(),
-            &mut size,
-        )
-    };
-    granted as u64
 }

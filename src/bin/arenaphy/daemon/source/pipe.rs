@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use arenaphy::config::serve;
 use arenaphy::resident;
 
-use super::{Ending, STAGING_BYTES, Source, streaming};
+use super::interface::{Ending, STAGING_BYTES, Source, streaming};
 use crate::daemon::ring::Feed;
 use crate::daemon::threads::readable;
 use crate::error::{Error, Result};

@@ -7,7 +7,7 @@ use arenaphy::io::{DECODER_BYTES, Decoder, Hints, Recording};
 use arenaphy::resident;
 use arenaphy::stream::Input;
 
-use super::{Ending, STAGING_BYTES, Source, streaming};
+use super::interface::{Ending, STAGING_BYTES, Source, streaming};
 use crate::daemon::ring::Feed;
 use crate::error::{Result, ensure};
 

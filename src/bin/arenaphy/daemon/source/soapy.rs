@@ -10,10 +10,10 @@ use arenaphy::{
     stream::{Input, interleave},
 };
 
+use super::interface::{Ending, STAGING_BYTES, Source, streaming};
 use super::radio::{Delivery, Radio, start_delay};
 use super::soapy_api::Api;
 use super::timeline::{READS_MAX, Read, Timeline};
-use super::{Ending, STAGING_BYTES, Source, streaming};
 use crate::daemon::ring::Feed;
 use crate::error::{Error, Result, ensure, invalid};
 

@@ -11,8 +11,9 @@ use arenaphy::memory::{ByteSize, Known, Sheet};
 use arenaphy::resident;
 use arenaphy::stream::Input;
 
+use super::interface::{Ending, Source, streaming};
 use super::sequence::Sequencer;
-use super::{Ending, Source, set_option, set_receive_buffer, streaming};
+use super::socket::{set_option, set_receive_buffer};
 use crate::daemon::ring::Feed;
 use crate::daemon::threads::TICK;
 use crate::error::{Error, Result, ensure, invalid};

@@ -9,8 +9,9 @@ use arenaphy::memory::{Known, Sheet};
 use arenaphy::resident;
 use arenaphy::stream::{Input, interleave};
 
+use super::interface::{Ending, STAGING_BYTES, Source, streaming};
+use super::tags;
 use super::zmtp::{BUFFER_BYTES, Connection, Endpoint, Heartbeat, SOCKET_BUFFER_BYTES};
-use super::{Ending, STAGING_BYTES, Source, streaming, tags};
 use crate::daemon::ring::Feed;
 use crate::daemon::stats::Stats;
 use crate::daemon::threads::{self, Flag, STACK_BYTES};

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use arenaphy::config::serve::ZmqSocket;
 
-use super::{set_option, set_receive_buffer};
+use super::socket::{set_option, set_receive_buffer};
 use crate::daemon::threads::{Flag, readable};
 
 pub(super) const BUFFER_BYTES: usize = 16 << 10;
