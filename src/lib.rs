@@ -41,6 +41,8 @@ extern crate alloc;
 
 pub mod board;
 pub mod build;
+#[cfg(feature = "nn")]
+mod classifier;
 pub mod config;
 mod device;
 mod error;
@@ -68,6 +70,7 @@ mod target;
 #[cfg(test)]
 mod testing;
 pub mod text;
+pub mod waveform;
 pub mod wifi;
 
 pub use config::Config;

@@ -35,6 +35,11 @@ impl SampleFormat {
         }
     }
 
+    /// The byte that fills a silent input.
+    pub(crate) const fn silence(self) -> u8 {
+        if matches!(self, Self::Cu8) { 128 } else { 0 }
+    }
+
     /// The name used in configs and on the command line.
     pub const fn name(self) -> &'static str {
         match self {

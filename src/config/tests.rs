@@ -63,3 +63,27 @@ fn other_mistakes_are_named() {
     assert!(error(&TEXT.replace("\"1.5 GB\"", "“1 GB”")).contains("straight quotes"));
     assert!(error(&format!("a = {}", "[".repeat(100_000))).starts_with("config"));
 }
+
+#[test]
+fn each_waveform_is_named_by_its_key_and_its_settings_by_theirs() {
+    let tables = [
+        include_str!("../../examples/ofdm.toml"),
+        "[nr]\nprbs = 1\nsubcarrier_spacing_khz = 15\nlimits = { users = 2, harq_processes = 3 }",
+        "[wifi]\nmax_frame_bytes = 300\nframes_in_flight = 5",
+        #[cfg(feature = "nn")]
+        "[classifier]\npath = 'model.onnx'\nbatch = 7",
+    ];
+    assert_eq!(tables.len(), WAVEFORM_KEYS.len());
+    for (text, key) in tables.iter().zip(WAVEFORM_KEYS) {
+        let (mut config, file): (Config, toml::Value) =
+            (text.parse().unwrap(), toml::from_str(text).unwrap());
+        let waveform = config.waveform_mut().unwrap();
+        assert_eq!(waveform.name(), *key);
+        let settings = waveform.settings();
+        assert!(!settings.is_empty(), "{key}");
+        for setting in settings {
+            let written = setting.key.split('.').fold(&file, |table, part| &table[part]);
+            assert_eq!(written.as_integer(), Some(*setting.value as i64), "{}", setting.key);
+        }
+    }
+}

@@ -16,7 +16,6 @@
 
 mod bound;
 mod check;
-pub(crate) mod classifier;
 mod cpu;
 mod cuda;
 mod element;
@@ -35,16 +34,18 @@ mod word;
 
 pub use bound::BoundModel;
 pub use check::LayerReport;
-pub use classifier::{Classifier, Window};
 pub use element::{Element, Number};
 pub use fault::{Cause, Fault};
 pub use lower::operators;
 pub use model::{Model, ModelPlan};
+pub(crate) use onnx::Extent;
 pub use onnx::Tensor;
 pub(crate) use onnx::{Blob, element_count, parse_tensor};
 pub use operator::ModelOperator;
 pub use options::{Options, Port, Precision};
 pub(crate) use schedule::{Network, Ports};
+
+pub use crate::classifier::{Classifier, Window};
 
 /// Whether a path that may be a config or a model is a model.
 pub fn is_model(path: &std::path::Path) -> bool {

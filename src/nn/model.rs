@@ -21,7 +21,7 @@ use crate::{Device, Plan, Target};
 /// # Ok::<(), arenaphy::Error>(())
 /// ```
 pub struct Model {
-    pub(super) onnx: Onnx,
+    pub(crate) onnx: Onnx,
 }
 
 impl Model {

@@ -4,8 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::error::Result;
 use crate::ops::ldpc::LLR_SCALE;
 use crate::ops::scramble::Gold;
+use crate::waveform::{PacketHeader, Report};
 
 /// One transport block, and how it was received.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -65,6 +67,51 @@ impl Block<'_> {
             let sign = move |bit: usize| if word >> bit & 1 == 0 { 1.0 } else { -1.0 };
             llrs.iter().enumerate().map(move |(bit, &llr)| f32::from(llr) * sign(bit) / LLR_SCALE)
         })
+    }
+}
+
+impl<'a> Report<'a> for Block<'a> {
+    fn position(&self) -> u64 {
+        self.slot
+    }
+
+    fn sample_mut(&mut self) -> Option<&mut u64> {
+        None
+    }
+
+    fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    fn checksum_ok(&self) -> Option<bool> {
+        Some(self.crc_ok)
+    }
+
+    fn snr_db(&self) -> Option<f32> {
+        Some(self.snr_db)
+    }
+
+    fn cfo_hz(&self) -> Option<f32> {
+        Some(self.cfo_hz)
+    }
+
+    fn visit_llrs(&self, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        let (mut llrs, mut piece) = (self.llrs(), [0.0; 256]);
+        loop {
+            match piece.iter_mut().zip(&mut llrs).map(|(place, llr)| *place = llr).count() {
+                0 => return Ok(()),
+                len => visit(&piece[..len])?,
+            }
+        }
+    }
+
+    fn seconds(&self, _: f64) -> f64 {
+        self.seconds
+    }
+
+    fn packet_header(&self) -> Option<PacketHeader> {
+        // MAC-NR framing cannot mark a bad CRC, so such a block would be dissected as if it were good.
+        self.crc_ok.then(|| super::mac_nr::header(self))
     }
 }
 

@@ -110,11 +110,6 @@ impl Config {
         }
     }
 
-    /// The FFT size for an input at this rate.
-    pub(crate) fn fft_size_at(&self, sample_rate: Option<f64>) -> crate::Result<usize> {
-        Ok(super::carrier::Carrier::new(self, sample_rate)?.fft_size)
-    }
-
     /// All but the standing grants and the model. Does not allocate.
     pub(super) fn fixed_part(&self) -> Self {
         Self {

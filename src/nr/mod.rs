@@ -38,6 +38,7 @@ mod front_end;
 mod grant;
 mod grant_error;
 mod low_papr;
+mod mac_nr;
 mod mcs;
 mod missed;
 #[cfg(feature = "nn")]
@@ -50,6 +51,7 @@ mod segment;
 mod slot;
 mod stages;
 mod stream;
+mod table;
 #[cfg(test)]
 mod tests;
 #[cfg(any(test, feature = "io"))]
@@ -63,13 +65,13 @@ pub use grant::{Dmrs, Grant, Hopping, Mapping, Ports};
 pub use grant_error::GrantError;
 #[cfg(feature = "nn")]
 pub use neural::{ModelTable, Otherwise};
-pub(crate) use plan::{PlannedUplink, fewest_antennas, plan};
+use plan::PlannedUplink;
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;
 #[cfg(any(test, feature = "io"))]
 pub use transmitter::{Sent, Transmitter};
 #[cfg(feature = "io")]
-pub(crate) use {cuda_transmitter::CudaTransmitter, plan::plan_after};
+pub(crate) use {cuda_transmitter::CudaTransmitter, plan::plan};
 
 /// OFDM symbols in a slot.
 const SYMBOLS: usize = 14;

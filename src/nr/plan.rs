@@ -9,13 +9,13 @@ use super::neural::Neural;
 use super::schedule::Schedule;
 use super::transport::{self, Transport};
 use super::{ANTENNAS_MAX, Config, LAYERS_MAX, SlotStream};
+use crate::Target;
 use crate::error::{Result, ensure};
 use crate::memory::Known;
 use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
 use crate::pipeline::{BoundPlan, Buf, Planner, Program};
 use crate::stream::Setup;
-use crate::{Plan, Target};
 
 /// A planned receiver's handles, waiting for their pipeline.
 pub(crate) struct PlannedUplink {
@@ -32,21 +32,13 @@ pub(crate) struct PlannedUplink {
     pub(super) keeps_llrs: bool,
 }
 
-pub(crate) fn plan(
-    config: &Config,
-    setup: &Setup,
-    target: &Target,
-) -> Result<(Plan, PlannedUplink)> {
-    plan_after(Planner::new(target).with_units_in_flight(setup.in_flight), config, setup, None)
-}
-
 /// With `samples`, the planner's own stages write them, and only the standing grants can be sent.
-pub(crate) fn plan_after(
-    mut planner: Planner,
+pub(crate) fn plan(
+    planner: &mut Planner,
     config: &Config,
     setup: &Setup,
     samples: Option<Buf<u8>>,
-) -> Result<(Plan, PlannedUplink)> {
+) -> Result<PlannedUplink> {
     let antennas = setup.input.antennas;
     ensure!(
         antennas <= ANTENNAS_MAX,
@@ -71,9 +63,9 @@ pub(crate) fn plan_after(
         harq_processes: capacity.harq_processes,
         iterations: config.ldpc_iterations.unwrap_or(transport::ITERATIONS_DEFAULT),
     };
-    let shared = Shared::new(&mut planner, setup, &carrier, &capacity, limits.job_bytes(), samples);
-    let transforms = Transforms::new(&mut planner, &carrier, &capacity);
-    let transport = Transport::plan(&mut planner, &limits, shared.decode_jobs, shared.llrs)?;
+    let shared = Shared::new(planner, setup, &carrier, &capacity, limits.job_bytes(), samples);
+    let transforms = Transforms::new(planner, &carrier, &capacity);
+    let transport = Transport::plan(planner, &limits, shared.decode_jobs, shared.llrs)?;
     let add_stages = |planner: &mut Planner, defers| {
         let front = FrontEnd::new(planner, (config, setup), carrier, &capacity, shared);
         front.add_stages(planner, &transforms, defers);
@@ -81,21 +73,21 @@ pub(crate) fn plan_after(
         front
     };
     let defers = samples.is_some() && standing.iter().any(Allocation::is_deferred);
-    let front = add_stages(&mut planner, defers);
+    let front = add_stages(planner, defers);
     let (direct, mut two_passes) = (Program::FIRST, Program::FIRST);
     if samples.is_none() {
         two_passes = planner.next_program();
-        add_stages(&mut planner, true);
+        add_stages(planner, true);
     }
     #[cfg(feature = "nn")]
     let neural = config.model.as_ref().map(|table| {
-        let front = FrontEnd::new(&mut planner, (config, setup), carrier, &capacity, shared);
-        Neural::plan(&mut planner, table, (&front, &transforms), &mut capacity, &standing)
-            .inspect(|_| transport.add_stages(&mut planner))
+        let front = FrontEnd::new(planner, (config, setup), carrier, &capacity, shared);
+        Neural::plan(planner, table, (&front, &transforms), &mut capacity, &standing)
+            .inspect(|_| transport.add_stages(planner))
     });
     let accounting_bytes = SlotStream::bytes(&capacity, planner.lanes());
     planner.account("grants", accounting_bytes, Known::Bounded);
-    let layout = PlannedUplink {
+    Ok(PlannedUplink {
         config: config.fixed_part(),
         #[cfg(feature = "nn")]
         neural: neural.transpose()?,
@@ -105,8 +97,7 @@ pub(crate) fn plan_after(
         direct,
         two_passes,
         keeps_llrs: setup.llrs,
-    };
-    Ok((planner.finish()?, layout))
+    })
 }
 
 fn check_search(search: &Search, capacity: &Capacity, target: &Target) -> Result<()> {
@@ -121,7 +112,7 @@ fn check_search(search: &Search, capacity: &Capacity, target: &Target) -> Result
 }
 
 /// As many antennas as the config has layers to separate.
-pub(crate) fn fewest_antennas(config: &Config) -> usize {
+pub(super) fn fewest_antennas(config: &Config) -> usize {
     let capacity =
         Carrier::new(config, None).and_then(|carrier| Capacity::new(config, &carrier, 1));
     capacity.map_or(config.limits.layers.unwrap_or(1).clamp(1, LAYERS_MAX), |(capacity, _)| {

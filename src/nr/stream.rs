@@ -6,12 +6,14 @@ use super::clock::{Clock, LAG};
 use super::cutter::Cutter;
 use super::grant_error::Reason;
 use super::missed::{Miss, restarted_by};
+use super::plan::plan;
 use super::schedule::Schedule;
 use super::unit::Unit;
 use super::{Block, Config, Domain, Grant, GrantError, PlannedUplink};
 use crate::error::Result;
-use crate::pipeline::{BoundPlan, LANES_MAX};
-use crate::stream::{Lanes, WaveformStream};
+use crate::pipeline::{BoundPlan, LANES_MAX, Planner};
+use crate::stream::{Lanes, Setup};
+use crate::waveform::{BuiltIn, Room, Start, WaveformStream};
 
 pub(crate) struct SlotStream {
     layout: PlannedUplink,
@@ -25,8 +27,32 @@ pub(crate) struct SlotStream {
     has_lost_grant: bool,
     /// The carrier with phase compensation, until a CRC has shown whether the signal has that.
     suggested: Option<Carrier>,
-    /// The lane and the grant of the result that was handed out last.
-    current: Option<(usize, usize)>,
+}
+
+impl BuiltIn for Config {
+    type Stream = SlotStream;
+    type Event<'a> = Block<'a>;
+
+    fn plan(&self, planner: &mut Planner, setup: &Setup) -> Result<Start<SlotStream>> {
+        let layout = plan(planner, self, setup, None)?;
+        Ok(Box::new(|pipeline| layout.start(pipeline)))
+    }
+
+    fn current(stream: &SlotStream) -> Block<'_> {
+        let (lane, user) = stream.lanes.current().expect("`advance` has found a result");
+        stream.units[lane].block(&stream.layout, &stream.lanes.pipeline, user)
+    }
+
+    /// Takes new standing grants from the next slot on, if they are within the limits and nothing
+    /// else differs.
+    fn reconfigure(&self, stream: &mut SlotStream, new: &Self) -> bool {
+        let layout = &mut stream.layout;
+        #[cfg(feature = "nn")]
+        if new.model.as_ref() != layout.neural.as_ref().map(|neural| &neural.table) {
+            return false;
+        }
+        new.fixed_part() == layout.config && layout.schedule.set_standing(&new.pusch).is_ok()
+    }
 }
 
 impl SlotStream {
@@ -46,7 +72,6 @@ impl SlotStream {
             unobserved: heapless::Deque::new(),
             has_lost_grant: false,
             suggested: None,
-            current: None,
         }
     }
 
@@ -79,17 +104,6 @@ impl SlotStream {
         self.layout.schedule.displaced
     }
 
-    /// Takes new standing grants from the next slot on. It says false, and changes nothing, if they
-    /// pass the limits or anything else differs.
-    pub(crate) fn reconfigure(&mut self, new: &Config) -> bool {
-        #[cfg(feature = "nn")]
-        if new.model.as_ref() != self.layout.neural.as_ref().map(|neural| &neural.table) {
-            return false;
-        }
-        new.fixed_part() == self.layout.config
-            && self.layout.schedule.set_standing(&new.pusch).is_ok()
-    }
-
     /// From now on, a slot with no scheduled grant is skipped.
     pub(crate) fn clear_standing_grants(&mut self) {
         self.layout.schedule.set_standing(&[]).expect("there is no grant to refuse");
@@ -118,7 +132,7 @@ impl SlotStream {
 
     /// The lane that the next slot goes in, unless all are taken.
     pub(crate) fn free_lane(&mut self) -> Option<usize> {
-        self.retire_if_read();
+        self.lanes.retire_if_read();
         self.lanes.free()
     }
 
@@ -147,7 +161,7 @@ impl SlotStream {
         if self.layout.config.follow_clock && self.layout.front.carrier.domain == Domain::Time {
             self.unobserved.push_back(lane).expect("a lane is observed before it is retired");
         }
-        self.lanes.submit(self.layout.program(&unit.grants))
+        self.lanes.submit_batch(self.layout.program(&unit.grants), unit.grants.len())
     }
 
     /// Submits the slot unless it is broken, and goes on to the next.
@@ -195,38 +209,14 @@ impl SlotStream {
         }
         Ok(())
     }
-
-    /// Frees the oldest lane once its last result has been handed out.
-    fn retire_if_read(&mut self) {
-        if self
-            .current
-            .take_if(|(lane, user)| *user + 1 == self.units[*lane].grants.len())
-            .is_some()
-        {
-            self.lanes.retire();
-        }
-    }
-
-    /// What stands in for the current slot's blocks, if its model failed.
-    #[cfg(feature = "nn")]
-    pub(crate) fn fault(&self) -> Option<crate::nn::Fault<'_>> {
-        let (lane, _) = self.current?;
-        let fault = self.layout.neural.as_ref()?.fault(&self.lanes.pipeline, lane)?;
-        Some(crate::nn::Fault { slot: Some(self.units[lane].slot), ..fault })
-    }
-
-    pub(crate) fn current(&self) -> Block<'_> {
-        let (lane, user) = self.current.expect("`advance` has found a result");
-        self.units[lane].block(&self.layout, &self.lanes.pipeline, user)
-    }
 }
 
 impl WaveformStream for SlotStream {
-    fn room(&mut self) -> Result<&mut [u8]> {
-        let Some(lane) = self.free_lane() else { return Ok(&mut []) };
+    fn room(&mut self) -> Result<Option<Room>> {
+        let Some(lane) = self.free_lane() else { return Ok(None) };
         let (room, stride) = (self.cutter.room(), self.stride());
-        let samples = self.lanes.pipeline.write(lane, self.layout.front.samples);
-        Ok(&mut samples[room.start * stride..room.end * stride])
+        let bytes = self.layout.front.samples.slice(room.start * stride..room.end * stride);
+        Ok(Some(Room { lane, bytes }))
     }
 
     fn uploads_room(&self) -> bool {
@@ -263,24 +253,26 @@ impl WaveformStream for SlotStream {
     }
 
     fn advance(&mut self, wait: bool) -> Result<bool> {
-        self.retire_if_read();
-        if let Some((_, user)) = &mut self.current {
-            *user += 1;
-            return Ok(true);
-        }
-        let Some(lane) = self.lanes.done(wait)? else { return Ok(false) };
-        self.units[lane].collect(&mut self.layout, &self.lanes.pipeline);
-        self.lanes.complete();
+        let Self { lanes, units, layout, .. } = self;
+        let next =
+            lanes.advance_with(wait, |pipeline, lane| units[lane].collect(layout, pipeline))?;
+        let Some((lane, 0)) = next else { return Ok(next.is_some()) };
         if self.unobserved.front() == Some(&lane) {
             self.observe_before(self.units[lane].slot + 1)?;
         }
-        self.current = Some((lane, 0));
         #[cfg(feature = "nn")]
         if self.fault().is_some() {
-            // It is the slot's only result, and so its last.
-            self.current = Some((lane, self.units[lane].grants.len() - 1));
+            self.lanes.skip_rest_of_unit();
         }
         Ok(true)
+    }
+
+    /// One fault stands in for all of a slot's blocks.
+    #[cfg(feature = "nn")]
+    fn fault(&self) -> Option<crate::nn::Fault<'_>> {
+        let (lane, _) = self.lanes.current()?;
+        let fault = self.layout.neural.as_ref()?.fault(&self.lanes.pipeline, lane)?;
+        Some(crate::nn::Fault { slot: Some(self.units[lane].slot), ..fault })
     }
 
     fn lanes(&self) -> &Lanes {

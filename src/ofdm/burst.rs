@@ -5,6 +5,9 @@ use std::fmt;
 use num_complex::Complex32;
 use serde::Serialize;
 
+use crate::error::Result;
+use crate::waveform::Report;
+
 /// One burst of all streams. `symbols`, `llrs` and `channel` are empty unless the config's
 /// `[output]` table asks for them.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -34,6 +37,40 @@ pub struct Burst<'a> {
     /// The channel as `[antenna][stream][data bin]`.
     #[serde(skip)]
     pub channel: &'a [Complex32],
+}
+
+impl<'a> Report<'a> for Burst<'a> {
+    fn position(&self) -> u64 {
+        self.sample
+    }
+
+    fn sample_mut(&mut self) -> Option<&mut u64> {
+        Some(&mut self.sample)
+    }
+
+    fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    fn snr_db(&self) -> Option<f32> {
+        Some(self.snr_db)
+    }
+
+    fn cfo_hz(&self) -> Option<f32> {
+        self.cfo_hz
+    }
+
+    fn symbols(&self) -> &'a [Complex32] {
+        self.symbols
+    }
+
+    fn visit_llrs(&self, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        visit(self.llrs)
+    }
+
+    fn channel(&self) -> &'a [Complex32] {
+        self.channel
+    }
 }
 
 impl fmt::Display for Burst<'_> {

@@ -6,10 +6,10 @@
 mod burst;
 mod config;
 mod decode;
-mod history;
 mod levels;
 mod search;
 mod stream;
+mod table;
 #[cfg(test)]
 mod tests;
 #[cfg(any(test, feature = "io"))]
@@ -17,6 +17,5 @@ mod transmitter;
 
 pub use burst::Burst;
 pub use config::{Config, Training};
-pub(crate) use stream::{BurstStream, PlannedBursts, plan};
 #[cfg(any(test, feature = "io"))]
 pub use transmitter::Transmitter;

@@ -2,37 +2,49 @@
 
 use super::config::ANTENNAS_MAX;
 use super::decode::Decoder;
-use super::history::History;
 use super::search::{BurstSearch, Finding};
 use super::{Burst, Config};
 use crate::error::{Result, ensure};
 use crate::pipeline::trace::{Activity, timed};
 use crate::pipeline::{BoundPlan, LANES_MAX, Planner, Program};
-use crate::stream::{Lanes, Setup, WaveformStream};
-use crate::{Plan, Target};
+use crate::stream::{Lanes, Position, SampleWindow, Setup, timestamp};
+use crate::waveform::{BuiltIn, Room, Start, WaveformStream};
 
 /// Of all antennas together. Kernels index them in 32 bits.
 const BURST_SAMPLES_MAX: usize = 1 << 28;
+/// Room past the longest read, so that samples are moved down only now and then.
+const SLACK_SAMPLES: usize = 8192;
 
 /// A burst receiver's handles and sizes.
-pub(crate) struct PlannedBursts {
-    history: History,
+struct PlannedBursts {
+    history: SampleWindow<u8>,
     search: BurstSearch,
     searching: Program,
     decoder: Decoder,
     decoding: Program,
-    burst_samples: i64,
-    search_samples: i64,
-    training_prefix: i64,
+    burst_samples: Position,
+    search_samples: Position,
+    training_prefix: Position,
     /// By this much a burst may overlap the last, or an end of the input.
-    tolerance: i64,
+    tolerance: Position,
 }
 
-pub(crate) fn plan(
-    config: &Config,
-    setup: &Setup,
-    target: &Target,
-) -> Result<(Plan, PlannedBursts)> {
+impl BuiltIn for Config {
+    type Stream = BurstStream;
+    type Event<'a> = Burst<'a>;
+
+    fn plan(&self, planner: &mut Planner, setup: &Setup) -> Result<Start<BurstStream>> {
+        let layout = plan(planner, self, setup)?;
+        Ok(Box::new(|pipeline| layout.start(pipeline)))
+    }
+
+    fn current(stream: &BurstStream) -> Burst<'_> {
+        let (lane, _) = stream.lanes.current().expect("`advance` has found a burst");
+        stream.layout.decoder.burst(&stream.lanes.pipeline, lane, stream.starts[lane])
+    }
+}
+
+fn plan(planner: &mut Planner, config: &Config, setup: &Setup) -> Result<PlannedBursts> {
     config.validate()?;
     let (input, streams) = (setup.input, config.streams);
     ensure!(
@@ -45,41 +57,39 @@ pub(crate) fn plan(
         config.burst_samples() * input.antennas <= BURST_SAMPLES_MAX,
         "a burst has over {BURST_SAMPLES_MAX} samples on all antennas together: lower ofdm.symbols"
     );
-    let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
     let searching = planner.next_program();
-    let search = BurstSearch::plan(&mut planner, config, input);
+    let search = BurstSearch::plan(planner, config, input);
     let decoding = planner.next_program();
-    let decoder = Decoder::plan(&mut planner, config, setup)?;
+    let decoder = Decoder::plan(planner, config, setup)?;
     let search_samples = config.training.prefix + search.raw.len() / input.stride();
-    let layout = PlannedBursts {
-        history: History::plan(&mut planner, input, search_samples.max(config.burst_samples())),
+    let held = search_samples.max(config.burst_samples()) + SLACK_SAMPLES;
+    Ok(PlannedBursts {
+        history: SampleWindow::stored(planner, "sample history", input, held),
         search,
         searching,
         decoder,
         decoding,
-        burst_samples: config.burst_samples() as i64,
-        search_samples: search_samples as i64,
-        training_prefix: config.training.prefix as i64,
-        tolerance: config.cyclic_prefix as i64 / 2 + 2,
-    };
-    Ok((planner.finish()?, layout))
+        burst_samples: config.burst_samples() as Position,
+        search_samples: search_samples as Position,
+        training_prefix: config.training.prefix as Position,
+        tolerance: config.cyclic_prefix as Position / 2 + 2,
+    })
 }
 
 impl PlannedBursts {
-    pub(crate) fn start(self, pipeline: BoundPlan) -> BurstStream {
+    fn start(self, pipeline: BoundPlan) -> BurstStream {
         BurstStream {
             lanes: Lanes::new(pipeline),
             cursor: -self.lead(),
             found: false,
             resume: None,
             starts: [0; LANES_MAX],
-            current: None,
             layout: self,
         }
     }
 
     /// A burst is still whole enough if this much of it came before the input's start.
-    fn lead(&self) -> i64 {
+    fn lead(&self) -> Position {
         self.training_prefix + self.tolerance
     }
 }
@@ -89,27 +99,18 @@ pub(crate) struct BurstStream {
     lanes: Lanes,
     /// Where the next search starts, or the burst that was `found` does. Never depends on how the
     /// input was cut into chunks.
-    cursor: i64,
+    cursor: Position,
     found: bool,
     /// Set once the samples held are the last before a gap or the end: where the next ones lie.
-    resume: Option<i64>,
+    resume: Option<Position>,
     /// Of the burst in each lane.
     starts: [u64; LANES_MAX],
-    /// The lane whose burst is on loan.
-    current: Option<usize>,
 }
 
 impl BurstStream {
-    pub(crate) fn current(&self) -> Burst<'_> {
-        let lane = self.current.expect("`advance` found a burst");
-        self.layout.decoder.burst(&self.lanes.pipeline, lane, self.starts[lane])
-    }
-
     /// Does all the work that the samples held and the free lanes allow.
     fn pump(&mut self) -> Result<()> {
-        if self.current.take().is_some() {
-            self.lanes.retire();
-        }
+        self.lanes.retire_if_read();
         while let Some(lane) = self.lanes.free() {
             let PlannedBursts { history, burst_samples, search_samples, tolerance, .. } =
                 &self.layout;
@@ -132,7 +133,7 @@ impl BurstStream {
         pipeline.run(lane, *searching)?;
         let finding = timed(Activity::Compute, "find bursts", || search.find(&pipeline.view(lane)));
         let (Finding::Burst(offset) | Finding::NoneBefore(offset)) = finding;
-        self.cursor += offset as i64;
+        self.cursor += offset as Position;
         self.found = matches!(finding, Finding::Burst(_));
         Ok(())
     }
@@ -141,25 +142,26 @@ impl BurstStream {
         let PlannedBursts { history, decoder, decoding, burst_samples, tolerance, .. } =
             &self.layout;
         history.load(&mut self.lanes.pipeline, lane, decoder.raw, self.cursor);
-        self.starts[lane] = self.cursor.max(0) as u64;
+        self.starts[lane] = timestamp(self.cursor);
         self.cursor += burst_samples - tolerance;
         self.found = false;
         self.lanes.submit(*decoding)
     }
 
-    fn restart(&mut self, position: i64) {
+    fn restart(&mut self, position: Position) {
         self.layout.history.restart(position);
         (self.cursor, self.found, self.resume) = (position - self.layout.lead(), false, None);
     }
 }
 
 impl WaveformStream for BurstStream {
-    fn room(&mut self) -> Result<&mut [u8]> {
+    fn room(&mut self) -> Result<Option<Room>> {
         self.pump()?;
         if self.resume.is_some() {
-            return Ok(&mut []);
+            return Ok(None);
         }
-        Ok(self.layout.history.room(&mut self.lanes.pipeline, self.cursor))
+        let bytes = self.layout.history.room(&mut self.lanes.pipeline, self.cursor);
+        Ok((bytes.len() > 0).then_some(Room { lane: 0, bytes }))
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
@@ -168,9 +170,7 @@ impl WaveformStream for BurstStream {
     }
 
     fn gap(&mut self, samples: u64) -> Result<()> {
-        // Half the range is left, so that counting on from there cannot overflow.
-        let position = self.layout.history.end().saturating_add_unsigned(samples);
-        self.resume = Some(position.min(i64::MAX / 2));
+        self.resume = Some(self.layout.history.end() + Position::from(samples));
         self.pump()
     }
 
@@ -181,11 +181,7 @@ impl WaveformStream for BurstStream {
 
     fn advance(&mut self, wait: bool) -> Result<bool> {
         self.pump()?;
-        self.current = self.lanes.done(wait)?;
-        if self.current.is_some() {
-            self.lanes.complete();
-        }
-        Ok(self.current.is_some())
+        Ok(self.lanes.advance(wait)?.is_some())
     }
 
     fn lanes(&self) -> &Lanes {

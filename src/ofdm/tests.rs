@@ -4,9 +4,10 @@ use super::*;
 use crate::Device;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
+use crate::pipeline::Planner;
 use crate::sim::{Air, Channel};
-use crate::stream::WaveformStream;
 use crate::testing::{corpus, devices, gaussians, read_npy};
+use crate::waveform::{BuiltIn, WaveformStream};
 
 #[derive(Clone, Debug, PartialEq)]
 struct Found {
@@ -19,7 +20,7 @@ struct Found {
 }
 
 struct Rig {
-    stream: BurstStream,
+    stream: super::stream::BurstStream,
     antennas: usize,
     found: Vec<Found>,
 }
@@ -30,13 +31,15 @@ impl Rig {
         (whole.input.antennas, whole.detector.kind) = (Some(antennas), detector);
         (whole.output.symbols, whole.output.llrs, whole.output.channels) = (true, true, true);
         let setup = whole.setup().unwrap();
-        let (plan, layout) = plan(config, &setup, &device.target()).unwrap();
-        Self { stream: layout.start(plan.reserve(device).unwrap()), antennas, found: Vec::new() }
+        let mut planner = Planner::new(&device.target()).with_units_in_flight(setup.in_flight);
+        let start = config.plan(&mut planner, &setup).unwrap();
+        let stream = start(planner.finish().unwrap().reserve(device).unwrap());
+        Self { stream, antennas, found: Vec::new() }
     }
 
     fn drain(&mut self) {
         while self.stream.advance(true).unwrap() {
-            let burst = self.stream.current();
+            let burst = Config::current(&self.stream);
             self.found.push(Found {
                 sample: burst.sample,
                 cfo: burst.cfo_subcarriers,
@@ -51,7 +54,7 @@ impl Rig {
     fn feed(&mut self, samples: &[Complex32], chunk: usize) {
         let mut bytes: &[u8] = bytemuck::cast_slice(samples);
         while !bytes.is_empty() {
-            let room = self.stream.room().unwrap();
+            let room = self.stream.room_bytes().unwrap();
             let count = room.len().min(bytes.len()).min(chunk * 8 * self.antennas);
             room[..count].copy_from_slice(&bytes[..count]);
             bytes = &bytes[count..];

@@ -1,168 +1,178 @@
-//! The only place that knows every waveform.
+//! Any waveform of the list, behind the front end if it needs one.
+
+use std::any::Any;
 
 use super::front_end::{Tuner, Tuning};
 use super::{Event, Watch};
-use crate::config::{Config, Waveform};
+use crate::config::{Config, with_waveforms};
 use crate::device::cpu::Isa;
 use crate::error::Result;
 use crate::memory::{ByteSize, Known, Purpose};
-#[cfg(feature = "nn")]
-use crate::nn::classifier;
-use crate::pipeline::BoundPlan;
-use crate::stream::WaveformStream;
-use crate::{Plan, Target, nr, ofdm, wifi};
+use crate::pipeline::{BoundPlan, Planner};
+use crate::stream::{Lanes, Setup};
+use crate::waveform::{BuiltIn, Room, Start, WaveformStream};
+use crate::{Plan, Target};
 
-/// A waveform's handles, waiting for their pipeline.
-pub(super) enum PlannedEngine {
-    Ofdm(Box<ofdm::PlannedBursts>),
-    Nr(Box<nr::PlannedUplink>),
-    Wifi(Box<wifi::PlannedFrames>),
-    #[cfg(feature = "nn")]
-    Classifier(Box<classifier::PlannedWindows>),
-    Resampled(Tuning, Box<PlannedEngine>),
+/// A waveform's stream, with its own types hidden.
+trait AnyWaveform: WaveformStream {
+    fn current(&self) -> Event<'_>;
+
+    /// Takes over `new` if the plan, which was made for `planned`, covers it.
+    fn reconfigure(&mut self, planned: &Config, new: &Config) -> bool;
 }
 
-pub(super) enum Engine {
-    Ofdm(Box<ofdm::BurstStream>),
-    Nr(Box<nr::SlotStream>),
-    Wifi(Box<wifi::FrameStream>),
-    #[cfg(feature = "nn")]
-    Classifier(Box<classifier::WindowStream>),
-    Resampled(Box<Tuner>),
+macro_rules! define_dispatch {
+    ($($(#[$doc:meta])* $key:ident::$table:ident => $event:ident $(if $feature:literal)?,)*) => {
+        $(
+            $(#[cfg(feature = $feature)])?
+            impl AnyWaveform for <crate::$key::$table as BuiltIn>::Stream {
+                fn current(&self) -> Event<'_> {
+                    Event::$event(crate::$key::$table::current(self))
+                }
+
+                fn reconfigure(&mut self, planned: &Config, new: &Config) -> bool {
+                    let tables = planned.$key.as_ref().zip(new.$key.as_ref());
+                    tables.is_some_and(|(planned, new)| planned.reconfigure(self, new))
+                }
+            }
+        )*
+
+        fn plan_waveform(
+            config: &Config,
+            planner: &mut Planner,
+            setup: &Setup,
+        ) -> Result<Start<Box<dyn AnyWaveform>>> {
+            $(
+                $(#[cfg(feature = $feature)])?
+                if let Some(table) = &config.$key {
+                    let start = table.plan(planner, setup)?;
+                    return Ok(Box::new(|pipeline| Box::new(start(pipeline))));
+                }
+            )*
+            Err(Config::no_waveform())
+        }
+    };
 }
+with_waveforms!(define_dispatch);
 
-impl PlannedEngine {
-    pub(super) fn plan(config: &Config, target: &Target) -> Result<(Plan, Self)> {
-        let tuning = Tuning::of(config)?;
-        let mut target = target.clone();
-        // A config that is wrong gets its error from the waveform's own planning.
-        if let Ok(bytes @ 1..) = Watch::bytes(config) {
-            target = target.with_item_for(
-                Purpose::Working,
-                "diagnosis",
-                ByteSize(bytes as u64),
-                Known::Exact,
-            );
-        }
-        if let Some(tuning) = tuning {
-            let size = ByteSize(tuning.bytes() as u64);
-            let target =
-                target.with_item_for(Purpose::Working, "mixer and resampler", size, Known::Exact);
-            let (plan, inner) = Self::plan_waveform(&tuning.inner(config), &target)?;
-            return Ok((plan, Self::Resampled(tuning, inner.into())));
-        }
-        Self::plan_waveform(config, &target)
-    }
-
-    fn plan_waveform(config: &Config, target: &Target) -> Result<(Plan, Self)> {
-        let setup = config.setup()?;
-        match config.waveform()? {
-            Waveform::Ofdm(ofdm) => {
-                ofdm::plan(ofdm, &setup, target).map(|(plan, it)| (plan, Self::Ofdm(it.into())))
-            }
-            Waveform::Nr(nr) => {
-                nr::plan(nr, &setup, target).map(|(plan, it)| (plan, Self::Nr(it.into())))
-            }
-            #[cfg(feature = "nn")]
-            Waveform::Classifier(table) => classifier::plan(table, &setup, target)
-                .map(|(plan, it)| (plan, Self::Classifier(it.into()))),
-            Waveform::Wifi(wifi) => {
-                wifi::plan(wifi, &setup, target).map(|(plan, it)| (plan, Self::Wifi(it.into())))
-            }
-        }
-    }
-
-    pub(super) fn start(self, pipeline: BoundPlan) -> Engine {
-        match self {
-            Self::Ofdm(layout) => Engine::Ofdm(layout.start(pipeline).into()),
-            Self::Nr(layout) => Engine::Nr(layout.start(pipeline).into()),
-            Self::Wifi(layout) => Engine::Wifi(layout.start(pipeline).into()),
-            #[cfg(feature = "nn")]
-            Self::Classifier(layout) => Engine::Classifier(layout.start(pipeline).into()),
-            Self::Resampled(tuning, inner) => {
-                Engine::Resampled(Tuner::new(tuning, inner.start(pipeline)).into())
-            }
-        }
-    }
+pub(super) struct Engine {
+    waveform: Box<dyn AnyWaveform>,
+    tuner: Option<Box<Tuner>>,
 }
 
 impl Engine {
+    pub(super) fn plan(config: &Config, target: &Target) -> Result<(Plan, Start<Self>)> {
+        let (tuning, mut target) = (Tuning::of(config)?, target.clone());
+        let outside_arena = [
+            // A config that is wrong gets its error from the waveform's own planning.
+            ("diagnosis", Watch::bytes(config).unwrap_or(0)),
+            ("mixer and resampler", tuning.map_or(0, |tuning| tuning.table_bytes())),
+        ];
+        for (name, bytes) in outside_arena.into_iter().filter(|&(_, bytes)| bytes > 0) {
+            let size = ByteSize(bytes as u64);
+            target = target.with_item_for(Purpose::Working, name, size, Known::Exact);
+        }
+        let mut setup = config.setup()?;
+        setup.input = tuning.map_or(setup.input, |tuning| tuning.output());
+        let mut planner = Planner::new(&target).with_units_in_flight(setup.in_flight);
+        let waveform = plan_waveform(config, &mut planner, &setup)?;
+        let tuner = tuning.map(|tuning| tuning.plan(&mut planner));
+        let start = |mut pipeline: BoundPlan| {
+            let tuner = tuner.map(|start| start(&mut pipeline).into());
+            Self { waveform: waveform(pipeline), tuner }
+        };
+        Ok((planner.finish()?, Box::new(start)))
+    }
+
     /// The instruction set of the work that is done on the host.
     pub(super) fn isa(&mut self) -> Isa {
-        self.stream_mut().lanes_mut().pipeline.view(0).isa()
+        self.lanes_mut().pipeline.view(0).isa()
     }
 
-    pub(super) fn behind_front_end(&mut self) -> &mut Self {
-        match self {
-            Self::Resampled(front_end) => &mut front_end.inner,
-            waveform => waveform,
-        }
+    /// The waveform's stream if it is a `T`, for what only that waveform can do.
+    pub(super) fn stream<T: WaveformStream>(&self) -> Option<&T> {
+        (&*self.waveform as &dyn Any).downcast_ref()
     }
 
-    pub(super) fn slots(&self) -> Option<&nr::SlotStream> {
-        match self {
-            Self::Nr(stream) => Some(stream),
-            Self::Resampled(front_end) => front_end.inner.slots(),
-            _ => None,
-        }
+    pub(super) fn stream_mut<T: WaveformStream>(&mut self) -> Option<&mut T> {
+        (&mut *self.waveform as &mut dyn Any).downcast_mut()
+    }
+
+    /// About how many more samples of the input give the waveform so many.
+    pub(super) fn inputs_for(&self, samples: usize) -> usize {
+        self.tuner.as_ref().map_or(samples, |tuner| tuner.inputs_for(samples).max(1))
     }
 
     /// Takes over `new` if the plan, which was made for `planned`, covers it.
-    pub(super) fn reconfigure(&mut self, new: Waveform<'_>, planned: Waveform<'_>) -> bool {
-        match (self.behind_front_end(), new, planned) {
-            (_, Waveform::Ofdm(new), Waveform::Ofdm(planned)) => new == planned,
-            #[cfg(feature = "nn")]
-            (_, Waveform::Classifier(new), Waveform::Classifier(planned)) => new == planned,
-            (Self::Nr(stream), Waveform::Nr(new), _) => stream.reconfigure(new),
-            (Self::Wifi(stream), Waveform::Wifi(new), _) => stream.reconfigure(new),
-            _ => false,
-        }
+    pub(super) fn reconfigure(&mut self, planned: &Config, new: &Config) -> bool {
+        self.waveform.reconfigure(planned, new)
     }
 
-    pub(super) fn stream(&self) -> &dyn WaveformStream {
-        match self {
-            Self::Ofdm(stream) => &**stream,
-            Self::Nr(stream) => &**stream,
-            Self::Wifi(stream) => &**stream,
-            #[cfg(feature = "nn")]
-            Self::Classifier(stream) => &**stream,
-            Self::Resampled(stream) => &**stream,
-        }
-    }
-
-    pub(super) fn stream_mut(&mut self) -> &mut dyn WaveformStream {
-        match self {
-            Self::Ofdm(stream) => &mut **stream,
-            Self::Nr(stream) => &mut **stream,
-            Self::Wifi(stream) => &mut **stream,
-            #[cfg(feature = "nn")]
-            Self::Classifier(stream) => &mut **stream,
-            Self::Resampled(stream) => &mut **stream,
-        }
-    }
-
+    /// The result that `advance` has found, with its position in samples of the input.
     pub(super) fn current(&self) -> Event<'_> {
-        match self {
-            Self::Ofdm(stream) => Event::Burst(stream.current()),
-            Self::Nr(stream) => {
-                #[cfg(feature = "nn")]
-                if let Some(fault) = stream.fault() {
-                    return Event::Fault(fault);
-                }
-                Event::Block(stream.current())
-            }
-            Self::Wifi(stream) => Event::Frame(stream.current()),
-            #[cfg(feature = "nn")]
-            Self::Classifier(stream) => stream.current().map_or_else(Event::Fault, Event::Window),
-            Self::Resampled(stream) => stream.current(),
+        #[cfg(feature = "nn")]
+        let fault = self.waveform.fault().map(Event::Fault);
+        #[cfg(not(feature = "nn"))]
+        let fault = Option::<Event<'_>>::default();
+        let mut event = fault.unwrap_or_else(|| self.waveform.current());
+        if let Some(tuner) = &self.tuner
+            && let Some(sample) = event.report_mut().sample_mut()
+        {
+            *sample = tuner.input_at(*sample);
+        }
+        event
+    }
+}
+
+impl WaveformStream for Engine {
+    fn room(&mut self) -> Result<Option<Room>> {
+        match &mut self.tuner {
+            Some(tuner) => tuner.room(&mut *self.waveform),
+            None => self.waveform.room(),
         }
     }
 
-    pub(super) fn skipped_frames(&self) -> Option<wifi::Skipped> {
-        match self {
-            Self::Wifi(stream) => Some(stream.skipped()),
-            Self::Resampled(stream) => stream.inner.skipped_frames(),
-            _ => None,
+    fn uploads_room(&self) -> bool {
+        self.tuner.is_none() && self.waveform.uploads_room()
+    }
+
+    fn commit(&mut self, samples: usize) -> Result<()> {
+        match &mut self.tuner {
+            Some(tuner) => tuner.commit(&mut *self.waveform, samples),
+            None => self.waveform.commit(samples),
         }
+    }
+
+    fn gap(&mut self, samples: u64) -> Result<()> {
+        match &mut self.tuner {
+            Some(tuner) => tuner.gap(&mut *self.waveform, samples),
+            None => self.waveform.gap(samples),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        match &mut self.tuner {
+            Some(tuner) => tuner.finish(&mut *self.waveform),
+            None => self.waveform.finish(),
+        }
+    }
+
+    fn advance(&mut self, wait: bool) -> Result<bool> {
+        match &mut self.tuner {
+            Some(tuner) => tuner.advance(&mut *self.waveform, wait),
+            None => self.waveform.advance(wait),
+        }
+    }
+
+    fn unsupported(&self) -> u64 {
+        self.waveform.unsupported()
+    }
+
+    fn lanes(&self) -> &Lanes {
+        self.waveform.lanes()
+    }
+
+    fn lanes_mut(&mut self) -> &mut Lanes {
+        self.waveform.lanes_mut()
     }
 }

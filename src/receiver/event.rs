@@ -2,66 +2,93 @@
 
 use std::{fmt, io};
 
+use num_complex::Complex32;
 use serde::Serialize;
 
+use crate::config::with_waveforms;
+use crate::error::Result;
 use crate::text::hex::Hex;
-use crate::{nr, ofdm, wifi};
+use crate::waveform::Report;
 
-/// One result, on loan from the receiver's arena. Prints as one line for people.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// From an `[ofdm]` receiver.
-    Burst(ofdm::Burst<'a>),
-    /// From an `[nr]` receiver.
-    Block(nr::Block<'a>),
-    /// From a `[wifi]` receiver.
-    Frame(wifi::Frame<'a>),
-    /// From a `[classifier]`.
-    #[cfg(feature = "nn")]
-    Window(crate::nn::Window<'a>),
-    /// In place of the blocks of a slot, or of a window, for which a model failed.
-    #[cfg(feature = "nn")]
-    Fault(crate::nn::Fault<'a>),
+macro_rules! define_event {
+    ($($(#[$doc:meta])* $key:ident::$table:ident => $event:ident $(if $feature:literal)?,)*) => {
+        /// One result, on loan from the receiver's arena. Prints as one line for people. Its methods
+        /// give what all waveforms' results have in common.
+        #[derive(Clone, Copy, Debug, Serialize)]
+        #[serde(tag = "type", rename_all = "lowercase")]
+        #[non_exhaustive]
+        pub enum Event<'a> {
+            $(
+                #[doc = concat!("From a config with `[", stringify!($key), "]`.")]
+                $(#[cfg(feature = $feature)])?
+                $event(crate::$key::$event<'a>),
+            )*
+            /// In place of the blocks of a slot, or of a window, for which a model failed.
+            #[cfg(feature = "nn")]
+            Fault(crate::nn::Fault<'a>),
+        }
+
+        impl<'a> Event<'a> {
+            pub(crate) fn report(&self) -> &dyn Report<'a> {
+                match self {
+                    $($(#[cfg(feature = $feature)])? Self::$event(it) => it,)*
+                    #[cfg(feature = "nn")]
+                    Self::Fault(it) => it,
+                }
+            }
+
+            pub(super) fn report_mut(&mut self) -> &mut dyn Report<'a> {
+                match self {
+                    $($(#[cfg(feature = $feature)])? Self::$event(it) => it,)*
+                    #[cfg(feature = "nn")]
+                    Self::Fault(it) => it,
+                }
+            }
+        }
+    };
 }
+with_waveforms!(define_event);
 
 impl<'a> Event<'a> {
+    /// Its slot for 5G, and otherwise its first sample. Both count from the start of the input.
+    pub fn position(&self) -> u64 {
+        self.report().position()
+    }
+
     /// The bits, packed most significant first. A window's are its scores, as `f32`.
     pub fn payload(&self) -> &'a [u8] {
-        match self {
-            Self::Burst(burst) => burst.payload,
-            Self::Block(block) => block.payload,
-            Self::Frame(frame) => frame.payload,
-            #[cfg(feature = "nn")]
-            Self::Window(window) => bytemuck::cast_slice(window.scores),
-            #[cfg(feature = "nn")]
-            Self::Fault(_) => &[],
-        }
+        self.report().payload()
     }
 
     /// Whether its CRC or FCS passed. A burst has neither.
     pub fn checksum_ok(&self) -> Option<bool> {
-        match self {
-            Self::Burst(_) => None,
-            Self::Block(block) => Some(block.crc_ok),
-            Self::Frame(frame) => Some(frame.fcs_ok),
-            #[cfg(feature = "nn")]
-            Self::Window(_) | Self::Fault(_) => None,
-        }
+        self.report().checksum_ok()
     }
 
-    /// Its position, where that is given in samples.
-    pub(super) fn sample_mut(&mut self) -> Option<&mut u64> {
-        match self {
-            Self::Burst(burst) => Some(&mut burst.sample),
-            Self::Block(_) => None,
-            Self::Frame(frame) => Some(&mut frame.sample),
-            #[cfg(feature = "nn")]
-            Self::Window(window) => Some(&mut window.sample),
-            #[cfg(feature = "nn")]
-            Self::Fault(fault) => fault.sample.as_mut(),
-        }
+    /// The signal-to-noise ratio, as its waveform defines that. A window or a fault has none.
+    pub fn snr_db(&self) -> Option<f32> {
+        self.report().snr_db()
+    }
+
+    /// The carrier's offset. A window, a fault, or a burst at an unknown sample rate has none.
+    pub fn cfo_hz(&self) -> Option<f32> {
+        self.report().cfo_hz()
+    }
+
+    /// The equalised symbols, if its waveform has them and the config sets `output.symbols`.
+    pub fn symbols(&self) -> &'a [Complex32] {
+        self.report().symbols()
+    }
+
+    /// Hands its LLRs to `visit`, in one piece or more; positive means bit 0. There are none unless
+    /// its waveform has them and the config sets `output.llrs`.
+    pub fn visit_llrs(&self, mut visit: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        self.report().visit_llrs(&mut visit)
+    }
+
+    /// The channel estimate, if its waveform has one and the config sets `output.channels`.
+    pub fn channel(&self) -> &'a [Complex32] {
+        self.report().channel()
     }
 
     /// Writes the line that `rx --json` prints, with its newline. Does not allocate.
@@ -82,14 +109,6 @@ impl<'a> Event<'a> {
 
 impl fmt::Display for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Burst(burst) => burst.fmt(f),
-            Self::Block(block) => block.fmt(f),
-            Self::Frame(frame) => frame.fmt(f),
-            #[cfg(feature = "nn")]
-            Self::Window(window) => window.fmt(f),
-            #[cfg(feature = "nn")]
-            Self::Fault(fault) => fault.fmt(f),
-        }
+        self.report().fmt(f)
     }
 }

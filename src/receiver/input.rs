@@ -3,6 +3,7 @@
 use super::{Engine, Event, Receiver, Watch};
 use crate::error::Result;
 use crate::stream::{Cursor, Intake, SampleType};
+use crate::waveform::WaveformStream;
 
 /// A waveform, with the diagnosis looking at its samples on their way in.
 struct Watched<'a> {
@@ -13,25 +14,24 @@ struct Watched<'a> {
 
 impl Intake for Watched<'_> {
     fn room(&mut self) -> Result<&mut [u8]> {
-        self.engine.stream_mut().room()
+        self.engine.room_bytes()
     }
 
     fn uploads_room(&self) -> bool {
-        self.engine.stream().uploads_room()
+        self.engine.uploads_room()
     }
 
     fn commit(&mut self, position: u64, samples: usize) -> Result<()> {
-        let stream = self.engine.stream_mut();
         if let Some(watch) = &mut self.watch
             && watch.count_samples(samples)
         {
-            watch.sample(&stream.room()?[..samples * self.stride], position);
+            watch.sample(&self.engine.room_bytes()?[..samples * self.stride], position);
         }
-        stream.commit(samples)
+        self.engine.commit(samples)
     }
 
     fn gap(&mut self, samples: u64) -> Result<()> {
-        self.engine.stream_mut().gap(samples)
+        self.engine.gap(samples)
     }
 }
 
@@ -75,7 +75,7 @@ impl Receiver {
         let (cursor, mut intake) = self.intake();
         match cursor.room(&mut intake)? {
             [] => Ok(&mut []),
-            _ => self.engine.stream_mut().room(),
+            _ => self.engine.room_bytes(),
         }
     }
 
@@ -116,7 +116,7 @@ impl Receiver {
         if let Some(watch) = &mut self.watch {
             watch.end_input();
         }
-        self.engine.stream_mut().finish()
+        self.engine.finish()
     }
 
     fn intake(&mut self) -> (&mut Cursor, Watched<'_>) {

@@ -23,7 +23,8 @@ pub use self::shared_budget::SharedBudget;
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{Ledger, Sheet};
 use crate::stream::Cursor;
-use crate::{Config, Device, StageCost, Target, nr};
+use crate::waveform::WaveformStream;
+use crate::{Config, Device, StageCost, Target, nr, wifi};
 
 /// Samples in, results out, in memory that was reserved once. No method allocates, except to
 /// return an error.
@@ -96,15 +97,14 @@ impl Receiver {
     /// How many 5G grants were taken and then dropped, because the queue was full and a grant came
     /// for a slot at least 64 before theirs.
     pub fn grants_displaced(&self) -> u64 {
-        self.engine.slots().map_or(0, nr::SlotStream::grants_displaced)
+        self.engine.stream().map_or(0, nr::SlotStream::grants_displaced)
     }
 
     /// The 5G slot that is being filled, and how many more samples complete it; behind a resampler,
     /// about how many. A [`seek`](Self::seek) shows only once a sample has followed it.
     pub fn next_slot(&self) -> Option<(u64, usize)> {
-        let (slot, samples) = self.engine.slots()?.position();
-        let Engine::Resampled(front_end) = &self.engine else { return Some((slot, samples)) };
-        Some((slot, front_end.inputs_for(samples).max(1)))
+        let (slot, samples) = self.engine.stream().map(nr::SlotStream::position)?;
+        Some((slot, self.engine.inputs_for(samples)))
     }
 
     /// Drops the config's 5G grants, so that a slot with no scheduled grant is left alone.
@@ -114,7 +114,7 @@ impl Receiver {
 
     /// How many 5G slots were not decoded, because the input had a gap or ended inside them.
     pub fn slots_lost(&self) -> u64 {
-        self.engine.slots().map_or(0, nr::SlotStream::slots_lost)
+        self.engine.stream().map_or(0, nr::SlotStream::slots_lost)
     }
 
     /// Runs the latest 5G slot `repeats` times more, and gives each stage's time. This allocates.
@@ -123,7 +123,7 @@ impl Receiver {
     }
 
     pub(crate) fn slots(&mut self) -> Option<&mut nr::SlotStream> {
-        if let Engine::Nr(stream) = self.engine.behind_front_end() { Some(stream) } else { None }
+        self.engine.stream_mut()
     }
 
     /// The next result, if one is ready.
@@ -145,8 +145,9 @@ impl Receiver {
                 == (input, detector, output, runtime),
             "a change to [input], [detector], [output] or [runtime] needs a new receiver"
         );
+        config.waveform()?;
         ensure!(
-            self.engine.reconfigure(config.waveform()?, self.planned.waveform()?),
+            self.engine.reconfigure(&self.planned, config),
             "this waveform is not within the limits that were planned for: make a new receiver"
         );
         Ok(())
@@ -160,14 +161,13 @@ impl Receiver {
     }
 
     fn next(&mut self, wait: bool) -> Result<Option<Event<'_>>> {
-        let stream = self.engine.stream_mut();
-        let found = stream.advance(wait)?;
-        while let Some(time) = stream.lanes_mut().take_latency() {
+        let found = self.engine.advance(wait)?;
+        while let Some(time) = self.engine.lanes_mut().take_latency() {
             self.latency.record(time);
         }
         let event = found.then(|| self.engine.current());
         if let Some(watch) = &mut self.watch {
-            self.engine.skipped_frames().inspect(|skipped| watch.count_skipped(skipped));
+            watch.count_skipped(self.engine.unsupported());
             event.inspect(|event| watch.count_result(event));
         }
         Ok(event)
@@ -191,22 +191,22 @@ impl Receiver {
     }
 
     /// What a `[wifi]` receiver has recognised and not decoded since it was bound.
-    pub fn skipped_frames(&self) -> Option<crate::wifi::Skipped> {
-        self.engine.skipped_frames()
+    pub fn skipped_frames(&self) -> Option<wifi::Skipped> {
+        self.engine.stream().map(wifi::FrameStream::skipped)
     }
 
     /// The sheet that it was bound with.
     pub fn sheet(&self) -> &Sheet {
-        self.engine.stream().lanes().pipeline.sheet()
+        self.engine.lanes().pipeline.sheet()
     }
 
     /// The arena's accounts.
     pub fn ledger(&self) -> &Ledger {
-        self.engine.stream().lanes().pipeline.ledger()
+        self.engine.lanes().pipeline.ledger()
     }
 
     /// The arena's accounts, to reset their peak or switch their log.
     pub fn ledger_mut(&mut self) -> &mut Ledger {
-        self.engine.stream_mut().lanes_mut().pipeline.ledger_mut()
+        self.engine.lanes_mut().pipeline.ledger_mut()
     }
 }

@@ -2,17 +2,18 @@
 
 use std::ops::Deref;
 
-use super::engine::PlannedEngine;
+use super::engine::Engine;
 use super::{Cursor, Latency, Receiver, Watch, suggestion};
 use crate::error::Result;
 use crate::memory::Budget;
 use crate::pipeline::{BindOptions, BoundPlan};
+use crate::waveform::Start;
 use crate::{Config, Device, Plan, Target};
 
 /// A [`Plan`] that can become a [`Receiver`].
 pub struct ReceiverPlan {
     plan: Plan,
-    layout: PlannedEngine,
+    start: Start<Engine>,
     config: Box<Config>,
 }
 
@@ -25,11 +26,11 @@ impl ReceiverPlan {
         if let Some(size) = config.memory.budget {
             target = target.with_budget(Budget::new(size, "as set"));
         }
-        let (mut plan, layout) = PlannedEngine::plan(config, &target)?;
+        let (mut plan, start) = Engine::plan(config, &target)?;
         if !plan.fits() {
             plan.suggestion = suggestion::find(config, &target);
         }
-        Ok(Self { plan, layout, config: config.clone().into() })
+        Ok(Self { plan, start, config: config.clone().into() })
     }
 
     /// Refuses a plan that does not fit; otherwise reserves all that the receiver will ever need.
@@ -44,7 +45,7 @@ impl ReceiverPlan {
     }
 
     fn bind_with(self, device: &Device, options: BindOptions) -> Result<Receiver> {
-        let mut engine = self.layout.start(BoundPlan::bind(self.plan, device, options)?);
+        let mut engine = (self.start)(BoundPlan::bind(self.plan, device, options)?);
         let input = self.config.setup()?.input;
         let watch = Watch::new(&self.config, engine.isa())?;
         let (cursor, latency) = (Cursor::new(input), Latency::default());

@@ -1,70 +1,64 @@
 //! Finding a setting under which a refused receiver would fit, by planning it again.
 
-use super::engine::PlannedEngine;
+use super::engine::Engine;
+use crate::waveform::Setting;
 use crate::{Config, Target};
 
-/// Turns one setting down a notch and names its new value, unless it is at its end.
-type Knob = fn(&mut Config, &mut Target) -> Option<String>;
+#[derive(Clone, Copy)]
+enum Knob {
+    InFlight,
+    Threads,
+    Gpu,
+    Antennas,
+    /// One of the waveform's own settings, by its place among them.
+    Own(usize),
+}
 
-/// What costs the user least comes first.
-const KNOBS: &[Knob] = &[
-    |config, target| {
-        let in_flight = target.is_cuda().then(|| halve(&mut config.runtime.in_flight, 1))??;
-        Some(format!("runtime.in_flight = {in_flight}"))
-    },
-    |_, target| Some(format!("--threads {}", halve(&mut target.threads, 1)?)),
-    |config, _| {
-        let processes = halve(config.nr.as_mut()?.limits.harq_processes.as_mut()?, 1)?;
-        Some(format!("nr.limits.harq_processes = {processes}"))
-    },
-    |_, target| {
-        target.gpu.take()?;
-        Some("--device cpu".into())
-    },
-    |config, _| {
-        let mut antennas = config.antennas();
-        config.input.antennas = Some(halve(&mut antennas, 1)?);
-        Some(format!("input.antennas = {antennas}"))
-    },
-    |config, _| {
-        let frames = halve(&mut config.wifi.as_mut()?.frames_in_flight, 1)?;
-        Some(format!("wifi.frames_in_flight = {frames}"))
-    },
-    #[cfg(feature = "nn")]
-    |config, _| {
-        let batch = halve(config.classifier.as_mut()?.batch.as_mut()?, 1)?;
-        Some(format!("classifier.batch = {batch}"))
-    },
-    |config, _| {
-        let bytes = halve(&mut config.wifi.as_mut()?.max_frame_bytes, 256)?;
-        Some(format!("wifi.max_frame_bytes = {bytes}"))
-    },
-    |config, _| Some(format!("ofdm.symbols = {}", halve(&mut config.ofdm.as_mut()?.symbols, 1)?)),
-    |config, _| {
-        Some(format!("nr.limits.users = {}", halve(config.nr.as_mut()?.limits.users.as_mut()?, 1)?))
-    },
-    |config, _| {
-        Some(format!(
-            "nr.limits.layers = {}",
-            halve(config.nr.as_mut()?.limits.layers.as_mut()?, 1)?
-        ))
-    },
-    |config, _| {
-        Some(format!("nr.limits.prbs = {}", halve(config.nr.as_mut()?.limits.prbs.as_mut()?, 1)?))
-    },
-];
+impl Knob {
+    /// What costs the user least comes first.
+    fn all(mut config: Config) -> Vec<Self> {
+        let settings = config.waveform_mut().map(|it| it.settings()).unwrap_or_default();
+        let own = |is_cheap| {
+            let settings = settings.iter().enumerate();
+            settings.filter(move |(_, it)| it.is_cheap == is_cheap).map(|(at, _)| Self::Own(at))
+        };
+        let cheap = [Self::InFlight, Self::Threads].into_iter().chain(own(true));
+        cheap.chain([Self::Gpu, Self::Antennas]).chain(own(false)).collect()
+    }
 
-fn halve(value: &mut usize, least: usize) -> Option<usize> {
+    /// Turns it down a notch and names its new value, unless it is at its end.
+    fn lower(self, config: &mut Config, target: &mut Target) -> Option<String> {
+        match self {
+            Self::InFlight if !target.is_cuda() => None,
+            Self::InFlight => {
+                halve(Setting::new("runtime.in_flight", &mut config.runtime.in_flight))
+            }
+            Self::Threads => (target.threads > 1).then(|| {
+                target.threads /= 2;
+                format!("--threads {}", target.threads)
+            }),
+            Self::Gpu => target.gpu.take().map(|_| "--device cpu".into()),
+            Self::Antennas => {
+                let antennas = config.antennas();
+                halve(Setting::new("input.antennas", config.input.antennas.insert(antennas)))
+            }
+            Self::Own(at) => halve(config.waveform_mut().ok()?.settings().into_iter().nth(at)?),
+        }
+    }
+}
+
+fn halve(Setting { key, value, least, .. }: Setting<'_>) -> Option<String> {
     (*value > least).then(|| {
         *value = (*value / 2).max(least);
-        *value
+        format!("{key} = {value}")
     })
 }
 
 /// One setting if one is enough; otherwise several together.
 pub(super) fn find(config: &Config, target: &Target) -> Option<String> {
-    let alone = KNOBS.iter().find_map(|knob| turn(&[*knob], config.clone(), target.clone()));
-    alone.or_else(|| turn(KNOBS, config.clone(), target.clone()))
+    let knobs = Knob::all(config.clone());
+    let alone = knobs.iter().find_map(|knob| turn(&[*knob], config.clone(), target.clone()));
+    alone.or_else(|| turn(&knobs, config.clone(), target.clone()))
 }
 
 /// Turns each knob as far as it goes before the next, until the plan fits.
@@ -74,8 +68,8 @@ fn turn(knobs: &[Knob], mut config: Config, mut target: Target) -> Option<String
         let earlier = settings.len();
         loop {
             let (mut next_config, mut next_target) = (config.clone(), target.clone());
-            let Some(setting) = knob(&mut next_config, &mut next_target) else { break };
-            let Ok((plan, _)) = PlannedEngine::plan(&next_config, &next_target) else { break };
+            let Some(setting) = knob.lower(&mut next_config, &mut next_target) else { break };
+            let Ok((plan, _)) = Engine::plan(&next_config, &next_target) else { break };
             (config, target) = (next_config, next_target);
             settings.truncate(earlier);
             settings.push(setting);

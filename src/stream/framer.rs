@@ -3,7 +3,7 @@
 use super::{Frame, Framing, Intake, Waveform};
 use crate::error::{Result, ensure, invalid};
 use crate::pipeline::{AnyTensor, Buf, LANES_MAX, Pipeline, Planner, Value};
-use crate::sample::{Input, SampleFormat};
+use crate::sample::Input;
 use crate::{Plan, Target};
 
 const HOP_MAX: u64 = 1 << 40;
@@ -99,8 +99,7 @@ impl<W: Waveform> Framer<W> {
     fn submit(&mut self) -> Result<()> {
         let Planned { frame, overlap, input, framing: Framing { hop, .. }, .. } = self.planned;
         let len = (self.position - self.start) as usize;
-        let silence = if input.format == SampleFormat::Cu8 { 128 } else { 0 };
-        self.pipeline.input(frame)?[len * input.stride()..].fill(silence);
+        self.pipeline.input(frame)?[len * input.stride()..].fill(input.format.silence());
         if let Some(overlap) = overlap {
             let (lane, bytes) = self.pipeline.next_input(frame)?;
             let end = bytes.slice(hop * input.stride()..bytes.len());

@@ -1,24 +1,34 @@
-//! The units of work that a waveform has in flight.
+//! The units of work that a waveform has in flight, and which of their results is on loan.
 
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
 use crate::pipeline::{BoundPlan, LANES_MAX, Program};
 
-/// A pipeline's lanes as a queue: units are submitted in turn, and retired in the same order.
+/// A pipeline's lanes as a queue: units are submitted in turn, and their results are handed out in
+/// the same order. A lane is free again once its last result has been read.
 pub(crate) struct Lanes {
     pub pipeline: BoundPlan,
     oldest: usize,
     in_flight: usize,
-    submitted_at: [Option<Instant>; LANES_MAX],
+    units: [Unit; LANES_MAX],
+    /// Which of the oldest unit's results is on loan.
+    on_loan: Option<usize>,
     /// From submission to completion, of units that nobody has asked about yet.
     latencies: heapless::Deque<Duration, 64>,
 }
 
+#[derive(Clone, Copy)]
+struct Unit {
+    submitted_at: Instant,
+    results: usize,
+}
+
 impl Lanes {
     pub(crate) fn new(pipeline: BoundPlan) -> Self {
+        let units = [Unit { submitted_at: Instant::now(), results: 0 }; LANES_MAX];
         let latencies = heapless::Deque::new();
-        Self { pipeline, oldest: 0, in_flight: 0, submitted_at: [None; LANES_MAX], latencies }
+        Self { pipeline, oldest: 0, in_flight: 0, units, on_loan: None, latencies }
     }
 
     /// The lane that the next unit goes in, unless all are taken.
@@ -27,16 +37,72 @@ impl Lanes {
         (self.in_flight < lanes).then_some((self.oldest + self.in_flight) % lanes)
     }
 
-    /// Starts a unit in the [`free`](Self::free) lane.
+    /// The [`free`](Self::free) lane, if no unit is in flight.
+    pub(crate) fn idle(&self) -> Option<usize> {
+        (self.in_flight == 0).then_some(self.oldest)
+    }
+
+    /// Starts a unit that has one result in the [`free`](Self::free) lane.
     pub(crate) fn submit(&mut self, program: Program) -> Result<()> {
+        self.submit_batch(program, 1)
+    }
+
+    /// As [`submit`](Self::submit), for a unit that has so many results.
+    pub(crate) fn submit_batch(&mut self, program: Program, results: usize) -> Result<()> {
+        assert!(results > 0, "a unit has a result");
         let lane = self.free().expect("a lane is free");
-        self.submitted_at[lane] = Some(Instant::now());
+        self.units[lane] = Unit { submitted_at: Instant::now(), results };
         self.in_flight += 1;
         self.pipeline.submit(lane, program)
     }
 
-    /// The oldest unit's lane, if it is done or `wait` is set. It stays so until it is retired, and
-    /// may run further programs meanwhile.
+    /// The lane of the result that is on loan, and its number in its unit.
+    pub(crate) fn current(&self) -> Option<(usize, usize)> {
+        self.on_loan.map(|index| (self.oldest, index))
+    }
+
+    /// Moves to the next result, if its unit is done or `wait` is set, and gives the new
+    /// [`current`](Self::current).
+    pub(crate) fn advance(&mut self, wait: bool) -> Result<Option<(usize, usize)>> {
+        self.advance_with(wait, |_, _| {})
+    }
+
+    /// As [`advance`](Self::advance). Before a unit's first result, `collect` gets its lane, for
+    /// work on the host that counts towards its latency.
+    pub(crate) fn advance_with(
+        &mut self,
+        wait: bool,
+        collect: impl FnOnce(&BoundPlan, usize),
+    ) -> Result<Option<(usize, usize)>> {
+        self.retire_if_read();
+        if let Some(index) = &mut self.on_loan {
+            *index += 1;
+        } else if let Some(lane) = self.done(wait)? {
+            collect(&self.pipeline, lane);
+            if self.latencies.is_full() {
+                self.latencies.pop_front();
+            }
+            let _ = self.latencies.push_back(self.units[lane].submitted_at.elapsed());
+            self.on_loan = Some(0);
+        }
+        Ok(self.current())
+    }
+
+    /// Makes the result on loan the last of its unit.
+    #[cfg(feature = "nn")]
+    pub(crate) fn skip_rest_of_unit(&mut self) {
+        self.units[self.oldest].results = self.on_loan.expect("a result is on loan") + 1;
+    }
+
+    /// If the result on loan is its unit's last, ends the loan and gives the lane that this frees.
+    pub(crate) fn retire_if_read(&mut self) -> Option<usize> {
+        let lane = self.oldest;
+        self.on_loan.take_if(|index| *index + 1 == self.units[lane].results)?;
+        self.retire();
+        Some(lane)
+    }
+
+    /// The oldest unit's lane, if it is done or `wait` is set.
     pub(crate) fn done(&mut self, wait: bool) -> Result<Option<usize>> {
         if self.in_flight == 0 || !(wait || self.pipeline.is_done(self.oldest)?) {
             return Ok(None);
@@ -45,26 +111,36 @@ impl Lanes {
         Ok(Some(self.oldest))
     }
 
-    /// The oldest unit's results are in host memory: notes its latency, once. `retire` does so
-    /// too, but later than the first result is seen.
-    pub(crate) fn complete(&mut self) {
-        if let Some(start) = self.submitted_at[self.oldest].take() {
-            if self.latencies.is_full() {
-                self.latencies.pop_front();
-            }
-            let _ = self.latencies.push_back(start.elapsed());
-        }
-    }
-
-    /// Frees the oldest unit's lane.
+    /// Frees the lane that is [`done`](Self::done).
     pub(crate) fn retire(&mut self) {
-        assert!(self.in_flight > 0, "no unit is in flight");
-        self.complete();
+        assert!(self.in_flight > 0 && self.on_loan.is_none(), "no lane can be freed");
         self.oldest = (self.oldest + 1) % self.pipeline.lanes();
         self.in_flight -= 1;
     }
 
     pub(crate) fn take_latency(&mut self) -> Option<Duration> {
         self.latencies.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+    use crate::pipeline::Planner;
+
+    #[test]
+    fn a_lane_is_free_only_after_its_last_result() {
+        let device = Device::cpu();
+        let plan = Planner::new(&device.target()).finish().unwrap();
+        let (mut lanes, mut collected) = (Lanes::new(plan.reserve(&device).unwrap()), 0);
+        lanes.submit_batch(Program::FIRST, 3).unwrap();
+        for index in 0..3 {
+            assert_eq!((lanes.retire_if_read(), lanes.free()), (None, None));
+            assert_eq!(lanes.advance_with(false, |_, _| collected += 1).unwrap(), Some((0, index)));
+        }
+        assert_eq!((lanes.retire_if_read(), lanes.idle(), collected), (Some(0), Some(0), 1));
+        assert_eq!(lanes.advance(true).unwrap(), None);
+        assert_eq!(std::iter::from_fn(|| lanes.take_latency()).count(), 1);
     }
 }

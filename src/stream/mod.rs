@@ -44,20 +44,22 @@
 //! # Ok::<(), arenaphy::Error>(())
 //! ```
 
-mod built_in;
 mod cursor;
 mod framer;
 mod lanes;
 mod running;
 mod sample_type;
+mod setup;
 #[cfg(test)]
 mod tests;
 mod waveform;
+mod window;
 
 pub use crate::sample::{Input, interleave};
-pub(crate) use built_in::{Setup, WaveformStream};
 pub(crate) use cursor::{Cursor, Intake};
 pub(crate) use lanes::Lanes;
 pub use running::{Stream, StreamPlan};
 pub use sample_type::SampleType;
+pub(crate) use setup::Setup;
 pub use waveform::{Frame, Framing, Waveform};
+pub(crate) use window::{Position, SampleWindow, timestamp};

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
 
+pub(super) const FRAMES_IN_FLIGHT_MAX: usize = 1024;
+
 /// An 802.11a/g/n/p receiver. The default takes every frame of a 20 MHz channel.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,8 +43,8 @@ impl Config {
             "wifi.max_frame_bytes is {max_frame_bytes}: use 14 to 65535"
         );
         ensure!(
-            (1..=1024).contains(&frames_in_flight),
-            "wifi.frames_in_flight is {frames_in_flight}: use 1 to 1024"
+            (1..=FRAMES_IN_FLIGHT_MAX).contains(&frames_in_flight),
+            "wifi.frames_in_flight is {frames_in_flight}: use 1 to {FRAMES_IN_FLIGHT_MAX}"
         );
         Ok(())
     }

@@ -13,6 +13,8 @@ use super::signal::Skip;
 use super::subcarriers::{BINS, SYMBOL, TO_TRAINING};
 use super::sync;
 use crate::device::cpu::Isa;
+use crate::pipeline::BoundPlan;
+use crate::stream::{Position, SampleWindow, timestamp};
 
 /// The samples that are kept before the next border to look at, and needed after it.
 const HISTORY: usize = 256;
@@ -24,12 +26,12 @@ const SETTLE: usize = BINS;
 /// The zeros after the end of the input that bring the search to its last sample.
 const PADDING: usize = LOOKAHEAD + SETTLE + 2 * SYMBOL;
 /// Two preambles this close are one.
-const SAME_FRAME: u64 = 32;
+const SAME_FRAME: Position = 32;
 /// Data resembles a preamble now and then, so one that would end a frame must be clearer.
 const TAKEOVER_COHERENCE: f32 = 0.48;
 /// The HT training fields, this far after the legacy one, resemble one more: their two "periods"
 /// share a guard interval.
-const HT_TRAINING: std::ops::Range<u64> = 320..560;
+const HT_TRAINING: std::ops::Range<Position> = 320..560;
 const HT_COHERENCE: f32 = 0.6;
 
 /// The samples of each antenna that the window needs, to take `chunk` more during any frame.
@@ -40,16 +42,15 @@ pub(super) const fn window_len(longest_frame: usize, chunk: usize) -> usize {
 pub(super) struct Finder {
     pub acquirer: Acquirer,
     antennas: usize,
-    /// The stream's sample at the window's start, plus [`HISTORY`].
-    origin: u64,
-    filled: usize,
+    /// Add samples only after [`Self::make_room`].
+    pub window: SampleWindow<Complex32>,
     /// The next border to look at.
     searched: usize,
     /// Where the input ended, once the padding is in.
     end: Option<usize>,
     candidates: Candidates,
     /// Of the last frame with a good header, and whether that was a legacy one.
-    last_training: Option<(u64, bool)>,
+    last_training: Option<(Position, bool)>,
     /// The frame on the air, and the one before it, by turns.
     frames: [Acquired; 2],
     newest: usize,
@@ -59,13 +60,16 @@ pub(super) struct Finder {
 }
 
 impl Finder {
-    /// The window must begin as [`Self::restart`] leaves it.
-    pub(super) fn new(acquirer: Acquirer, antennas: usize) -> Self {
+    /// Call [`Self::restart`] before the first sample.
+    pub(super) fn new(
+        acquirer: Acquirer,
+        antennas: usize,
+        window: SampleWindow<Complex32>,
+    ) -> Self {
         Self {
             acquirer,
             antennas,
-            origin: 0,
-            filled: HISTORY,
+            window,
             searched: HISTORY,
             end: None,
             candidates: Candidates::new(),
@@ -79,55 +83,52 @@ impl Finder {
     }
 
     /// Forgets all samples. The next one is number `sample` of the stream.
-    pub(super) fn restart(&mut self, window: &mut [Complex32], sample: u64) {
-        self.planes_mut(window).for_each(|plane| plane[..HISTORY].fill(Complex32::ZERO));
-        (self.origin, self.filled, self.searched) = (sample, HISTORY, HISTORY);
+    pub(super) fn restart(&mut self, pipeline: &mut BoundPlan, sample: u64) {
+        self.window.restart(Position::from(sample) - HISTORY as Position);
+        self.window.append_silence(pipeline, HISTORY);
+        self.searched = HISTORY;
         (self.end, self.last_training, self.on_air, self.ended) = (None, None, false, None);
         self.candidates.clear();
     }
 
     /// The number of the next sample.
     pub(super) fn position(&self) -> u64 {
-        self.sample_at(self.end.unwrap_or(self.filled))
+        self.sample_at(self.end.unwrap_or(self.window.held()))
     }
 
     pub(super) fn sample_at(&self, index: usize) -> u64 {
-        self.origin.wrapping_add(index as u64).saturating_sub(HISTORY as u64)
+        timestamp(self.window.start() + index as Position)
     }
 
-    /// Drops what is no longer needed, and says where in each plane the next `count` samples go.
-    /// [`Self::next`] must have returned `None`. A second call before it moves nothing.
-    pub(super) fn append(&mut self, window: &mut [Complex32], count: usize) -> usize {
+    /// Drops what is no longer needed. [`Self::next`] must have returned `None`. A second call
+    /// before it moves nothing.
+    pub(super) fn make_room(&mut self, pipeline: &mut BoundPlan) {
         let mut unused = self.searched - HISTORY;
         if self.on_air {
             let start = &mut self.frames[self.newest].start;
             unused = unused.min(*start / BLOCK * BLOCK);
             *start -= unused;
         }
-        if unused > 0 {
-            self.planes_mut(window).for_each(|plane| plane.copy_within(unused..self.filled, 0));
-        }
-        self.origin = self.origin.wrapping_add(unused as u64);
+        self.window.drop_oldest(pipeline, unused);
         self.searched -= unused;
-        self.filled = self.filled - unused + count;
-        self.filled - count
     }
 
     /// No more samples follow these, until [`Self::restart`].
-    pub(super) fn finish(&mut self, window: &mut [Complex32]) {
+    pub(super) fn finish(&mut self, pipeline: &mut BoundPlan) {
         if self.end.is_none() {
-            let padding = self.filled..self.filled + PADDING;
-            self.planes_mut(window).for_each(|plane| plane[padding.clone()].fill(Complex32::ZERO));
-            (self.end, self.filled) = (Some(padding.start), padding.end);
+            self.end = Some(self.window.held());
+            self.window.append_silence(pipeline, PADDING);
         }
     }
 
     /// The next frame that has ended. It stays the next until [`Self::take`].
-    pub(super) fn next(&mut self, isa: Isa, window: &[Complex32]) -> Option<&Acquired> {
-        let planes = Planes { samples: window, antennas: self.antennas };
+    pub(super) fn next(&mut self, isa: Isa, pipeline: &BoundPlan) -> Option<&Acquired> {
+        let planes =
+            Planes { samples: pipeline.read(0, self.window.buf()), antennas: self.antennas };
         while self.ended.is_none() {
             let frame = &self.frames[self.newest];
-            let borders = (self.filled.saturating_sub(self.searched + LOOKAHEAD) / BLOCK).min(TILE);
+            let borders =
+                (self.window.held().saturating_sub(self.searched + LOOKAHEAD) / BLOCK).min(TILE);
             if let Some(candidate) = self.candidates.pop_front() {
                 self.examine(isa, planes, candidate);
             } else if self.on_air && frame.start + frame.header.samples() + SETTLE <= self.searched
@@ -151,9 +152,9 @@ impl Finder {
 
     fn examine(&mut self, isa: Isa, planes: Planes, candidate: detect::Candidate) {
         let Some(sync) = self.acquirer.synchronizer.run(isa, planes, candidate) else { return };
-        let training = self.origin.wrapping_add(sync.training as u64);
+        let training = self.window.start() + sync.training as Position;
         if let Some((last, is_legacy)) = self.last_training {
-            let distance = training.abs_diff(last);
+            let distance = (training - last).abs();
             let resembles = HT_TRAINING.contains(&distance) && sync.coherence < HT_COHERENCE;
             if distance <= SAME_FRAME || (resembles && !is_legacy) {
                 return;
@@ -212,9 +213,5 @@ impl Finder {
             Skip::He => &mut self.skipped.he,
             Skip::TooLong => &mut self.skipped.too_long,
         }
-    }
-
-    fn planes_mut<'a>(&self, window: &'a mut [Complex32]) -> std::slice::ChunksMut<'a, Complex32> {
-        window.chunks_mut(window.len() / self.antennas)
     }
 }

@@ -29,6 +29,7 @@ mod spectra;
 mod stream;
 mod subcarriers;
 mod sync;
+mod table;
 #[cfg(test)]
 mod tests;
 mod track;
@@ -39,9 +40,7 @@ mod transmit;
 
 pub use config::Config;
 pub use frame::{Format, Frame, Skipped};
-pub(crate) use plan::{PlannedFrames, plan};
 pub(crate) use stream::FrameStream;
-pub(crate) use subcarriers::legacy_training;
 #[cfg(any(test, feature = "io"))]
 pub use {
     mode::Mode,

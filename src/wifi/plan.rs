@@ -12,17 +12,17 @@ use super::mode::{Mode, SERVICE_BITS, TAIL_BITS};
 use super::planes::Planes;
 use super::signal::DATA_SAMPLES_MAX;
 use super::spectra::Transformer;
-use super::stream::{FrameStream, Record};
+use super::stream::Record;
 use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_PREAMBLE, STREAMS_MAX, SYMBOL};
 use super::{Config, cuda, finder};
+use crate::SampleFormat;
 use crate::error::{Result, ensure};
 use crate::memory::Known;
 use crate::ops::demap::Modulation;
 use crate::ops::search::Search;
 use crate::ops::viterbi::{self, WORD_BITS};
-use crate::pipeline::{BoundPlan, Buf, Planner, Scope, Stage};
-use crate::stream::Setup;
-use crate::{Plan, SampleFormat, Target};
+use crate::pipeline::{Buf, Planner, Scope, Stage};
+use crate::stream::{SampleWindow, Setup};
 
 /// The most samples that are taken at a time.
 pub(super) const CHUNK: usize = 32_768;
@@ -50,33 +50,24 @@ impl Batch {
     }
 }
 
-/// The handles that a [`FrameStream`] works with.
-pub(crate) struct PlannedFrames {
+/// The handles that a running receiver works with.
+pub(super) struct PlannedFrames {
     pub(super) config: Config,
     pub(super) setup: Setup,
-    /// `window`, and then the samples as they are stored, unless that is just as `window` holds them.
-    pub(super) inbox: Buf<Complex32>,
+    /// Where samples wait to be converted; `None` if they are stored as the search window holds them.
+    pub(super) stored: Option<Buf<u8>>,
     pub(super) window: Buf<Complex32>,
     /// `[lane][frame][antenna][stream][subcarrier]`; empty unless they are wanted.
     pub(super) channels: Buf<Complex32>,
     pub(super) batch: Batch,
 }
 
-impl PlannedFrames {
-    pub(super) fn raw(&self) -> Buf<u8> {
-        self.inbox.slice(self.window.len()..self.inbox.len()).cast()
-    }
-
-    pub(crate) fn start(self, pipeline: BoundPlan) -> FrameStream {
-        FrameStream::new(self, pipeline)
-    }
-}
-
-pub(crate) fn plan(
+/// Gives the search window too.
+pub(super) fn plan(
+    planner: &mut Planner,
     config: &Config,
     setup: &Setup,
-    target: &Target,
-) -> Result<(Plan, PlannedFrames)> {
+) -> Result<(PlannedFrames, SampleWindow<Complex32>)> {
     config.validate()?;
     let antennas = setup.input.antennas;
     ensure!(
@@ -92,12 +83,11 @@ pub(crate) fn plan(
     let words = (steps + padding).div_ceil(WORD_BITS).max(32 * frames);
     let plane_len = (data_samples + 2 * SLIP_MAX).max(512 * frames).next_multiple_of(16);
 
-    let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
     let window_len = finder::window_len(LEGACY_PREAMBLE + HT_PREAMBLE_MAX + data_samples, CHUNK);
     let is_plain = antennas == 1 && setup.input.format == SampleFormat::Cf32;
-    let raw_len = if is_plain { 0 } else { CHUNK * setup.input.stride() / size_of::<Complex32>() };
-    let inbox = planner.host("search window", antennas * window_len + raw_len);
-    let (window, is_copied) = (inbox.slice(0..antennas * window_len), planner.is_cuda());
+    let samples = SampleWindow::planar(planner, "search window", antennas, window_len);
+    let stored = (!is_plain).then(|| planner.host("stored samples", CHUNK * setup.input.stride()));
+    let (window, is_copied) = (samples.buf(), planner.is_cuda());
     let batch = Batch {
         antennas,
         is_copied,
@@ -113,8 +103,8 @@ pub(crate) fn plan(
             words: planner.output_buf("decoded bits", words),
         },
     };
-    add_demodulation(&mut planner, batch, setup.search.filter(|_| antennas > 1));
-    batch.code.add_stage(&mut planner, steps);
+    add_demodulation(planner, batch, setup.search.filter(|_| antennas > 1));
+    batch.code.add_stage(planner, steps);
 
     let records = planner.lanes() * frames;
     let channels = usize::from(setup.channels) * records * antennas * STREAMS_MAX * BINS;
@@ -122,12 +112,12 @@ pub(crate) fn plan(
     let layout = PlannedFrames {
         config: config.clone(),
         setup: *setup,
-        inbox,
+        stored,
         window,
         channels: planner.host("channel estimates", channels),
         batch,
     };
-    Ok((planner.finish()?, layout))
+    Ok((layout, samples))
 }
 
 fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>) {

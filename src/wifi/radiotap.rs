@@ -1,6 +1,10 @@
 //! A frame's radiotap header.
 
 use super::frame::{Format, Frame};
+use crate::waveform::PacketHeader;
+
+/// The link type of 802.11 frames behind a radiotap header.
+pub(super) const RADIOTAP: u32 = 127;
 
 /// Radiotap's fields, by their bits.
 const FLAGS: u32 = 1;
@@ -11,8 +15,8 @@ const MCS: u32 = 19;
 const AMPDU: u32 = 20;
 
 impl Frame<'_> {
-    /// What precedes the payload in a pcap file of link type 127.
-    pub(crate) fn radiotap(&self) -> heapless::Vec<u8, 48> {
+    /// What precedes the payload in a packet capture.
+    pub(super) fn radiotap(&self) -> PacketHeader {
         let mut header = heapless::Vec::from_array([0; 8]);
         let mut present = 0u32;
         let mut add = |field: u32, alignment: usize, bytes: &[u8]| {

@@ -1,12 +1,48 @@
-//! A frame as a line of text, and as JSON.
+//! A frame as any result, as a line of text, and as JSON.
 
 use std::fmt::{self, Write};
 
+use num_complex::Complex32;
 use serde::{Serialize, Serializer};
 
 use super::frame::{Format, Frame};
 use super::mac::Mac;
 use super::mpdu::FCS_BYTES;
+use crate::waveform::{PacketHeader, Report};
+
+impl<'a> Report<'a> for Frame<'a> {
+    fn position(&self) -> u64 {
+        self.sample
+    }
+
+    fn sample_mut(&mut self) -> Option<&mut u64> {
+        Some(&mut self.sample)
+    }
+
+    fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    fn checksum_ok(&self) -> Option<bool> {
+        Some(self.fcs_ok)
+    }
+
+    fn snr_db(&self) -> Option<f32> {
+        Some(self.snr_db)
+    }
+
+    fn cfo_hz(&self) -> Option<f32> {
+        Some(self.cfo_hz)
+    }
+
+    fn channel(&self) -> &'a [Complex32] {
+        self.channel
+    }
+
+    fn packet_header(&self) -> Option<PacketHeader> {
+        Some(self.radiotap())
+    }
+}
 
 impl fmt::Display for Frame<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,23 +4,25 @@ use std::ops::Range;
 
 use num_complex::Complex32;
 
+use super::Config;
 use super::acquire::{Acquired, Acquirer};
 use super::finder::Finder;
 use super::frame::{Format, Frame, Skipped};
 use super::job::{FrameJob, SLIP_MAX};
 use super::mode::{SERVICE_BITS, TAIL_BITS};
 use super::mpdu;
-use super::plan::{CHUNK, PlannedFrames};
+use super::plan::{CHUNK, PlannedFrames, plan};
 use super::scrambler::scramble;
 use super::signal::Header;
 use super::subcarriers::{BINS, STREAMS_MAX};
 use crate::device::cpu::Isa;
 use crate::error::Result;
-use crate::ops::convert::cpu::{gather, sanitize};
+use crate::ops::convert::cpu::sanitize;
 use crate::ops::viterbi::Span;
 use crate::pipeline::trace::{Activity, timed};
-use crate::pipeline::{BoundPlan, Buf, Program, Scope};
-use crate::stream::{Lanes, WaveformStream};
+use crate::pipeline::{BoundPlan, Buf, Planner, Program, Scope};
+use crate::stream::{Lanes, SampleWindow, Setup};
+use crate::waveform::{BuiltIn, Room, Start, WaveformStream};
 
 /// What the host keeps of a frame while its data is decoded.
 #[derive(Clone)]
@@ -47,12 +49,10 @@ struct Filling {
     words: usize,
 }
 
-/// The latest result: a part of the PSDU of a frame in the oldest lane.
+/// The latest result: a part of the PSDU of the frame that is on loan.
 #[derive(Default)]
-struct Cursor {
-    lane: usize,
-    frame: usize,
-    mpdu: Option<Range<usize>>,
+struct Mpdu {
+    bytes: Range<usize>,
     fcs_ok: bool,
 }
 
@@ -68,30 +68,61 @@ pub(crate) struct FrameStream {
     filling: Filling,
     batch_frames: usize,
     records: Vec<Vec<Record>>,
-    cursor: Cursor,
+    mpdu: Mpdu,
+}
+
+impl BuiltIn for Config {
+    type Stream = FrameStream;
+    type Event<'a> = Frame<'a>;
+
+    fn plan(&self, planner: &mut Planner, setup: &Setup) -> Result<Start<FrameStream>> {
+        let (layout, window) = plan(planner, self, setup)?;
+        Ok(Box::new(|pipeline| FrameStream::new(layout, window, pipeline)))
+    }
+
+    fn current(stream: &FrameStream) -> Frame<'_> {
+        stream.frame()
+    }
+
+    fn reconfigure(&self, stream: &mut FrameStream, new: &Self) -> bool {
+        let fits = new.bandwidth_mhz == self.bandwidth_mhz
+            && (14..=self.max_frame_bytes).contains(&new.max_frame_bytes)
+            && (1..=self.frames_in_flight).contains(&new.frames_in_flight);
+        if fits {
+            stream.finder.acquirer.max_frame_bytes = new.max_frame_bytes;
+            stream.batch_frames = new.frames_in_flight;
+        }
+        fits
+    }
 }
 
 impl FrameStream {
-    pub(super) fn new(layout: PlannedFrames, mut pipeline: BoundPlan) -> Self {
+    fn new(
+        layout: PlannedFrames,
+        window: SampleWindow<Complex32>,
+        mut pipeline: BoundPlan,
+    ) -> Self {
         let acquirer = Acquirer::new(layout.setup, layout.config.max_frame_bytes);
         let records = || Vec::with_capacity(layout.config.frames_in_flight);
+        let mut finder = Finder::new(acquirer, layout.batch.antennas, window);
+        finder.restart(&mut pipeline, 0);
         let isa = pipeline.view(0).isa();
         Self {
             isa,
-            finder: Finder::new(acquirer, layout.batch.antennas),
+            finder,
             searching: false,
             resume_at: None,
             filling: Filling::default(),
             batch_frames: layout.config.frames_in_flight,
             records: std::iter::repeat_with(records).take(pipeline.lanes()).collect(),
-            cursor: Cursor::default(),
+            mpdu: Mpdu::default(),
             lanes: Lanes::new(pipeline),
             layout,
         }
     }
 
-    pub(crate) fn current(&self) -> Frame<'_> {
-        let Cursor { lane, frame, ref mpdu, fcs_ok } = self.cursor;
+    fn frame(&self) -> Frame<'_> {
+        let (lane, frame) = self.lanes.current().expect("`advance` has found a result");
         let record @ Record { header, .. } = &self.records[lane][frame];
         let psdu = &self.lanes.pipeline.read(lane, self.decoded())[record.psdu()];
         let sample_rate = self.layout.config.sample_rate();
@@ -101,25 +132,12 @@ impl FrameStream {
             format: header.mode.mcs().map_or(Format::Legacy, ht),
             rate_mbps: header.mode.rate_mbps(sample_rate, header.short_gi),
             aggregated: header.aggregated,
-            fcs_ok,
-            payload: &psdu[mpdu.clone().unwrap_or_default()],
+            fcs_ok: self.mpdu.fcs_ok,
+            payload: &psdu[self.mpdu.bytes.clone()],
             snr_db: record.snr_db,
             cfo_hz: record.cfo * sample_rate as f32,
             channel: self.lanes.pipeline.read(lane, channel_of(&self.layout, lane, frame)),
         }
-    }
-
-    /// Takes a config that needs no other plan.
-    pub(crate) fn reconfigure(&mut self, new: &super::Config) -> bool {
-        let planned = &self.layout.config;
-        let fits = new.bandwidth_mhz == planned.bandwidth_mhz
-            && (14..=planned.max_frame_bytes).contains(&new.max_frame_bytes)
-            && (1..=planned.frames_in_flight).contains(&new.frames_in_flight);
-        if fits {
-            self.finder.acquirer.max_frame_bytes = new.max_frame_bytes;
-            self.batch_frames = new.frames_in_flight;
-        }
-        fits
     }
 
     /// Since it was bound.
@@ -135,9 +153,9 @@ impl FrameStream {
     /// once; while it is busy, the next batch grows.
     fn search(&mut self) -> Result<()> {
         while self.searching {
-            let window = self.lanes.pipeline.read(0, self.layout.window);
+            let pipeline = &self.lanes.pipeline;
             let found =
-                timed(Activity::Compute, "find frames", || self.finder.next(self.isa, window));
+                timed(Activity::Compute, "find frames", || self.finder.next(self.isa, pipeline));
             let Some(frame) = found else {
                 self.searching = false;
                 break;
@@ -156,11 +174,11 @@ impl FrameStream {
             self.records[lane].push(record);
             self.finder.take();
         }
-        if self.filling.frames > 0 && self.lanes.free() == Some(self.cursor.lane) {
-            self.submit(self.cursor.lane)?;
+        if let Some(lane) = self.lanes.idle().filter(|_| self.filling.frames > 0) {
+            self.submit(lane)?;
         }
         if let Some(sample) = self.resume_at.take() {
-            self.finder.restart(self.lanes.pipeline.write(0, self.layout.window), sample);
+            self.finder.restart(&mut self.lanes.pipeline, sample);
         }
         Ok(())
     }
@@ -171,43 +189,42 @@ impl FrameStream {
         view.write(batch.jobs)[used..].iter_mut().for_each(|job| job.symbols = 0);
         view.write(batch.code.spans)[used..].iter_mut().for_each(|span| span.steps = 0);
         drop(view);
-        self.lanes.submit(Program::FIRST)
+        self.lanes.submit_batch(Program::FIRST, used)
     }
 
-    /// Moves the cursor to the next MPDU of its lane, if there is one.
-    fn next_mpdu(&mut self) -> bool {
-        let decoded = self.decoded();
-        let (bytes, cursor) =
-            (self.lanes.pipeline.write(self.cursor.lane, decoded), &mut self.cursor);
-        while let Some(record) = self.records[cursor.lane].get(cursor.frame) {
-            if cursor.mpdu.is_none() {
-                // SERVICE begins with zeros, so its first bits are the scrambler's own.
-                let seed = bytes[record.bytes.start];
-                scramble(&mut bytes[record.bytes.clone()], seed);
-            }
-            let psdu = &bytes[record.psdu()];
-            cursor.mpdu = match (record.header.aggregated, cursor.mpdu.take()) {
-                (true, Some(last)) if cursor.fcs_ok => mpdu::next_subframe(psdu, last.end),
-                // Noise can forge a delimiter, whose length would hide the MPDUs after it.
-                (true, Some(last)) => mpdu::next_subframe(psdu, last.start),
-                (true, None) => mpdu::next_subframe(psdu, 0).or(Some(0..psdu.len())),
-                (false, None) => Some(0..psdu.len()),
-                (false, Some(_)) => None,
-            };
-            if let Some(mpdu) = &cursor.mpdu {
-                cursor.fcs_ok = mpdu::fcs_ok(&psdu[mpdu.clone()]);
-                return true;
-            }
-            cursor.frame += 1;
-        }
-        false
+    /// Descrambles a frame, and gives its first MPDU. One with no good delimiter is given whole.
+    fn first_mpdu(&mut self, lane: usize, frame: usize) -> Mpdu {
+        let (record, decoded) = (&self.records[lane][frame], self.decoded());
+        let bytes = self.lanes.pipeline.write(lane, decoded);
+        // SERVICE begins with zeros, so its first bits are the scrambler's own.
+        let seed = bytes[record.bytes.start];
+        scramble(&mut bytes[record.bytes.clone()], seed);
+        let psdu = &bytes[record.psdu()];
+        let subframe = record.header.aggregated.then(|| mpdu::next_subframe(psdu, 0)).flatten();
+        Mpdu::checked(psdu, subframe.unwrap_or(0..psdu.len()))
+    }
+
+    /// The next MPDU of the frame that is on loan, if there is one.
+    fn next_mpdu(&self) -> Option<Mpdu> {
+        let (lane, frame) = self.lanes.current()?;
+        let record = Some(&self.records[lane][frame]).filter(|it| it.header.aggregated)?;
+        let psdu = &self.lanes.pipeline.read(lane, self.decoded())[record.psdu()];
+        // Noise can forge a delimiter, whose length would hide the MPDUs after it.
+        let from = if self.mpdu.fcs_ok { self.mpdu.bytes.end } else { self.mpdu.bytes.start };
+        Some(Mpdu::checked(psdu, mpdu::next_subframe(psdu, from)?))
     }
 
     fn interrupt(&mut self, resume_at: u64) -> Result<()> {
         self.resume_at = Some(resume_at);
         self.searching = true;
-        self.finder.finish(self.lanes.pipeline.write(0, self.layout.window));
+        self.finder.finish(&mut self.lanes.pipeline);
         self.search()
+    }
+}
+
+impl Mpdu {
+    fn checked(psdu: &[u8], bytes: Range<usize>) -> Self {
+        Self { fcs_ok: mpdu::fcs_ok(&psdu[bytes.clone()]), bytes }
     }
 }
 
@@ -263,30 +280,25 @@ fn channel_of(layout: &PlannedFrames, lane: usize, frame: usize) -> Buf<Complex3
 }
 
 impl WaveformStream for FrameStream {
-    fn room(&mut self) -> Result<&mut [u8]> {
+    fn room(&mut self) -> Result<Option<Room>> {
         if self.searching {
-            return Ok(&mut []);
+            return Ok(None);
         }
-        if self.layout.raw().len() > 0 {
-            return Ok(self.lanes.pipeline.write(0, self.layout.raw()));
-        }
-        let window = self.lanes.pipeline.write(0, self.layout.window);
-        let at = self.finder.append(window, 0);
-        Ok(bytemuck::cast_slice_mut(&mut window[at..at + CHUNK]))
+        self.finder.make_room(&mut self.lanes.pipeline);
+        let (window, held) = (self.layout.window, self.finder.window.held());
+        let bytes = self.layout.stored.unwrap_or_else(|| window.slice(held..held + CHUNK).cast());
+        Ok(Some(Room { lane: 0, bytes }))
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
-        let (input, inbox) =
-            (self.layout.setup.input, self.lanes.pipeline.write(0, self.layout.inbox));
-        let (window, raw) = inbox.split_at_mut(self.layout.window.len());
-        let raw: &[u8] = bytemuck::cast_slice(raw);
-        let at = self.finder.append(window, samples);
-        for (antenna, plane) in window.chunks_mut(window.len() / input.antennas).enumerate() {
-            let new = &mut plane[at..at + samples];
-            match raw {
-                [] => sanitize(self.isa, new),
-                raw => gather(self.isa, input.format, raw, input.antennas, antenna, new),
-            }
+        let (input, window) = (self.layout.setup.input, &mut self.finder.window);
+        let pipeline = &mut self.lanes.pipeline;
+        if let Some(stored) = self.layout.stored {
+            let stored = stored.slice(0..samples * input.stride());
+            window.append(pipeline, self.isa, input, stored, |_, _| {});
+        } else {
+            sanitize(self.isa, &mut pipeline.write(0, window.buf())[window.held()..][..samples]);
+            window.commit(samples);
         }
         self.searching = true;
         self.search()
@@ -301,17 +313,21 @@ impl WaveformStream for FrameStream {
     }
 
     fn advance(&mut self, wait: bool) -> Result<bool> {
-        while let Some(lane) = self.lanes.done(wait)? {
-            self.lanes.complete();
-            if self.next_mpdu() {
-                return Ok(true);
-            }
+        if let Some(mpdu) = self.next_mpdu() {
+            self.mpdu = mpdu;
+            return Ok(true);
+        }
+        if let Some(lane) = self.lanes.retire_if_read() {
             self.records[lane].clear();
-            self.lanes.retire();
-            self.cursor = Cursor { lane: (lane + 1) % self.records.len(), ..Cursor::default() };
             self.search()?;
         }
-        Ok(false)
+        let Some((lane, frame)) = self.lanes.advance(wait)? else { return Ok(false) };
+        self.mpdu = self.first_mpdu(lane, frame);
+        Ok(true)
+    }
+
+    fn unsupported(&self) -> u64 {
+        self.finder.skipped.unsupported()
     }
 
     fn lanes(&self) -> &Lanes {

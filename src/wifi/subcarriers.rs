@@ -62,7 +62,7 @@ pub(super) const LONG_TRAINING: [f32; BINS] = {
 };
 
 /// The bins of the long training symbol that every frame has.
-pub(crate) fn legacy_training() -> [Complex32; BINS] {
+pub(super) fn legacy_training() -> [Complex32; BINS] {
     long_training(LEGACY_EDGE)
 }
 

@@ -296,3 +296,32 @@ fn a_receiver_runs_in_the_hosts_own_context_and_stream() {
         sys::cuCtxDestroy_v2(context).result().unwrap();
     }
 }
+
+#[test]
+fn the_common_accessors_give_what_each_json_line_says() {
+    for_each_waveform(|receiver, samples, want| {
+        let mut lines = want.iter();
+        let mut check = |event: Event<'_>| {
+            let line = lines.next().unwrap();
+            let either = |keys: [&str; 2]| keys.iter().find_map(|key| line.get(key));
+            assert_eq!(either(["slot", "sample"]).unwrap(), event.position());
+            assert_eq!(either(["crc_ok", "fcs_ok"]).and_then(Value::as_bool), event.checksum_ok());
+            let hex = String::from_iter(event.payload().iter().map(|byte| format!("{byte:02x}")));
+            assert_eq!(line["payload"], hex);
+            // A frame's line rounds both.
+            for (key, value, step) in
+                [("snr_db", event.snr_db(), 0.1), ("cfo_hz", event.cfo_hz(), 1.0)]
+            {
+                let error = line[key].as_f64().unwrap() - f64::from(value.unwrap());
+                assert!(error.abs() < step, "{key} of {event}");
+            }
+            Ok(())
+        };
+        receiver.feed(samples, &mut check).unwrap();
+        receiver.finish().unwrap();
+        while let Some(event) = receiver.wait().unwrap() {
+            check(event).unwrap();
+        }
+        assert_eq!(lines.len(), 0);
+    });
+}

@@ -48,6 +48,10 @@ typedef enum ArenaphyKind {
    * with no terminator, and `checksum_ok` is false.
    */
   ARENAPHY_KIND_FAULT = 5,
+  /**
+   * A result of a waveform that has no constant here. It has all the common fields.
+   */
+  ARENAPHY_KIND_OTHER = 0,
 } ArenaphyKind;
 
 /**

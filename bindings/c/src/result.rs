@@ -17,6 +17,8 @@ pub enum ArenaphyKind {
     /// A slot or a window that a model lost, as to an overflow. Its payload is the node's name,
     /// with no terminator, and `checksum_ok` is false.
     Fault = 5,
+    /// A result of a waveform that has no constant here. It has all the common fields.
+    Other = 0,
 }
 
 /// One result. The library owns it, and may add fields at its end.
@@ -42,24 +44,34 @@ pub struct ArenaphyResult {
 
 impl ArenaphyResult {
     pub(crate) fn new(event: &Event<'_>) -> Self {
-        #[cfg_attr(not(feature = "nn"), allow(unused_mut))]
-        let (mut payload, mut checksum_ok) = (event.payload(), event.checksum_ok() != Some(false));
-        let (kind, rnti, position, snr_db, cfo_hz) = match event {
-            Event::Burst(it) => {
-                (ArenaphyKind::Burst, 0, it.sample, it.snr_db, it.cfo_hz.unwrap_or(f32::NAN))
-            }
-            Event::Block(it) => (ArenaphyKind::Block, it.rnti, it.slot, it.snr_db, it.cfo_hz),
-            Event::Frame(it) => (ArenaphyKind::Frame, 0, it.sample, it.snr_db, it.cfo_hz),
-            #[cfg(feature = "nn")]
-            Event::Window(it) => (ArenaphyKind::Window, 0, it.sample, f32::NAN, f32::NAN),
-            #[cfg(feature = "nn")]
-            Event::Fault(it) => {
-                (payload, checksum_ok) = (it.node.as_bytes(), false);
-                (ArenaphyKind::Fault, 0, it.slot.or(it.sample).unwrap_or(0), f32::NAN, f32::NAN)
-            }
-            _ => unreachable!("a kind of result that the C interface lacks"),
+        let common = Self {
+            kind: ArenaphyKind::Other,
+            checksum_ok: event.checksum_ok() != Some(false),
+            rnti: 0,
+            position: event.position(),
+            payload: event.payload().as_ptr(),
+            payload_bytes: event.payload().len(),
+            snr_db: event.snr_db().unwrap_or(f32::NAN),
+            cfo_hz: event.cfo_hz().unwrap_or(f32::NAN),
         };
-        let (payload, payload_bytes) = (payload.as_ptr(), payload.len());
-        Self { kind, checksum_ok, rnti, position, payload, payload_bytes, snr_db, cfo_hz }
+        match event {
+            Event::Burst(_) => Self { kind: ArenaphyKind::Burst, ..common },
+            Event::Block(block) => Self { kind: ArenaphyKind::Block, rnti: block.rnti, ..common },
+            Event::Frame(_) => Self { kind: ArenaphyKind::Frame, ..common },
+            #[cfg(feature = "nn")]
+            Event::Window(_) => Self { kind: ArenaphyKind::Window, ..common },
+            #[cfg(feature = "nn")]
+            Event::Fault(fault) => {
+                let (payload, payload_bytes) = (fault.node.as_ptr(), fault.node.len());
+                Self {
+                    kind: ArenaphyKind::Fault,
+                    checksum_ok: false,
+                    payload,
+                    payload_bytes,
+                    ..common
+                }
+            }
+            _ => common,
+        }
     }
 }

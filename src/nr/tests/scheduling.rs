@@ -102,7 +102,8 @@ fn a_gap_loses_the_slots_that_it_touches_and_no_more() {
     let mut receiver = link.receiver(&Device::cpu());
     let (cut, resumed) = (2500, 22_000);
     let mut heard = hear(&mut receiver, &samples[..cut]);
-    crate::stream::WaveformStream::gap(receiver.slots().unwrap(), (resumed - cut) as u64).unwrap();
+    crate::waveform::WaveformStream::gap(receiver.slots().unwrap(), (resumed - cut) as u64)
+        .unwrap();
     heard.extend(hear(&mut receiver, &samples[resumed..]));
     assert_eq!(heard.iter().map(|heard| heard.slot).collect::<Vec<_>>(), [0, 12, 13]);
     assert_eq!(right(&heard, &[0, 12, 13].map(|slot| sent[slot].clone())), 3);

@@ -35,6 +35,20 @@ impl BoundPlan {
         unsafe { slice_mut(range) }
     }
 
+    /// [`read`](Self::read) and [`write`](Self::write) at once, of buffers that do not overlap.
+    pub(crate) fn read_and_write<T: Pod, U: Pod>(
+        &mut self,
+        from: (usize, Buf<T>),
+        to: (usize, Buf<U>),
+    ) -> (&[T], &mut [U]) {
+        let source = self.host_range(from.0, from.1.span(), false);
+        let destination = self.host_range(to.0, to.1.span(), true);
+        let overlap = source.start.max(destination.start)..source.end.min(destination.end);
+        assert!(overlap.is_empty(), "a buffer is both read and written");
+        // SAFETY: `host_range` has checked both, they are apart, and every loan borrows `self`.
+        unsafe { (slice(source), slice_mut(destination)) }
+    }
+
     /// Copies between buffers that the host can reach, which may overlap or be in different lanes.
     pub(crate) fn copy<T: Pod>(&mut self, from: (usize, Buf<T>), to: (usize, Buf<T>)) {
         let source = self.host_range(from.0, from.1.span(), false);

@@ -10,6 +10,7 @@ mod watch;
 use std::fmt;
 
 pub(super) use self::watch::Watch;
+use crate::waveform::Checklist;
 
 /// What [`Receiver::diagnosis`](crate::Receiver::diagnosis) makes of the input so far.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +39,7 @@ pub struct Undecoded {
     pub has_stopped: bool,
     /// The cause that the input gives evidence of, if any.
     pub cause: Option<Cause>,
-    usual: UsualCauses,
+    checklist: Checklist,
 }
 
 /// A reason why a signal does not decode.
@@ -67,14 +68,6 @@ pub enum Cause {
     OnlyPilotsMatch,
 }
 
-/// What to check when the input gives no evidence.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum UsualCauses {
-    Wifi,
-    Ofdm,
-    Nr { has_carrier_hz: bool },
-}
-
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -91,16 +84,19 @@ impl fmt::Display for Undecoded {
             true => "a signal is present, but nothing decodes any more. ",
             false => "a signal is present, but nothing decodes. ",
         })?;
-        let lacks_carrier_hz = self.usual == UsualCauses::Nr { has_carrier_hz: false };
-        if lacks_carrier_hz && matches!(self.cause, None | Some(Cause::OnlyPilotsMatch)) {
-            f.write_str(
-                "A real transmitter's signal needs nr.carrier_hz, its centre frequency, which is \
-                 not set. ",
-            )?;
+        if let Some(sentence) = self.checklist.missing_setting
+            && matches!(self.cause, None | Some(Cause::OnlyPilotsMatch))
+        {
+            write!(f, "{sentence} ")?;
         }
         match self.cause {
             Some(cause) => write!(f, "Likely cause: {cause}"),
-            None => write!(f, "Check {}", self.usual),
+            None => write!(
+                f,
+                "Check {}, the sample rate, input.offset_hz, the number of antennas, the sample \
+                 format, the SNR, and the order of I and Q",
+                self.checklist.usual_causes
+            ),
         }
     }
 }
@@ -148,21 +144,5 @@ impl fmt::Display for Cause {
                  grant's rnti, scrambling_id, mcs and size, and that the SNR is enough for the MCS"
             }
         })
-    }
-}
-
-impl fmt::Display for UsualCauses {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Wifi => "wifi.bandwidth_mhz, that the frames are OFDM (not 802.11b)",
-            Self::Ofdm => "that [ofdm] matches the transmitter",
-            Self::Nr { .. } => {
-                "the slot timing (the first sample must start a slot), nr.first_slot, the grants"
-            }
-        })?;
-        f.write_str(
-            ", the sample rate, input.offset_hz, the number of antennas, the sample format, the \
-             SNR, and the order of I and Q",
-        )
     }
 }

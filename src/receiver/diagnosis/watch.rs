@@ -12,7 +12,7 @@ use super::{Cause, Diagnosis, Undecoded};
 use crate::device::cpu::Isa;
 use crate::error::Result;
 use crate::ops::convert::cpu::gather;
-use crate::{Config, Event, resident, wifi};
+use crate::{Config, Event, resident};
 
 /// The most excerpts that are saved up, and the samples that earn another.
 const RATION_MAX: u64 = 16;
@@ -118,8 +118,8 @@ impl Watch {
                 .cause
                 .filter(|cause| !(stall.has_pilots && matches!(cause, Cause::SymbolLength(_)))))
             .or(stall.has_pilots.then_some(Cause::OnlyPilotsMatch));
-        let (has_stopped, usual) = (self.has_decoded, self.expected.usual);
-        Diagnosis::Undecoded(Undecoded { has_stopped, cause, usual })
+        let (has_stopped, checklist) = (self.has_decoded, self.expected.checklist);
+        Diagnosis::Undecoded(Undecoded { has_stopped, cause, checklist })
     }
 
     fn is_undecoded(&self) -> bool {
@@ -128,7 +128,7 @@ impl Watch {
         if stall.signs < if is_short { 1 } else { SIGNS_MIN } {
             return false;
         }
-        if self.expected.is_scheduled() {
+        if self.expected.is_scheduled {
             return stall.failures
                 >= match (self.has_decoded, self.has_ended) {
                     (false, true) => 1,
@@ -147,30 +147,26 @@ impl Watch {
     }
 
     pub(crate) fn count_result(&mut self, event: &Event<'_>) {
-        match event {
-            Event::Block(block) if !block.crc_ok => {
-                self.stall.failures += 1;
-                if block.snr_db > PILOTS_SNR_DB {
-                    self.stall.has_pilots = true;
-                    self.stall.add_signs(1);
-                }
-            }
-            Event::Frame(frame) if !frame.fcs_ok => {
-                self.stall.failures += 1;
-                self.stall.add_signs(1);
-            }
-            #[cfg(feature = "nn")]
-            Event::Fault(_) => {}
-            _ => {
-                self.has_decoded = true;
-                self.forget();
-            }
+        #[cfg(feature = "nn")]
+        if matches!(event, Event::Fault(_)) {
+            return;
+        }
+        if event.checksum_ok() != Some(false) {
+            self.has_decoded = true;
+            return self.forget();
+        }
+        self.stall.failures += 1;
+        // A scheduled result comes even from silence, so only its pilots show a signal.
+        if !self.expected.is_scheduled {
+            self.stall.add_signs(1);
+        } else if event.snr_db().is_some_and(|snr_db| snr_db > PILOTS_SNR_DB) {
+            self.stall.has_pilots = true;
+            self.stall.add_signs(1);
         }
     }
 
-    /// Takes the totals of a Wi-Fi receiver.
-    pub(crate) fn count_skipped(&mut self, skipped: &wifi::Skipped) {
-        let total = skipped.unsupported();
+    /// Takes the number of frames so far that were of kinds that the receiver skips.
+    pub(crate) fn count_skipped(&mut self, total: u64) {
         if total > std::mem::replace(&mut self.skipped_frames, total) {
             self.stall.has_skipped_frames = true;
             // A receiver that has decoded is known to work, and the channel has other traffic now.
@@ -195,7 +191,7 @@ impl Watch {
         self.has_ended = false;
         self.stall.samples += samples as u64;
         self.ration = (self.ration + samples as u64).min(RATION_MAX * SAMPLES_PER_EXCERPT);
-        let is_stalled = match self.expected.is_scheduled() {
+        let is_stalled = match self.expected.is_scheduled {
             true => self.stall.failures >= STALL_FAILURES,
             false => self.stall.samples - samples as u64 >= STALL_SAMPLES,
         };
@@ -232,7 +228,7 @@ impl Watch {
         let (input, stall) = (self.expected.input, &self.stall);
         let is_suspected = stall.signs > 0 || stall.failures > 0;
         if self.ration > RATION_MAX / 2 * SAMPLES_PER_EXCERPT
-            || is_suspected && self.expected.is_scheduled()
+            || is_suspected && self.expected.is_scheduled
         {
             return Some(0);
         }

@@ -3,7 +3,6 @@
 use num_complex::Complex32;
 
 use super::{Frames, Judge, Trial, Worker, WorkerPlan};
-use crate::config::Waveform;
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{ByteSize, Known, Purpose};
 use crate::sim::channel::{Air, Ends};
@@ -45,14 +44,16 @@ pub(super) fn plan_worker(
     model: &Model,
     target: &Target,
 ) -> Result<WorkerPlan> {
-    let sender = match config.waveform()? {
-        Waveform::Ofdm(waveform) => bursts(waveform.clone(), config.input.sample_rate)?,
-        Waveform::Nr(waveform) => slots(waveform, &config)?,
-        Waveform::Wifi(waveform) => wifi_frames(waveform, frames, config.input.antennas)?,
-        #[cfg(feature = "nn")]
-        Waveform::Classifier(_) => {
+    let sender = match &config {
+        Config { ofdm: Some(waveform), .. } => bursts(waveform.clone(), config.input.sample_rate)?,
+        Config { nr: Some(waveform), .. } => slots(waveform, &config)?,
+        Config { wifi: Some(waveform), .. } => {
+            wifi_frames(waveform, frames, config.input.antennas)?
+        }
+        _ => {
             return Err(invalid!(
-                "a classifier has no transmitter: simulate an [ofdm], [nr] or [wifi] config"
+                "[{}] has no transmitter: simulate an [ofdm], [nr] or [wifi] config",
+                config.waveform()?.name()
             ));
         }
     };

@@ -7,7 +7,7 @@ mod uncoded;
 pub use self::uncoded::Uncoded;
 use super::random::Draw;
 use super::{Counts, Model};
-use crate::config::{InputTable, Waveform};
+use crate::config::InputTable;
 use crate::error::{Result, ensure};
 use crate::memory::{ByteSize, Sheet};
 use crate::{Config, Device, Plan, Target, nr};
@@ -117,7 +117,8 @@ impl Link {
             config.wifi.is_some() || *frames == Frames::default(),
             "a rate, an MCS and a frame length need a [wifi] config"
         );
-        if let Waveform::Nr(waveform @ nr::Config { pusch, .. }) = config.waveform()? {
+        config.waveform()?;
+        if let Some(waveform @ nr::Config { pusch, .. }) = &config.nr {
             ensure!(!pusch.is_empty(), "there is nothing to send: add an [[nr.pusch]] grant");
             if target.is_cuda() && resident::takes(waveform) {
                 return resident::plan_worker(&config, model, target);

@@ -12,7 +12,7 @@ use crate::nr::{self, CudaTransmitter, SlotStream};
 use crate::pipeline::Planner;
 use crate::sim::channel::{Ends, Fading, Order, Propagation};
 use crate::sim::{Counts, Model};
-use crate::stream::WaveformStream;
+use crate::waveform::{BuiltIn, WaveformStream};
 use crate::{Config, Target};
 
 /// Each of `runtime.in_flight` stands for two slots, or for up to eight that have this many samples.
@@ -58,8 +58,8 @@ pub(super) fn plan_worker(config: &Config, model: &Model, target: &Target) -> Re
     // Mostly the transmitter's tables, before they are uploaded.
     let heap_bytes = 128 * sent.len();
     planner.account("transmitter", heap_bytes, Known::Bounded);
-    let (plan, layout) = nr::plan_after(planner, waveform, &setup, Some(received.cast()))?;
-    Ok(WorkerPlan::new(plan, move |pipeline| {
+    let layout = nr::plan(&mut planner, waveform, &setup, Some(received.cast()))?;
+    Ok(WorkerPlan::new(planner.finish()?, move |pipeline| {
         let (fading, receiver) = (propagation.fading, layout.start(pipeline));
         Box::new(Resident {
             transmitter,
@@ -94,7 +94,7 @@ impl Worker for Resident {
         let mut judge = Judge::new(&sent);
         for index in 0..sent.len() {
             if self.receiver.advance(true)? {
-                let block = self.receiver.current();
+                let block = nr::Config::current(&self.receiver);
                 judge.consider(index, block.payload, block.crc_ok);
             }
         }

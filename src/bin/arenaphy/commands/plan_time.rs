@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arenaphy::config::Waveform;
+use arenaphy::waveform::Workload;
 use arenaphy::{Config, Plan};
 use serde::Serialize;
 
@@ -39,28 +39,9 @@ impl Estimate {
     ) -> Result<Option<Self>> {
         let Some(board) = shared.board()?.filter(|_| plan.is_cuda()) else { return Ok(None) };
         let titles = plan.titles();
-        let waveform = config.map(Config::waveform).transpose()?;
-        let (unit, costs, deadline_us): (_, Vec<_>, _) = match waveform {
-            None => ("run, without tensor cores", plan.stages().collect(), None),
-            Some(Waveform::Nr(nr)) => {
-                let slot_us = 15e3 / f64::from(nr.subcarrier_spacing_khz);
-                // Each program is a whole slot: by the usual route first, and by a model last.
-                let mut programs = plan.programs();
-                let (unit, program) = match plan.stages().any(|stage| titles.node(&stage).is_some())
-                {
-                    true => ("slot through the model", programs.last()),
-                    false => ("slot", programs.next()),
-                };
-                (unit, program.unwrap_or_default(), Some(slot_us))
-            }
-            Some(Waveform::Ofdm(_)) => {
-                ("burst, with the search of one chunk", plan.stages().collect(), None)
-            }
-            #[cfg(feature = "nn")]
-            Some(Waveform::Classifier(_)) => ("batch of windows", plan.stages().collect(), None),
-            Some(Waveform::Wifi(_)) => {
-                ("full batch of frames, without the CPU's search", plan.stages().collect(), None)
-            }
+        let Workload { unit, stages: costs, deadline_us, .. } = match config {
+            Some(config) => config.waveform()?.workload(plan),
+            None => Workload::of_all_stages("run, without tensor cores", plan),
         };
         let times = board
             .estimate(&costs)

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use arenaphy::config::Waveform;
 use arenaphy::io::Recording;
 use arenaphy::profile::{Activity, timed};
 use arenaphy::{Config, Device, Latency, Receiver, Target};
@@ -16,6 +15,7 @@ struct Player {
     receiver: Receiver,
     config: Config,
     path: PathBuf,
+    unit: &'static str,
     samples: u64,
 }
 
@@ -33,7 +33,8 @@ pub(super) fn bind(
     ensure!(recording.bytes().is_some(), "the input is played many times: give a file, not a pipe");
     let plan = Receiver::plan(&config, target)?;
     prepare(&plan, &[recording.paths(), &config.files(&arguments.config)].concat())?;
-    Ok(Box::new(Player { receiver: plan.bind(device)?, config, path, samples: 0 }))
+    let unit = config.waveform()?.unit();
+    Ok(Box::new(Player { receiver: plan.bind(device)?, config, path, unit, samples: 0 }))
 }
 
 impl Workload for Player {
@@ -72,12 +73,7 @@ impl Workload for Player {
     }
 
     fn unit(&self) -> &'static str {
-        match self.config.waveform() {
-            Ok(Waveform::Nr(_)) => "slot",
-            Ok(Waveform::Ofdm(_)) => "burst",
-            Ok(Waveform::Wifi(_)) => "batch of frames",
-            _ => "batch of windows",
-        }
+        self.unit
     }
 
     fn unit_lasts(&self) -> Option<Duration> {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use arenaphy::config::Waveform;
 use arenaphy::io::{NpyWriter, OutputFile, PcapWriter};
 use arenaphy::{Config, Event};
 use clap::Args;
@@ -46,19 +45,21 @@ impl Paths {
     /// Refuses a path that would overwrite an input or another output, or that the waveform has
     /// nothing for, and asks the config for the results that the files need.
     pub(super) fn prepare(&self, config: &mut Config, inputs: &[PathBuf]) -> Result<()> {
-        let (table, offered) = match config.waveform()? {
-            Waveform::Ofdm(_) => {
-                ("[ofdm]", ["--out", "--symbols", "--llr", "--channels"].as_slice())
-            }
-            Waveform::Nr(_) => ("[nr]", ["--out", "--llr", "--pcap"].as_slice()),
-            #[cfg(feature = "nn")]
-            Waveform::Classifier(_) => ("[classifier]", ["--out"].as_slice()),
-            Waveform::Wifi(_) => ("[wifi]", ["--out", "--channels", "--pcap"].as_slice()),
-        };
+        let waveform = config.waveform()?;
+        let (table, arrays) = (waveform.name(), waveform.arrays(config.antennas()));
+        let flags = [
+            ("--out", true),
+            ("--symbols", arrays.symbols.is_some()),
+            ("--llr", arrays.llrs.is_some()),
+            ("--channels", arrays.channel.is_some()),
+            ("--pcap", waveform.link_type().is_some()),
+        ];
+        let offered =
+            Vec::from_iter(flags.into_iter().filter_map(|(flag, has)| has.then_some(flag)));
         for (flag, _) in self.given() {
             ensure!(
                 offered.contains(&flag),
-                "{table} has no {flag}: it has {}",
+                "[{table}] has no {flag}: it has {}",
                 offered.join(", ")
             );
         }
@@ -70,7 +71,6 @@ impl Paths {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Files {
     payloads: Option<OutputFile>,
     symbols: Option<NpyWriter<Complex32>>,
@@ -84,23 +84,14 @@ impl Files {
         let payloads = paths.out.as_deref().map(OutputFile::create).transpose()?;
         let pcap =
             paths.pcap.as_deref().map(|path| PcapWriter::create(path, config)).transpose()?;
-        let mut files = Self { payloads, pcap, ..Self::default() };
-        match config.waveform()? {
-            Waveform::Ofdm(ofdm) => {
-                let shape =
-                    [ofdm.streams, ofdm.symbols, ofdm.data_bins.len(), ofdm.modulation.bits()];
-                files.symbols = npy(&paths.symbols, &shape[..3])?;
-                files.llrs = npy(&paths.llr, &shape)?;
-                files.channels = npy(&paths.channels, &[config.antennas(), shape[0], shape[2]])?;
-            }
-            Waveform::Nr(_) => files.llrs = npy(&paths.llr, &[])?,
-            #[cfg(feature = "nn")]
-            Waveform::Classifier(_) => {}
-            Waveform::Wifi(_) => {
-                files.channels = npy(&paths.channels, &[config.antennas(), 2, 64])?
-            }
-        }
-        Ok(files)
+        let arrays = config.waveform()?.arrays(config.antennas());
+        Ok(Self {
+            payloads,
+            pcap,
+            symbols: npy(&paths.symbols, arrays.symbols)?,
+            llrs: npy(&paths.llr, arrays.llrs)?,
+            channels: npy(&paths.channels, arrays.channel)?,
+        })
     }
 
     pub(super) fn any(&self) -> bool {
@@ -120,16 +111,9 @@ impl Files {
             }
         }
         self.pcap.iter_mut().try_for_each(|pcap| pcap.append(event))?;
-        match event {
-            Event::Burst(burst) => {
-                append(&mut self.symbols, burst.symbols)?;
-                append(&mut self.llrs, burst.llrs)?;
-                append(&mut self.channels, burst.channel)
-            }
-            Event::Block(block) => block.llrs().try_for_each(|llr| append(&mut self.llrs, &[llr])),
-            Event::Frame(frame) => append(&mut self.channels, frame.channel),
-            _ => Ok(()),
-        }
+        append(&mut self.symbols, event.symbols())?;
+        self.llrs.iter_mut().try_for_each(|file| event.visit_llrs(|llrs| file.append(llrs)))?;
+        append(&mut self.channels, event.channel())
     }
 
     /// Writes out each file. Gives them, still under temporary names, and the first failure.
@@ -156,9 +140,9 @@ impl Files {
 
 fn npy<T: arenaphy::io::Element>(
     path: &Option<PathBuf>,
-    shape: &[usize],
+    shape: Option<Vec<usize>>,
 ) -> Result<Option<NpyWriter<T>>> {
-    path.as_deref().map(|path| NpyWriter::create(path, shape)).transpose()
+    path.as_deref().zip(shape).map(|(path, shape)| NpyWriter::create(path, &shape)).transpose()
 }
 
 fn append<T: arenaphy::io::Element>(file: &mut Option<NpyWriter<T>>, values: &[T]) -> Result<()> {

@@ -4,16 +4,15 @@ use std::time::Duration;
 
 use arenaphy::THREADS_MAX;
 use arenaphy::pipeline::LANES_MAX;
+use arenaphy::waveform::Batching;
 
 /// A batch that takes this long is far past filling any device.
 const BATCH_TIME_MAX: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Knob {
-    /// Wi-Fi frames that are decoded together. A slot or a burst is a batch in itself.
-    Frames,
-    /// Rows of a model's input, or windows of a classifier, that are run together.
-    Batch,
+    /// How many rows, windows or frames run together. A slot or a burst is a batch in itself.
+    Batch(Batching),
     InFlight,
     Threads {
         most: usize,
@@ -31,8 +30,7 @@ impl Knob {
     pub(super) fn values(self) -> Vec<usize> {
         let powers = |last: u32| (0..=last).map(|exponent| 1 << exponent);
         let most = match self {
-            Self::Frames => return powers(10).collect(),
-            Self::Batch => return powers(12).collect(),
+            Self::Batch(batching) => return powers(batching.most.ilog2()).collect(),
             Self::InFlight => LANES_MAX,
             Self::Threads { most } => most,
         };
@@ -45,7 +43,7 @@ impl Knob {
     /// Whether no larger value is worth measuring, after one with this latency. A batch that is
     /// just over the deadline may have met a hiccup.
     pub(super) fn ends_at(self, latency: Duration, deadline: Option<Duration>) -> bool {
-        self == Self::Batch
+        matches!(self, Self::Batch(Batching { waits_until_full: true, .. }))
             && latency > deadline.map_or(BATCH_TIME_MAX, |limit| BATCH_TIME_MAX.min(2 * limit))
     }
 
@@ -53,7 +51,7 @@ impl Knob {
     pub(super) fn while_others_turn(self, has_deadline: bool) -> usize {
         match self {
             Self::InFlight if !has_deadline => 2,
-            Self::Frames | Self::Batch | Self::InFlight => 1,
+            Self::Batch(_) | Self::InFlight => 1,
             Self::Threads { most } => most,
         }
     }

@@ -138,7 +138,7 @@ fn sweep(subject: &mut dyn Subject, knob: Knob, deadline: Option<Duration>) -> R
                 break;
             }
             // A graph may declare a dynamic axis, and still work for only some lengths.
-            Err(Error::Invalid(why)) if knob == Knob::Batch && !points.is_empty() => {
+            Err(Error::Invalid(why)) if matches!(knob, Knob::Batch(_)) && !points.is_empty() => {
                 note(format_args!("a batch of {value} is refused: {why}"));
                 break;
             }

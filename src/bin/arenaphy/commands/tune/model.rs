@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use arenaphy::waveform::Batching;
 use arenaphy::{Device, Latency};
 
 use super::knee::{Choice, Point, Speed};
@@ -11,6 +12,8 @@ use super::{Arguments, Subject};
 use crate::commands::infer::Inference;
 use crate::commands::shared::Shared;
 use crate::error::{Result, ensure};
+
+const ROWS: Batching = Batching { key: "--batch", most: 4096, waits_until_full: true };
 
 pub(super) struct Trials {
     job: Inference,
@@ -34,16 +37,16 @@ impl Subject for Trials {
     fn knobs(&self, threads: Option<usize>) -> Vec<Knob> {
         let is_open = self.job.model.takes_batches() && self.job.options.batch.is_none();
         let threads = (!self.job.target.is_cuda()).then(|| Knob::threads(threads));
-        is_open.then_some(Knob::Batch).into_iter().chain(threads).collect()
+        is_open.then_some(Knob::Batch(ROWS)).into_iter().chain(threads).collect()
     }
 
     fn name(&self, knob: Knob) -> &'static str {
-        if knob == Knob::Batch { "--batch" } else { "--threads" }
+        if let Knob::Batch(batching) = knob { batching.key } else { "--threads" }
     }
 
     fn set(&mut self, knob: Knob, value: usize) {
         match knob {
-            Knob::Batch => self.job.options.batch = Some(value),
+            Knob::Batch(_) => self.job.options.batch = Some(value),
             _ => self.job.target = self.job.target.clone().with_threads(value),
         }
     }

@@ -20,10 +20,8 @@ const HELD_BYTES_MIN: usize = 1 << 20;
 /// Two of the longest slots.
 const HELD_SECONDS_MIN: f64 = 2e-3;
 const PIECE_BYTES: usize = 128 << 10;
-/// Enough to fill the largest batch and the deepest queue.
-const FRAMES: usize = 1024;
-const SLOTS_OR_BURSTS: usize = 20;
-#[cfg(feature = "nn")]
+/// Enough to fill the deepest queue, for a waveform that has no batches.
+const UNITS: usize = 20;
 const SILENCE_SAMPLES: usize = 1 << 20;
 
 pub(super) struct Trials {
@@ -52,7 +50,7 @@ fn record(config: &Config, shared: &Shared) -> Result<(Scratch, PathBuf)> {
     let folder = std::env::temp_dir().join(format!("arenaphy-tune-{:016x}", fastrand::u64(..)));
     std::fs::create_dir(&folder).map_err(Error::io(&folder))?;
     let (path, scratch) = (folder.join("tune.sigmf-meta"), Scratch(folder));
-    let units = if config.wifi.is_some() { FRAMES } else { SLOTS_OR_BURSTS };
+    let units = config.waveform()?.batching()?.map_or(UNITS, |batching| batching.most);
     tx::record(config, &path, units, shared)?;
     Ok((scratch, path))
 }
@@ -68,9 +66,8 @@ fn with_recording(target: &Target, bytes: usize) -> Target {
 /// so that larger settings can be tried. Refused if the least that is of use does not fit.
 fn bytes_to_hold(all_bytes: usize, config: &Config, target: &Target) -> Result<usize> {
     let mut smallest = config.clone();
-    for knob in [Knob::Frames, Knob::Batch, Knob::InFlight, Knob::Threads { most: 1 }] {
-        set(&mut smallest, knob, 1);
-    }
+    smallest.waveform_mut()?.set_batch(1);
+    (smallest.runtime.in_flight, smallest.runtime.threads) = (1, Some(1));
     let plan = Receiver::plan(&smallest, target)?;
     let room = plan.budget().map_or(u64::MAX, |it| it.bytes.saturating_sub(plan.planned_bytes()));
     let input = config.stream_input()?;
@@ -101,27 +98,13 @@ fn hold(path: &Path, config: &mut Config, target: &Target) -> Result<Held> {
 }
 
 fn made_up(config: &mut Config, target: &Target, shared: &Shared) -> Result<Held> {
-    #[cfg(feature = "nn")]
-    if config.classifier.is_some() {
-        // A model takes the same time for any samples.
+    if config.waveform()?.takes_any_input() {
         let stride = config.stream_input()?.stride();
         let bytes = bytes_to_hold(SILENCE_SAMPLES * stride, config, target)?;
         return Ok((vec![0; bytes], stride, vec![]));
     }
     let (_scratch, path) = record(config, shared)?;
     hold(&path, config, target)
-}
-
-fn set(config: &mut Config, knob: Knob, value: usize) {
-    match knob {
-        Knob::Frames => config.wifi.iter_mut().for_each(|wifi| wifi.frames_in_flight = value),
-        Knob::Batch => {
-            #[cfg(feature = "nn")]
-            config.classifier.iter_mut().for_each(|table| table.batch = Some(value));
-        }
-        Knob::InFlight => config.runtime.in_flight = value,
-        Knob::Threads { .. } => config.runtime.threads = Some(value),
-    }
 }
 
 impl Trials {
@@ -133,14 +116,7 @@ impl Trials {
             None => made_up(&mut config, &target, shared)?,
         };
         let target = with_recording(&target, samples.len());
-        let batch = config.wifi.as_ref().map(|_| Knob::Frames);
-        #[cfg(feature = "nn")]
-        let batch = match &config.classifier {
-            Some(table) => {
-                arenaphy::nn::Model::load(&table.path)?.takes_batches().then_some(Knob::Batch)
-            }
-            None => batch,
-        };
+        let batch = config.waveform()?.batching()?.map(Knob::Batch);
         let paths = [paths, config.files(&arguments.config)].concat();
         Ok(Self { config, batch, paths, samples, stride, each: arguments.duration, device, target })
     }
@@ -179,15 +155,19 @@ impl Subject for Trials {
 
     fn name(&self, knob: Knob) -> &'static str {
         match knob {
-            Knob::Frames => "wifi.frames_in_flight",
-            Knob::Batch => "classifier.batch",
+            Knob::Batch(batching) => batching.key,
             Knob::InFlight => "runtime.in_flight",
             Knob::Threads { .. } => "runtime.threads",
         }
     }
 
     fn set(&mut self, knob: Knob, value: usize) {
-        set(&mut self.config, knob, value);
+        let config = &mut self.config;
+        match knob {
+            Knob::Batch(_) => config.waveform_mut().into_iter().for_each(|it| it.set_batch(value)),
+            Knob::InFlight => config.runtime.in_flight = value,
+            Knob::Threads { .. } => config.runtime.threads = Some(value),
+        }
     }
 
     fn measure(&self, value: usize) -> Result<Point> {
@@ -222,10 +202,12 @@ impl Subject for Trials {
                 table.insert(key.into(), (*value as i64).into());
             }
         }
-        // A model's path starts at the config's folder.
-        for (key, table) in config.iter_mut().filter(|_| out.parent() != original.parent()) {
-            let table = if key == "nr" { table.get_mut("model") } else { Some(table) };
-            if let Some(toml::Value::String(path)) = table.and_then(|table| table.get_mut("path")) {
+        // A model's path starts at the config's folder. It is in the waveform's table, or in the
+        // table `model` inside that.
+        let table = config.get_mut(self.config.waveform()?.name());
+        if let Some(table) = table.filter(|_| out.parent() != original.parent()) {
+            let table = if table.get("model").is_some() { &mut table["model"] } else { table };
+            if let Some(toml::Value::String(path)) = table.get_mut("path") {
                 let whole = std::path::absolute(original.with_file_name(&path));
                 *path = whole.map_err(Error::io(original))?.display().to_string();
             }

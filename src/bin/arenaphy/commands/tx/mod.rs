@@ -7,7 +7,6 @@ mod wifi;
 use std::fmt;
 use std::path::PathBuf;
 
-use arenaphy::config::Waveform;
 use arenaphy::io::{OutputFile, SigmfWriter};
 use arenaphy::memory::{ByteSize, Known};
 use arenaphy::sim::{Air, Ends};
@@ -104,14 +103,14 @@ fn send(config: &Config, arguments: &Arguments, shared: &Shared) -> Result<Writt
     let job =
         Transmission { config, arguments, target: shared.target_for(config, &device)?, device };
     job.target.check()?;
-    match config.waveform()? {
-        Waveform::Ofdm(waveform) => ofdm::send(waveform, &job),
-        Waveform::Nr(waveform) => nr::send(waveform, &job),
-        #[cfg(feature = "nn")]
-        Waveform::Classifier(_) => Err(crate::error::invalid!(
-            "[classifier] has nothing to send: give a waveform's config"
+    let name = config.waveform()?.name();
+    match config {
+        Config { ofdm: Some(waveform), .. } => ofdm::send(waveform, &job),
+        Config { nr: Some(waveform), .. } => nr::send(waveform, &job),
+        Config { wifi: Some(waveform), .. } => wifi::send(waveform, job),
+        _ => Err(crate::error::invalid!(
+            "[{name}] has nothing to send: give an [ofdm], [nr] or [wifi] config"
         )),
-        Waveform::Wifi(waveform) => wifi::send(waveform, job),
     }
 }
 

@@ -18,7 +18,7 @@ const RING_DEFAULT: ByteSize = ByteSize::mib(4);
 
 /// An upper limit on one result of this receiver, in any format.
 pub(in crate::daemon) fn record_bytes(config: &Config) -> usize {
-    let payload_bytes = config.ofdm.as_ref().map_or(0, |ofdm| ofdm.burst_bits().div_ceil(8));
+    let payload_bytes = config.waveform().ok().and_then(|it| it.payload_bytes_max()).unwrap_or(0);
     (2 * payload_bytes + FIELDS_BYTES).max(RECORD_BYTES_MIN)
 }
 

@@ -2,15 +2,17 @@
 
 mod plan;
 mod stream;
+mod table;
 
 use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::plan::{PlannedWindows, plan};
-pub(crate) use self::stream::WindowStream;
-use super::Precision;
+use crate::nn::Precision;
+use crate::waveform::Report;
+
+const BATCH_MAX: usize = 4096;
 
 /// The `[classifier]` table of a config.
 ///
@@ -88,6 +90,20 @@ pub struct Window<'a> {
     pub label: Option<&'a str>,
     /// The model's first output.
     pub scores: &'a [f32],
+}
+
+impl<'a> Report<'a> for Window<'a> {
+    fn position(&self) -> u64 {
+        self.sample
+    }
+
+    fn sample_mut(&mut self) -> Option<&mut u64> {
+        Some(&mut self.sample)
+    }
+
+    fn payload(&self) -> &'a [u8] {
+        bytemuck::cast_slice(self.scores)
+    }
 }
 
 impl fmt::Display for Window<'_> {

@@ -2,47 +2,36 @@
 
 use num_complex::Complex32;
 
-use super::{Classifier, WindowStream};
+use super::{BATCH_MAX, Classifier};
 use crate::error::{Result, ensure, invalid};
 use crate::memory::Known;
-use crate::nn::onnx::Extent;
-use crate::nn::{Model, Network, Options, Ports};
+use crate::nn::{Extent, Model, Network, Options, Ports};
 use crate::ops::convert;
-use crate::pipeline::{BoundPlan, Buf, Command, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{Buf, Command, Launch, Planner, Stage, kernel_source};
 use crate::sample::Input;
-use crate::stream::Setup;
-use crate::{Plan, Target};
+use crate::stream::{SampleWindow, Setup};
 
 const WINDOW_MAX: usize = 1 << 20;
-const BATCH_MAX: usize = 4096;
 const SCORES_MAX: usize = 1024;
 const LABEL_BYTES_MAX: usize = 128;
 
-pub(crate) struct PlannedWindows {
+pub(super) struct PlannedWindows {
     pub(super) network: Network,
     pub(super) window: usize,
     pub(super) hop: u64,
     pub(super) batch: usize,
-    /// The bytes of one sample, over all antennas.
-    pub(super) stride: usize,
     pub(super) labels: Vec<String>,
     /// The window that is being filled.
-    pub(super) filling: Buf<u8>,
+    pub(super) filling: SampleWindow<u8>,
     pub(super) samples: Buf<u8>,
     pub(super) scores: Buf<f32>,
 }
 
-impl PlannedWindows {
-    pub(crate) fn start(self, pipeline: BoundPlan) -> WindowStream {
-        WindowStream::new(self, pipeline)
-    }
-}
-
-pub(crate) fn plan(
+pub(super) fn plan(
+    planner: &mut Planner,
     config: &Classifier,
     setup: &Setup,
-    target: &Target,
-) -> Result<(Plan, PlannedWindows)> {
+) -> Result<PlannedWindows> {
     let model = Model::load(&config.path)?;
     let named = |error| invalid!("[classifier] {}: {error}", config.path.display());
     let (name, shape, axis) =
@@ -62,8 +51,7 @@ pub(crate) fn plan(
     };
     let options = options.with_shape(name, &shape).with_output(&model.onnx.graph.outputs[0].name);
 
-    let mut planner = Planner::new(target).with_units_in_flight(setup.in_flight);
-    let mut network = model.embed(&mut planner, &options, Ports::Stages).map_err(named)?;
+    let mut network = model.embed(planner, &options, Ports::Stages).map_err(named)?;
     let (input, output) = (network.inputs[0].1, network.outputs[0].1);
     let (classes, labels) = (output.len() / batch, &config.labels);
     let given = &network.outputs[0].0.shape;
@@ -93,27 +81,17 @@ pub(crate) fn plan(
     let is_planar = shape[axis + 1..].iter().all(|&size| size == 1);
     let strides = if is_planar { [1, window] } else { [2 * setup.input.antennas, 1] };
     let stage =
-        conversion(&mut planner, setup.input, (samples, input, window), strides, config.normalize);
+        conversion(planner, setup.input, (samples, input, window), strides, config.normalize);
     planner.stage(stage);
-    network.add_stages(&mut planner);
+    network.add_stages(planner);
     let stage =
         Stage::new("scores").reads(output).writes(scores).cuda(Command::copy(output, scores));
     planner.stage(stage.cpu(move |scope| scope.write(scores).copy_from_slice(scope.read(output))));
-    let filling = planner.host("next window", window * stride);
+    let filling = SampleWindow::stored(planner, "next window", setup.input, window);
     let starts = setup.in_flight * batch * size_of::<u64>();
     planner.account("windows in flight", starts, Known::Exact);
-    let layout = PlannedWindows {
-        network,
-        window,
-        hop,
-        batch,
-        stride,
-        labels: labels.clone(),
-        filling,
-        samples,
-        scores,
-    };
-    Ok((planner.finish()?, layout))
+    let labels = labels.clone();
+    Ok(PlannedWindows { network, window, hop, batch, labels, filling, samples, scores })
 }
 
 /// The input's name and shape, and which axis is the window.
