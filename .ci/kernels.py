@@ -1,16 +1,20 @@
-"""Compiles kernels with the NVRTC of one JetPack, for that JetPack's GPUs.
+"""Compiles the kernels of real plans with each JetPack's NVRTC, for that JetPack's GPUs.
 
-Fails on a compiler error, and on a stack frame or a spill in what ptxas makes of the result.
-Usage: kernels.py TOOLS VERSION PATH..., with TOOLS/cuda-VERSION/lib in LD_LIBRARY_PATH. A PATH
-is a .cu file, or a file that `arenaphy compile` wrote: a kernel at the sizes of a real config.
+The plans are those of the unit tests with `kernels_compile` in their names. Fails on a compiler
+error, on a stack frame or a spill in what ptxas makes of a kernel, and on a file or a kernel that
+no plan reached.
+
+Usage: kernels.py TOOLS TESTS [VERSION...], where TESTS is the library's test program.
 """
 
-import ctypes
+import json
+import os
 import re
 import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,38 +22,18 @@ KERNELS = Path(__file__).resolve().parent.parent / "kernels"
 
 
 class Toolkit(NamedTuple):
-    soname: str
     assembler: str
-    # The architecture that NVRTC compiles for, and the GPU that ptxas assembles that for.
-    gpus: list[tuple[int, int]]
+    # One board for each of its GPUs, and those of them that also compile each file's variants.
+    boards: str
+    variant_boards: str
 
 
 TOOLKITS = {
-    # NVRTC 10.2 for x86 knows no Tegra architecture and comes with no ptxas.
-    "10.2": Toolkit("libnvrtc.so.10.2", "11.8", [(50, 53), (60, 62), (70, 72)]),
-    "11.8": Toolkit("libnvrtc.so.11.2", "11.8", [(72, 72), (87, 87)]),
-    "12.6": Toolkit("libnvrtc.so.12", "12.6", [(87, 87)]),
-    "13.0": Toolkit("libnvrtc.so.13", "13.0", [(87, 87), (110, 110)]),
-}
-
-# A source's own macros are for common sizes. These are the largest detectors, which need the most
-# registers. They take long, so two toolkits compile them, for their oldest GPU.
-ML, KBEST, EP = "SEARCH=3 SEARCH_EXACT=1", "SEARCH=4 SEARCH_SURVIVORS=32", "SEARCH=5"
-WIDE_SEARCH = "ANTENNAS=64 STREAMS=8 SEARCH_THREADS=32 COLOURED=1"
-LARGEST_WITH = ("10.2", "12.6")
-LARGEST = {
-    "equalize.cu": [
-        "ANTENNAS=64 STREAMS=4 GROUP=8",
-        "ANTENNAS=64 STREAMS=16 GROUP=16",
-        "ANTENNAS=64 STREAMS=16 GROUP=32 COLOURED=1",
-        "ANTENNAS=64 STREAMS=16 GROUP=32 COLOURED=1 DETECTOR=1",
-    ],
-    "search.cu": [
-        f"{WIDE_SEARCH} SYMBOL_BITS=2 {ML}",
-        f"{WIDE_SEARCH} SYMBOL_BITS=8 SEARCH=4 SEARCH_SURVIVORS=64",
-        f"{WIDE_SEARCH} SYMBOL_BITS=8 {EP}",
-    ],
-    "nr_detect.cu": [f"ANTENNAS=16 LAYERS=8 {search}" for search in ("", ML, KBEST, EP)],
+    # NVRTC 10.2 gives PTX, and comes with no ptxas.
+    "10.2": Toolkit("11.8", "nano-4gb tx2 xavier-nx", "nano-4gb"),
+    "11.8": Toolkit("11.8", "xavier-nx orin-nano-8gb", ""),
+    "12.6": Toolkit("12.6", "orin-nano-8gb", "orin-nano-8gb"),
+    "13.0": Toolkit("13.0", "orin-nano-8gb agx-thor", ""),
 }
 
 # In a cubin: a section type, an attribute in such a section, and a form of attribute.
@@ -58,64 +42,48 @@ NV_INFO, FRAME_SIZE, SIZED_VALUE = 0x70000000, 0x11, 4
 # A file of the kernel cache starts with this many bytes of checksum.
 DIGEST = 32
 
-# An array indexed at run time has to live on the stack.
-CANARY = b"""extern "C" __global__ void canary(int* x) {
-    int table[64];
-    for (int i = 0; i < 64; ++i) table[x[i] & 63] = i;
-    x[0] = table[x[64] & 63];
-}"""
+# A test compiles this with a stack frame, to show that one would be found.
+CANARY = "canary.cu"
 
 
-class KernelError(Exception):
-    pass
-
-
-def strings(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
-    return (ctypes.c_char_p * len(items))(*items)
-
-
-class Nvrtc:
-    def __init__(self, soname: str) -> None:
-        self.library = ctypes.CDLL(soname)
-
-    def ptx(self, name: str, source: bytes, architecture: int, macros: str = "") -> bytes:
-        headers = sorted(KERNELS.glob("*.cuh"))
-        texts = strings([header.read_bytes() for header in headers])
-        names = strings([header.name.encode() for header in headers])
-        program = ctypes.c_void_p()
-        self.library.nvrtcCreateProgram(
-            ctypes.byref(program), source, name.encode(), len(headers), texts, names
-        )
-        options = [b"--std=c++14", b"--gpu-architecture=compute_%d" % architecture]
-        options += [f"-D{macro}".encode() for macro in macros.split()]
-        try:
-            if self.library.nvrtcCompileProgram(program, len(options), strings(options)):
-                raise KernelError(self.text(program, "ProgramLog").decode())
-            # As src/device/cuda/nvrtc.rs does, for the Nano's half arithmetic.
-            return self.text(program, "PTX").replace(b".target sm_50", b".target sm_53")
-        finally:
-            self.library.nvrtcDestroyProgram(ctypes.byref(program))
-
-    def text(self, program: ctypes.c_void_p, what: str) -> bytes:
-        size = ctypes.c_size_t()
-        self.library[f"nvrtcGet{what}Size"](program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        self.library[f"nvrtcGet{what}"](program, buffer)
-        return buffer.value
+class Image(NamedTuple):
+    source: str
+    architecture: int
+    defines: list[str]
+    launched: list[str]
+    cubin: bytes
 
 
 def assemble(ptxas: Path, ptx: bytes, gpu: int) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_bytes(ptx)
-        command = [str(ptxas), f"--gpu-name=sm_{gpu}", "-o", str(cubin), str(source)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise KernelError(result.stdout + result.stderr)
+        subprocess.run([ptxas, f"--gpu-name=sm_{gpu}", "-o", cubin, source], check=True)
         return cubin.read_bytes()
 
 
-def cubin_frames(cubin: bytes) -> list[int]:
+def compile_images(tools: Path, tests: str, version: str, folder: Path) -> Iterator[Image]:
+    toolkit = TOOLKITS[version]
+    environment = os.environ | {
+        "LD_LIBRARY_PATH": str(tools / f"cuda-{version}" / "lib"),
+        "ARENAPHY_KERNEL_IMAGES": str(folder),
+        "ARENAPHY_KERNEL_BOARDS": toolkit.boards,
+        "ARENAPHY_VARIANT_BOARDS": toolkit.variant_boards,
+    }
+    # In turn, so that no test compiles what another has.
+    command = [tests, "kernels_compile", "--quiet", "--test-threads=1"]
+    if subprocess.run(command, env=environment, check=False).returncode:
+        sys.exit(f"NVRTC {version}: a test failed")
+    ptxas = tools / f"cuda-{toolkit.assembler}" / "bin" / "ptxas"
+    for file in sorted(folder.glob("*.json")):
+        description = json.loads(file.read_text())
+        image = file.with_suffix("").read_bytes()[DIGEST:]
+        if not image.startswith(b"\x7fELF"):
+            image = assemble(ptxas, image.rstrip(b"\0"), description["architecture"])
+        yield Image(**description, cubin=image)
+
+
+def frame_sizes(cubin: bytes) -> list[int]:
     """The frame size of each function, spills included, from the attributes in `.nv.info`."""
     (table,) = struct.unpack_from("<Q", cubin, 0x28)
     stride, count = struct.unpack_from("<HH", cubin, 0x3A)
@@ -131,47 +99,52 @@ def cubin_frames(cubin: bytes) -> list[int]:
     return frames
 
 
-def judge(image: bytes, ptxas: Path, gpu: int) -> None:
-    cubin = image if image.startswith(b"\x7fELF") else assemble(ptxas, image.rstrip(b"\0"), gpu)
-    frames = cubin_frames(cubin)
-    if not frames:
-        raise KernelError("no kernel is defined")
-    if any(frames):
-        raise KernelError(f"a stack frame or a spill of {max(frames)} bytes: see `ptxas -v`")
+def kernel_names(cubin: bytes) -> set[str]:
+    """Each kernel has a section for its parameters."""
+    return {name.decode() for name in re.findall(rb"\.nv\.constant0\.(\w+)\0", cubin)}
+
+
+def frame_faults(images: list[Image]) -> Iterator[str]:
+    for image in images:
+        frames = frame_sizes(image.cubin)
+        what = f"{image.source} {' '.join(image.defines)}, sm_{image.architecture}"
+        if not frames or not kernel_names(image.cubin).issuperset(image.launched):
+            yield f"{what}: the cubin's functions could not be read"
+        elif image.source == CANARY and not any(frames):
+            yield f"{what}: the check missed a stack frame"
+        elif image.source != CANARY and any(frames):
+            yield f"{what}: a stack frame or a spill of {max(frames)} bytes: see `ptxas -v`"
+
+
+def missing_files(images: list[Image]) -> Iterator[str]:
+    files = {str(file.relative_to(KERNELS)) for file in KERNELS.rglob("*.cu")} | {CANARY}
+    for gpu in sorted({image.architecture for image in images}) or [0]:
+        compiled = {image.source for image in images if image.architecture == gpu}
+        for file in sorted(files - compiled):
+            yield f"{file}, sm_{gpu}: no `kernels_compile` test gives it to `compile_for_jetsons`"
+
+
+def unlaunched_kernels(images: list[Image]) -> Iterator[str]:
+    """Only a launch checks a kernel's parameters."""
+    defined = {(image.source, name) for image in images for name in kernel_names(image.cubin)}
+    launched = {(image.source, name) for image in images for name in image.launched}
+    for source, name in sorted(defined - launched):
+        yield f"{source}: no `kernels_compile` test launches {name}"
 
 
 def main() -> None:
-    tools, version, *paths = sys.argv[1:]
-    toolkit = TOOLKITS[version]
-    nvrtc = Nvrtc(toolkit.soname)
-    ptxas = Path(tools) / f"cuda-{toolkit.assembler}" / "bin" / "ptxas"
-
-    try:
-        judge(nvrtc.ptx("canary.cu", CANARY, toolkit.gpus[0][0]), ptxas, toolkit.gpus[0][1])
-        sys.exit(f"NVRTC {version}: the check missed a kernel with a stack frame")
-    except KernelError as error:
-        if "a stack frame" not in str(error):
-            raise
-
-    files = [Path(path) for path in paths]
-    sources = [(file, "", *gpu) for file in files if file.suffix == ".cu" for gpu in toolkit.gpus]
-    largest = LARGEST if version in LARGEST_WITH else {}
-    sources += [(file, it, *toolkit.gpus[0]) for file in files for it in largest.get(file.name, [])]
-    cached = [file for file in files if file.suffix != ".cu"]
-    images = [(file, "", 0, int(re.findall(r"-sm(\d+)-", file.name)[0])) for file in cached]
+    tools, tests, *versions = sys.argv[1:]
     failures = 0
-    for file, macros, architecture, gpu in sources + images:
-        try:
-            text = file.read_bytes()
-            if architecture:
-                image = nvrtc.ptx(file.name, text, architecture, macros)
-            else:
-                image = text[DIGEST:]
-            judge(image, ptxas, gpu)
-        except KernelError as error:
-            print(f"{file.name} {macros}, NVRTC {version}, sm_{gpu}: {error}")
-            failures += 1
-    print(f"NVRTC {version}: {len(sources)} sources, {len(images)} cached, {failures} failures")
+    for version in versions or TOOLKITS:
+        with tempfile.TemporaryDirectory() as folder:
+            images = list(compile_images(Path(tools), tests, version, Path(folder)))
+        faults = [*frame_faults(images), *missing_files(images)]
+        if TOOLKITS[version].variant_boards:
+            faults += unlaunched_kernels(images)
+        for fault in faults:
+            print(f"NVRTC {version}: {fault}")
+        print(f"NVRTC {version}: {len(images)} images, {len(faults)} failures", flush=True)
+        failures += len(faults)
     sys.exit(failures > 0)
 
 

@@ -141,10 +141,10 @@ fn conversion(
 ) -> Stage {
     let batch = input.len() / (2 * antennas * window);
     let launch =
-        Launch::new(kernel_source!("nn_samples.cu"), "nn_samples").define("FORMAT", format as u32);
+        Launch::new(kernel_source!("nn/samples.cu"), "nn_samples").define("FORMAT", format as u32);
     let numbers = [window, antennas, sample_stride, part_stride, normalizes.into()];
     let launch = launch.grid([batch]).block([256]).reads(samples).writes(input);
-    let launch = numbers.into_iter().fold(launch, |launch, number| launch.value(number as u32));
+    let launch = numbers.into_iter().fold(launch, |launch, number| launch.value(number as i32));
     let row = planner.scratch_buf::<Complex32>("converted window", window);
     let stage = Stage::new("convert").cost(3 * input.len(), samples.len() + 4 * input.len());
     stage.cuda(launch).reads(samples).writes(row).writes(input).cpu(move |scope| {

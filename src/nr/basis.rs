@@ -7,11 +7,12 @@
 
 use std::f64::consts::PI;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use super::carrier::PREFIX;
 use super::dmrs::Comb;
 use super::slot::{TILE_PILOTS, TILE_PRBS, TILE_SUBCARRIERS};
+use crate::pipeline::record;
 
 /// Modes that are measured.
 pub(super) const MODES: usize = 16;
@@ -27,22 +28,22 @@ const DELAY_BOXES: [(f64, f64); 4] = [(0.05, 0.73), (0.15, 0.22), (0.35, 0.04), 
 /// A mode with less than this share of the prior's power is taken to hold only noise.
 const SIGNAL_SHARE_MIN: f64 = 1e-5;
 
-/// The tables of one DMRS type and window width. `Basis` in kernels/nr.cuh is the same.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Basis {
-    /// Each pilot's share in each mode. It also cancels the port with the other cover code.
-    pub analysis: [[f32; MODES]; TILE_PILOTS],
-    /// Each mode on each subcarrier, from `MARGIN` below the group's first pilot.
-    pub synthesis: [[f32; SPAN]; SIGNAL_MODES],
-    /// Each mode on each pilot.
-    pub at_pilots: [[f32; TILE_PILOTS]; SIGNAL_MODES],
-    /// The noise in each mode, for unit noise on the pilots.
-    pub noise: [f32; MODES],
-    pub signal_modes: u32,
-    /// These follow the signal modes.
-    pub noise_modes: u32,
-    padding: [u32; 14],
+record! {
+    /// The tables of one DMRS type and window width.
+    pub(super) struct Basis {
+        /// Each pilot's share in each mode. It also cancels the port with the other cover code.
+        pub analysis: [[f32; MODES]; TILE_PILOTS],
+        /// Each mode on each subcarrier, from `MARGIN` below the group's first pilot.
+        pub synthesis: [[f32; SPAN]; SIGNAL_MODES],
+        /// Each mode on each pilot.
+        pub at_pilots: [[f32; TILE_PILOTS]; SIGNAL_MODES],
+        /// The noise in each mode, for unit noise on the pilots.
+        pub noise: [f32; MODES],
+        pub signal_modes: u32 as i32,
+        /// These follow the signal modes.
+        pub noise_modes: u32 as i32,
+        padding: [u32; 14],
+    }
 }
 
 impl Basis {

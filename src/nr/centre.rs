@@ -1,14 +1,15 @@
 //! How to predict the pilot on the centre subcarrier from its neighbours. What the prediction
-//! leaves is the radio's DC offset. kernels/nr.cuh declares the same structures.
+//! leaves is the radio's DC offset.
 //!
 //! The centre is the first or the seventh subcarrier of a resource block. With either DMRS type it
 //! belongs to CDM group 0, so on a DMRS symbol it never carries data.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use num_complex::Complex32;
 
 use super::SYMBOLS;
 use super::slot::{Segment, Slot};
+use crate::pipeline::record;
 
 pub(super) const NEIGHBOURS: usize = 6;
 /// The channel across them is a polynomial of at most this many terms.
@@ -16,21 +17,22 @@ pub(super) const CENTRE_TERMS: usize = 3;
 /// The farthest neighbour, in subcarriers.
 const REACH: usize = 18;
 
-/// The pilots round the centre on one symbol. Spare entries are zero.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct CentrePilots {
-    /// How many neighbours there are; none unless a grant has DMRS on the centre.
-    pub count: u32,
-    pub terms: u32,
-    /// Neighbours that lie this far apart show the delay.
-    pub lag: i32,
-    /// In subcarriers from the centre.
-    pub distances: [i32; NEIGHBOURS],
-    /// What turns each into a prediction of the centre's pilot, were the channel flat.
-    pub factors: [Complex32; NEIGHBOURS],
-    /// Polynomials that are orthonormal over the neighbours: their values there, then on the centre.
-    pub shapes: [[f32; NEIGHBOURS + 1]; CENTRE_TERMS],
+record! {
+    /// The pilots round the centre on one symbol. Spare entries are zero.
+    #[derive(Debug)]
+    pub(super) struct CentrePilots {
+        /// How many neighbours there are; none unless a grant has DMRS on the centre.
+        pub count: u32 as i32,
+        pub terms: u32 as i32,
+        /// Neighbours that lie this far apart show the delay.
+        pub lag: i32,
+        /// In subcarriers from the centre.
+        pub distances: [i32; NEIGHBOURS],
+        /// What turns each into a prediction of the centre's pilot, were the channel flat.
+        pub factors: [Complex32; NEIGHBOURS] as [[f32; 2]; NEIGHBOURS],
+        /// Polynomials that are orthonormal over the neighbours: their values there, then on the centre.
+        pub shapes: [[f32; NEIGHBOURS + 1]; CENTRE_TERMS],
+    }
 }
 
 impl CentrePilots {

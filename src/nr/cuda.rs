@@ -1,26 +1,61 @@
 //! The launches of the front end's kernels.
 
+use super::basis::{Basis, MARGIN, MODES, SIGNAL_MODES, SPAN};
+use super::centre::{CENTRE_TERMS, NEIGHBOURS};
+use super::dmrs::{DMRS_SYMBOLS_MAX, Sequence};
 use super::front_end::{FrontEnd, Pass};
-use super::slot::{TILE_PRBS, TILE_SUBCARRIERS};
-use super::{Domain, SYMBOLS};
+use super::records::{Gains, Noise, Offsets, Quality, Sounding};
+use super::slot::{Header, Segment, TERMS, TILE_PILOTS, TILE_PRBS, TILE_SUBCARRIERS, User};
+use super::{Domain, SYMBOLS, probes};
 use crate::Complex32;
 use crate::device::kernel::Source;
 use crate::ops::fft::block_fft_threads;
 use crate::ops::ldpc::LLR_SCALE;
+use crate::ops::search::Search;
 use crate::pipeline::{Command, Launch, Planner, kernel_source};
 
 const THREADS: usize = 256;
 const WARP: usize = 32;
 
-/// Every kernel is specialised on the limits.
+/// Every kernel gets the records and the constants of `kernels/nr/nr.cuh`, and the limits.
 pub(super) fn specialised(front: &FrontEnd, source: Source, entry: &'static str) -> Launch {
-    Launch::new(source, entry)
-        .define("ANTENNAS", front.antennas)
-        .define("LAYERS", front.layers)
-        .define("USERS", front.layout.users)
-        .define("TILES", front.layout.tiles)
-        .define("SUBCARRIERS", front.carrier.subcarriers())
-        .block([THREADS])
+    let numbers = [
+        ("ANTENNAS", front.antennas),
+        ("LAYERS", front.layers),
+        ("USERS", front.layout.users),
+        ("SEGMENTS", front.layout.segments),
+        ("TILES", front.layout.tiles),
+        ("SUBCARRIERS", front.carrier.subcarriers()),
+        ("SYMBOLS", SYMBOLS),
+        ("DMRS_SYMBOLS", DMRS_SYMBOLS_MAX),
+        ("TILE_SUBCARRIERS", TILE_SUBCARRIERS),
+        ("TILE_PILOTS", TILE_PILOTS),
+        ("TERMS", TERMS),
+        ("MODES", MODES),
+        ("SIGNAL_MODES", SIGNAL_MODES),
+        ("MARGIN", MARGIN),
+        ("SPAN", SPAN),
+        ("PROBE_TAPS", probes::TAPS),
+        ("NEIGHBOURS", NEIGHBOURS),
+        ("CENTRE_TERMS", CENTRE_TERMS),
+        ("PRECODED", User::PRECODED as usize),
+        ("TRACKED", User::TRACKED as usize),
+        ("NEURAL", User::NEURAL as usize),
+        ("GOLD", Sequence::GOLD as usize),
+        ("ZADOFF_CHU", Sequence::ZADOFF_CHU as usize),
+    ];
+    let launch = Launch::new(source, entry)
+        .declare::<Header>()
+        .declare::<User>()
+        .declare::<Segment>()
+        .declare::<Basis>()
+        .declare::<Sounding>()
+        .declare::<Offsets>()
+        .declare::<Gains>()
+        .declare::<Noise>()
+        .declare::<Quality>()
+        .block([THREADS]);
+    numbers.into_iter().fold(launch, |launch, (name, number)| launch.define(name, number))
 }
 
 /// Most take the slot's descriptor first.
@@ -40,7 +75,7 @@ pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command
     // A shorter transform would leave most of a warp idle.
     let threads = block_fft_threads(size).filter(|&threads| threads >= WARP);
     let kernel = |entry| {
-        launch(front, kernel_source!("nr_demodulate.cu"), entry)
+        launch(front, kernel_source!("nr/demodulate.cu"), entry)
             .define("FORMAT", front.format as u32)
             .define("FFT_SIZE", size)
             .define("WINDOW_ADVANCE", carrier.window_advance())
@@ -70,7 +105,7 @@ pub(super) fn demodulate(front: &FrontEnd, planner: &mut Planner) -> Vec<Command
 }
 
 pub(super) fn condition_antennas(front: &FrontEnd) -> Launch {
-    overlapping(front, kernel_source!("nr_antennas.cu"), "nr_condition_antennas")
+    overlapping(front, kernel_source!("nr/antennas.cu"), "nr_condition_antennas")
         .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
         .define("TIME_DOMAIN", u8::from(front.carrier.domain == Domain::Time))
         .block([WARP * front.antennas])
@@ -79,7 +114,7 @@ pub(super) fn condition_antennas(front: &FrontEnd) -> Launch {
 }
 
 fn offsets_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    overlapping(front, kernel_source!("nr_offsets.cu"), entry)
+    overlapping(front, kernel_source!("nr/offsets.cu"), entry)
         .define("WINDOW_LEAD", format!("{:?}f", front.window_lead()))
 }
 
@@ -90,7 +125,7 @@ pub(super) fn correlate_pilots(front: &FrontEnd) -> Launch {
         .reads(front.gold_jumps)
         .reads(front.antenna_weights)
         .reads(front.grid)
-        .writes(front.pilots)
+        .writes(front.pilots.cast::<Complex32>())
         .writes(front.soundings)
 }
 
@@ -113,7 +148,7 @@ pub(super) fn cancel_leakage(front: &FrontEnd) -> Launch {
 }
 
 fn channel_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    overlapping(front, kernel_source!("nr_channel.cu"), entry)
+    overlapping(front, kernel_source!("nr/channel.cu"), entry)
         .grid([front.layout.tiles])
         .reads(front.bases)
 }
@@ -122,8 +157,8 @@ pub(super) fn analyse(front: &FrontEnd) -> Launch {
     channel_kernel(front, "nr_analyse")
         .reads(front.device_offsets)
         .reads(front.grid)
-        .writes(front.pilots)
-        .writes(front.modes)
+        .writes(front.pilots.cast::<Complex32>())
+        .writes(front.modes.cast::<Complex32>())
         .writes(front.powers)
 }
 
@@ -136,43 +171,43 @@ pub(super) fn weigh(front: &FrontEnd) -> Launch {
 }
 
 pub(super) fn noise(front: &FrontEnd) -> Launch {
-    overlapping(front, kernel_source!("nr_noise.cu"), "nr_noise")
+    overlapping(front, kernel_source!("nr/noise.cu"), "nr_noise")
         .define("REJECT_INTERFERENCE", u8::from(front.rejects_interference))
         .grid([front.layout.tiles])
         .reads(front.bases)
         .reads(front.grid)
-        .reads(front.pilots)
+        .reads(front.pilots.cast::<Complex32>())
         .reads(front.gains)
-        .writes(front.modes)
+        .writes(front.modes.cast::<Complex32>())
         .writes(front.noises)
         .writes(front.whiteners)
         .writes(front.qualities)
 }
 
 pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> Launch {
-    let defers = pass == Pass::Deferring;
+    let (defers, search) = (pass == Pass::Deferring, front.search_in(pass));
     // Each block makes its own filters, so symbols are cut finer only to fill idle multiprocessors.
     let tiles = front.carrier.prbs.div_ceil(TILE_PRBS);
     let block_symbols =
         [1, 2].into_iter().find(|&run| tiles * SYMBOLS / run <= 4 * multiprocessors).unwrap_or(7);
-    let launch = overlapping(front, kernel_source!("nr_detect.cu"), "nr_detect")
+    let launch = overlapping(front, kernel_source!("nr/detect.cu"), "nr_detect")
         .define("DETECTOR", front.detector as u32)
         .define("BLOCK_SYMBOLS", block_symbols)
         .define("DEFERS", u8::from(defers))
+        .define("ONLY_SEARCHES", u8::from(search.is_some() && pass == Pass::Searching))
         .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
         .grid([front.layout.tiles, SYMBOLS / block_symbols])
         .block([TILE_SUBCARRIERS])
         .reads(front.bases)
         .reads(front.device_offsets)
         .reads(front.grid)
-        .reads(front.modes)
+        .reads(front.modes.cast::<Complex32>())
         .reads(front.noises)
         .reads(front.whiteners)
         .writes(front.llrs);
-    let launch = match front.search_in(pass) {
-        Some(search) => search
-            .define(launch, front.layers)
-            .define("ONLY_SEARCHES", u8::from(pass == Pass::Searching))
+    let launch = Search::define_if_any(search, launch, front.layers);
+    let launch = match search {
+        Some(_) => launch
             .grid([front.layout.tiles, SYMBOLS / block_symbols, TILE_SUBCARRIERS / WARP])
             .block([WARP]),
         None => launch,
@@ -181,7 +216,7 @@ pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> La
 }
 
 fn deferred_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
-    launch(front, kernel_source!("nr_second_pass.cu"), entry)
+    launch(front, kernel_source!("nr/second_pass.cu"), entry)
         .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
 }
 

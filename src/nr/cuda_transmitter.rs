@@ -22,7 +22,7 @@ pub(crate) struct CudaTransmitter {
 }
 
 fn launch(entry: &'static str, threads: usize, rows: usize) -> Launch {
-    Launch::new(kernel_source!("nr_transmit.cu"), entry)
+    Launch::new(kernel_source!("nr/transmit.cu"), entry)
         .grid([threads.div_ceil(THREADS), rows])
         .block([THREADS])
 }

@@ -2,11 +2,11 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, TAU};
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use super::{Dmrs, Grant, GrantError, Hopping, Mapping, SYMBOLS, low_papr};
 use crate::ops::scramble::Gold;
+use crate::pipeline::record;
 
 /// The most DMRS symbols in a slot.
 pub(super) const DMRS_SYMBOLS_MAX: usize = 4;
@@ -163,25 +163,24 @@ pub(super) fn symbol_mask(grant: &Grant) -> Result<u16, GrantError> {
     Ok(additional.iter().chain([&first]).map(|start| occasion << (origin + start)).sum())
 }
 
-/// The pilots of one DMRS symbol from a grant's lowest resource block up, before cover codes.
-///
-/// `Sequence` in kernels/nr.cuh is the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Sequence {
-    kind: u32,
-    /// The Gold seed, the low listed bits or the Zadoff-Chu root.
-    seed: u32,
-    /// The high listed bits, or the Zadoff-Chu length.
-    extra: u32,
-    /// The element that the grant starts at.
-    start: u32,
+record! {
+    /// The pilots of one DMRS symbol from a grant's lowest resource block up, before cover codes.
+    #[derive(Debug, PartialEq, Eq)]
+    pub(super) struct Sequence {
+        kind: u32 as i32,
+        /// The Gold seed, the low listed bits or the Zadoff-Chu root.
+        seed: u32,
+        /// The high listed bits, or the Zadoff-Chu length.
+        extra: u32,
+        /// The element that the grant starts at.
+        start: u32,
+    }
 }
 
 impl Sequence {
-    const GOLD: u32 = 0;
+    pub(super) const GOLD: u32 = 0;
     const LISTED: u32 = 1;
-    const ZADOFF_CHU: u32 = 2;
+    pub(super) const ZADOFF_CHU: u32 = 2;
 
     /// The sequence on `symbol` of a slot, for a carrier that starts at `first_crb`.
     pub(super) fn new(

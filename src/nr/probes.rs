@@ -1,44 +1,47 @@
 //! Sums of a few pilots in which the channel cancels, so that they show each antenna's noise before
-//! any channel is estimated. kernels/nr.cuh declares the same structures.
+//! any channel is estimated.
 
 use std::f32::consts::{PI, TAU};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use num_complex::Complex32;
 
 use super::carrier::PREFIX;
 use super::slot::{Slot, Tile};
+use crate::pipeline::record;
 
 /// One for each thread of a warp.
 const PROBES_MAX: usize = 32;
-const TAPS: usize = 5;
+pub(super) const TAPS: usize = 5;
 /// A stretch of one CDM group on one symbol has up to this many runs of pairs, with two probes each.
 const RUNS: usize = 2;
 /// The delay that cancels exactly, and how far from it paths are expected, in prefixes.
 const DELAY: f32 = 0.15;
 const DELAY_REACH: f32 = 0.3;
 
-/// The highest difference of the first, or of the second, pilots of neighbouring pairs. Those have
-/// the same cover codes, so every port of the group cancels.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Probe {
-    pub symbol: u32,
-    pub first_subcarrier: u32,
-    pub pitch: u32,
-    pub len: u32,
-    /// The share of the pilots' power that may fail to cancel.
-    pub leak: f32,
-    /// Their powers sum to 1.
-    pub taps: [Complex32; TAPS],
+record! {
+    /// The highest difference of the first, or of the second, pilots of neighbouring pairs. Those have
+    /// the same cover codes, so every port of the group cancels.
+    #[derive(Debug)]
+    pub(super) struct Probe {
+        pub symbol: u32 as i32,
+        pub first_subcarrier: u32 as i32,
+        pub pitch: u32 as i32,
+        pub len: u32 as i32,
+        /// The share of the pilots' power that may fail to cancel.
+        pub leak: f32,
+        /// Their powers sum to 1.
+        pub taps: [Complex32; TAPS] as [[f32; 2]; TAPS],
+    }
 }
 
-/// A slot's probes, spread over its grants.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Probes {
-    count: u32,
-    list: [Probe; PROBES_MAX],
+record! {
+    /// A slot's probes, spread over its grants.
+    #[derive(Debug)]
+    pub(super) struct Probes {
+        count: u32 as i32,
+        list: [Probe; PROBES_MAX],
+    }
 }
 
 impl Probes {

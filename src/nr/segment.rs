@@ -1,12 +1,13 @@
 //! A *segment* is a run of resource blocks that one set of users shares. It is cut into *tiles* of
 //! eight blocks, each of which is estimated and detected on its own.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use super::allocation::{Allocation, ones};
 use super::basis::Basis;
 use super::dmrs::{Comb, DMRS_SYMBOLS_MAX};
 use super::{LAYERS_MAX, SYMBOLS, USERS_MAX};
+use crate::pipeline::record;
 
 pub(super) const TILE_PRBS: usize = 8;
 pub(super) const TILE_SUBCARRIERS: usize = 12 * TILE_PRBS;
@@ -15,50 +16,52 @@ pub(super) const TILE_PILOTS: usize = TILE_SUBCARRIERS / 2;
 /// The channel's course through a slot is a polynomial of at most this many terms.
 pub(super) const TERMS: usize = 3;
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Layer {
-    pub user: u32,
-    /// Which of the user's layers it is.
-    pub index: u32,
-    /// The lowest subcarrier of its CDM group.
-    pub offset: u32,
-    /// The cover code on the second pilot of a pair.
-    pub frequency_sign: f32,
-    /// The cover code on the second symbol of an occasion.
-    pub time_sign: f32,
+record! {
+    #[derive(Debug)]
+    pub(super) struct Layer {
+        pub user: u32 as i32,
+        /// Which of the user's layers it is.
+        pub index: u32 as i32,
+        /// The lowest subcarrier of its CDM group.
+        pub offset: u32 as i32,
+        /// The cover code on the second pilot of a pair.
+        pub frequency_sign: f32,
+        /// The cover code on the second symbol of an occasion.
+        pub time_sign: f32,
+    }
 }
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Segment {
-    pub first_tile: u32,
-    pub tiles: u32,
-    pub first_subcarrier: u32,
-    pub subcarriers: u32,
-    /// The subcarriers that each tile is estimated from.
-    pub window: u32,
-    /// The index of its [`Basis`].
-    pub basis: u32,
-    pub pitch: u32,
-    pub gap: u32,
-    pub groups_without_data: u32,
-    /// The symbols on which leakage is to be cancelled, as bits: all that its users take.
-    pub symbols: u32,
-    /// Those that carry data.
-    pub data_symbols: u32,
-    /// Those on which a user starts, or has just ended.
-    pub changes: u32,
-    pub dmrs_length: u32,
-    pub dmrs_count: u32,
-    pub dmrs_symbols: [u32; DMRS_SYMBOLS_MAX],
-    pub terms: u32,
-    pub layer_count: u32,
-    /// Each DMRS symbol's share in each term.
-    pub time_analysis: [[f32; DMRS_SYMBOLS_MAX]; TERMS],
-    /// Each term's value on each symbol.
-    pub time_synthesis: [[f32; SYMBOLS]; TERMS],
-    pub layers: [Layer; LAYERS_MAX],
+record! {
+    #[derive(Debug)]
+    pub(super) struct Segment {
+        pub first_tile: u32 as i32,
+        pub tiles: u32 as i32,
+        pub first_subcarrier: u32 as i32,
+        pub subcarriers: u32 as i32,
+        /// The subcarriers that each tile is estimated from.
+        pub window: u32 as i32,
+        /// The index of its [`Basis`].
+        pub basis: u32 as i32,
+        pub pitch: u32 as i32,
+        pub gap: u32 as i32,
+        pub groups_without_data: u32 as i32,
+        /// The symbols on which leakage is to be cancelled, as bits: all that its users take.
+        pub symbols: u32,
+        /// Those that carry data.
+        pub data_symbols: u32,
+        /// Those on which a user starts, or has just ended.
+        pub changes: u32,
+        pub dmrs_length: u32 as i32,
+        pub dmrs_count: u32 as i32,
+        pub dmrs_symbols: [u32; DMRS_SYMBOLS_MAX] as [i32; DMRS_SYMBOLS_MAX],
+        pub terms: u32 as i32,
+        pub layer_count: u32 as i32,
+        /// Each DMRS symbol's share in each term.
+        pub time_analysis: [[f32; DMRS_SYMBOLS_MAX]; TERMS],
+        /// Each term's value on each symbol.
+        pub time_synthesis: [[f32; SYMBOLS]; TERMS],
+        pub layers: [Layer; LAYERS_MAX],
+    }
 }
 
 impl Segment {

@@ -1,6 +1,6 @@
-//! One slot's grants as the stages read them. kernels/nr.cuh declares the same structures.
+//! One slot's grants as the stages read them.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use num_complex::Complex32;
 
 use super::SYMBOLS;
@@ -13,49 +13,52 @@ use super::probes::Probes;
 use super::segment::for_each_segment;
 pub(super) use super::segment::{Layer, Segment, TERMS, TILE_PILOTS, TILE_PRBS, TILE_SUBCARRIERS};
 use crate::ops::demap::Modulation;
+use crate::pipeline::record;
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Header {
-    pub users: u32,
-    pub segments: u32,
-    pub tiles: u32,
-    /// The symbols that any grant takes, as bits.
-    pub symbols: u32,
-    /// What undoes each symbol's carrier phase.
-    pub phases: [Complex32; SYMBOLS],
-    /// The first input sample of each symbol after its prefix.
-    pub bodies: [u32; SYMBOLS],
-    /// How late the sampling clock's drift makes each symbol, in FFT lengths.
-    pub slips: [f32; SYMBOLS],
-    pub probes: Probes,
-    pub centre: [CentrePilots; SYMBOLS],
+record! {
+    #[derive(Debug)]
+    pub(super) struct Header {
+        pub user_count: u32 as i32,
+        pub segment_count: u32 as i32,
+        pub tile_count: u32 as i32,
+        /// The symbols that any grant takes, as bits.
+        pub symbols: u32,
+        /// What undoes each symbol's carrier phase.
+        pub phases: [Complex32; SYMBOLS] as [[f32; 2]; SYMBOLS],
+        /// The first input sample of each symbol after its prefix.
+        pub bodies: [u32; SYMBOLS] as [i32; SYMBOLS],
+        /// How late the sampling clock's drift makes each symbol, in FFT lengths.
+        pub slips: [f32; SYMBOLS],
+        pub probes: Probes,
+        pub centre: [CentrePilots; SYMBOLS],
+    }
 }
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct User {
-    pub first_subcarrier: u32,
-    pub subcarriers: u32,
-    pub layers: u32,
-    pub bits_per_symbol: u32,
-    pub llr_offset: u32,
-    /// Where its symbols wait if it is [`Self::PRECODED`] or [`Self::TRACKED`].
-    pub deferred_offset: u32,
-    pub flags: u32,
-    /// As bits.
-    pub symbols: u32,
-    /// As bits.
-    pub dmrs_symbols: u32,
-    /// The subcarriers of a resource block that carry data on a DMRS symbol, as bits.
-    pub data_beside_dmrs: u32,
-    pub dmrs_length: u32,
-    pub dmrs_pitch: u32,
-    /// The middle of the first DMRS occasion.
-    pub sounded_at: f32,
-    /// Data elements before each symbol, and in all.
-    pub elements_before: [u32; SYMBOLS + 1],
-    pub sequences: [Sequence; DMRS_SYMBOLS_MAX],
+record! {
+    #[derive(Debug)]
+    pub(super) struct User {
+        pub first_subcarrier: u32 as i32,
+        pub subcarriers: u32 as i32,
+        pub layers: u32 as i32,
+        pub bits_per_symbol: u32 as i32,
+        pub llr_offset: u32 as i32,
+        /// Where its symbols wait if it is [`Self::PRECODED`] or [`Self::TRACKED`].
+        pub deferred_offset: u32 as i32,
+        pub flags: u32,
+        /// As bits.
+        pub symbols: u32,
+        /// As bits.
+        pub dmrs_symbols: u32,
+        /// The subcarriers of a resource block that carry data on a DMRS symbol, as bits.
+        pub data_beside_dmrs: u32,
+        pub dmrs_length: u32 as i32,
+        pub dmrs_pitch: u32 as i32,
+        /// The middle of the first DMRS occasion.
+        pub sounded_at: f32,
+        /// Data elements before each symbol, and in all.
+        pub elements_before: [u32; SYMBOLS + 1] as [i32; SYMBOLS + 1],
+        pub sequences: [Sequence; DMRS_SYMBOLS_MAX],
+    }
 }
 
 impl User {
@@ -156,9 +159,9 @@ impl DescriptorLayout {
         let header: &Header = &bytemuck::cast_slice(header)[0];
         Slot {
             header,
-            users: &bytemuck::cast_slice(users)[..header.users as usize],
-            segments: &bytemuck::cast_slice(segments)[..header.segments as usize],
-            tiles: &tiles[..header.tiles as usize],
+            users: &bytemuck::cast_slice(users)[..header.user_count as usize],
+            segments: &bytemuck::cast_slice(segments)[..header.segment_count as usize],
+            tiles: &tiles[..header.tile_count as usize],
         }
     }
 
@@ -188,7 +191,7 @@ impl DescriptorLayout {
         let (segments, tiles) = rest.split_at_mut(words::<Segment>(self.segments));
         let header: &mut Header = &mut bytemuck::cast_slice_mut(header)[0];
         *header = Header {
-            users: grants.len() as u32,
+            user_count: grants.len() as u32,
             symbols: grants.iter().fold(0, |symbols, grant| symbols | u32::from(grant.symbols())),
             phases: std::array::from_fn(|symbol| carrier.carrier_phase(slot, symbol).conj()),
             bodies: std::array::from_fn(|symbol| {
@@ -208,14 +211,14 @@ impl DescriptorLayout {
         }
         let segments: &mut [Segment] = bytemuck::cast_slice_mut(segments);
         for_each_segment(grants, |mut segment| {
-            segment.first_tile = header.tiles;
-            tiles[segment.tile_range()].fill(header.segments);
-            segments[header.segments as usize] = segment;
-            header.segments += 1;
-            header.tiles += segment.tiles;
+            segment.first_tile = header.tile_count;
+            tiles[segment.tile_range()].fill(header.segment_count);
+            segments[header.segment_count as usize] = segment;
+            header.segment_count += 1;
+            header.tile_count += segment.tiles;
         });
         let (segments, tiles) =
-            (&segments[..header.segments as usize], &tiles[..header.tiles as usize]);
+            (&segments[..header.segment_count as usize], &tiles[..header.tile_count as usize]);
         let (slot, centre) = (Slot { header, users, segments, tiles }, carrier.subcarriers() / 2);
         (header.probes, header.centre) =
             (Probes::new(&slot, centre), CentrePilots::of_slot(&slot, centre));

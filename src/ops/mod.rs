@@ -1,5 +1,6 @@
 //! Operators: the building blocks of every pipeline.
 
+mod axes;
 pub mod bits;
 pub mod channel;
 pub mod channelize;

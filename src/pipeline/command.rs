@@ -1,12 +1,17 @@
 //! What a stage does on CUDA, as plain data.
 #![cfg_attr(not(feature = "cuda"), allow(dead_code))]
 
+use std::any::TypeId;
 use std::fmt::Display;
 
 use bytemuck::Pod;
 
-use super::{AnyTensor, Buf, Handle};
-use crate::device::kernel::{Module, Source};
+#[cfg(feature = "nn")]
+use super::handle::Located;
+use super::handle::Location;
+use super::record::{CudaType, KernelType};
+use super::{AnyTensor, Buf, DType, KernelHandle};
+use crate::device::kernel::{Source, Specialisation};
 use crate::memory::arena::Span;
 
 #[derive(Clone, Debug)]
@@ -50,8 +55,8 @@ impl Command {
         match self {
             Self::Launch(launch) => {
                 let pointers = launch.arguments.iter_mut().filter_map(|argument| match argument {
-                    Argument::Pointer(claim) => Some(&mut claim.span),
-                    Argument::Value(_) => None,
+                    Argument::Pointer(claim, _) => Some(&mut claim.span),
+                    Argument::Value(..) => None,
                 });
                 pointers.collect()
             }
@@ -102,16 +107,17 @@ impl Use {
 
 #[derive(Clone, Debug)]
 pub(super) enum Argument {
-    Pointer(Use),
+    /// With the type of what it points at.
+    Pointer(Use, CudaType),
     /// In whole words, so that it is aligned for any type.
-    Value(Vec<u64>),
+    Value(Vec<u64>, CudaType),
 }
 
 impl Argument {
     fn buffer(&self) -> Option<Use> {
         match self {
-            Self::Pointer(claim) => Some(*claim),
-            Self::Value(_) => None,
+            Self::Pointer(claim, _) => Some(*claim),
+            Self::Value(..) => None,
         }
     }
 }
@@ -131,6 +137,11 @@ pub(super) const ARGUMENTS_MAX: usize = 48;
 /// One launch of a kernel, as data. [`reads`](Self::reads), [`writes`](Self::writes) and
 /// [`value`](Self::value) each add the kernel's next parameter.
 ///
+/// The kernel compiles only if it has as many parameters, each of its argument's type, and `const`
+/// where it only reads. A pointer may also be to arrays of a tensor's values, to an `int2`, `int4`,
+/// `uint2`, `uint4` or `float4` of them, to a struct that names their type with
+/// `typedef float Item;`, or to `void`.
+///
 /// ```
 /// use arenaphy::Target;
 /// use arenaphy::pipeline::{Launch, Planner, Source, Stage};
@@ -145,14 +156,16 @@ pub(super) const ARGUMENTS_MAX: usize = 48;
 /// let stage = Stage::new("scale").writes(x).cpu(move |scope| {
 ///     scope.write(x).iter_mut().for_each(|x| *x *= 0.5);
 /// });
-/// // SAFETY: the parameters match, and there is a thread for each value.
+/// // SAFETY: there is a thread for each value.
 /// planner.add_stage(unsafe { stage.kernel(launch) })?;
 /// # Ok::<(), arenaphy::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Launch {
-    pub(super) module: Module,
+    pub(super) specialisation: Specialisation,
+    /// What its file finds in `records.cuh`.
+    pub(super) records: Vec<CudaType>,
     pub(super) entry: &'static str,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
@@ -165,9 +178,9 @@ pub struct Launch {
 impl Launch {
     /// The kernel called `entry`, with one block of one thread.
     pub fn new(source: Source, entry: &'static str) -> Self {
-        let module = Module { source, defines: Vec::new() };
         Self {
-            module,
+            specialisation: Specialisation { source, defines: Vec::new() },
+            records: Vec::new(),
             entry,
             grid: [1; 3],
             block: [1; 3],
@@ -180,7 +193,13 @@ impl Launch {
     /// Defines a macro. Launches of one source with the same macros, in the same order, share a
     /// compilation.
     pub fn define(mut self, name: &str, value: impl Display) -> Self {
-        self.module.defines.push(format!("-D{name}={value}"));
+        self.specialisation.defines.push(format!("-D{name}={value}"));
+        self
+    }
+
+    /// Puts a [`record!`](super::record) in `records.cuh`, with the records that it holds.
+    pub(crate) fn declare<T: KernelType>(mut self) -> Self {
+        self.records.push(T::CUDA);
         self
     }
 
@@ -203,34 +222,55 @@ impl Launch {
     }
 
     /// Lets it start while the kernel before it runs, on a GPU that can, so that its launch and its
-    /// first loads are hidden. The kernel must keep the rules in `kernels/overlap.cuh`.
+    /// first loads are hidden. The kernel must keep the rules in `kernels/common/overlap.cuh`.
     pub(crate) fn overlapping(self, overlaps: bool) -> Self {
         Self { role: if overlaps { Role::Overlapping } else { Role::Plain }, ..self }
     }
 
     /// A pointer to a tensor that the kernel only reads.
-    pub fn reads(self, tensor: impl Handle) -> Self {
-        self.pointer(tensor, Use::read)
+    pub fn reads(self, tensor: impl KernelHandle) -> Self {
+        self.pointer(tensor.locate(), tensor.pointee().0, Use::read)
     }
 
     /// A pointer to a tensor that the kernel writes, and may read.
-    pub fn writes(self, tensor: impl Handle) -> Self {
-        self.pointer(tensor, Use::write)
+    pub fn writes(self, tensor: impl KernelHandle) -> Self {
+        self.pointer(tensor.locate(), tensor.pointee().0, Use::write)
     }
 
-    fn pointer(mut self, tensor: impl Handle, claim: fn(Span) -> Use) -> Self {
-        let location = tensor.locate();
+    /// [`reads`](Self::reads), for bytes whose type is known only when the program runs.
+    #[cfg(feature = "nn")]
+    pub(crate) fn reads_as(self, bytes: Buf<u8>, dtype: DType) -> Self {
+        self.pointer(bytes.locate(), CudaType::Number(dtype), Use::read)
+    }
+
+    /// The same for [`writes`](Self::writes).
+    #[cfg(feature = "nn")]
+    pub(crate) fn writes_as(self, bytes: Buf<u8>, dtype: DType) -> Self {
+        self.pointer(bytes.locate(), CudaType::Number(dtype), Use::write)
+    }
+
+    fn pointer(mut self, location: Location, item: CudaType, claim: fn(Span) -> Use) -> Self {
         self.strided = self.strided.or(location.strided.map(Box::new));
-        self.arguments.push(Argument::Pointer(claim(location.span)));
+        self.arguments.push(Argument::Pointer(claim(location.span), item));
         self
     }
 
-    /// A scalar, or a `#[repr(C)]` struct, of exactly the parameter's type.
-    pub fn value<T: Pod>(mut self, value: T) -> Self {
-        let mut words = vec![0u64; size_of::<T>().div_ceil(8)];
-        bytemuck::cast_slice_mut::<u64, u8>(&mut words)[..size_of::<T>()]
-            .copy_from_slice(bytemuck::bytes_of(&value));
-        self.arguments.push(Argument::Value(words));
+    /// A number of exactly the parameter's type, or a `#[repr(C)]` struct. Of a struct, only the size
+    /// is checked.
+    pub fn value<T: Pod>(self, value: T) -> Self {
+        let number = DType::of(TypeId::of::<T>()).map(CudaType::Number);
+        self.bytes(bytemuck::bytes_of(&value), number.unwrap_or(CudaType::Bytes(size_of::<T>())))
+    }
+
+    /// A [`record!`](super::record) by value, which it also [`declare`](Self::declare)s.
+    pub(crate) fn record<T: KernelType>(self, record: T) -> Self {
+        self.declare::<T>().bytes(bytemuck::bytes_of(&record), T::CUDA)
+    }
+
+    fn bytes(mut self, bytes: &[u8], cuda: CudaType) -> Self {
+        let mut words = vec![0u64; bytes.len().div_ceil(8)];
+        bytemuck::cast_slice_mut::<u64, u8>(&mut words)[..bytes.len()].copy_from_slice(bytes);
+        self.arguments.push(Argument::Value(words, cuda));
         self
     }
 }

@@ -4,6 +4,7 @@ use super::command::{ARGUMENTS_MAX, Use};
 use super::planner::{Buffer, Life};
 use super::view::View;
 use super::{AnyTensor, Buf, Command, DType, Launch, Planner, Stage, Tensor, Tensors, Value, copy};
+use crate::device::kernel::Specialisation;
 use crate::error::{Result, ensure, invalid};
 
 impl Planner {
@@ -267,12 +268,13 @@ fn check_launch(stage: &str, launch: &Launch) -> Result<()> {
     let is_plain = |name: &str, more: &str| {
         !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || more.contains(it))
     };
-    let (file, entry) = (launch.module.source.name, launch.entry);
+    let Specialisation { source, defines } = &launch.specialisation;
+    let (file, entry) = (source.name, launch.entry);
     ensure!(
-        is_plain(file, "_-.") && is_plain(entry, "_"),
+        is_plain(file, "_-./") && is_plain(entry, "_"),
         "the stage `{stage}` launches {entry:?} of {file:?}: use only letters, digits and `_`"
     );
-    let texts = launch.module.defines.iter().map(String::as_str).chain([launch.module.source.text]);
+    let texts = defines.iter().map(String::as_str).chain([source.text]);
     ensure!(!texts.into_iter().any(|text| text.contains('\0')), "`{file}` has a NUL character");
     let count = launch.arguments.len();
     ensure!(count <= ARGUMENTS_MAX, "`{entry}` has {count} arguments: the most is {ARGUMENTS_MAX}");

@@ -36,7 +36,7 @@ pub(super) fn stage(from: AnyTensor, to: AnyTensor, reason: String) -> Stage {
     let list = |field: fn(&Axis) -> usize| {
         Vec::from_iter(axes.iter().map(|axis| format!("AXIS({})", field(axis)))).concat()
     };
-    let launch = Launch::new(kernel_source!("copy.cu"), "copy")
+    let launch = Launch::new(kernel_source!("common/copy.cu"), "copy")
         .define("VALUE_BYTES", size)
         .define("RANK", axes.len())
         .define("LENS", list(|axis| axis.len))

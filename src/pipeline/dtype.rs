@@ -1,5 +1,6 @@
 //! The types of a tensor's values.
 
+use std::any::TypeId;
 use std::fmt;
 
 use bytemuck::Pod;
@@ -74,11 +75,19 @@ pub trait Value: Pod + Send + Sync {
 }
 
 macro_rules! values {
-    ($($type:ty: $dtype:ident),*) => {$(
-        impl Value for $type {
+    ($($type:ty: $dtype:ident),*) => {
+        $(impl Value for $type {
             const DTYPE: DType = DType::$dtype;
+        })*
+
+        impl DType {
+            /// That of a Rust number; `None` for any other type.
+            pub(super) fn of(id: TypeId) -> Option<Self> {
+                let numbers = [$((TypeId::of::<$type>(), Self::$dtype)),*];
+                numbers.into_iter().find_map(|(known, dtype)| (known == id).then_some(dtype))
+            }
         }
-    )*};
+    };
 }
 
 values!(

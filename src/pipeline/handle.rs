@@ -1,5 +1,6 @@
 //! What stages and operators accept: one tensor of either kind, or several.
 
+use super::record::{CudaType, KernelType};
 use super::{AnyTensor, Buf, Tensor, Value};
 use crate::error::{Result, invalid};
 use crate::memory::arena::Span;
@@ -15,9 +16,16 @@ mod sealed {
     pub trait Located: Copy {
         fn locate(&self) -> Location;
     }
+
+    /// The type of a handle's values, as a kernel sees them.
+    pub struct Pointee(pub(in crate::pipeline) super::CudaType);
+
+    pub trait Typed {
+        fn pointee(&self) -> Pointee;
+    }
 }
 
-pub(super) use sealed::{Located, Location};
+pub(super) use sealed::{Located, Location, Pointee, Typed};
 
 /// What a stage can be given: a [`Tensor`] of `Item`s, or an [`AnyTensor`] as bytes.
 pub trait Handle: Located {
@@ -53,6 +61,29 @@ impl<T> Located for Tensor<T> {
 
 impl<T> Handle for Tensor<T> {
     type Item = T;
+}
+
+/// What a [`Launch`](super::Launch) can be given: a [`Tensor`] or an [`AnyTensor`].
+pub trait KernelHandle: Handle + Typed {}
+
+impl<T: Handle + Typed> KernelHandle for T {}
+
+impl<T: KernelType> Typed for Buf<T> {
+    fn pointee(&self) -> Pointee {
+        Pointee(T::CUDA.element())
+    }
+}
+
+impl Typed for AnyTensor {
+    fn pointee(&self) -> Pointee {
+        Pointee(CudaType::Number(self.dtype()))
+    }
+}
+
+impl<T> Typed for Tensor<T> {
+    fn pointee(&self) -> Pointee {
+        AnyTensor::pointee(self)
+    }
 }
 
 /// An operator's inputs or outputs: one tensor, a tuple of them, or a `Vec` of any length.

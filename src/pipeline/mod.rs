@@ -35,6 +35,8 @@
 
 mod bound;
 mod command;
+#[cfg(test)]
+pub(crate) mod compile_checks;
 mod compose;
 mod copy;
 mod cpu;
@@ -50,8 +52,11 @@ mod operator;
 mod placement;
 mod plan;
 mod planner;
+pub(crate) mod record;
 mod running;
 mod scope;
+#[cfg(feature = "cuda")]
+mod signature;
 mod stage;
 mod tensor;
 #[cfg(test)]
@@ -67,12 +72,13 @@ pub use command::Launch;
 pub use cuda::CompiledKernels;
 pub use dtype::{DType, Value};
 pub(crate) use fuse::Fusible;
-pub use handle::{Handle, Tensors};
+pub use handle::{Handle, KernelHandle, Tensors};
 pub use map::Titles;
 pub use name::lasting;
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
 pub use plan::{AddedCopy, Plan};
 pub use planner::{LANES_MAX, Planner, Program};
+pub(crate) use record::{CudaType, record};
 pub use running::Pipeline;
 pub use scope::Scope;
 pub use stage::Stage;

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::board::Machine;
 use crate::device::Device;
-#[cfg(any(test, feature = "cuda"))]
+#[cfg(feature = "cuda")]
 use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Purpose, Region, Sheet};
@@ -72,6 +72,8 @@ impl Plan {
             plan.placement = Placement::new(buffers, programs, Some((region, capacity)))?;
             plan.sheet = plan.draw_sheet();
         }
+        #[cfg(test)]
+        super::compile_checks::observe(&plan)?;
         Ok(plan)
     }
 
@@ -185,18 +187,14 @@ impl Plan {
     }
 
     /// What NVRTC has to compile for this plan.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn modules(&self) -> Vec<Module> {
+        super::signature::modules(self.launches())
+    }
+
     #[cfg(any(test, feature = "cuda"))]
-    pub(crate) fn modules(&self) -> Vec<&Module> {
-        let mut modules = Vec::new();
-        for command in self.commands() {
-            match command {
-                Command::Launch(launch) if !modules.contains(&&launch.module) => {
-                    modules.push(&launch.module);
-                }
-                _ => {}
-            }
-        }
-        modules
+    pub(super) fn launches(&self) -> impl Iterator<Item = &super::Launch> {
+        self.commands().filter_map(Command::launch)
     }
 
     fn commands(&self) -> impl Iterator<Item = &Command> {

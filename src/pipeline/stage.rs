@@ -101,9 +101,8 @@ impl Stage {
     /// Adds a launch to the CUDA form.
     ///
     /// # Safety
-    /// The launch's arguments must be the kernel's parameters, in their order and of their types.
     /// Whatever values its tensors hold, the kernel must stay inside them, and write only those
-    /// that were given with [`Launch::writes`].
+    /// that were given with [`Launch::writes`]. The compiler checks only its parameters' types.
     pub unsafe fn kernel(self, launch: Launch) -> Self {
         self.cuda(launch)
     }

@@ -8,7 +8,7 @@ use crate::memory::Region;
 use crate::memory::arena::Span;
 use crate::target::Target;
 
-/// As in `kernels/transfer.cu`.
+/// As in `kernels/common/transfer.cu`.
 const THREADS: usize = 256;
 const WORD_BYTES: usize = 16;
 const BLOCK_BYTES: usize = THREADS * 4 * WORD_BYTES;
@@ -118,11 +118,11 @@ fn copy_across(target: &Target, from: Span, to: Span) -> Command {
     if !has_room || !(from.start | to.start).is_multiple_of(WORD_BYTES) {
         return Command::Copy { from, to };
     }
-    let launch = Launch::new(kernel_source!("transfer.cu"), "transfer")
+    let launch = Launch::new(kernel_source!("common/transfer.cu"), "transfer")
         .grid([blocks])
         .block([THREADS])
-        .reads(Buf::<u8>::new(from))
-        .writes(Buf::<u8>::new(to))
+        .reads(Buf::<u32>::new(from))
+        .writes(Buf::<u32>::new(to))
         .value(from.bytes as u32);
     Launch { role: Role::Transfer, ..launch }.into()
 }

@@ -77,8 +77,8 @@ fn describe(target: &Target, copy_bytes: usize) -> Result<Plan> {
 
     let blocks = target.gpu.map_or(4 * target.threads, |gpu| 16 * gpu.multiprocessors);
     let sums = planner.per_lane_buf::<f32>("sums", blocks * BLOCK);
-    let launch =
-        Launch::new(kernel_source!("ceilings.cu"), "arithmetic_ceiling").define("CHAINS", CHAINS);
+    let launch = Launch::new(kernel_source!("common/ceilings.cu"), "arithmetic_ceiling")
+        .define("CHAINS", CHAINS);
     let launch =
         launch.grid([blocks]).block([BLOCK]).writes(sums).value(0.5_f32).value(ROUNDS as i32);
     let arithmetic =
@@ -112,5 +112,15 @@ fn spin<S: Simd>(simd: S, sums: &mut [f32]) {
             sum += chain;
         }
         (sum * 0.01).store_slice(sums);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::pipeline::compile_checks::compile_for_jetsons;
+
+    #[test]
+    fn kernels_compile() {
+        compile_for_jetsons(|target| super::describe(target, 1 << 20));
     }
 }

@@ -1,13 +1,13 @@
 //! Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): each value is a function of its place alone.
 //!
-//! kernels/philox.cuh gives the same words.
+//! kernels/sim/philox.cuh gives the same words.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, PI};
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use crate::device::cpu::{Isa, with_simd};
+use crate::pipeline::record;
 
 /// What a value is for. Each purpose has its own sequence.
 #[derive(Clone, Copy)]
@@ -20,12 +20,13 @@ pub(super) enum Purpose {
     Payload = 5,
 }
 
-/// All the random values of one realisation.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Draw {
-    pub seed: u64,
-    pub index: u64,
+record! {
+    /// All the random values of one realisation.
+    #[derive(Debug, Default)]
+    pub(super) struct Draw {
+        pub seed: u64,
+        pub index: u64,
+    }
 }
 
 impl Draw {

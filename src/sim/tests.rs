@@ -3,6 +3,7 @@ use std::f64::consts::PI;
 use super::*;
 use crate::ops::demap::Modulation::{self, Bpsk, Qam16, Qam64, Qpsk};
 use crate::ops::equalize::Detector;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::gpu;
 use crate::{Config, Device};
 
@@ -172,4 +173,20 @@ fn two_gpu_contexts_count_what_one_does() {
         // SAFETY: nothing is bound to it any more.
         unsafe { sys::cuCtxDestroy_v2(context) }.result().unwrap();
     }
+}
+
+#[test]
+fn kernels_compile() {
+    let cell = "
+        input.antennas = 1
+        [nr]
+        subcarrier_spacing_khz = 30
+        prbs = 4
+        pusch = [{ rnti = 1, scrambling_id = 1, prbs = 4, mcs = 5 }]";
+    let slots = slots(cell, &[0.0]);
+    let vectors = uncoded(Detector::Mmse, Qam16, [4, 4], Channel::Awgn, 0.0);
+    for simulation in [&slots, &vectors] {
+        compile_for_jetsons(|target| simulation.link.plan_worker(&simulation.model, target));
+    }
+    compile_variant(|target| slots.link.plan_worker(&Channel::Cdl(Profile::C).into(), target));
 }

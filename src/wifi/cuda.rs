@@ -1,17 +1,16 @@
-//! The launches of kernels/wifi.cu, and its tables.
+//! The launches of kernels/wifi/demodulate.cu, and its tables.
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use super::deinterleave::ROW;
-use super::job::SLIP_MAX;
+use super::job::{FrameJob, SLIP_MAX};
 use super::mode::Mode;
 use super::plan::Batch;
 use super::search::SOFT_PER_LLR;
 use super::subcarriers::{BINS, STREAMS_MAX};
 use super::track::GAIN_STEP;
 use crate::ops::search::Search;
-use crate::pipeline::{Buf, Launch, Planner, kernel_source};
+use crate::pipeline::{Buf, Launch, Planner, kernel_source, record};
 
 /// The symbols that a block works on together.
 const TILE: usize = 8;
@@ -22,15 +21,16 @@ const SYMBOL_MIN: usize = 72;
 /// The blocks that share one frame's symbols in a search.
 const SEARCH_BLOCKS: usize = 64;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Shape {
-    streams: u32,
-    bits: u32,
-    soft_bits: u32,
-    first_place: u32,
-    first_signs: u32,
-    signs_period: u32,
+record! {
+    /// One for each mode.
+    struct Shape {
+        streams: u32,
+        bits: u32,
+        soft_bits: u32,
+        first_place: u32,
+        first_signs: u32,
+        signs_period: u32,
+    }
 }
 
 pub(super) fn launches(
@@ -58,20 +58,20 @@ pub(super) fn launches(
     let points =
         planner.scratch_buf::<Complex32>("points to search", (symbols * STREAMS_MAX * BINS).max(1));
     let launch = |entry| {
-        let launch = Launch::new(kernel_source!("wifi.cu"), entry)
+        let launch = Launch::new(kernel_source!("wifi/demodulate.cu"), entry)
+            .declare::<FrameJob>()
+            .declare::<Shape>()
             .define("ANTENNAS", batch.antennas)
             .define("TILE", TILE)
             .define("SLIP_MAX", SLIP_MAX)
             .define("GAIN_STEP", GAIN_STEP)
+            .define("SOFT_PER_LLR", SOFT_PER_LLR)
             .reads(batch.jobs)
             .reads(shapes)
             .reads(places)
             .writes(points)
             .writes(batch.code.soft);
-        match search {
-            Some(search) => search.define(launch, STREAMS_MAX).define("SOFT_PER_LLR", SOFT_PER_LLR),
-            None => launch,
-        }
+        Search::define_if_any(search, launch, STREAMS_MAX)
     };
     let demodulate = launch("wifi_demodulate").grid([batch.jobs.len()]).block([32 * TILE]);
     let demodulate = demodulate.reads(batch.samples).value(batch.plane_len() as u32).reads(signs);

@@ -1,4 +1,4 @@
-//! One frame's data symbols to soft bits, on the CPU. kernels/wifi.cu is the CUDA form.
+//! One frame's data symbols to soft bits, on the CPU. kernels/wifi/demodulate.cu is the CUDA form.
 //!
 //! Each lane of a vector is one symbol, so all that differs between subcarriers is a scalar.
 

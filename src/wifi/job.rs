@@ -1,6 +1,5 @@
-//! All that a device needs to demodulate one frame's data. kernels/wifi.cu has the same layout.
+//! All that a device needs to demodulate one frame's data.
 
-use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
@@ -12,6 +11,7 @@ use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::equalize::Detector;
 use crate::ops::equalize::simd::Gram;
 use crate::ops::viterbi::WORD_BITS;
+use crate::pipeline::record;
 use crate::stream::Setup;
 
 /// The soft bit of a noiseless point next to a decision border, on a typical subcarrier.
@@ -19,31 +19,31 @@ pub(super) const TYPICAL_SOFT: f32 = 8.0;
 /// The most samples that clock drift may move the FFT window by: 140 ppm over the longest frame.
 pub(super) const SLIP_MAX: usize = 16;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct FrameJob {
-    /// The first symbol's FFT window, in the batch's samples.
-    pub first_sample: u32,
-    /// The first soft bit, in words of the Viterbi decoder.
-    pub first_word: u32,
-    /// 0 in a batch's unused places.
-    pub symbols: u32,
-    pub symbol_samples: u32,
-    pub mode: u32,
-    /// In turns a sample.
-    pub cfo: f32,
-    /// The carrier's phase at the first window, in turns.
-    pub carrier: f32,
-    pub tracker: Tracker,
-    pub dc: [Complex32; ANTENNAS_MAX],
-    /// What each pilot counts for in the tracker's phase error: `[stream][pilot]`.
-    pub pilot_weights: [[f32; 4]; STREAMS_MAX],
-    /// From equalised points to soft bits: `[stream][bin]`. Before a search, to biased symbols.
-    pub soft_gains: [[f32; BINS]; STREAMS_MAX],
-    /// `HᴴH` over the noise, for a search: the diagonal, then the parts of the entry below it.
-    pub gram: [[f32; BINS]; 4],
-    /// The detector, scaled to give levels of ±1, ±3 and so on: `[stream][antenna][re, im][bin]`.
-    pub filters: [[[[f32; BINS]; 2]; ANTENNAS_MAX]; STREAMS_MAX],
+record! {
+    pub(super) struct FrameJob {
+        /// The first symbol's FFT window, in the batch's samples.
+        pub first_sample: u32,
+        /// The first soft bit, in words of the Viterbi decoder.
+        pub first_word: u32,
+        /// 0 in a batch's unused places.
+        pub symbols: u32,
+        pub symbol_samples: u32,
+        pub mode: u32,
+        /// In turns a sample.
+        pub cfo: f32,
+        /// The carrier's phase at the first window, in turns.
+        pub carrier: f32,
+        pub tracker: Tracker,
+        pub dc: [Complex32; ANTENNAS_MAX] as [[f32; 2]; ANTENNAS_MAX],
+        /// What each pilot counts for in the tracker's phase error: `[stream][pilot]`.
+        pub pilot_weights: [[f32; 4]; STREAMS_MAX],
+        /// From equalised points to soft bits: `[stream][bin]`. Before a search, to biased symbols.
+        pub soft_gains: [[f32; BINS]; STREAMS_MAX],
+        /// `HᴴH` over the noise, for a search: the diagonal, then the parts of the entry below it.
+        pub gram: [[f32; BINS]; 4],
+        /// The detector, scaled to give levels of ±1, ±3 and so on: `[stream][antenna][re, im][bin]`.
+        pub filters: [[[[f32; BINS]; 2]; ANTENNAS_MAX]; STREAMS_MAX],
+    }
 }
 
 /// The channel from each stream.

@@ -1,34 +1,36 @@
 //! Following the carrier's phase, the sampling clock and the gain by the pilots.
 //!
 //! Kalman filters set the balance: at high SNR each symbol's pilots are believed at once, which
-//! removes phase noise, and at low SNR many are averaged. kernels/wifi.cu does the same.
+//! removes phase noise, and at low SNR many are averaged. kernels/wifi/demodulate.cu does the same.
 
 use std::f32::consts::TAU;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use super::job::SLIP_MAX;
 use super::subcarriers::{BINS, PILOTS, STREAMS_MAX};
 use crate::device::cpu::cos_sin;
+use crate::pipeline::record;
 
 /// How much of the gain's error each symbol corrects.
 pub(super) const GAIN_STEP: f32 = 0.02;
 
-/// A value that changes at a nearly steady rate, in turns and turns a symbol.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-struct Drift {
-    value: f32,
-    rate: f32,
-    value_variance: f32,
-    covariance: f32,
-    rate_variance: f32,
-    /// The variances that each symbol adds, and that of a measurement.
-    value_wander: f32,
-    rate_wander: f32,
-    noise: f32,
+record! {
+    /// A value that changes at a nearly steady rate, in turns and turns a symbol.
+    #[derive(Debug)]
+    struct Drift {
+        value: f32,
+        rate: f32,
+        value_variance: f32,
+        covariance: f32,
+        rate_variance: f32,
+        /// The variances that each symbol adds, and that of a measurement.
+        value_wander: f32,
+        rate_wander: f32,
+        noise: f32,
+    }
 }
 
 impl Drift {
@@ -74,18 +76,19 @@ pub(super) struct Correction {
     pub scale: f32,
 }
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Tracker {
-    /// The phase at subcarrier `centre`.
-    phase: Drift,
-    /// The phase from one subcarrier to the next, which clock drift makes.
-    slope: Drift,
-    /// The pilots' weighted mean subcarrier, where the two errors are independent.
-    centre: f32,
-    /// The reciprocal of their weighted variance about it.
-    leverage: f32,
-    gain: f32,
+record! {
+    #[derive(Debug)]
+    pub(super) struct Tracker {
+        /// The phase at subcarrier `centre`.
+        phase: Drift,
+        /// The phase from one subcarrier to the next, which clock drift makes.
+        slope: Drift,
+        /// The pilots' weighted mean subcarrier, where the two errors are independent.
+        centre: f32,
+        /// The reciprocal of their weighted variance about it.
+        leverage: f32,
+        gain: f32,
+    }
 }
 
 impl Tracker {

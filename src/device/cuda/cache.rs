@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use sha2::{Digest, Sha256};
 
-use crate::device::kernel::{HEADERS, Module};
+use crate::device::kernel::Module;
 use crate::text::hex::Hex;
 
 const DIGEST_BYTES: usize = 32;
@@ -30,12 +30,13 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn of(module: &Module, architecture: u32) -> Self {
         let mut hash = Sha256::new();
-        let texts = HEADERS.iter().chain([&module.source]).map(|source| source.text);
-        for part in texts.chain(module.defines.iter().map(String::as_str)) {
+        let (text, defines) = (module.text(), &module.specialisation.defines);
+        let texts = module.headers().map(|(_, text)| text).chain([text.as_str()]);
+        for part in texts.chain(defines.iter().map(String::as_str)) {
             hash.update(part);
             hash.update([0]);
         }
-        let stem = module.source.name.trim_end_matches(".cu");
+        let stem = module.name().trim_end_matches(".cu").replace('/', "_");
         Self { name: format!("{stem}-sm{architecture}-{}", Hex(&hash.finalize()[..16])) }
     }
 

@@ -30,9 +30,9 @@ pub(crate) struct Image {
 
 impl Image {
     /// From the cache where they can be; NVRTC is loaded only for the rest.
-    pub(crate) fn fetch(modules: &[&Module], architecture: u32) -> Result<Vec<Self>> {
+    pub(crate) fn fetch(modules: &[Module], architecture: u32) -> Result<Vec<Self>> {
         let (mut images, mut missing) = (Vec::new(), Vec::new());
-        for &module in modules {
+        for module in modules {
             match cache::Entry::of(module, architecture).read() {
                 Some(bytes) => {
                     images.push(Self { module: module.clone(), architecture, bytes, cached: true });
@@ -75,7 +75,7 @@ impl LoadedModule {
     pub(crate) fn load(context: &Context, image: &Image) -> Result<Self> {
         match Self::from_image(context, &image.bytes) {
             Err(Error::Device(why)) if image.cached => {
-                log::warn!("compiling {} again: {why}", image.module.source.name);
+                log::warn!("compiling {} again: {why}", image.module.name());
                 Self::load(context, &Image::compile(&[&image.module], image.architecture)?[0])
             }
             loaded => loaded,

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 
 use super::CudaVersion;
 use super::library::{self, functions};
-use crate::device::kernel::{HEADERS, Module};
+use crate::device::kernel::Module;
 use crate::error::{Error, Result};
 
 /// Newest first, each with its major version of CUDA. The last is a link to any of them.
@@ -107,17 +107,18 @@ impl Compiler {
     /// A cubin, or PTX where NVRTC is too old to make one.
     fn compile(&self, module: &Module, architecture: u32) -> Result<Vec<u8>> {
         let nvrtc = &self.nvrtc;
-        log::debug!("compiling {} {}", module.source.name, module.defines.join(" "));
+        let defines = &module.specialisation.defines;
+        log::debug!("compiling {} {}", module.name(), defines.join(" "));
         let (output, target) = match (nvrtc.has("nvrtcGetCUBIN"), architecture) {
             (true, _) => ("nvrtcGetCUBIN", format!("sm_{architecture}")),
             // NVRTC 10.2 refuses some of the Tegra numbers. The driver finishes the PTX.
             (false, _) => ("nvrtcGetPTX", format!("compute_{}", architecture.min(70) / 10 * 10)),
         };
         let fixed = [format!("--gpu-architecture={target}"), "--std=c++14".into()];
-        let options = Strings::new(fixed.iter().chain(&module.defines).map(String::as_str));
-        let names = Strings::new(HEADERS.iter().map(|header| header.name));
-        let headers = Strings::new(HEADERS.iter().map(|header| header.text));
-        let source = Strings::new([module.source.text, module.source.name].into_iter());
+        let options = Strings::new(fixed.iter().chain(defines).map(String::as_str));
+        let names = Strings::new(module.headers().map(|(name, _)| name));
+        let headers = Strings::new(module.headers().map(|(_, text)| text));
+        let source = Strings::new([&module.text(), module.name()].into_iter());
 
         let mut program = std::ptr::null_mut();
         // SAFETY: each array has the length given and its strings outlive the program, which is
@@ -127,7 +128,7 @@ impl Compiler {
                 &mut program,
                 source.pointers[0],
                 source.pointers[1],
-                HEADERS.len() as c_int,
+                headers.pointers.len() as c_int,
                 headers.pointers.as_ptr(),
                 names.pointers.as_ptr(),
             );
@@ -148,7 +149,7 @@ impl Compiler {
             let log = log.unwrap_or_default();
             Error::Device(format!(
                 "NVRTC could not compile {} for {target}: {}",
-                module.source.name,
+                module.name(),
                 String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).replace('\n', " | "),
             ))
         })

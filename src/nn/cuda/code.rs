@@ -1,4 +1,4 @@
-//! Writing an operation's formula and addresses as the macros that nn.cuh describes.
+//! Writing an operation's formula and addresses as the macros that nn/nn.cuh describes.
 //!
 //! Only numbers go into them: no name from a model is ever compiled.
 
@@ -9,7 +9,7 @@ use crate::nn::graph::{Binary, Expr, Term, Typed, Unary, View};
 use crate::nn::schedule::{Placed, Scheduler};
 use crate::nn::word::Word;
 use crate::nn::{Element, Precision};
-use crate::pipeline::Launch;
+use crate::pipeline::{DType, Launch};
 
 /// The arrays that one kernel reads.
 pub(super) struct Code<'a, 'b> {
@@ -36,6 +36,24 @@ pub(super) fn element_name(element: Element) -> &'static str {
         Element::U16 => "U16",
         Element::U32 => "U32",
         Element::U64 => "U64",
+    }
+}
+
+/// The type that a kernel must point at.
+pub(super) fn dtype(placed: Placed) -> DType {
+    match placed.element() {
+        Element::F32 | Element::Bool => DType::F32,
+        Element::F16 => DType::F16,
+        Element::Bf16 => DType::Bf16,
+        Element::F64 => DType::F64,
+        Element::I8 => DType::I8,
+        Element::I16 => DType::I16,
+        Element::I32 => DType::I32,
+        Element::I64 => DType::I64,
+        Element::U8 => DType::U8,
+        Element::U16 => DType::U16,
+        Element::U32 => DType::U32,
+        Element::U64 => DType::U64,
     }
 }
 
@@ -209,13 +227,15 @@ impl<'a, 'b> Code<'a, 'b> {
             .define("ARRAYS", arrays + "unsigned* fault")
             .define("FORMULA", formula)
             .define("PLACE", format!("({})", address(&op.output)))
-            .writes(output.buf)
+            .writes_as(output.buf, dtype(output))
     }
 
     /// Adds the arrays, which are the last parameters.
     pub(super) fn end(&self, launch: Launch) -> Launch {
-        let launch =
-            self.arrays.iter().fold(launch, |launch, (_, placed)| launch.reads(placed.buf));
+        let launch = self
+            .arrays
+            .iter()
+            .fold(launch, |launch, (_, placed)| launch.reads_as(placed.buf, dtype(*placed)));
         let faults = self.scheduler.faults;
         launch.writes(faults.slice(self.op..faults.len()))
     }

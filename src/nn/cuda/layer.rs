@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::code::{Code, literal, type_name};
+use super::code::{Code, dtype, literal, type_name};
 use crate::nn::Precision;
 use crate::nn::graph::{Layer, Source};
 use crate::nn::schedule::{Chain, Packing, Placed, Scheduler};
@@ -23,7 +23,7 @@ struct Prepared<'a> {
 struct Dense {
     tile: [usize; 2],
     packing: Packing,
-    /// As `TENSOR` in nn_layer.cu.
+    /// As `TENSOR` in nn/layer.cu.
     tensor: u32,
     packed: Option<Placed>,
     bias: Buf<f32>,
@@ -123,16 +123,16 @@ impl<'a> Prepared<'a> {
             None => describe_depthwise(layer, pixels.len()),
         };
         let launch = self.describe_window(code, launch).define("COLUMNS", layer.columns);
-        let numbers = [pixels.start, pixels.end, origins[0], origins[1]];
-        let mut launch =
-            numbers.into_iter().fold(code.begin(launch), |launch, n| launch.value(n as u32));
+        let launch = code.begin(launch).value(pixels.start as u32).value(pixels.end as u32);
+        let mut launch = launch.value(origins[0] as i32).value(origins[1] as i32);
         if let Some(dense) = &self.dense {
-            launch = launch.reads(dense.weights(layer, code.scheduler).buf).reads(dense.bias);
+            let weights = dense.weights(layer, code.scheduler);
+            launch = launch.reads_as(weights.buf, dtype(weights)).reads(dense.bias);
         }
         code.end(launch)
     }
 
-    /// The macros of nn_window.cuh.
+    /// The macros of nn/window.cuh.
     fn describe_window(&self, code: &mut Code<'_, '_>, launch: Launch) -> Launch {
         let (layer, window) = (self.layer, &self.layer.window);
         let axis = |at: usize| {
@@ -199,7 +199,7 @@ fn describe_depthwise(layer: &Layer, pixels: usize) -> Launch {
             first + source.channels
         )
     });
-    Launch::new(kernel_source!("nn_depthwise.cu"), "nn_depthwise")
+    Launch::new(kernel_source!("nn/depthwise.cu"), "nn_depthwise")
         .define("UNPAD", unpad)
         .grid([(pixels * padded_channels(layer) / CHANNEL_STEP).div_ceil(THREADS)])
         .block([THREADS])
@@ -228,7 +228,7 @@ impl Dense {
             ),
         };
         let step = if tensor == 0 { DEPTH_STEP } else { packing.rows.next_power_of_two().min(128) };
-        Launch::new(kernel_source!("nn_layer.cu"), "nn_layer")
+        Launch::new(kernel_source!("nn/layer.cu"), "nn_layer")
             .define("TILE_PIXELS", tile_pixels)
             .define("TILE_COLUMNS", tile_columns)
             .define("STEP", step)

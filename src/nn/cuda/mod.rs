@@ -3,7 +3,7 @@
 mod code;
 mod layer;
 
-use self::code::{Code, element_name, literal, typed_literal};
+use self::code::{Code, dtype, element_name, literal, typed_literal};
 use super::Element;
 use super::graph::{Attention, Recurrent, Reduce, Work, identity};
 use super::schedule::{Chain, Scheduler};
@@ -20,7 +20,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
             return Stage::new("recurrent").cuda(recurrent(scheduler, described, op.output.buffer));
         }
         Work::Map(_) => {
-            let launch = Launch::new(kernel_source!("nn_map.cu"), "nn_map");
+            let launch = Launch::new(kernel_source!("nn/map.cu"), "nn_map");
             let launch = launch.grid([len.div_ceil(THREADS)]).block([THREADS]);
             ("element-wise", code.begin(launch).value(len as u32))
         }
@@ -45,7 +45,7 @@ fn reduce(reduce: &Reduce, element: Element, results: usize) -> Launch {
         _ if results >= 4096 => 32,
         _ => THREADS,
     };
-    Launch::new(kernel_source!("nn_reduce.cu"), "nn_reduce")
+    Launch::new(kernel_source!("nn/reduce.cu"), "nn_reduce")
         .define("LANES", lanes)
         .define("LEN", reduce.len)
         .define("ACROSS", u8::from(reduce.across))
@@ -66,7 +66,7 @@ fn attention(code: &mut Code<'_, '_>, attention: &Attention) -> Launch {
         65..=128 => 16,
         _ => 8,
     };
-    Launch::new(kernel_source!("nn_attention.cu"), "nn_attention")
+    Launch::new(kernel_source!("nn/attention.cu"), "nn_attention")
         .define("DEPTH", depth)
         .define("VALUE_WIDTH", width)
         .define("QUERIES", queries)
@@ -82,13 +82,17 @@ fn attention(code: &mut Code<'_, '_>, attention: &Attention) -> Launch {
 }
 
 fn recurrent(scheduler: &mut Scheduler<'_>, recurrent: &Recurrent, output: usize) -> Launch {
-    let launch = Launch::new(kernel_source!("nn_recurrent.cu"), "nn_recurrent")
+    let output = scheduler.place(output);
+    let launch = Launch::new(kernel_source!("nn/recurrent.cu"), "nn_recurrent")
         .define("CELL", recurrent.cell as u32)
         .define("HIDDEN", recurrent.hidden)
         .grid([recurrent.batch])
         .block([(recurrent.cell.gates() * recurrent.hidden).next_multiple_of(32).min(512)])
-        .writes(scheduler.place(output).buf);
-    let launch =
-        recurrent.operands.iter().fold(launch, |launch, &id| launch.reads(scheduler.place(id).buf));
-    launch.value(recurrent.steps as u32).value(u32::from(recurrent.reverse))
+        .writes_as(output.buf, dtype(output));
+    let launch = recurrent
+        .operands
+        .iter()
+        .map(|&id| scheduler.place(id))
+        .fold(launch, |launch, placed| launch.reads_as(placed.buf, dtype(placed)));
+    launch.value(recurrent.steps as i32).value(i32::from(recurrent.reverse))
 }

@@ -1,5 +1,5 @@
 //! Evaluating a formula with every term in its own type. Constants are folded in this way, and a
-//! CPU runs integers and float64 so. kernels/nn_exact.cuh is the same for a GPU.
+//! CPU runs integers and float64 so. kernels/nn/exact.cuh is the same for a GPU.
 
 use super::{Binary, Expr, Graph, Op, Reduce, Term, Unary, identity, runs, wrap_index};
 use crate::nn::word::Word;

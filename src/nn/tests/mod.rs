@@ -4,6 +4,7 @@ mod build_check;
 mod composed;
 mod files;
 mod folding;
+mod jetsons;
 mod kernels;
 mod precision;
 mod resize;

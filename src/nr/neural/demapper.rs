@@ -46,7 +46,7 @@ impl Demapper {
 }
 
 fn launch(front: &FrontEnd, entry: &'static str) -> Launch {
-    cuda::launch(front, kernel_source!("nr_neural.cu"), entry)
+    cuda::launch(front, kernel_source!("nr/neural_demapper.cu"), entry)
         .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
         .grid([SYMBOLS, front.layout.users, front.carrier.subcarriers().div_ceil(512)])
 }
@@ -88,7 +88,7 @@ fn scatter(front: &FrontEnd, output: Buf<f32>, columns: usize) -> Stage {
     let front = *front;
     let launch = launch(&front, "nr_demapper_scatter")
         .reads(output)
-        .value(columns as u32)
+        .value(columns as i32)
         .writes(front.llrs);
     let stage = front.stage("model's LLRs").cost(output.len(), 5 * output.len());
     stage.cuda(launch).reads(output).writes(front.llrs).cpu(move |scope| {

@@ -1,7 +1,7 @@
 //! A model that goes from the resource grid and least-squares estimates to LLRs. Its tensors are
 //! those of the neural receiver in NVIDIA Aerial.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use num_complex::Complex32;
 
 use super::quantised;
@@ -12,24 +12,24 @@ use crate::nr::carrier::Carrier;
 use crate::nr::cuda;
 use crate::nr::front_end::FrontEnd;
 use crate::ops::ldpc::LLR_SCALE;
-use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source, record};
 
 pub(super) const GRANT_SYMBOLS: usize = 12;
 pub(super) const DMRS_SYMBOLS: usize = 3;
 const DATA_SYMBOLS: usize = GRANT_SYMBOLS - DMRS_SYMBOLS;
 const THREADS: usize = 256;
 
-/// The grant of one slot. kernels/nr_neural.cu declares the same.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct ModelGrant {
-    is_active: u32,
-    first_subcarrier: u32,
-    first_symbol: u32,
-    llr_offset: u32,
-    /// Both counted from the grant's first symbol.
-    dmrs_symbols: [u32; DMRS_SYMBOLS],
-    data_symbols: [u32; DATA_SYMBOLS],
+record! {
+    /// The grant of one slot.
+    struct ModelGrant {
+        is_active: u32 as i32,
+        first_subcarrier: u32 as i32,
+        first_symbol: u32 as i32,
+        llr_offset: u32 as i32,
+        /// Both counted from the grant's first symbol.
+        dmrs_symbols: [u32; DMRS_SYMBOLS] as [i32; DMRS_SYMBOLS],
+        data_symbols: [u32; DATA_SYMBOLS] as [i32; DATA_SYMBOLS],
+    }
 }
 
 /// One copy of the model, for grants of one width.
@@ -96,11 +96,15 @@ impl NeuralReceiver {
     }
 
     fn launch(&self, front: &FrontEnd, entry: &'static str, items: usize) -> Launch {
-        cuda::specialised(front, kernel_source!("nr_neural.cu"), entry)
+        cuda::specialised(front, kernel_source!("nr/neural_receiver.cu"), entry)
+            .declare::<ModelGrant>()
+            .define("GRANT_SYMBOLS", GRANT_SYMBOLS)
+            .define("SOUNDINGS", DMRS_SYMBOLS)
+            .define("DATA_SYMBOLS", DATA_SYMBOLS)
             .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
             .grid([items.div_ceil(THREADS)])
             .reads(self.job)
-            .value(self.width() as u32)
+            .value(self.width() as i32)
     }
 
     /// An idle copy is given zeros.
@@ -149,7 +153,7 @@ impl NeuralReceiver {
         let count = DATA_SYMBOLS * width * bits;
         let launch = self
             .launch(front, "nr_neural_scatter", count)
-            .value(bits as u32)
+            .value(bits as i32)
             .reads(output)
             .writes(llrs);
         let stage =

@@ -4,6 +4,7 @@ mod detectors;
 mod drift;
 mod estimation;
 mod harq;
+mod kernels;
 mod link;
 mod radio;
 mod random;

@@ -1,7 +1,7 @@
-//! The transport channel on CUDA: one launch of `kernels/transport.cu`.
+//! The transport channel on CUDA: one launch of `kernels/nr/transport.cu`.
 
 use super::Limits;
-use super::job::{Buffers, Header};
+use super::job::{Buffers, DecodeJob, HARQ_COMBINE, HARQ_NONE, Header, POOL_UNIT, Report};
 use crate::ops::crc::Crc;
 use crate::ops::ldpc::{self, BaseGraph, Code, Rows};
 use crate::ops::scramble::jump_table;
@@ -46,11 +46,18 @@ impl Grid {
             planner.constant_buf("scrambling jumps", words, move |table: &mut [[u32; 2]]| {
                 table.copy_from_slice(&jump_table(words));
             });
-        Launch::new(kernel_source!("transport.cu"), "transport_decode")
+        Launch::new(kernel_source!("nr/transport.cu"), "transport_decode")
+            .declare::<Header>()
+            .declare::<DecodeJob>()
+            .declare::<Report>()
+            .declare::<ldpc::cuda::GraphTable>()
+            .define("POOL_UNIT", POOL_UNIT)
+            .define("HARQ_NONE", HARQ_NONE)
+            .define("HARQ_COMBINE", HARQ_COMBINE)
             .grid([self.blocks])
             .block([ldpc::cuda::THREADS])
             .overlapping(true)
-            .reads(buffers.decode_jobs)
+            .reads(buffers.decode_jobs.cast::<u32>())
             .reads(buffers.llrs)
             .writes(buffers.reports)
             .writes(buffers.payloads)

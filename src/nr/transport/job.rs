@@ -1,11 +1,8 @@
-//! What the host tells the device of each code block, and what it hears back. The kernel has the
-//! same three structs.
-
-use bytemuck::{Pod, Zeroable};
+//! What the host tells the device of each code block, and what it hears back.
 
 use crate::ops::ldpc::{Outcome, Rows};
 use crate::ops::rate_match::Ring;
-use crate::pipeline::Buf;
+use crate::pipeline::{Buf, record};
 
 /// Offsets in the HARQ pool count units of this many bytes. A code block's place there starts with
 /// one unit for its [`Report`]; then come its LLRs or, once it has passed, its share of the payload.
@@ -16,44 +13,47 @@ pub(super) const HARQ_NONE: u32 = 0;
 pub(super) const HARQ_START: u32 = 1;
 pub(super) const HARQ_COMBINE: u32 = 2;
 
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Header {
-    pub jobs: u32,
-    /// On CUDA, the blocks of threads that share the jobs, and the scratch that each gets.
-    pub workers: u32,
-    pub spill_bytes: u32,
-    pub unused: u32,
+record! {
+    #[derive(Debug, Default)]
+    pub(super) struct Header {
+        pub jobs: u32,
+        /// On CUDA, the blocks of threads that share the jobs, and the scratch that each gets.
+        pub workers: u32,
+        pub spill_bytes: u32,
+        pub unused: u32,
+    }
 }
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct DecodeJob {
-    /// The rows to decode with, and those of them whose parity is in the pool.
-    pub rows: Rows,
-    pub held_rows: Rows,
-    pub ring: Ring,
-    pub code: u32,
-    pub crc: u32,
-    pub c_init: u32,
-    pub bits_per_symbol: u32,
-    pub llr_offset: u32,
-    /// Where the code block starts in the scrambling sequence.
-    pub sequence_offset: u32,
-    pub coded_bits: u32,
-    pub payload_offset: u32,
-    pub share_bytes: u32,
-    pub message_bytes: u32,
-    pub harq: u32,
-    pub pool_offset: u32,
+record! {
+    #[derive(Debug)]
+    pub(super) struct DecodeJob {
+        /// The rows to decode with, and those of them whose parity is in the pool.
+        pub rows: Rows as u64,
+        pub held_rows: Rows as u64,
+        pub ring: Ring,
+        pub code: u32,
+        pub crc: u32,
+        pub c_init: u32,
+        pub bits_per_symbol: u32,
+        pub llr_offset: u32,
+        /// Where the code block starts in the scrambling sequence.
+        pub sequence_offset: u32,
+        pub coded_bits: u32,
+        pub payload_offset: u32,
+        pub share_bytes: u32,
+        pub message_bytes: u32,
+        pub harq: u32,
+        pub pool_offset: u32,
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Report {
-    pub outcome: Outcome,
-    /// The transport block's CRC over this code block's share alone; 0 if there are no others.
-    pub remainder: u32,
+record! {
+    #[derive(Debug, Default)]
+    pub(super) struct Report {
+        pub outcome: Outcome,
+        /// The transport block's CRC over this code block's share alone; 0 if there are no others.
+        pub remainder: u32,
+    }
 }
 
 /// All that the stage reads and writes, but for its scratch and tables.

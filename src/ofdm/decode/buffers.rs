@@ -1,9 +1,9 @@
 //! The decoder's sizes and buffers, which are the same on both devices.
 //!
 //! The last axis of most buffers is the *tone*: the data bins, the pilot bins, then padding to a
-//! whole vector. `kernels/burst.cu` has twins of the structs here.
+//! whole vector.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use num_complex::Complex32;
 
 use crate::device::cpu::Isa;
@@ -12,7 +12,7 @@ use crate::ofdm::config::STREAMS_MAX;
 use crate::ops::demap::Modulation;
 use crate::ops::equalize::Detector;
 use crate::ops::search::Search;
-use crate::pipeline::{Buf, Planner};
+use crate::pipeline::{Buf, Planner, record};
 use crate::stream::Setup;
 
 #[derive(Clone, Copy, Debug)]
@@ -83,25 +83,25 @@ impl Shape {
     }
 }
 
-/// One FFT window, and the samples before it that should come again one FFT later.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Window {
-    pub start: u32,
-    pub pairs_start: u32,
-    pub pairs: u32,
+record! {
+    /// One FFT window, and the samples before it that should come again one FFT later.
+    pub(super) struct Window {
+        pub start: u32,
+        pub pairs_start: u32,
+        pub pairs: u32,
+    }
 }
 
-/// What one antenna's pairs say.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Pairs {
-    /// Their correlation, weighted so that the sum over antennas of any noise has the best phase.
-    pub correlation: Complex32,
-    pub dc: Complex32,
-    /// The power that they do not share.
-    pub noise: f32,
-    pub padding: f32,
+record! {
+    /// What one antenna's pairs say.
+    pub(super) struct Pairs {
+        /// Their correlation, weighted so that the sum over antennas of any noise has the best phase.
+        pub correlation: Complex32,
+        pub dc: Complex32,
+        /// The power that they do not share.
+        pub noise: f32,
+        pub padding: f32,
+    }
 }
 
 /// What is known of each tone, as rows of `tones` values.
@@ -116,24 +116,24 @@ pub(super) struct Tones {
     pub tilts: Buf<f32>,
 }
 
-/// What the tracker found for one symbol of one stream.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Track {
-    /// The phase and gain that are left after detection.
-    pub gain: Complex32,
-    /// In samples.
-    pub delay: f32,
-    /// The squared distances from the data tones to their decisions.
-    pub error: f32,
+record! {
+    /// What the tracker found for one symbol of one stream.
+    pub(super) struct Track {
+        /// The phase and gain that are left after detection.
+        pub gain: Complex32,
+        /// In samples.
+        pub delay: f32,
+        /// The squared distances from the data tones to their decisions.
+        pub error: f32,
+    }
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Report {
-    pub cfo_subcarriers: f32,
-    pub snr_db: f32,
-    pub evm_db: [f32; STREAMS_MAX],
+record! {
+    pub(super) struct Report {
+        pub cfo_subcarriers: f32,
+        pub snr_db: f32,
+        pub evm_db: [f32; STREAMS_MAX],
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -1,10 +1,11 @@
-//! The decoder's stages as launches of `kernels/burst.cu`.
+//! The decoder's stages as launches of `kernels/ofdm/burst.cu`.
 
 use num_complex::Complex32;
 
-use super::buffers::{Buffers, Shape};
+use super::buffers::{Buffers, Pairs, Report, Shape, Track, Window};
 use super::{Pass, Steps};
 use crate::ops::fft::{Direction, Fft, Scaling};
+use crate::ops::search::Search;
 use crate::pipeline::{Launch, Planner, Stage, kernel_source};
 
 /// Of every kernel but the tracker, whose block is one warp.
@@ -23,6 +24,10 @@ pub(super) struct Kernels {
 impl Kernels {
     /// Enough blocks along the first axis for `threads`, and `rows` along the second.
     fn launch(&self, entry: &'static str, threads: usize, rows: usize) -> Launch {
+        self.kernel(entry, None).grid([threads.div_ceil(THREADS), rows]).block([THREADS])
+    }
+
+    fn kernel(&self, entry: &'static str, search: Option<Search>) -> Launch {
         let shape = &self.shape;
         let sizes = [
             ("ANTENNAS", shape.antennas),
@@ -40,10 +45,14 @@ impl Kernels {
             ("SYMBOLS_A_THREAD", SYMBOLS_A_THREAD),
             ("THREADS_A_TONE", THREADS_A_TONE),
         ];
-        let launch = Launch::new(kernel_source!("burst.cu"), entry);
+        let launch = Launch::new(kernel_source!("ofdm/burst.cu"), entry)
+            .declare::<Window>()
+            .declare::<Pairs>()
+            .declare::<Track>()
+            .declare::<Report>();
         let launch =
             sizes.into_iter().fold(launch, |launch, (name, size)| launch.define(name, size));
-        launch.grid([threads.div_ceil(THREADS), rows]).block([THREADS])
+        Search::define_if_any(search, launch, shape.streams)
     }
 }
 
@@ -112,7 +121,7 @@ impl Steps for Kernels {
         let Buffers { received, channel, noise, tracks, tones, searched, .. } = self.buffers;
         if let Some(search) = self.shape.search {
             let threads = search.threads(self.shape.streams);
-            let launch = search.define(self.launch("burst_search", 0, 0), self.shape.streams);
+            let launch = self.kernel("burst_search", Some(search));
             let launch =
                 launch.grid([(self.shape.symbols * self.shape.data_tones).div_ceil(threads)]);
             let launch = launch.block([threads]).reads(received).reads(channel).reads(noise);
@@ -140,5 +149,19 @@ impl Steps for Kernels {
         let launch =
             launch.reads(tracks).writes(report).writes(channel_out).value(channel_out.len() as u32);
         planner.stage(Stage::new("report").cost(4 * channel.len(), 8 * channel.len()).cuda(launch));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::pipeline::compile_checks::compile_for_jetsons;
+    use crate::{Config, Receiver};
+
+    #[test]
+    fn kernels_compile() {
+        let example = include_str!("../../../examples/ofdm.toml");
+        let text = format!("input.antennas = 8\ndetector.kind = 'kbest'\n{example}");
+        let config: Config = text.parse().unwrap();
+        compile_for_jetsons(|target| Receiver::plan(&config, target));
     }
 }

@@ -64,7 +64,7 @@ impl Rows {
         to: Tensor<u8>,
         row: fn(&[u8], &mut [u8]),
     ) -> Stage {
-        let launch = Launch::new(kernel_source!("bits.cu"), entry).threads(to.values());
+        let launch = Launch::new(kernel_source!("ops/bits.cu"), entry).threads(to.values());
         let launch =
             launch.reads(from).writes(to).value(to.values() as u32).value(self.bits as u32);
         let stage = Stage::new(entry).cost(self.batch * self.bits, from.bytes() + to.bytes());

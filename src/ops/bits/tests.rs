@@ -1,4 +1,5 @@
 use super::*;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::devices;
 
 #[test]
@@ -11,4 +12,10 @@ fn each_row_is_packed_by_itself_with_its_first_bit_highest() {
         let unpacker = Unpack::new(10).with_batch(2).bind(&device).unwrap();
         assert_eq!(unpacker.with("bytes", &bytes).ran().get::<u8>("bits"), bits);
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Unpack::new(100).plan(target));
+    compile_variant(|target| Pack::new(100).plan(target));
 }

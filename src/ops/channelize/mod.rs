@@ -121,8 +121,9 @@ impl Operator for Channelize {
         let table = planner.table("taps", taps.into_iter().flat_map(|tap| [tap; 2]).collect());
         let folded = planner.scratch::<Complex32>("folded", outputs.shape())?;
 
-        let launch = Launch::new(kernel_source!("channelize.cu"), "fold").threads(folded.values());
-        let launch = launch.reads(joined).reads(table).writes(folded);
+        let launch =
+            Launch::new(kernel_source!("ops/channelize.cu"), "fold").threads(folded.values());
+        let launch = launch.reads(joined).reads(table.cast::<Complex32>()).writes(folded);
         let launch = [folded.values(), channels, hop, len]
             .into_iter()
             .fold(launch, |it, size| it.value(size as u32));

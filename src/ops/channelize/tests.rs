@@ -3,6 +3,7 @@ use std::f64::consts::TAU;
 use num_complex::Complex64;
 
 use super::*;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{devices, gaussians, relative_error, streamed, widen};
 
 #[test]
@@ -41,4 +42,9 @@ fn the_default_filter_keeps_a_tone_out_of_the_other_channels() {
     for (channel, value) in steps[1024 - 16..].iter().enumerate() {
         assert!((value.norm() - f32::from(channel == 5)).abs() < 1e-3, "{channel}: {value}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Channelize::new(64, 4096).plan(target));
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{devices, widen};
 
 #[test]
@@ -40,5 +41,13 @@ fn samples_that_are_not_sound_become_zeros_in_place_too() {
             cpu::sanitize(isa, &mut got);
             assert_eq!(got, want);
         }
+    }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Convert::new(SampleFormat::Ci16, 4, 1000).plan(target));
+    for format in [SampleFormat::Cf32, SampleFormat::Ci8, SampleFormat::Cu8] {
+        compile_variant(|target| Convert::new(format, 4, 1000).plan(target));
     }
 }

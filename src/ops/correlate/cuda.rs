@@ -1,6 +1,6 @@
 use num_complex::Complex32;
 
-use super::{Buffers, PreambleSearch};
+use super::{Buffers, Level, Match, PreambleSearch};
 use crate::ops::fft::{Direction, Fft, Scaling};
 use crate::pipeline::{Launch, Planner, Stage, kernel_source};
 
@@ -12,7 +12,9 @@ pub(super) fn add_stages(filter: PreambleSearch, planner: &mut Planner, buffers:
     let fft = Fft::new(segment).with_batch(segments * input.antennas).with_scaling(Scaling::None);
     let rows = planner.scratch_buf::<Complex32>("matched filter segments", fft.values());
     let launch = |entry, threads: usize| {
-        Launch::new(kernel_source!("correlate.cu"), entry)
+        Launch::new(kernel_source!("ops/correlate.cu"), entry)
+            .declare::<Level>()
+            .declare::<Match>()
             .define("FORMAT", input.format as u32)
             .define("ANTENNAS", input.antennas)
             .define("SEGMENT", segment)

@@ -8,28 +8,30 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 pub(crate) use self::cpu::add_matches;
 pub use self::stream::Correlate;
-use crate::pipeline::{Buf, Planner};
+use crate::pipeline::{Buf, Planner, record};
 use crate::sample::Input;
 
-/// What the filter saw at one position.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Match {
-    pub matched: f32,
-    pub power: f32,
+record! {
+    /// What the filter saw at one position.
+    #[derive(Debug)]
+    #[repr(align(8))]
+    pub(crate) struct Match {
+        pub matched: f32,
+        pub power: f32,
+    }
 }
 
-/// What is done to one antenna before it is filtered. `kernels/correlate.cu` has a twin.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Level {
-    pub dc: Complex32,
-    pub gain: f32,
+record! {
+    /// What is done to one antenna before it is filtered.
+    #[derive(Debug)]
+    pub(crate) struct Level {
+        pub dc: Complex32 as [f32; 2],
+        pub gain: f32,
+    }
 }
 
 /// A search of stored samples over all antennas.

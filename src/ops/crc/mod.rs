@@ -122,7 +122,7 @@ impl Crc {
         })
     }
 
-    /// What `kernels/crc.cuh` needs: for each polynomial, the factors of 0, 8, 16, ... bytes.
+    /// What `kernels/ops/crc.cuh` needs: for each polynomial, the factors of 0, 8, 16, ... bytes.
     pub(crate) fn device_factors() -> Vec<u32> {
         let factors = |crc: Self| (0..DEVICE_WORDS).map(move |word| crc.factor(8 * word));
         Self::ALL.into_iter().flat_map(factors).collect()
@@ -139,6 +139,8 @@ impl Crc {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ops::Operator;
+    use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 
     /// The check values of CRC-24/LTE-A, CRC-24/LTE-B and CRC-16/XMODEM.
     #[test]
@@ -197,5 +199,11 @@ mod tests {
                 assert_eq!(crc.remainder(&bytes), 0);
             }
         }
+    }
+
+    #[test]
+    fn kernels_compile() {
+        compile_for_jetsons(|target| AppendCrc::new(Crc::A24, 1000).plan(target));
+        compile_variant(|target| CheckCrc::new(Crc::A24, 1003).plan(target));
     }
 }

@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::ops::check_size;
 use crate::pipeline::{DType, Launch, Operand, Operator, Planner, Stage, Tensor, kernel_source};
 
-/// The threads that share a message, as in `kernels/crc.cu`.
+/// The threads that share a message, as in `kernels/ops/crc.cu`.
 const THREADS: usize = 128;
 
 /// From `payloads`, `u8` `[batch, bytes]`, to `messages`, in which each is followed by its parity.
@@ -66,7 +66,8 @@ impl Batch {
         if planner.is_cuda() {
             let share = bytes.div_ceil(THREADS);
             let factors = (0..THREADS).map(|thread| crc.factor(thread * share)).collect();
-            let launch = Launch::new(kernel_source!("crc.cu"), entry).grid([rows]).block([THREADS]);
+            let launch =
+                Launch::new(kernel_source!("ops/crc.cu"), entry).grid([rows]).block([THREADS]);
             let launch =
                 launch.reads(from).reads(planner.table::<u32>("CRC factors", factors)).writes(to);
             let launch =

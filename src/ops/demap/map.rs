@@ -38,7 +38,7 @@ impl Operator for Map {
         let width = self.modulation.bits();
         let points = (0..1_usize << width).map(|label| self.modulation.point(label as u8));
         let points = planner.table("constellation", points.collect());
-        let launch = Launch::new(kernel_source!("bits.cu"), "map").threads(self.symbols);
+        let launch = Launch::new(kernel_source!("ops/bits.cu"), "map").threads(self.symbols);
         let launch = launch.reads(bits).reads(points).writes(symbols);
         let stage = Stage::new("map").cost(bits.values(), bits.bytes() + symbols.bytes());
         let stage = stage.cuda(launch.value(self.symbols as u32).value(width as u32));

@@ -93,7 +93,7 @@ impl Demap {
         write: fn(Isa, &Self, &[Complex32], &[f32], &mut [T]),
     ) -> Stage {
         let ((symbols, variances), bits) = (inputs, self.modulation.bits());
-        let launch = Launch::new(kernel_source!("demap.cu"), "demap")
+        let launch = Launch::new(kernel_source!("ops/demap.cu"), "demap")
             .define("SYMBOL_BITS", bits)
             .define("EXACT", u8::from(self.method == Method::Exact))
             .define("STEPS_A_NAT", if T::DTYPE == DType::I8 { LLR_SCALE as u32 } else { 0 })

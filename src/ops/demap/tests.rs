@@ -2,6 +2,7 @@ use fearless_simd::Simd;
 
 use super::*;
 use crate::device::cpu::{Cx, Isa, with_simd};
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{OperatorCase, devices, gaussians, widen};
 use crate::{Device, Target};
 
@@ -110,4 +111,12 @@ fn quantized_llrs_are_the_rounded_ones_and_give_back_the_mapped_bits() {
             }
         }
     }
+}
+
+#[test]
+fn kernels_compile() {
+    let demap = Demap::new(Modulation::Qam64, 1000);
+    compile_for_jetsons(|target| demap.with_method(Method::Exact).plan(target));
+    compile_variant(|target| demap.quantized().plan(target));
+    compile_variant(|target| Map::new(Modulation::Qam64, 1000).plan(target));
 }

@@ -1,4 +1,4 @@
-//! The launch of kernels/equalize.cu.
+//! The launch of kernels/ops/equalize.cu.
 
 use super::{Buffers, Equalize, Noise};
 use crate::pipeline::{Launch, kernel_source};
@@ -22,7 +22,7 @@ fn group(job: &Equalize) -> usize {
 pub(super) fn launch(job: &Equalize, buffers: Buffers) -> Launch {
     let (group, coloured) = (group(job), job.noise == Noise::Covariance);
     let entry = if coloured { "equalize_coloured" } else { "equalize" };
-    let launch = Launch::new(kernel_source!("equalize.cu"), entry)
+    let launch = Launch::new(kernel_source!("ops/equalize.cu"), entry)
         .define("ANTENNAS", job.antennas)
         .define("STREAMS", job.streams)
         .define("DETECTOR", job.detector as u32)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result, invalid};
 
 /// How streams are separated. Every linear detector is unbiased: a stream comes out at unit gain.
-// The values are the `DETECTOR_*` constants of kernels/equalize.cuh, and `SEARCH_*` of search.cuh.
+// The values are the `DETECTOR_*` constants of kernels/ops/equalize.cuh, and `SEARCH_*` of search.cuh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

@@ -1,6 +1,6 @@
 //! Linear detection with one small matrix in each lane, for stages to inline.
 //!
-//! kernels/equalize.cuh is the same algorithm for CUDA. With `A = HᴴH + loading · I = L D Lᴴ`
+//! kernels/ops/equalize.cuh is the same algorithm for CUDA. With `A = HᴴH + loading · I = L D Lᴴ`
 //! (Cholesky without square roots) and `M = L⁻¹`, the estimate is `Mᴴ D⁻¹ M Hᴴ y`, and each stream's
 //! noise follows from the diagonal of `A⁻¹ = Mᴴ D⁻¹ M`.
 

@@ -87,7 +87,7 @@ impl EqualizeSymbols {
         let job = self.each;
         // Where the items alone would leave the GPU idle, several threads share an item's symbols.
         let sharers = (1024 * multiprocessors).div_ceil(job.batch).min(self.symbols);
-        let launch = Launch::new(kernel_source!("equalize_symbols.cu"), "equalize_symbols")
+        let launch = Launch::new(kernel_source!("ops/equalize_symbols.cu"), "equalize_symbols")
             .define("ANTENNAS", job.antennas)
             .define("STREAMS", job.streams)
             .define("DETECTOR", job.detector as u32)

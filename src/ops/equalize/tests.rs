@@ -3,6 +3,7 @@ use num_complex::Complex64;
 use super::reference::{self, Matrix, adjoint, matrix, product};
 use super::*;
 use crate::ops::Bound;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::target::Gpu;
 use crate::testing::{OperatorCase, devices, gaussians, widen};
 use crate::{Device, Target};
@@ -267,4 +268,22 @@ fn many_symbols_through_one_channel_match_the_reference_in_any_layout() -> Resul
         }
     }
     Ok(())
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Equalize::new(1000, 16, 4).plan(target));
+    compile_for_jetsons(|target| Equalize::new(1000, 8, 4).with_symbols(13).plan(target));
+    compile_variant(|target| Equalize::new(1000, 4, 3).sinr().plan(target));
+    compile_variant(|target| Equalize::new(1000, 64, 3).with_symbols(13).plan(target));
+    // The largest need the most registers.
+    let coloured = Equalize::new(1000, 64, 16).with_noise(Noise::Covariance);
+    for job in [
+        Equalize::new(1000, 64, 4),
+        Equalize::new(1000, 64, 16),
+        coloured,
+        coloured.with_detector(Detector::Zf),
+    ] {
+        compile_variant(|target| job.plan(target));
+    }
 }

@@ -19,12 +19,11 @@
 #[cfg(test)]
 mod tests;
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use super::check_size;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Launch, Operand, Operator, Planner, Stage, Tensor, kernel_source};
+use crate::pipeline::{Launch, Operand, Operator, Planner, Stage, Tensor, kernel_source, record};
 
 const STREAMS_MAX: usize = 64;
 /// This many bins go to a CPU thread at a time.
@@ -57,15 +56,16 @@ pub struct LeastSquares {
     times: Option<Vec<usize>>,
 }
 
-/// One pilot's share in a bin's channel at the pilot's own symbol.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Share {
-    /// The interpolation's weight over the pilot's value.
-    factor: Complex32,
-    /// Where the pilot lies in one antenna's grid.
-    offset: u32,
-    padding: u32,
+record! {
+    /// One pilot's share in a bin's channel at the pilot's own symbol.
+    #[repr(align(16))]
+    struct Share {
+        /// The interpolation's weight over the pilot's value.
+        factor: Complex32,
+        /// Where the pilot lies in one antenna's grid.
+        offset: u32,
+        padding: u32,
+    }
 }
 
 impl LeastSquares {
@@ -176,8 +176,9 @@ impl Operator for LeastSquares {
                 for_weights.fill(strides, &mut [], weights);
             });
         let grid = grid.storage();
-        let launch =
-            Launch::new(kernel_source!("estimate.cu"), "least_squares").threads(channels.values());
+        let launch = Launch::new(kernel_source!("ops/estimate.cu"), "least_squares")
+            .declare::<Share>()
+            .threads(channels.values());
         let launch = launch.reads(grid).reads(shares).reads(weights).writes(channels);
         let sizes = [channels.values(), bins, antennas, streams, depth, strides[0]];
         let launch = sizes.into_iter().fold(launch, |launch, size| launch.value(size as u32));

@@ -1,4 +1,5 @@
 use super::*;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{devices, gaussians};
 
 /// Interpolation is exact for a channel that is linear in frequency and in time.
@@ -61,4 +62,10 @@ fn wrong_pilots_are_named() {
         let error = LeastSquares::new([1, 1, 4], pilots).operands().unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    let pilot = Pilot { symbol: 0, bin: 1, stream: 0, value: Complex32::ONE };
+    compile_for_jetsons(|target| LeastSquares::new([2, 3, 4], [pilot]).plan(target));
 }

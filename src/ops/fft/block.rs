@@ -1,4 +1,4 @@
-//! FFTs of the sizes that kernels/block_fft.cuh does inside one thread block.
+//! FFTs of the sizes that kernels/common/block_fft.cuh does inside one thread block.
 
 use num_complex::Complex32;
 
@@ -26,7 +26,7 @@ pub(super) const fn has_kernels(fft: &Fft) -> bool {
 pub(super) fn stage(fft: &Fft, data: Buf<Complex32>, direction: Direction) -> Stage {
     let turn: f32 = if direction == Direction::Forward { 1.0 } else { -1.0 };
     let launch = |entry, len: usize, together: usize, count: usize, factor: f32| {
-        Launch::new(kernel_source!("fft_block.cu"), entry)
+        Launch::new(kernel_source!("ops/fft_block.cu"), entry)
             .define("POINTS", len)
             .define("TOGETHER", together)
             .grid([(data.len() / len).div_ceil(together)])

@@ -86,7 +86,7 @@ impl Chain {
         let threads = block_fft_threads(self.len).expect("only such lengths make a chain");
         let (together, rows) =
             (ROW_BLOCK_THREADS.div_ceil(threads), self.last.output.values() / self.len);
-        let launch = Launch::new(kernel_source!("fft_chain.cu"), "fft_chain")
+        let launch = Launch::new(kernel_source!("ops/fft_chain.cu"), "fft_chain")
             .define("POINTS", self.len)
             .define("TOGETHER", together)
             .define("STEPS", steps)

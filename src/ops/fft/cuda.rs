@@ -47,7 +47,7 @@ pub(super) fn stages(
         }
         assert!(data.span().start.is_multiple_of(16), "the kernel loads two values at once");
         stage.cuda(
-            Launch::new(kernel_source!("fft.cu"), "fft_scale")
+            Launch::new(kernel_source!("ops/fft.cu"), "fft_scale")
                 .grid([data.len().div_ceil(2 * THREADS)])
                 .block([THREADS])
                 .writes(data)

@@ -1,4 +1,5 @@
 use super::*;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::target::Gpu;
 use crate::testing::{devices, gaussians, relative_error, widen};
 
@@ -67,4 +68,11 @@ fn impossible_sizes_are_errors() {
     for fft in [Fft::new(0), Fft::new(8).with_batch(0), Fft::new_2d(usize::MAX, usize::MAX)] {
         assert!(fft.plan(&Target::cpu(1)).is_err());
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Fft::new(1024).with_batch(8).plan(target));
+    compile_for_jetsons(|target| Fft::new(1000).inverse().plan(target));
+    compile_variant(|target| Fft::new_2d(48, 3072).plan(target));
 }

@@ -112,7 +112,8 @@ impl<T: Value> Operator for Fir<T> {
                 (_, false) => "fir_real_taps",
                 (_, true) => "fir_complex",
             };
-            let launch = Launch::new(kernel_source!("fir.cu"), entry).threads(filtered.values());
+            let launch =
+                Launch::new(kernel_source!("ops/fir.cu"), entry).threads(filtered.values());
             let launch =
                 launch.reads(joined).reads(planner.table("taps", reversed)).writes(filtered);
             let sizes = [filtered.values(), outputs, row_len, len, decimation];

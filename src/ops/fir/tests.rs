@@ -1,6 +1,7 @@
 use num_complex::Complex64;
 
 use super::*;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{devices, gaussians, relative_error, streamed, widen};
 
 fn convolve(taps: &[Complex32], stream: &[Complex32], decimation: usize) -> Vec<Complex64> {
@@ -48,4 +49,12 @@ fn impossible_filters_say_why() {
     ] {
         assert!(job.operands().unwrap_err().to_string().contains(reason), "{job:?}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    let (real, complex) = ([Complex32::ONE; 9], [Complex32::I; 9]);
+    compile_for_jetsons(|target| Fir::complex(&complex, 1000).plan(target));
+    compile_variant(|target| Fir::complex(&real, 1000).plan(target));
+    compile_variant(|target| Fir::<f32>::new(&[1.0; 9], 1000).plan(target));
 }

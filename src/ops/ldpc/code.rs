@@ -150,7 +150,7 @@ impl Code {
         })
     }
 
-    /// The code in one word, as descriptors and `kernels/ldpc.cuh` hold it.
+    /// The code in one word, as descriptors and `kernels/ops/ldpc.cuh` hold it.
     pub(crate) fn to_word(self) -> u32 {
         u32::from(self.lifting) | u32::from(self.set) << 16 | (self.graph as u32) << 24
     }

@@ -1,9 +1,7 @@
-//! What `kernels/ldpc.cuh` needs from the host.
-
-use bytemuck::{Pod, Zeroable};
+//! What `kernels/ops/ldpc.cuh` needs from the host.
 
 use super::{BaseGraph, Code, Rows};
-use crate::pipeline::{Buf, Planner};
+use crate::pipeline::{Buf, Planner, record};
 
 /// A thread takes two checks of a row.
 pub(crate) const THREADS: usize = 192;
@@ -14,12 +12,15 @@ const STATE_BYTES: usize = 24576;
 /// As many blocks as a multiprocessor's registers hold.
 const BLOCKS_ON_A_MULTIPROCESSOR: usize = 2;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct GraphTable {
-    magnitude_bits: u32,
-    rows: [u32; 48],
-    edges: [[u32; 320]; 8],
+record! {
+    pub(crate) struct GraphTable {
+        /// `MAGNITUDE_BITS`, where the compiler cannot see it.
+        magnitude_bits: u32,
+        /// `first edge | degree << 16`.
+        rows: [u32; 48],
+        /// `shift | column << 16`, for each lifting set.
+        edges: [[u32; 320]; 8],
+    }
 }
 
 pub(crate) fn graph_tables(planner: &mut Planner) -> Buf<GraphTable> {

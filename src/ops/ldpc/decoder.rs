@@ -72,7 +72,8 @@ impl Decoder {
     fn launch(&self, planner: &mut Planner, task: Task, buffers: Buffers) -> Launch {
         let blocks = self.batch.min(cuda::resident_blocks(planner));
         let spill_bytes = cuda::spill_bytes(task.code, task.rows);
-        Launch::new(kernel_source!("ldpc.cu"), "ldpc_decode")
+        Launch::new(kernel_source!("ops/ldpc.cu"), "ldpc_decode")
+            .declare::<cuda::GraphTable>()
             .grid([blocks])
             .block([cuda::THREADS])
             .reads(buffers.llrs)

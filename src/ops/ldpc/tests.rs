@@ -2,6 +2,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::Device;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{devices, gaussians};
 
 const GRAPHS: [BaseGraph; 2] = [BaseGraph::One, BaseGraph::Two];
@@ -162,4 +163,11 @@ fn impossible_requests_are_errors() {
     }
     assert!(good.bind(&device).unwrap().write(&[0; 99]).is_err());
     assert!(Encoder::new(code).bind(&device).unwrap().run(&[0; 21]).is_err());
+}
+
+#[test]
+fn kernels_compile() {
+    let code = Code::new(BaseGraph::One, 384).unwrap();
+    compile_for_jetsons(|target| Decoder::new(code, 12_672).plan(target));
+    compile_variant(|target| Encoder::new(code).plan(target));
 }

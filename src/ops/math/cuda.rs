@@ -1,18 +1,18 @@
-//! Formulas as the statements that `kernels/math.cuh` describes. Only numbers go into them.
+//! Formulas as the statements that `kernels/ops/math.cuh` describes. Only numbers go into them.
 
 use super::formula::{Formula, Op, Term};
 use super::traffic::Traffic;
-use crate::pipeline::{AnyTensor, DType, Launch};
+use crate::pipeline::{AnyTensor, CudaType, Launch};
 
 /// Declares and passes the arrays, which are the kernel's first parameters.
 pub(crate) fn with_arrays(mut launch: Launch, traffic: &Traffic) -> Launch {
     let mut parameters = String::new();
     for (place, input) in traffic.inputs.iter().enumerate() {
         let promise = if traffic.may_replace(input) { "" } else { "__restrict__ " };
-        parameters += &format!("const {}* {promise}a{place}, ", type_name(input.dtype()));
+        parameters += &format!("const {}* {promise}a{place}, ", type_name(input));
         launch = launch.reads(*input);
     }
-    parameters += &format!("{}* out", type_name(traffic.output.dtype()));
+    parameters += &format!("{}* out", type_name(&traffic.output));
     launch.define("PARAMETERS", parameters).writes(traffic.output)
 }
 
@@ -80,22 +80,6 @@ fn operation(op: Op, operands: [usize; 4]) -> String {
     }
 }
 
-fn type_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool | DType::U8 => "unsigned char",
-        DType::U16 => "unsigned short",
-        DType::U32 => "unsigned",
-        DType::U64 => "unsigned long long",
-        DType::I8 => "signed char",
-        DType::I16 => "short",
-        DType::I32 => "int",
-        DType::I64 => "long long",
-        DType::F32 => "float",
-        DType::F64 => "double",
-        DType::Cu8 => "uchar2",
-        DType::Ci8 => "char2",
-        DType::Ci16 => "short2",
-        DType::Cf32 => "float2",
-        DType::F16 | DType::Bf16 => unreachable!("an expression refuses {dtype}"),
-    }
+fn type_name(tensor: &AnyTensor) -> String {
+    CudaType::Number(tensor.dtype()).name()
 }

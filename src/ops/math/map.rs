@@ -28,7 +28,7 @@ impl Map {
             (Traffic::in_place(&[&self.formula], self.output), self.output.values());
         let stage = traffic.stage(self.name, self.formula.operations() * count);
         if planner.is_cuda() {
-            let launch = Launch::new(kernel_source!("math_map.cu"), "math_map")
+            let launch = Launch::new(kernel_source!("ops/math_map.cu"), "math_map")
                 .define("THREADS", BLOCK_THREADS)
                 .define("HELD", HELD)
                 .define("FORMULA", cuda::statements(&self.formula, &traffic))

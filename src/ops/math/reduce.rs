@@ -97,7 +97,7 @@ impl Reduce {
         let partials = if slices > 1 { slices * outputs } else { 1 };
         let partials = planner.scratch_buf::<Complex32>("partial reductions", partials);
         let launch = |entry, slices_at_once| {
-            let launch = Launch::new(kernel_source!("math_reduce.cu"), entry)
+            let launch = Launch::new(kernel_source!("ops/math_reduce.cu"), entry)
                 .define("THREADS", BLOCK_THREADS)
                 .define("SHARERS", sharers)
                 .define("IS_ACROSS", self.is_across)

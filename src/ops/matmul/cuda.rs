@@ -1,6 +1,7 @@
-//! The launch of kernels/matmul.cu.
+//! The launch of kernels/ops/matmul.cu.
 
 use super::{Buffers, Matmul};
+use crate::ops::axes::Axis;
 use crate::pipeline::{Launch, Planner, kernel_source};
 use crate::target::Gpu;
 
@@ -15,7 +16,7 @@ pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu:
     let (mut matrix_axes, mut row_axes, mut product_rows) = (Vec::new(), Vec::new(), 1);
     for axis in &job.axes {
         let axes = if axis.right_stride > 0 { &mut matrix_axes } else { &mut row_axes };
-        axes.push([axis.size, axis.left_stride, product_rows].map(|count| count as u32));
+        axes.push(Axis::new(axis.size, [axis.left_stride, product_rows]));
         product_rows *= axis.size;
     }
     let width = if job.columns.is_multiple_of(2) { 2 } else { 1 };
@@ -25,7 +26,8 @@ pub(super) fn launch(job: &Matmul, buffers: Buffers, planner: &mut Planner, gpu:
     let slabs = (gpu.multiprocessors * THREADS_A_MULTIPROCESSOR)
         .div_ceil(columns)
         .clamp(1, rows.div_ceil(depth));
-    Launch::new(kernel_source!("matmul.cu"), "matmul")
+    Launch::new(kernel_source!("ops/matmul.cu"), "matmul")
+        .declare::<Axis>()
         .define("INNER", job.inner)
         .define("COLUMNS", job.columns)
         .define("OWNED", width)

@@ -1,6 +1,7 @@
 use num_complex::Complex64;
 
 use super::*;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{OperatorCase, devices, gaussians, relative_error, widen};
 use crate::{Device, Target};
 
@@ -80,4 +81,10 @@ fn shapes_are_checked() {
     for (left, right, message) in cases {
         assert!(Matmul::new(left, right).unwrap_err().to_string().contains(message), "{message}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Matmul::new(&[5, 1, 31, 9, 12], &[7, 31, 12, 10])?.plan(target));
+    compile_variant(|target| Matmul::new(&[100, 33], &[33, 5])?.plan(target));
 }

@@ -1,22 +1,22 @@
-//! The launches of kernels/ofdm_symbols.cu.
+//! The launches of kernels/ops/ofdm_symbols.cu.
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use super::{Buffers, Ofdm};
 use crate::ops::fft::{Direction, Fft, Scaling, block_fft_threads};
-use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source, record};
 
 const THREADS: usize = 128;
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Shape {
-    symbols: u32,
-    frame_symbols: u32,
-    frame_samples: u32,
-    used: u32,
-    scale: f32,
+record! {
+    struct Shape {
+        /// In the whole batch.
+        symbols: u32,
+        frame_symbols: u32,
+        frame_samples: u32,
+        used: u32,
+        scale: f32,
+    }
 }
 
 pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut Planner) {
@@ -30,14 +30,14 @@ pub(super) fn add(job: &Ofdm, buffers: Buffers, slots: Vec<i32>, planner: &mut P
     };
     let threads = block_fft_threads(job.fft_size).filter(|_| !job.only_cufft);
     let launch = |entry, from: Buf<Complex32>, to: Buf<Complex32>| {
-        Launch::new(kernel_source!("ofdm_symbols.cu"), entry)
+        Launch::new(kernel_source!("ops/ofdm_symbols.cu"), entry)
             .define("POINTS", job.fft_size)
             .define("FUSED", u8::from(threads.is_some()))
             .reads(from)
             .writes(to)
             .reads(bodies)
             .reads(slots)
-            .value(shape)
+            .record(shape)
     };
     let [fused, load, store] = match job.direction {
         Direction::Inverse => ["modulate", "load_bins", "store_samples"],

@@ -1,6 +1,7 @@
 use super::*;
 use crate::Target;
 use crate::ops::fft::block_fft_threads;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{devices, gaussians, relative_error, widen};
 
 #[test]
@@ -60,4 +61,12 @@ fn shapes_are_checked() {
     for (job, message) in cases {
         assert!(job.plan(&Target::cpu(1)).unwrap_err().to_string().contains(message), "{message}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Ofdm::demodulator(4096, &[288; 14]).plan(target));
+    compile_variant(|target| Ofdm::modulator(64, &[16]).plan(target));
+    compile_variant(|target| Ofdm::demodulator(100, &[16]).plan(target));
+    compile_variant(|target| Ofdm::modulator(100, &[16]).plan(target));
 }

@@ -7,25 +7,26 @@ mod tests;
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
 pub use operator::{RateMatch, RateRecover};
 pub(crate) use recover::{Planes, recover};
 
 use super::ldpc::{BaseGraph, Code, PUNCTURED_COLUMNS, Rows};
+use crate::pipeline::record;
 
-/// The circular buffer of a code block, as one redundancy version reads it.
-///
-/// A *position* counts from the codeword's first sendable bit. A *place* counts the same bits
-/// without the filler, so that a transmission covers consecutive places, modulo their number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Ring {
-    /// The place that follows the message.
-    filler_start: u32,
-    filler_bits: u32,
-    places: u32,
-    /// The place of the first bit sent.
-    start: u32,
+record! {
+    /// The circular buffer of a code block, as one redundancy version reads it.
+    ///
+    /// A *position* counts from the codeword's first sendable bit. A *place* counts the same bits
+    /// without the filler, so that a transmission covers consecutive places, modulo their number.
+    #[derive(Debug, PartialEq, Eq)]
+    pub(crate) struct Ring {
+        /// The place that follows the message.
+        filler_start: u32,
+        filler_bits: u32,
+        places: u32,
+        /// The place of the first bit sent.
+        start: u32,
+    }
 }
 
 impl Ring {

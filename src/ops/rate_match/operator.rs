@@ -115,9 +115,9 @@ impl RateMatch {
 
     fn launch(&self, entry: &'static str, ring: Ring, from_len: usize, to_len: usize) -> Launch {
         let launch =
-            Launch::new(kernel_source!("rate_match.cu"), entry).threads(self.batch * to_len);
+            Launch::new(kernel_source!("ops/rate_match.cu"), entry).threads(self.batch * to_len);
         let sizes = [self.batch, from_len, to_len, self.bits_per_symbol];
-        sizes.into_iter().fold(launch.value(ring), |launch, size| launch.value(size as u32))
+        sizes.into_iter().fold(launch.record(ring), |launch, size| launch.value(size as u32))
     }
 }
 

@@ -3,6 +3,7 @@ use crate::device::cpu::Isa;
 use crate::ops::Operator;
 use crate::ops::ldpc::Encoder;
 use crate::ops::scramble::Gold;
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{OperatorCase, devices};
 
 #[test]
@@ -95,4 +96,12 @@ fn the_recovery_operator_undoes_repeats_filler_and_interleaving() {
             assert_eq!(bound.ran().get::<i8>("llrs"), want, "{job:?} on {device:?}");
         }
     }
+}
+
+#[test]
+fn kernels_compile() {
+    let code = Code::new(BaseGraph::Two, 64).unwrap();
+    let matcher = RateMatch::new(code, 1200);
+    compile_for_jetsons(|target| matcher.plan(target));
+    compile_variant(|target| matcher.recovery().plan(target));
 }

@@ -22,13 +22,13 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 pub(crate) use self::design::{Clock, Design};
 use crate::error::{Result, ensure};
 use crate::pipeline::{
     BoundPlan, Buf, Launch, Operand, Operator, Planner, Program, Stage, Tensor, kernel_source,
+    record,
 };
 use crate::{Device, Plan, Target};
 
@@ -46,13 +46,13 @@ pub struct Resample {
     block: usize,
 }
 
-/// What differs from run to run.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Run {
-    first: u64,
-    outputs: u32,
-    first_input: u32,
+record! {
+    /// What differs from run to run.
+    struct Run {
+        first: u64,
+        outputs: u32,
+        first_input: u32,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -157,8 +157,7 @@ impl Operator for Resample {
         let run = planner.scratch_buf::<Run>("resampler position", 1);
         let [block, taps, outputs] =
             [self.block, design.taps, output.shape()[0]].map(|it| it as u32);
-        let launch =
-            Launch::new(kernel_source!("resample.cu"), "advance").writes(position).writes(run);
+        let launch = kernel("advance").writes(position).writes(run);
         let stage = Stage::new("advance the mixer").writes(position).writes(run);
         planner.stage(stage.cuda(launch.value(block).value(taps).value(outputs)).cpu(
             move |scope| {
@@ -173,6 +172,10 @@ impl Operator for Resample {
     }
 }
 
+fn kernel(entry: &'static str) -> Launch {
+    Launch::new(kernel_source!("ops/resample.cu"), entry).declare::<Run>()
+}
+
 impl Buffers {
     fn add_stages(self, planner: &mut Planner, design: Design, antennas: usize) {
         let Self { run, input, output } = self;
@@ -182,7 +185,7 @@ impl Buffers {
             planner.constant_buf("filter", design.table_len(), move |table| design.fill(table));
         let launch = |entry, samples: usize| {
             let grid = [samples.div_ceil(THREADS), antennas];
-            Launch::new(kernel_source!("resample.cu"), entry).grid(grid).block([THREADS]).reads(run)
+            kernel(entry).grid(grid).block([THREADS]).reads(run)
         };
 
         let on_gpu = launch("mix", len).reads(input).writes(mixed).value(len as u32);

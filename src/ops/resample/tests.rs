@@ -3,6 +3,7 @@ use std::f64::consts::TAU;
 use num_complex::Complex64;
 
 use super::*;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{devices, gaussians, relative_error, widen};
 
 #[test]
@@ -107,4 +108,9 @@ fn in_a_pipeline_a_tone_comes_out_mixed_and_delayed() {
     }
     let error = Resample::new(30.72e6, 20e6, 1, 100).operands().unwrap_err().to_string();
     assert!(error.contains("a multiple of 192"), "{error}");
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Operator::plan(&Resample::new(25e6, 20e6, 2, 1000), target));
 }

@@ -157,7 +157,7 @@ impl WideGold {
     }
 }
 
-/// What `gold_word` in `kernels/gold.cuh` needs for each of the sequence's first `words` words: the
+/// What `gold_word` in `kernels/ops/gold.cuh` needs for each of the sequence's first `words` words: the
 /// first register's output, and the jump for the second.
 pub(crate) fn jump_table(words: usize) -> Vec<[u32; 2]> {
     let mut first = Gold::new(0);
@@ -173,6 +173,8 @@ pub(crate) fn jump_table(words: usize) -> Vec<[u32; 2]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ops::Operator;
+    use crate::pipeline::compile_checks::compile_variant;
 
     /// The standard's recurrences, bit by bit.
     fn plain(c_init: u32, count: usize) -> Vec<u8> {
@@ -220,5 +222,10 @@ mod tests {
         for [first, jump] in jump_table(100) {
             assert_eq!(first ^ SECOND.jump(0x1234_5678, jump), gold.next_u32());
         }
+    }
+
+    #[test]
+    fn kernels_compile() {
+        compile_variant(|target| Scramble::llrs(1, 1000).plan(target));
     }
 }

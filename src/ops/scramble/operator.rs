@@ -58,7 +58,7 @@ impl<T: Value> Operator for Scramble<T> {
         let fill = move |words: &mut [u32]| words.fill_with(|| gold.next_u32());
         let sequence = planner.constant_buf("scrambling sequence", len.div_ceil(32), fill);
         let values = scrambled.flat_as::<i8>();
-        let launch = Launch::new(kernel_source!("bits.cu"), "scramble").threads(values.len());
+        let launch = Launch::new(kernel_source!("ops/bits.cu"), "scramble").threads(values.len());
         let launch = launch.reads(sequence).writes(values).value(values.len() as u32);
         let stage = Stage::new("scramble").cost(values.len(), 2 * values.len());
         let stage = stage.cuda(launch.value(len as u32).value(u32::from(are_llrs)));

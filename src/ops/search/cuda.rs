@@ -1,3 +1,5 @@
+use num_complex::Complex32;
+
 use super::{Buffers, Detect, Noise};
 use crate::pipeline::{Launch, Planner, Stage, kernel_source};
 
@@ -7,7 +9,7 @@ pub(super) fn add(job: Detect, buffers: Buffers, planner: &mut Planner, mut stag
     let coloured = job.noise == Noise::Covariance;
     let launch = |entry| {
         search
-            .define(Launch::new(kernel_source!("search.cu"), entry), streams)
+            .define(Launch::new(kernel_source!("ops/search.cu"), entry), streams)
             .define("ANTENNAS", antennas)
             .define("STREAMS", streams)
             .define("SYMBOL_BITS", modulation.bits())
@@ -16,7 +18,8 @@ pub(super) fn add(job: Detect, buffers: Buffers, planner: &mut Planner, mut stag
     if coloured {
         let systems = planner.scratch_buf("whitened systems", batch * streams * (streams + 1));
         let whiten = launch("whitened_systems").grid([batch]).block([32]);
-        stage = stage.cuda(whiten.reads(channels).reads(received).reads(noise).writes(systems));
+        let whiten = whiten.reads(channels).reads(received).reads(noise.cast::<Complex32>());
+        stage = stage.cuda(whiten.writes(systems));
         channels = systems;
     }
     let threads = search.threads(streams);

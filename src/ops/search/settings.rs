@@ -101,7 +101,7 @@ impl Search {
         if streams > 4 || self.survivors > 32 { 32 } else { 64 }
     }
 
-    /// Sets the macros of kernels/search.cuh.
+    /// Sets the macros of kernels/ops/search.cuh.
     pub(crate) fn define(&self, launch: Launch, streams: usize) -> Launch {
         launch
             .define("SEARCH", self.kind as u32)
@@ -110,6 +110,14 @@ impl Search {
             .define("SEARCH_ITERATIONS", self.iterations)
             .define("SEARCH_DAMPING", format_args!("{:e}f", self.damping))
             .define("SEARCH_EXACT", u8::from(self.exact))
+    }
+
+    /// The same for a file that also serves linear detectors, where `SEARCH` is 0.
+    pub(crate) fn define_if_any(search: Option<Self>, launch: Launch, streams: usize) -> Launch {
+        match search {
+            Some(search) => search.define(launch, streams),
+            None => launch.define("SEARCH", 0),
+        }
     }
 
     /// The LLRs, positive for 0, of a stream for each of `modulations`. BPSK does not mix with others,

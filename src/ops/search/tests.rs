@@ -4,6 +4,7 @@ use super::*;
 use crate::device::cpu::{Cx, Isa, with_simd};
 use crate::ops::equalize::reference::{Matrix, adjoint, matrix, product};
 use crate::ops::equalize::simd::{Gram, add_matched};
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::testing::{OperatorCase, devices, gaussians, widen};
 use crate::{Device, Target};
 
@@ -232,4 +233,20 @@ fn a_search_that_is_too_large_is_refused_with_the_fix() {
     assert!(refusal(Search::kbest(65), 4).contains("use 1 to 64"));
     assert!(refusal(Search::ep(10, f32::NAN), 4).contains("damping"));
     assert!(refusal(Search::kbest(16), 9).contains("use mmse"));
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| {
+        Detect::new(Search::kbest(16), 1000, 4, 4, Modulation::Qam16).plan(target)
+    });
+    // The largest need the most registers.
+    for (search, modulation) in [
+        (Search::ml(true), Modulation::Qpsk),
+        (Search::kbest(64), Modulation::Qam256),
+        (Search::ep(10, 0.9), Modulation::Qam256),
+    ] {
+        let job = Detect::new(search, 1000, 64, 8, modulation).with_noise(Noise::Covariance);
+        compile_variant(|target| job.plan(target));
+    }
 }

@@ -1,4 +1,4 @@
-use super::{Buffers, OVERLAP, SOFT_MAX};
+use super::{Buffers, OVERLAP, SOFT_MAX, Span};
 use crate::pipeline::{Launch, kernel_source};
 
 /// The bits that one warp keeps. Short windows repeat more work, and finish a frame sooner.
@@ -7,7 +7,8 @@ const WINDOW: usize = 256;
 const WARPS_MAX: usize = 128;
 
 pub(super) fn launch(buffers: Buffers, steps_max: usize) -> Launch {
-    Launch::new(kernel_source!("viterbi.cu"), "viterbi")
+    Launch::new(kernel_source!("ops/viterbi.cu"), "viterbi")
+        .declare::<Span>()
         .define("WINDOW", WINDOW)
         .define("OVERLAP", OVERLAP)
         .define("SOFT_MAX", SOFT_MAX)

@@ -23,12 +23,14 @@ pub(crate) mod reference;
 mod tests;
 mod trellis;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 pub(crate) use self::cpu::{decode, scratch_len};
 pub(crate) use self::reference::encode;
 use crate::error::{Result, ensure};
-use crate::pipeline::{BoundPlan, Buf, DType, Operand, Operator, Planner, Program, Stage, Tensor};
+use crate::pipeline::{
+    BoundPlan, Buf, DType, Operand, Operator, Planner, Program, Stage, Tensor, record,
+};
 use crate::{Device, Plan, Target};
 
 /// Frames begin on whole words of output.
@@ -45,14 +47,14 @@ const fn branch_label(register: u8) -> u8 {
     ((register & 0o133).count_ones() % 2 + (register & 0o171).count_ones() % 2 * 2) as u8
 }
 
-/// One frame of a batch. Frames lie in rising order, and the first with no steps ends the list.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Span {
-    pub first_word: u32,
-    pub steps: u32,
-    /// 1 if the encoder ended in the zero state.
-    pub terminated: u32,
+record! {
+    /// One frame of a batch. Frames lie in rising order, and the first with no steps ends the list.
+    pub(crate) struct Span {
+        pub first_word: u32,
+        pub steps: u32,
+        /// 1 if the encoder ended in the zero state.
+        pub terminated: u32,
+    }
 }
 
 impl Span {

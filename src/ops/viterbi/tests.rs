@@ -1,4 +1,5 @@
 use super::*;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{devices, gaussians};
 
 /// Random bits that end in six zeros, and their soft bits after noise and puncturing.
@@ -117,4 +118,9 @@ fn in_a_pipeline_frames_of_any_length_come_out_packed() {
             assert_eq!(bound.with("soft", &soft).ran().get::<u8>("decoded"), want, "{device:?}");
         }
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Viterbi::new(4, 1000).plan(target));
 }

@@ -25,8 +25,9 @@ impl Plan {
         let gpu = self.parts.target.gpu;
         let gpu = gpu.ok_or_else(|| invalid!("the CPU needs no kernels: plan for a GPU"))?;
         let (modules, mut files) = (self.modules(), Vec::new());
-        let (nvrtc_version, images) = nvrtc::compile(&modules, gpu.architecture, newest_cuda)?;
-        for (module, image) in modules.into_iter().zip(images) {
+        let (nvrtc_version, images) =
+            nvrtc::compile(&Vec::from_iter(&modules), gpu.architecture, newest_cuda)?;
+        for (module, image) in modules.iter().zip(images) {
             let entry = cache::Entry::of(module, gpu.architecture);
             entry.write(folder, &image).map_err(Error::io(folder))?;
             files.push((folder.join(&entry.name), image.len()));

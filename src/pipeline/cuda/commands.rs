@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::arena::GpuArena;
 use super::host::HostCall;
 use crate::device::cuda::{Context, FftPlan, FftShape, Function, Image, LoadedModule, Stream};
-use crate::device::kernel::Module;
+use crate::device::kernel::Specialisation;
 use crate::error::Result;
 use crate::pipeline::command::{ARGUMENTS_MAX, Argument, Role};
 use crate::pipeline::{Command, Launch};
@@ -56,7 +56,7 @@ impl Step {
         match (&mut *self, command) {
             (Self::Launch { values, .. }, Command::Launch(launch)) => {
                 for (value, argument) in values.iter_mut().zip(&launch.arguments) {
-                    if let Argument::Pointer(claim) = argument {
+                    if let Argument::Pointer(claim, _) = argument {
                         value[0] = at(claim.span);
                     }
                 }
@@ -81,14 +81,16 @@ impl Step {
 
 /// The modules and FFT plans that steps use, each made once for all lanes and both directions.
 pub(super) struct Commands {
-    modules: Vec<(Module, LoadedModule)>,
+    modules: Vec<(Specialisation, LoadedModule)>,
     ffts: Vec<((FftShape, usize), FftPlan)>,
     context: Context,
 }
 
 impl Commands {
     pub(super) fn new(context: &Context, images: Vec<Image>) -> Result<Self> {
-        let load = |image: Image| LoadedModule::load(context, &image).map(|it| (image.module, it));
+        let load = |image: Image| {
+            LoadedModule::load(context, &image).map(|it| (image.module.specialisation, it))
+        };
         let modules = images.into_iter().map(load).collect::<Result<_>>()?;
         Ok(Self { modules, ffts: Vec::new(), context: context.clone() })
     }
@@ -104,8 +106,8 @@ impl Commands {
             Command::Launch(ref launch) => {
                 assert!(launch.arguments.len() <= ARGUMENTS_MAX);
                 let values = launch.arguments.iter().map(|argument| match argument {
-                    Argument::Pointer(claim) => vec![at(claim.span)],
-                    Argument::Value(words) => words.clone(),
+                    Argument::Pointer(claim, _) => vec![at(claim.span)],
+                    Argument::Value(words, _) => words.clone(),
                 });
                 let Launch { entry, grid, block, .. } = *launch;
                 let function = self.function(launch)?;
@@ -131,7 +133,7 @@ impl Commands {
     }
 
     fn function(&self, launch: &Launch) -> Result<Function> {
-        let found = self.modules.iter().find(|(module, _)| *module == launch.module);
+        let found = self.modules.iter().find(|(known, _)| *known == launch.specialisation);
         found.expect("every module of the plan is loaded").1.function(launch.entry)
     }
 
@@ -139,8 +141,8 @@ impl Commands {
     /// The arena must outlive the work, and the host must leave alone what the steps use of it.
     pub(super) unsafe fn enqueue(&self, steps: &mut [Step], stream: &Stream) -> Result<()> {
         let mut follows_kernel = false;
-        // SAFETY: the caller's promise; `prepare` checked every range against its buffer, and each
-        // operator answers for its kernel's parameters and bounds.
+        // SAFETY: the caller's promise; `prepare` checked every range against its buffer, NVRTC
+        // checked each kernel's parameters, and its operator answers for its bounds.
         steps.iter_mut().try_for_each(|step| unsafe {
             let may_overlap = std::mem::take(&mut follows_kernel);
             match *step {

@@ -1,4 +1,6 @@
 mod composing;
+#[cfg(feature = "cuda")]
+mod kernels;
 mod views;
 
 use super::*;

@@ -1,6 +1,5 @@
 //! The stages that draw a model's path gains, on both devices.
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use super::profiles::{CDL, TDL};
@@ -9,7 +8,7 @@ use super::replay::Replay;
 use super::{Channel, Ends, Model, Profile};
 use crate::error::{Result, ensure};
 use crate::memory::Known;
-use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source, record};
 use crate::sim::random::Draw;
 
 const ANTENNAS_MAX: usize = 256;
@@ -19,20 +18,21 @@ const THREADS: usize = 128;
 /// About this many amplitudes go to a CPU thread at a time.
 const TASK_LEN: usize = 4096;
 
-/// What varies from run to run.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(in crate::sim) struct Order {
-    /// The first of the batch.
-    pub draw: Draw,
-    /// The first sample's place in time.
-    pub start: u64,
-    pub noise_amplitude: f32,
-    /// The samples to receive.
-    pub count: u32,
-    /// How many of the sent samples come before the first of those, and how many there are in all.
-    pub before: u32,
-    pub available: u32,
+record! {
+    /// What varies from run to run.
+    #[derive(Debug, Default)]
+    pub(in crate::sim) struct Order {
+        /// The first of the batch.
+        pub draw: Draw,
+        /// The first sample's place in time.
+        pub start: u64,
+        pub noise_amplitude: f32,
+        /// The samples to receive.
+        pub count: u32 as i32,
+        /// How many of the sent samples come before the first of those, and how many there are in all.
+        pub before: u32 as i32,
+        pub available: u32 as i32,
+    }
 }
 
 /// Which gains one run gives.
@@ -148,7 +148,10 @@ impl Fading {
     pub(in crate::sim) fn add_stages(&self, planner: &mut Planner, gains: Buf<Complex32>) {
         let Self { shape, order, paths, amplitudes, frequencies, .. } = *self;
         let launch = |entry, threads: usize| {
-            let launch = Launch::new(kernel_source!("fading.cu"), entry).define("RAYS", shape.rays);
+            let launch = Launch::new(kernel_source!("sim/fading.cu"), entry)
+                .declare::<Order>()
+                .declare::<Path>()
+                .define("RAYS", shape.rays);
             launch.grid([threads.div_ceil(THREADS)]).block([THREADS]).reads(order)
         };
         let [amplitudes_len, frequencies_len, gains_len] =
@@ -164,7 +167,7 @@ impl Fading {
         if let Some((entry, draw_rays)) = source {
             let launch = launch(entry, frequencies.len()).reads(paths);
             let launch =
-                launch.writes(amplitudes).writes(frequencies).value(shape).reads(self.offsets);
+                launch.writes(amplitudes).writes(frequencies).record(shape).reads(self.offsets);
             let stage = Stage::new("draw rays").cost(100 * amplitudes.len(), 8 * amplitudes.len());
             let stage = stage.reads(order).reads(paths).writes(amplitudes).writes(frequencies);
             planner.stage(stage.cuda(launch).cpu(move |scope| {
@@ -192,7 +195,7 @@ impl Fading {
         let launch = launch("sum_rays", gains.len()).reads(amplitudes).reads(frequencies);
         let stage = Stage::new("sum rays")
             .cost(8 * shape.rays as usize * gains.len(), 8 * (amplitudes.len() + gains.len()))
-            .cuda(launch.writes(gains).value(shape));
+            .cuda(launch.writes(gains).record(shape));
         let stage = stage.reads(order).reads(amplitudes).reads(frequencies).writes(gains);
         planner.stage(stage.cpu(move |scope| {
             let start = scope.read(order)[0].start;

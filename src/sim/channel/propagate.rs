@@ -5,14 +5,14 @@
 
 use std::f64::consts::{PI, TAU};
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::{Fading, Model, Order, Sampling};
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
+use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source, record};
 use crate::sim::random::Purpose;
 
 /// Good to −40 dB over the middle 85 % of the sampled band.
@@ -38,14 +38,15 @@ pub struct Ends {
     pub sample_rate: f64,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Delay {
-    /// From the oldest sample on.
-    weights: [f32; TAPS],
-    /// How far the oldest sample lies before the one received.
-    lag: u32,
-    padding: [u32; 3],
+record! {
+    #[repr(align(16))]
+    struct Delay {
+        /// From the oldest sample on.
+        weights: [f32; TAPS],
+        /// How far the oldest sample lies before the one received.
+        lag: u32 as i32,
+        padding: [u32; 3],
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +119,9 @@ impl Propagation {
         let (order, samples) = (self.fading.order, received.len() / antennas);
         self.fading.add_stages(planner, gains);
         let held = antennas.min(HELD_MAX);
-        let launch = Launch::new(kernel_source!("propagate.cu"), "propagate")
+        let launch = Launch::new(kernel_source!("sim/propagate.cu"), "propagate")
+            .declare::<Order>()
+            .declare::<Delay>()
             .define("ANTENNAS", antennas)
             .define("TRANSMITTERS", transmitters)
             .define("TAPS", taps)
@@ -127,7 +130,7 @@ impl Propagation {
             .block([THREADS]);
         let launch = launch.reads(order).reads(sent).reads(delays).reads(gains).writes(received);
         let sizes = [sent.len() / transmitters, delays.len(), sampling.times, sampling.step];
-        let launch = sizes.into_iter().fold(launch, |launch, size| launch.value(size as u32));
+        let launch = sizes.into_iter().fold(launch, |launch, size| launch.value(size as i32));
         let flops = samples * transmitters * delays.len() * (4 * taps + 12 * antennas);
         let stage = Stage::new("propagate").cost(flops, 8 * (sent.len() + received.len()));
         let stage = stage.reads(order).reads(sent).reads(delays).reads(gains).cuda(launch);

@@ -1,13 +1,13 @@
 //! The rays of one draw on a CPU: amplitudes `[antenna][transmitter][path][ray]`, and frequencies
-//! `[path][ray]` in turns a sample. kernels/fading.cu is the same.
+//! `[path][ray]` in turns a sample. kernels/sim/fading.cu is the same.
 
 use std::f32::consts::TAU;
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use super::profiles::RAY_OFFSETS;
 use crate::device::cpu::Isa;
+use crate::pipeline::record;
 use crate::sim::random::{Draw, Purpose, uniform};
 
 /// The rays of a path that moves or has a direction. Any other has one.
@@ -15,35 +15,37 @@ pub(super) const RAYS: usize = 2 * RAY_OFFSETS.len();
 /// The line of sight's share of the largest Doppler shift (TR 38.901 7.7.2).
 const DIRECT_DOPPLER: f32 = 0.7;
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Shape {
-    pub draws: u32,
-    pub antennas: u32,
-    pub transmitters: u32,
-    pub paths: u32,
-    pub times: u32,
-    /// Samples from one time to the next.
-    pub step: u32,
-    /// In turns a sample.
-    pub doppler: f32,
-    pub rx_correlation: f32,
-    pub tx_correlation: f32,
-    /// The amplitude that crosses to the other polarisation.
-    pub leakage: f32,
-    pub polarisations: u32,
-    pub rays: u32,
+record! {
+    #[derive(Debug)]
+    pub(super) struct Shape {
+        pub draws: u32,
+        pub antennas: u32,
+        pub transmitters: u32,
+        pub paths: u32,
+        pub times: u32,
+        /// Samples from one time to the next.
+        pub step: u32,
+        /// In turns a sample.
+        pub doppler: f32,
+        pub rx_correlation: f32,
+        pub tx_correlation: f32,
+        /// The amplitude that crosses to the other polarisation.
+        pub leakage: f32,
+        pub polarisations: u32,
+        pub rays: u32,
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Path {
-    pub amplitude: f32,
-    /// 1 for a line of sight, which has only its first ray.
-    pub is_direct: u32,
-    /// In turns: the azimuths at the receiver and the transmitter, then the zeniths.
-    pub angles: [f32; 4],
-    pub spreads: [f32; 4],
+record! {
+    #[derive(Debug, Default)]
+    pub(super) struct Path {
+        pub amplitude: f32,
+        /// 1 for a line of sight, which has only its first ray.
+        pub is_direct: u32,
+        /// In turns: the azimuths at the receiver and the transmitter, then the zeniths.
+        pub angles: [f32; 4],
+        pub spreads: [f32; 4],
+    }
 }
 
 pub(super) struct Rays<'a> {

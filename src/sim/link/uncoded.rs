@@ -109,7 +109,8 @@ fn labels(draw: Draw) -> [u8; 16] {
 }
 
 fn launch(entry: &'static str, link: &Uncoded, order: Buf<Order>) -> Launch {
-    Launch::new(kernel_source!("uncoded.cu"), entry)
+    Launch::new(kernel_source!("sim/uncoded.cu"), entry)
+        .declare::<Order>()
         .define("ANTENNAS", link.antennas)
         .define("STREAMS", link.streams)
         .define("SYMBOL_BITS", link.modulation.bits())

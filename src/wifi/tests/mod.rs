@@ -8,6 +8,7 @@ mod sensitivity;
 use num_complex::Complex32;
 
 use super::{Format, Mode, Skipped, Traffic};
+use crate::pipeline::compile_checks::{compile_for_jetsons, compile_variant};
 use crate::sim::{Air, Channel};
 use crate::{Config, Device, Event, Receiver};
 
@@ -129,4 +130,13 @@ fn play<'a>(
 fn receive(config: &Config, device: &Device, samples: &[Complex32]) -> (Vec<Heard>, Skipped) {
     let mut receiver = Receiver::new(config, device).unwrap();
     (play(&mut receiver, [samples]), receiver.skipped_frames().unwrap())
+}
+
+#[test]
+fn kernels_compile() {
+    let config = |detector: &str| -> Config {
+        format!("input.antennas = 2\ndetector.kind = '{detector}'\n[wifi]").parse().unwrap()
+    };
+    compile_for_jetsons(|target| Receiver::plan(&config("kbest"), target));
+    compile_variant(|target| Receiver::plan(&config("mmse"), target));
 }

@@ -12,7 +12,7 @@ use crate::device::cpu::{Cx, lanes, phasors, with_simd};
 use crate::ops::demap::simd::nearest;
 use crate::pipeline::Stage;
 
-// kernels/burst.cu has the same constants.
+// kernels/ofdm/burst.cu has the same constants.
 /// How much the predicted phase weighs against the pilots, once the drift is known: as much as
 /// pilots whose SNRs add up to 20 dB.
 const TRUST: f32 = 100.0;

@@ -60,7 +60,7 @@ impl Operator for Covariance {
     fn build(&self, planner: &mut Planner, values: Self::Inputs, out: Self::Outputs) -> Result<()> {
         let (values, out) = (values.flat(), out.flat());
         let group = (self.columns / 8).next_power_of_two().min(32);
-        let launch = Launch::new(kernel_source!("covariance.cu"), "covariance")
+        let launch = Launch::new(kernel_source!("ops/covariance.cu"), "covariance")
             .define("ROWS", self.rows)
             .define("COLUMNS", self.columns)
             .define("GROUP", group)

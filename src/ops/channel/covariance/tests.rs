@@ -2,6 +2,7 @@ use num_complex::Complex64;
 
 use super::*;
 use crate::ops::equalize::reference::{Matrix, adjoint, matrix, product};
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{OperatorCase, assert_tiles_agree, devices, gaussians, relative_error, widen};
 use crate::{Device, Target};
 
@@ -57,4 +58,9 @@ fn tiles_agree_and_sizes_are_checked() {
     assert_tiles_agree(&Covariance::of_samples(203, 3, 40));
     assert!(Covariance::of_samples(1, 4, 0).plan(&Target::cpu(1)).is_err());
     assert!(Covariance::of_channels(1, 4, 2, f32::NAN).plan(&Target::cpu(1)).is_err());
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Covariance::of_samples(10, 8, 144).plan(target));
 }

@@ -1,8 +1,9 @@
-//! The launches of kernels/power.cu.
+//! The launches of kernels/ops/power.cu.
 
 use num_complex::Complex32;
 
 use super::Run;
+use crate::ops::axes::Axis;
 use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
 use crate::target::Gpu;
 
@@ -25,9 +26,10 @@ pub(super) fn add(
     let parts = wanted.min(terms / (group * TERMS_MIN)).max(1);
     let shares =
         if parts > 1 { planner.scratch_buf("partial means", means * parts) } else { power };
-    let axes = kept.iter().chain(&summed).map(|run| [run.size as u32, run.stride as u32, 0]);
+    let axes = kept.iter().chain(&summed).map(|run| Axis::new(run.size, [run.stride, 0]));
     let launch = |entry| {
-        Launch::new(kernel_source!("power.cu"), entry)
+        Launch::new(kernel_source!("ops/power.cu"), entry)
+            .declare::<Axis>()
             .define("KEPT_AXES", kept.len())
             .define("SUMMED_AXES", summed.len())
             .define("GROUP", group)

@@ -2,6 +2,7 @@ use num_complex::Complex32;
 
 use super::*;
 use crate::Target;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{assert_tiles_agree, devices, gaussians, widen};
 
 /// The definition, in f64: each value is added to its own mean.
@@ -52,4 +53,9 @@ fn tiles_agree_and_axes_are_checked() {
         let error = MeanPower::new(&[2, 2], axes).plan(&Target::cpu(1)).unwrap_err();
         assert!(error.to_string().contains(message));
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| MeanPower::new(&[2, 300, 3, 400], &[1, 3]).plan(target));
 }

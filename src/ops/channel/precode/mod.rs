@@ -66,7 +66,7 @@ impl Operator for Precode {
     ) -> Result<()> {
         let (channels, precoders) = (channels.flat(), precoders.flat());
         let group = self.layers.next_power_of_two();
-        let launch = Launch::new(kernel_source!("precode.cu"), "precode")
+        let launch = Launch::new(kernel_source!("ops/precode.cu"), "precode")
             .define("ANTENNAS", self.antennas)
             .define("LAYERS", self.layers)
             .define("GROUP", group)

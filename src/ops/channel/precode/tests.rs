@@ -3,6 +3,7 @@ use num_complex::Complex64;
 use super::*;
 use crate::ops::equalize::reference::{Matrix, adjoint, inverse, matrix, product};
 use crate::ops::matmul::Matmul;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{OperatorCase, assert_tiles_agree, devices, gaussians, relative_error, widen};
 use crate::{Device, Target};
 
@@ -74,4 +75,9 @@ fn tiles_agree_and_sizes_are_checked() {
     ] {
         assert!(job.plan(&Target::cpu(1)).is_err(), "{job:?}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| Precode::new(100, 4, 16).plan(target));
 }

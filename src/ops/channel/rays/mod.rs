@@ -7,13 +7,12 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
-use bytemuck::{Pod, Zeroable};
 use num_complex::Complex32;
 
 use crate::error::{Result, ensure};
 use crate::ops::check_size;
 use crate::pipeline::{
-    Buf, Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source,
+    Buf, Launch, Operand, Operator, Planner, Stage, Tensor, Tile, kernel_source, record,
 };
 
 const RAYS: usize = 20;
@@ -58,33 +57,47 @@ pub struct RaySum {
     subclusters: bool,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-struct Ray {
-    arrival: [f32; 2],
-    departure: [f32; 2],
-    phases: [f32; 4],
-    xpr: f32,
+record! {
+    #[derive(Debug)]
+    struct Ray {
+        arrival: [f32; 2],
+        departure: [f32; 2],
+        phases: [f32; 4],
+        xpr: f32,
+    }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-struct Link {
-    receiver: [f32; 3],
-    transmitter: [f32; 3],
-    velocity: [f32; 3],
-    cluster_delay_spread: f32,
-    k_factor: f32,
-    arrival: [f32; 2],
-    departure: [f32; 2],
-    phase: f32,
+record! {
+    #[derive(Debug)]
+    struct Link {
+        receiver: [f32; 3],
+        transmitter: [f32; 3],
+        velocity: [f32; 3],
+        cluster_delay_spread: f32,
+        k_factor: f32,
+        arrival: [f32; 2],
+        departure: [f32; 2],
+        phase: f32,
+    }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-struct Element {
-    position: [f32; 3],
-    slant: f32,
+record! {
+    #[derive(Debug)]
+    struct Element {
+        position: [f32; 3],
+        slant: f32,
+    }
+}
+
+record! {
+    struct Shape {
+        receive_antennas: u32,
+        transmit_antennas: u32,
+        times: u32,
+        /// 1 for an array of sector elements.
+        receive_sector: u32,
+        transmit_sector: u32,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -140,15 +153,18 @@ impl RaySum {
     }
 
     fn launch(&self, buffers: Buffers) -> Launch {
-        let sector = |(_, pattern): (usize, Pattern)| usize::from(pattern == Pattern::Sector);
-        let shape = [
-            self.receive.0,
-            self.transmit.0,
-            self.times,
-            sector(self.receive),
-            sector(self.transmit),
-        ];
-        Launch::new(kernel_source!("rays.cu"), "rays")
+        let sector = |(_, pattern): (usize, Pattern)| u32::from(pattern == Pattern::Sector);
+        let shape = Shape {
+            receive_antennas: self.receive.0 as u32,
+            transmit_antennas: self.transmit.0 as u32,
+            times: self.times as u32,
+            receive_sector: sector(self.receive),
+            transmit_sector: sector(self.transmit),
+        };
+        Launch::new(kernel_source!("ops/rays.cu"), "rays")
+            .declare::<Ray>()
+            .declare::<Link>()
+            .declare::<Element>()
             .define("CLUSTERS", self.clusters)
             .define("SPLIT", self.split())
             .grid([self.links * self.paths()])
@@ -162,7 +178,7 @@ impl RaySum {
             .reads(buffers.times)
             .writes(buffers.gains)
             .writes(buffers.path_delays)
-            .value(shape.map(|size| size as u32))
+            .record(shape)
     }
 }
 

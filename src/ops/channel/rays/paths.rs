@@ -14,7 +14,7 @@ pub(super) struct Path {
 }
 
 /// A link's paths, earliest first, with its `split` strongest clusters in three parts. Ties are
-/// broken as in kernels/rays.cu.
+/// broken as in kernels/ops/rays.cu.
 pub(super) fn paths(
     powers: &[f32],
     delays: &[f32],

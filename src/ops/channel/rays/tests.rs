@@ -1,9 +1,10 @@
 use std::array::from_fn;
 use std::f32::consts::{FRAC_PI_2, PI};
 
-use bytemuck::cast_slice;
+use bytemuck::{Zeroable, cast_slice};
 
 use super::*;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{assert_tiles_agree, devices, relative_error};
 use crate::{Device, Target};
 
@@ -141,4 +142,9 @@ fn tiles_agree_and_sizes_are_checked() {
     {
         assert!(job.plan(&Target::cpu(1)).is_err(), "{job:?}");
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| RaySum::new(4, 20, 14).plan(target));
 }

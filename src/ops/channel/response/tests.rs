@@ -3,6 +3,7 @@ use std::f64::consts::TAU;
 use num_complex::Complex64;
 
 use super::*;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{OperatorCase, assert_tiles_agree, devices, gaussians, relative_error, widen};
 use crate::{Device, Target};
 
@@ -95,4 +96,11 @@ fn tiles_agree_and_sizes_are_checked() {
     for gains in [[1, 1, 1, 1, 5000, 1], [1, 0, 1, 1, 1, 1], [usize::MAX, 2, 1, 1, 1, 1]] {
         assert!(Response::new(gains, 8).plan(&Target::cpu(1)).is_err());
     }
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| {
+        Response::new([2, 4, 2, 2, 24, 14], 512).normalized().plan(target)
+    });
 }

@@ -6,6 +6,7 @@ use num_complex::Complex32;
 
 use super::*;
 use crate::Target;
+use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::pipeline::{DType, Tensor, Value};
 use crate::testing::devices;
 
@@ -99,4 +100,23 @@ fn mistakes_are_named_by_eval() -> Result<()> {
         assert!(error.contains(message), "{error}");
     }
     Ok(())
+}
+
+#[test]
+fn kernels_compile() {
+    compile_for_jetsons(|target| {
+        let mut planner = Planner::new(target);
+        let x = planner.input::<Complex32>("x", &[8, 4096])?;
+        let response = planner.input::<Complex32>("response", &[4096])?;
+        let fft = crate::ops::fft::Fft::new(4096).with_batch(8);
+        let spectrum = planner.add(fft, x)?;
+        let product = planner.eval("product", spectrum * response)?;
+        let filtered = planner.add(fft.inverse(), product)?;
+        let power = planner.eval("power", response.norm_sqr())?;
+        let level = planner.eval("level", x.norm_sqr().mean(&[1]))?;
+        planner.output(filtered)?;
+        planner.output(power)?;
+        planner.output(level)?;
+        planner.finish()
+    });
 }

@@ -1,0 +1,228 @@
+// The noise and interference of each tile. src/nr/cpu/noise.rs is the same algorithm, and explains
+// it.
+#include "nr/nr.cuh"
+
+enum { THREADS = 256 };
+enum { ENTRIES = ANTENNAS * ANTENNAS, SLICES = THREADS / ENTRIES < 16 ? THREADS / ENTRIES : 16 };
+
+// What a block holds of its tile's estimate.
+struct Estimate {
+    Gains gains[LAYERS];
+    float at_pilots[SIGNAL_MODES][TILE_PILOTS];
+    // The weighted modes on one DMRS symbol.
+    float2 modes[LAYERS][SIGNAL_MODES][ANTENNAS];
+    float2 factors[LAYERS][TILE_PILOTS];
+    float2 residuals[ANTENNAS][TILE_SUBCARRIERS + 1];
+};
+
+// Loads one DMRS symbol: the received pilots of every empty CDM group, and what predicts them.
+INLINE void load_symbol(Estimate& estimate, const Tile& tile, int d,
+                        const GridSymbol* grid, const TilePilots& factors,
+                        const TileModes& modes) {
+    const Segment& segment = tile.segment;
+    const int symbol = segment.dmrs_symbols[d], pilots = pilots_of(segment);
+    enum { LOADS = (ANTENNAS * TILE_SUBCARRIERS + THREADS - 1) / THREADS };
+    float2 received[LOADS];
+    EACH(load, LOADS) {
+        const int item = min(load * THREADS + (int)threadIdx.x, ANTENNAS * TILE_SUBCARRIERS - 1);
+        const int element = min(item % TILE_SUBCARRIERS, pilots * segment.groups_without_data - 1);
+        const int group = (element >= pilots) + (element >= 2 * pilots);
+        const int subcarrier =
+            group * (3 - segment.gap) + subcarrier_of(segment, element - group * pilots);
+        received[load] = grid[symbol][item / TILE_SUBCARRIERS][tile.start + subcarrier];
+    }
+    // There are as many pilots as modes of four antennas, so one loop takes both.
+    for (int item = threadIdx.x; item < segment.layer_count * TILE_PILOTS; item += THREADS) {
+        const int layer = item / TILE_PILOTS, pilot = item % TILE_PILOTS,
+                  mode = pilot % SIGNAL_MODES;
+        const float2 factor = factors[layer][d][pilot];
+        EACH(round, (ANTENNAS + 3) / 4) {
+            const int antenna = 4 * round + pilot / SIGNAL_MODES;
+            if (ANTENNAS % 4 != 0 && antenna >= ANTENNAS) continue;
+            float2 sum = ZERO;
+            EACH(term, TERMS) {
+                const float weight =
+                    estimate.gains[layer].modes[term][mode] * segment.time_synthesis[term][symbol];
+                sum += modes[layer][term][antenna][mode] * weight;
+            }
+            estimate.modes[layer][mode][antenna] = sum;
+        }
+        estimate.factors[layer][pilot] = factor * (float)-segment.groups_without_data;
+    }
+    EACH(load, LOADS) {
+        const int item = load * THREADS + threadIdx.x;
+        if (item >= ANTENNAS * TILE_SUBCARRIERS) continue;
+        estimate.residuals[item / TILE_SUBCARRIERS][item % TILE_SUBCARRIERS] = received[load];
+    }
+}
+
+// Takes what the estimate predicts out of the received pilots.
+INLINE void subtract_layers(Estimate& estimate, const Segment& segment, int used_modes) {
+    enum { GROUP = ANTENNAS % 2 == 0 ? 2 : 1 };
+    const int pilots = pilots_of(segment);
+    for (int item = threadIdx.x; item < ANTENNAS / GROUP * TILE_SUBCARRIERS; item += THREADS) {
+        const int element = item % TILE_SUBCARRIERS, antenna = item / TILE_SUBCARRIERS * GROUP;
+        if (element >= pilots * segment.groups_without_data) continue;
+        const int group = (element >= pilots) + (element >= 2 * pilots),
+                  pilot = element - group * pilots;
+        unsigned own_layers = 0;
+        EACH(layer, LAYERS)
+            own_layers |= (segment.layers[layer].offset == group * (3 - segment.gap)) << layer;
+        for (own_layers &= (1 << segment.layer_count) - 1; own_layers;
+             own_layers &= own_layers - 1) {
+            const int layer = __ffs(own_layers) - 1;
+            float2 channel[GROUP] = {};
+#pragma unroll 4
+            for (int mode = 0; mode < used_modes; mode++) {
+                EACH(a, GROUP)
+                    channel[a] +=
+                        estimate.modes[layer][mode][antenna + a] * estimate.at_pilots[mode][pilot];
+            }
+            EACH(a, GROUP)
+                estimate.residuals[antenna + a][element] +=
+                    mul_conj(channel[a], estimate.factors[layer][pilot]);
+        }
+    }
+}
+
+// This thread's slice of its entry's sum of residual[row] conj(residual[column]).
+INLINE float2 residual_products(const Estimate& estimate, int count) {
+    const int row = threadIdx.x % ENTRIES / ANTENNAS, column = threadIdx.x % ANTENNAS;
+    const int slice = threadIdx.x / ENTRIES;
+    float2 sum = ZERO;
+    for (int element = slice; slice < SLICES && element < count; element += SLICES) {
+        sum = mul_conj_add(estimate.residuals[row][element], estimate.residuals[column][element],
+                           sum);
+    }
+    return sum;
+}
+
+// Eliminates down the covariance, one entry a thread, which leaves its inverse square root.
+INLINE void invert_root(Whitener& covariance, Whitener& whitener) {
+    const int row = threadIdx.x / ANTENNAS, column = threadIdx.x % ANTENNAS;
+    const bool has_entry = row < ANTENNAS;
+    if (has_entry) whitener[row][column] = make_float2(row == column, 0.0f);
+    for (int k = 0; k < ANTENNAS; k++) {
+        __syncthreads();
+        if (!has_entry || row <= k) continue;
+        const float2 multiple = covariance[row][k] * -ratio(1.0f, covariance[k][k].x);
+        if (column > k) covariance[row][column] += multiple * covariance[k][column];
+        else whitener[row][column] += multiple * whitener[k][column];
+    }
+    __syncthreads();
+}
+
+INLINE float doubt_in(float seen, float chance) { return seen > chance ? ratio(chance, seen) : 1.0f; }
+
+// A block for each tile. Leaves its modes weighted and, where the noise is not white, whitened.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    nr_noise(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
+             const GridSymbol* grid, const TilePilots* all_pilots,
+             const Gains (*all_gains)[LAYERS], TileModes* all_modes,
+             Noise* __restrict__ noises, Whitener* __restrict__ whiteners,
+             Quality* __restrict__ qualities) {
+    __shared__ Estimate estimate;
+    __shared__ float2 parts[SLICES][ENTRIES];
+    __shared__ Whitener covariance, whitener;
+    admit_next_kernel();
+    const int segment_index = own_segment(slot);
+    if (segment_index < 0) return await_earlier_kernels();
+    const Tile tile(slot, segment_index);
+    const Segment& segment = tile.segment;
+    stage(estimate.at_pilots, bases[segment.basis].at_pilots, sizeof estimate.at_pilots);
+    await_earlier_kernels();
+    stage(estimate.gains, all_gains[segment_index], segment.layer_count * sizeof(Gains));
+    __syncthreads();
+    const Gains* gains = estimate.gains;
+    TileModes& modes = all_modes[blockIdx.x];
+    float signal = 0.0f, drift = 0.0f, fitted = 0.0f;
+    int used_modes = 0;
+    EACH(layer, LAYERS) {
+        if (layer >= segment.layer_count) continue;
+        signal += gains[layer].signal, drift += gains[layer].drift, fitted += gains[layer].fitted;
+        used_modes = max(used_modes, gains[layer].used_modes);
+    }
+    float2 part = ZERO;
+    for (int d = 0; d < segment.dmrs_count; d++) {
+        load_symbol(estimate, tile, d, grid, all_pilots[blockIdx.x], modes);
+        __syncthreads();
+        subtract_layers(estimate, segment, used_modes);
+        __syncthreads();
+        part += residual_products(estimate, pilots_of(segment) * segment.groups_without_data);
+        __syncthreads();
+    }
+#pragma unroll 3
+    for (int item = threadIdx.x; item < segment.layer_count * TERMS * ANTENNAS * MODES;
+         item += THREADS) {
+        const int mode = item % MODES, row = item / MODES / ANTENNAS;
+        float2& value = modes[row / TERMS][row % TERMS][item / MODES % ANTENNAS][mode];
+        value = value * gains[row / TERMS].modes[row % TERMS][mode];
+    }
+    if (threadIdx.x < SLICES * ENTRIES) parts[threadIdx.x / ENTRIES][threadIdx.x % ENTRIES] = part;
+    __syncthreads();
+    const int row = threadIdx.x / ANTENNAS, column = threadIdx.x % ANTENNAS;
+    float2 entry = ZERO;
+    if (row < ANTENNAS) {
+        EACH(slice, SLICES) entry += parts[slice][threadIdx.x];
+        covariance[row][column] = entry;
+    }
+    __syncthreads();
+
+    float trace = 0.0f, colour = 0.0f, unevenness = 0.0f;
+    EACH(antenna, ANTENNAS) trace += covariance[antenna][antenna].x;
+    const float to_unit = ratio(ANTENNAS, trace);
+    for (int index = threadIdx.x % 32; index < ENTRIES; index += 32) {
+        const int i = index / ANTENNAS, j = index % ANTENNAS;
+        const float own = covariance[i][i].x * to_unit, other = covariance[j][j].x * to_unit;
+        if (i == j) unevenness += (own - 1.0f) * (own - 1.0f);
+        else colour += ratio(norm_sqr(covariance[i][j] * to_unit), own * other);
+    }
+    colour = REJECT_INTERFERENCE ? warp_sum(colour) * (1.0f / ENTRIES) : 0.0f;
+    unevenness = warp_sum(unevenness);
+    const float count = pilots_of(segment) * segment.groups_without_data * segment.dmrs_count;
+    const float freedom = fmaxf(count - fitted, 0.25f * count);
+    const float measured = ratio(trace, freedom * ANTENNAS), floor = fmaxf(1e-5f * signal, 1e-30f);
+    const float variance = fmaxf(measured * (2.0f - ratio(freedom, count)), floor);
+    const float doubt = doubt_in(freedom * colour, 1.0f + 4.0f / ANTENNAS);
+    const float level_doubt =
+        doubt_in(freedom * unevenness, ANTENNAS + 6.0f * sqrtf(ANTENNAS - 1.0f));
+    const bool is_whitened = ANTENNAS > 1 && measured > floor && fminf(doubt, level_doubt) < 1.0f;
+    if (threadIdx.x < segment.layer_count)
+        qualities[blockIdx.x].signals[threadIdx.x] = gains[threadIdx.x].signal;
+    if (threadIdx.x == 0) {
+        // Whitening may leave the channel's drift far above the noise that remains.
+        const float calm = is_whitened ? variance * fminf(doubt, level_doubt) : variance;
+        const int hold = drift * 49.0f < 0.6f * calm   ? 7
+                         : drift * 16.0f < 0.6f * calm ? 4
+                         : drift * 4.0f < 0.6f * calm  ? 2
+                                                       : 1;
+        noises[blockIdx.x] = Noise{is_whitened ? 1.0f : variance, is_whitened, hold, used_modes};
+        qualities[blockIdx.x].noise = fmaxf(measured, floor);
+    }
+    if (!is_whitened) return;
+
+    __syncthreads();
+    const float shrinkage = doubt * fmaxf(doubt, fminf(ratio(ANTENNAS, freedom), 1.0f));
+    if (row < ANTENNAS) {
+        const float own = entry.x * to_unit;
+        const float level = own + level_doubt * level_doubt * (fminf(4.0f * own, 1.0f) - own);
+        const float load = fmaxf(shrinkage * level, 1e-5f);
+        covariance[row][column] =
+            entry * (to_unit * (1.0f - shrinkage)) + make_float2(row == column ? load : 0.0f, 0.0f);
+    }
+    invert_root(covariance, whitener);
+    if (row < ANTENNAS) {
+        const float scale = rsqrtf(fmaxf(covariance[row][row].x, 1e-6f) * variance);
+        whiteners[blockIdx.x][row][column] = whitener[row][column] = whitener[row][column] * scale;
+    }
+    __syncthreads();
+    for (int item = threadIdx.x; item < segment.layer_count * TERMS * MODES; item += THREADS) {
+        auto& values = modes[item / MODES / TERMS][item / MODES % TERMS];
+        for (int i = ANTENNAS - 1; i >= 0; i--) {
+            float2 sum = ZERO;
+            for (int j = 0; j <= i; j++)
+                sum = mul_add(whitener[i][j], values[j][item % MODES], sum);
+            values[i][item % MODES] = sum;
+        }
+    }
+}

@@ -1,0 +1,324 @@
+// The layered LDPC decoder: one block of 192 threads decodes one codeword of any code.
+#ifndef ARENAPHY_LDPC_CUH
+#define ARENAPHY_LDPC_CUH
+
+#include "ops/ldpc_row.cuh"
+#include "records.cuh"
+
+constexpr unsigned LDPC_THREADS = 192;
+constexpr unsigned COLUMN_STRIDE = 4 * LDPC_THREADS;
+constexpr unsigned CORE_ROWS = 4;
+constexpr unsigned DEGREE_MAX = 19;
+constexpr unsigned ROWS_MAX = 48;
+constexpr unsigned EDGES_MAX = 320;  // in the core columns, each row padded to an even count
+constexpr unsigned MESSAGE_WORDS = 22 * 384 / 32;
+constexpr unsigned STATE_BYTES = 24576;
+constexpr int CHANNEL_MAX = 80;
+
+static_assert(sizeof(GraphTable::rows) == 4 * ROWS_MAX && sizeof(GraphTable::edges[0]) == 4 * EDGES_MAX,
+              "src/ops/ldpc/cuda.rs has the same limits");
+
+// Under 48 KiB, the most that a Jetson Nano gives a block.
+struct alignas(16) LdpcShared {
+    char posteriors[26 * COLUMN_STRIDE];
+    // The core rows, then as many others as fit: all that rates of 11/16 and over use.
+    char states[STATE_BYTES];
+    uint2 edges[EDGES_MAX];
+    unsigned message[MESSAGE_WORDS];
+    unsigned schedule[ROWS_MAX];  // first edge | degree << 16 | row << 24, in the order of use
+};
+
+struct Code {
+    unsigned z, set, graph, message_columns;
+
+    __device__ explicit Code(unsigned word)
+        : z(word & 0xffff), set(word >> 16 & 0xff), graph(word >> 24),
+          message_columns(word >> 24 ? 10 : 22) {}
+};
+
+// A byte for each sendable position, in shared memory that `Decoder::load` overwrites only after it
+// has asked for that position: the core columns lie in the core rows' states, and the others in the
+// posteriors.
+class Inbox {
+public:
+    __device__ Inbox(LdpcShared& shared, Code code)
+        : bytes((signed char*)&shared), z(code.z), core_bytes((code.message_columns + 2) * code.z) {}
+
+    // Zeroes the core columns and those up to the last of `rows`, and does not wait.
+    __device__ void clear(unsigned long long rows) const {
+        const unsigned extension_bytes = rows ? (64 - __clzll(rows) - CORE_ROWS) * z : 0;
+        for (unsigned at = 16 * threadIdx.x; at < max(core_bytes, extension_bytes); at += 16 * LDPC_THREADS) {
+            if (at < core_bytes) *(uint4*)(bytes + STATES + at) = make_uint4(0, 0, 0, 0);
+            if (at < extension_bytes) *(uint4*)(bytes + at) = make_uint4(0, 0, 0, 0);
+        }
+    }
+
+    __device__ signed char& operator[](unsigned position) const {
+        return bytes[min(position + STATES, position - core_bytes)];
+    }
+
+    // With `row` as `Decoder::load` gives it.
+    __device__ int at(unsigned row, unsigned position) const {
+        return bytes[row ? position - core_bytes : position + STATES];
+    }
+
+    // Free until `Decoder::load`: a bit for each sendable position, and two words more.
+    __device__ unsigned* spare() const { return (unsigned*)(bytes + SPARE); }
+
+private:
+    static constexpr unsigned STATES = sizeof(LdpcShared::posteriors), SPARE = 42 * 384;
+    static_assert(SPARE + 66 * 384 / 8 + 8 <= STATES, "the spare words lie in the posteriors");
+
+    signed char* const bytes;
+    const unsigned z, core_bytes;
+};
+
+class Decoder {
+public:
+    // `spill` takes the rows that shared memory has no room for.
+    __device__ Decoder(LdpcShared& shared, const GraphTable* tables, Code code,
+                       unsigned long long rows, char* spill)
+        : shared(shared), spill(spill), code(code), half(code.z % 2 ? code.z : code.z / 2),
+          padded((half + 3) & ~3u), extension(__popcll(rows)), active(threadIdx.x < half),
+          lane{4 * threadIdx.x << 16, 16 - (4 * half << 16), tables->magnitude_bits} {
+        const GraphTable& table = tables[code.graph];
+        const unsigned row = min(threadIdx.x, ROWS_MAX - 1), row_entry = __ldg(&table.rows[row]);
+        // Spare threads load the last entry: without branches, the loads overlap.
+#pragma unroll
+        for (unsigned first = 0; first < EDGES_MAX; first += LDPC_THREADS) {
+            const unsigned edge = min(first + threadIdx.x, EDGES_MAX - 1);
+            const unsigned entry = __ldg(&table.edges[code.set][edge]);
+            const unsigned shift = (entry & 0xffff) % code.z;
+            const unsigned within = shift < half ? shift : shift - half;
+            const unsigned way = 4 * within << 16 | (shift < half ? 0 : 16);
+            if (edge == first + threadIdx.x) {
+                shared.edges[edge] = make_uint2((entry >> 16) * COLUMN_STRIDE, way);
+            }
+        }
+        // The last rows first, then core rows 1, 0, 2 and 3.
+        if (row < CORE_ROWS || (rows >> row & 1)) {
+            const unsigned step = row < CORE_ROWS ? extension + (row < 2 ? 1 - row : row)
+                                                  : __popcll(rows >> row) - 1;
+            shared.schedule[step] = row_entry | row << 24;
+        }
+        __syncthreads();
+    }
+
+    // `source(row, first, second)` gives the LLRs at two sendable positions; `row` is the one whose
+    // own parity they are, or 0. For an odd Z the two are the same, and so are the halves of a word.
+    template <class Source>
+    __device__ void load(Source source) {
+        if (active) {
+#pragma unroll 2
+            for (unsigned step = 0; step < extension; ++step) {
+                const unsigned row = shared.schedule[step] >> 24;
+                const unsigned own = gather(source, row, code.message_columns - 2 + row);
+                in_state(step, [&](uint2& sent, unsigned short& parity) {
+                    sent = make_uint2(0, 0);
+                    parity = own;
+                });
+            }
+        }
+        __syncthreads();
+        if (active) {
+            char* mine = shared.posteriors + 4 * threadIdx.x;
+            *(unsigned*)mine = *(unsigned*)(mine + COLUMN_STRIDE) = 0;
+            // Both graphs have a multiple of four such columns. Their loads travel together.
+            for (unsigned first = 0; first < code.message_columns + 2; first += 4) {
+                unsigned llrs[4];
+#pragma unroll
+                for (unsigned column = 0; column < 4; ++column) llrs[column] = gather(source, 0, first + column);
+#pragma unroll
+                for (unsigned column = 0; column < 4; ++column) {
+                    *(unsigned*)(mine + (first + column + 2) * COLUMN_STRIDE) = widen(llrs[column]);
+                }
+            }
+        }
+        __syncthreads();
+        for (unsigned step = 0; active && step < CORE_ROWS; ++step) core_state(step) = RowState{0, 0, 0};
+    }
+
+#define LDPC_ROW(DEGREE, OWN) \
+    update_row<DEGREE>(shared.posteriors, shared.edges + (entry & 0xffff), lane, OWN, state); \
+    break
+
+    __device__ void iterate() {
+        // What a row needs is asked for a row early, the more so as it may be in global memory.
+        unsigned next_entry = shared.schedule[0];
+        RowState next = extension_state(0);
+        for (unsigned step = 0; step < extension; ++step) {
+            const unsigned entry = next_entry, own = widen(next.extra);
+            RowState state = next;
+            next_entry = shared.schedule[step + 1];
+            next = extension_state(step + 1);
+            if (active) {
+                switch (entry >> 16 & 0xff) {
+                    case 2: LDPC_ROW(2, own);
+                    case 3: LDPC_ROW(3, own);
+                    case 4: LDPC_ROW(4, own);
+                    case 5: LDPC_ROW(5, own);
+                    case 6: LDPC_ROW(6, own);
+                    case 7: LDPC_ROW(7, own);
+                    case 8: LDPC_ROW(8, own);
+                    default: LDPC_ROW(9, own);
+                }
+                in_state(step, [&](uint2& sent, unsigned short&) {
+                    sent = make_uint2(state.signs, state.magnitudes);
+                });
+            }
+            __syncthreads();
+        }
+#pragma unroll 1
+        for (unsigned step = 0; step < CORE_ROWS; ++step) {
+            const unsigned entry = next_entry;
+            next_entry = shared.schedule[extension + step + 1];
+            if (active) {
+                RowState state = core_state(step);
+                switch (entry >> 16 & 0xff) {
+                    case 8: LDPC_ROW(8, H2_MAGNITUDE_MAX);
+                    case 10: LDPC_ROW(10, H2_MAGNITUDE_MAX);
+                    default: LDPC_ROW(19, H2_MAGNITUDE_MAX);
+                }
+                core_state(step) = state;
+            }
+            __syncthreads();
+        }
+    }
+
+#undef LDPC_ROW
+
+    // Whether at most `tolerance` threads have a failing check in the core rows.
+    __device__ bool core_holds(unsigned tolerance) const {
+        unsigned failing = 0;
+        for (unsigned step = extension; step < extension + CORE_ROWS; ++step) {
+            unsigned parity = 0;
+            for_each_bit(step, [&](unsigned posterior) { parity ^= posterior; });
+            failing |= parity & H2_SIGNS;
+            if (__syncthreads_count(failing != 0) > tolerance) return false;
+        }
+        return true;
+    }
+
+    // Whether no later row has a parity bit that disagrees and is surer than one of the others.
+    __device__ bool extension_holds() const {
+        unsigned failing = 0;
+        for (unsigned step = 0; active && step < extension; ++step) {
+            const unsigned own = widen(extension_state(step).extra);
+            unsigned parity = own, least = own & ~H2_SIGNS;
+            for_each_bit(step, [&](unsigned posterior) {
+                parity ^= posterior;
+                posterior &= ~H2_SIGNS;
+                h2_order(least, posterior);
+            });
+            failing |= parity & h2_sub(least, own & ~H2_SIGNS) & H2_SIGNS;
+        }
+        return !__syncthreads_or(failing != 0);
+    }
+
+    // Packs the hard decisions into `shared.message`. False if any bit is undecided: silence would
+    // read as all zeros, which satisfies every check and every CRC.
+    __device__ bool decide() {
+        for (unsigned word = threadIdx.x; word < MESSAGE_WORDS; word += LDPC_THREADS) {
+            shared.message[word] = 0;
+        }
+        __syncthreads();
+        // A warp votes on each column, and the lane of that number keeps the result.
+        const unsigned mine = threadIdx.x % 32;
+        unsigned lows = 0, highs = 0;
+        bool undecided = false;
+#pragma unroll 2
+        for (unsigned column = 0; column < code.message_columns; ++column) {
+            const char* stored = shared.posteriors + column * COLUMN_STRIDE + 4 * threadIdx.x;
+            const unsigned posterior = active ? *(const unsigned*)stored : BOTH;
+            undecided |= h2_equal(posterior, 0) != 0;
+            const unsigned low = __ballot_sync(~0u, posterior & 0x8000);
+            const unsigned high = __ballot_sync(~0u, posterior >> 31);
+            if (column == mine) {
+                lows = low;
+                highs = high;
+            }
+        }
+        const unsigned first = mine * code.z + threadIdx.x - mine;
+        add_to_message(first, lows);
+        if (half != code.z) add_to_message(first + half, highs);
+        return !__syncthreads_or(undecided);
+    }
+
+    // For a block's last iteration: a CRC may vouch for a message whose parity has a few errors.
+    __device__ unsigned last_tolerance() const { return half / 4; }
+
+private:
+    // Sets bits from `first` on. The earliest is bit 0 of `bits`, and the top bit of its byte.
+    __device__ void add_to_message(unsigned first, unsigned bits) {
+        const unsigned head = bits << first % 32, tail = __funnelshift_l(bits, 0, first);
+        if (head) atomicOr(&shared.message[first / 32], __byte_perm(__brev(head), 0, 0x0123));
+        if (tail) atomicOr(&shared.message[first / 32 + 1], __byte_perm(__brev(tail), 0, 0x0123));
+    }
+
+    // The LLRs of this thread's two bits in a sendable column, each plus 128 in a byte.
+    template <class Source>
+    __device__ unsigned gather(Source& source, unsigned row, unsigned column) const {
+        const unsigned position = column * code.z + threadIdx.x;
+        const int2 llrs = source(row, position, half == code.z ? position : position + half);
+        return (min(max(llrs.x, -CHANNEL_MAX), CHANNEL_MAX) + 128) |
+               (min(max(llrs.y, -CHANNEL_MAX), CHANNEL_MAX) + 128) << 8;
+    }
+
+    __device__ static unsigned widen(unsigned bytes) {
+        return h2_sub(__byte_perm(bytes, H2_1024, 0x5150), 0x6480u * BOTH);  // less 1152
+    }
+
+    template <class Visit>
+    __device__ void for_each_bit(unsigned step, Visit visit) const {
+        if (!active) return;
+        const unsigned entry = shared.schedule[step];
+        const uint2* edges = shared.edges + (entry & 0xffff);
+#pragma unroll
+        for (unsigned edge = 0; edge < DEGREE_MAX; ++edge) {
+            // Loads that cannot branch overlap. The edges of the next row are harmless to read.
+            const unsigned posterior = read_bits(shared.posteriors, locate(edges[edge], lane));
+            if (edge < (entry >> 16 & 0xff)) visit(posterior);
+        }
+    }
+
+    // A core row takes 12 bytes a thread and any other 10. `spill_bytes` in cuda.rs mirrors this.
+    __device__ RowState& core_state(unsigned step) const {
+        return ((RowState*)shared.states)[step * padded + threadIdx.x];
+    }
+
+    // Calls `use` with this thread's state in a row after the core, and its own parity. The two
+    // calls let the compiler know which memory it is in.
+    template <class Use>
+    __device__ void in_state(unsigned step, Use use) const {
+        const unsigned start = (CORE_ROWS * 12 + step * 10) * padded, end = start + 10 * padded;
+        const unsigned sent = 8 * threadIdx.x, parity = 8 * padded + 2 * threadIdx.x;
+        if (end <= STATE_BYTES) {
+            char* row = shared.states + start;
+            use(*(uint2*)(row + sent), *(unsigned short*)(row + parity));
+        } else {
+            char* row = spill + (end - STATE_BYTES);
+            use(*(uint2*)(row + sent), *(unsigned short*)(row + parity));
+        }
+    }
+
+    __device__ RowState extension_state(unsigned step) const {
+        RowState state{0, 0, 0};
+        if (active && step < extension) {
+            in_state(step, [&](const uint2& sent, unsigned short parity) {
+                state = RowState{sent.x, sent.y, parity};
+            });
+        }
+        return state;
+    }
+
+    LdpcShared& shared;
+    char* const spill;
+    const Code code;
+    const unsigned half;       // the threads that have checks
+    const unsigned padded;     // as many, rounded up to keep states aligned
+    const unsigned extension;  // the rows in use after the core
+    const bool active;
+    const Lane lane;
+};
+
+#endif
