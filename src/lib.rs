@@ -74,7 +74,9 @@ pub mod waveform;
 pub mod wifi;
 
 pub use config::Config;
-pub use device::{Certainty, CudaLibraries, CudaLibrary, Device, HeldContext, Peak, Priority};
+pub use device::{
+    Certainty, CudaLibraries, CudaLibrary, Device, DeviceEvent, HeldContext, Peak, Priority,
+};
 pub use error::{Error, Result};
 pub use num_complex::{Complex, Complex32};
 pub use pipeline::Plan;

@@ -1,6 +1,7 @@
 //! A processor of this machine, chosen and ready to bind plans.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use super::Peak;
 use super::cpu::Isa;
@@ -8,7 +9,9 @@ use crate::board::system;
 use crate::board::{Board, Machine};
 use crate::error::{Error, Result, ensure};
 use crate::memory::{Budget, Known, Purpose, Sheet};
-use crate::target::{Account, DeviceChoice, GpuProperties, Overheads, Share, THREADS_MAX, Target};
+use crate::target::{
+    Account, DeviceChoice, GpuProperties, Meter, Overheads, Share, THREADS_MAX, Target,
+};
 
 /// How a GPU ranks our streams against other work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -265,6 +268,10 @@ impl Device {
         // Planning, and whatever was bound before, may have left free pages in the heap.
         system::trim_heap();
         self.account.book(sheet, budget, self.ordinal())
+    }
+
+    pub(super) fn meter(&self) -> Arc<Meter> {
+        self.account.meter(self.ordinal())
     }
 
     fn ordinal(&self) -> Option<usize> {

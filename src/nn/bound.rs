@@ -66,6 +66,38 @@ impl BoundModel {
         self.network.fault(&self.pipeline, 0).map_or(Ok(()), |fault| Err(fault.into()))
     }
 
+    /// As [`run`](Self::run), with the inputs and the outputs in the caller's memory on the model's
+    /// GPU. They are in the model's order and in their [own types](Port::exchanged), and none passes
+    /// through the host. The run is queued on `stream`, which is then waited for.
+    ///
+    /// What [`input`](Self::input) and [`output`](Self::output) hold afterwards is unspecified.
+    ///
+    /// # Safety
+    /// Each address must hold its whole port, and `stream` must be a `CUstream` of the GPU's context,
+    /// or 0. Until this returns, no other stream may write an input or use an output.
+    #[cfg(feature = "cuda")]
+    pub unsafe fn run_external(
+        &mut self,
+        inputs: &[usize],
+        outputs: &[usize],
+        stream: usize,
+    ) -> Result<()> {
+        let Self { pipeline, network, .. } = self;
+        let counts = (network.inputs.len(), network.outputs.len());
+        ensure!(
+            (inputs.len(), outputs.len()) == counts,
+            "the model has {} inputs and {} outputs: give an address for each",
+            counts.0,
+            counts.1
+        );
+        let inputs = parts(&network.inputs, &network.typed_inputs).zip(inputs.iter().copied());
+        let outputs = parts(&network.outputs, &network.typed_outputs).zip(outputs.iter().copied());
+        network.forget_faults(pipeline, 0);
+        // SAFETY: the caller's promise.
+        unsafe { pipeline.run_direct(inputs, outputs, stream) }?;
+        network.fault(pipeline, 0).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
     /// Runs the model, and leaves its faults unread.
     pub(super) fn run_stages(&mut self) -> Result<()> {
         let Self { pipeline, network, given_as_f32 } = self;
@@ -132,6 +164,15 @@ impl Port {
             given.show(word)
         )
     }
+}
+
+/// Each port as the stages use it.
+#[cfg(feature = "cuda")]
+fn parts(
+    ports: &[(Port, Buf<f32>)],
+    typed: &[Option<Buf<u8>>],
+) -> impl Iterator<Item = Buf<u8>> + Clone {
+    ports.iter().zip(typed).map(|((_, floats), typed)| typed.unwrap_or(floats.cast()))
 }
 
 fn require<T: Number>(port: &Port) -> Result<()> {

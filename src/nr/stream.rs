@@ -124,6 +124,8 @@ impl SlotStream {
         &mut self,
         repeats: u32,
     ) -> Result<Vec<(crate::StageCost, std::time::Duration)>> {
+        #[cfg(feature = "cuda")]
+        self.lanes.pipeline.return_direct()?;
         match self.units[0].grants.as_slice() {
             [] => Ok(Vec::new()),
             grants => self.lanes.pipeline.time_stages(self.layout.program(grants), repeats),
@@ -138,6 +140,18 @@ impl SlotStream {
 
     fn stride(&self) -> usize {
         self.layout.front.antennas * self.layout.front.format.bytes()
+    }
+
+    /// Tells the pipeline how far the slot is filled, since some of it may be on the GPU alone.
+    #[cfg(feature = "cuda")]
+    fn note_filled(&mut self, samples: usize) -> Result<()> {
+        let (room, stride) = (self.cutter.room(), self.stride());
+        if room.len() < self.cutter.missing() {
+            // These come before the slot's start, and will be overwritten.
+            self.lanes.pipeline.forget_direct();
+        }
+        let filled = self.layout.front.samples.slice(0..(room.start + samples) * stride);
+        self.lanes.pipeline.note_filled(filled)
     }
 
     /// Starts decoding the slot that has just been filled, unless it has no grant.
@@ -161,6 +175,8 @@ impl SlotStream {
         if self.layout.config.follow_clock && self.layout.front.carrier.domain == Domain::Time {
             self.unobserved.push_back(lane).expect("a lane is observed before it is retired");
         }
+        #[cfg(feature = "cuda")]
+        self.lanes.pipeline.complete_direct();
         self.lanes.submit_batch(self.layout.program(&unit.grants), unit.grants.len())
     }
 
@@ -168,6 +184,8 @@ impl SlotStream {
     fn end_slot(&mut self) -> Result<()> {
         let (slot, is_broken) = (self.cutter.slot(), self.cutter.is_broken());
         let submitted = if is_broken { Ok(()) } else { self.submit() };
+        #[cfg(feature = "cuda")]
+        self.lanes.pipeline.forget_direct();
         let observed = self.observe_before((slot + 2).saturating_sub(LAG));
         self.cutter.next_slot(&self.clock);
         self.leave_slots(if is_broken { slot } else { slot + 1 });
@@ -177,6 +195,8 @@ impl SlotStream {
     /// The samples stop here. A slot that was moved may end just past them, and is still decoded:
     /// the prefix of its last symbol has what is missing.
     fn end_slot_if_nearly_whole(&mut self) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        self.lanes.pipeline.return_direct()?;
         if !self.cutter.is_nearly_whole() {
             return Ok(());
         }
@@ -224,6 +244,8 @@ impl WaveformStream for SlotStream {
     }
 
     fn commit(&mut self, samples: usize) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        self.note_filled(samples)?;
         self.cutter.pass(samples);
         if self.cutter.missing() == 0 { self.end_slot() } else { Ok(()) }
     }

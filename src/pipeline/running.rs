@@ -125,6 +125,11 @@ impl Pipeline {
         })
     }
 
+    /// For each external tensor, in the order in which they were planned, whether a run writes it.
+    pub fn writes_external(&self) -> impl Iterator<Item = bool> {
+        self.bound.writes_external()
+    }
+
     /// Waits for the oldest unit in flight, whose outputs can then be read. False if there is none.
     ///
     /// A unit in which a model overflowed is an error, and has no outputs. Later ones go on.

@@ -4,6 +4,8 @@ mod dc;
 mod diagnosis;
 mod engine;
 mod event;
+#[cfg(feature = "cuda")]
+mod external;
 mod front_end;
 mod input;
 mod latency;

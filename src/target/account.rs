@@ -1,10 +1,12 @@
 //! What a process has bound, so that a budget covers all of it and not one plan at a time.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use super::Meter;
 use crate::error::{Error, Result};
 use crate::lock::lock;
-use crate::memory::{Budget, Item, Known, Purpose, Sheet};
+use crate::memory::{Budget, Item, Known, Ledger, Purpose, Region, Sheet, Usage};
 
 static PROCESS: LazyLock<Account> = LazyLock::new(Account::default);
 
@@ -16,6 +18,8 @@ pub(crate) struct Account(Arc<Mutex<Bookings>>);
 struct Bookings {
     live: Vec<Booking>,
     next_id: u64,
+    /// For the CPU, and for each GPU by its ordinal.
+    meters: HashMap<Option<usize>, Arc<Meter>>,
 }
 
 #[derive(Debug)]
@@ -41,6 +45,9 @@ pub(crate) struct Holdings {
 pub(crate) struct Share {
     account: Account,
     id: u64,
+    pub meter: Arc<Meter>,
+    /// What it has added to the meter, region by region.
+    arena: [Usage; Region::ALL.len()],
 }
 
 impl Account {
@@ -50,6 +57,10 @@ impl Account {
 
     pub(crate) fn holdings(&self, gpu: Option<usize>) -> Holdings {
         lock(&self.0).holdings(gpu)
+    }
+
+    pub(crate) fn meter(&self, gpu: Option<usize>) -> Arc<Meter> {
+        lock(&self.0).meters.entry(gpu).or_default().clone()
     }
 
     /// How much more the process may hold before it passes the tightest budget of what is bound.
@@ -76,7 +87,8 @@ impl Account {
         let (id, budget_bytes) = (bookings.next_id, budget.map_or(u64::MAX, |limit| limit.bytes));
         bookings.next_id += 1;
         bookings.live.push(Booking { id, gpu, sheet, budget_bytes });
-        Ok(Share { account: self.clone(), id })
+        let meter = bookings.meters.entry(gpu).or_default().clone();
+        Ok(Share { account: self.clone(), id, meter, arena: Default::default() })
     }
 }
 
@@ -137,8 +149,20 @@ impl Holdings {
     }
 }
 
+impl Share {
+    /// Adds an arena that has just been reserved to the device's meter.
+    pub(crate) fn with_arena(mut self, ledger: &Ledger) -> Self {
+        self.arena = Region::ALL.map(|region| ledger.usage(region));
+        Region::ALL.into_iter().for_each(|region| self.meter.add(region, ledger.usage(region)));
+        self
+    }
+}
+
 impl Drop for Share {
     fn drop(&mut self) {
+        for (region, usage) in Region::ALL.into_iter().zip(self.arena) {
+            self.meter.remove(region, usage);
+        }
         lock(&self.account.0).live.retain(|booking| booking.id != self.id);
     }
 }

@@ -3,12 +3,14 @@
 mod account;
 mod choice;
 mod cost;
+mod meter;
 mod properties;
 
 use self::account::Holdings;
 pub(crate) use self::account::{Account, Share};
 pub use self::choice::DeviceChoice;
 pub use self::cost::StageCost;
+pub(crate) use self::meter::Meter;
 pub use self::properties::{CudaVersion, GpuProperties};
 use crate::error::{Error, Result};
 use crate::memory::{Budget, ByteSize, Known, Purpose, Sheet};

@@ -15,6 +15,15 @@ typedef void *Handle;
 static long steps, held, contexts, misuses, launches, plans, compilations, copies, device_bytes;
 static __thread int depth;
 
+/* A test that loads this library itself may set this. It is then told of each copy, fill, launch and
+ * wait, and device memory is real, so that it can carry out the copies. */
+void (*fake_observer)(const char *call, Handle stream, uint64_t to, uint64_t from, size_t bytes);
+
+static int tell(const char *call, Handle stream, uint64_t to, uint64_t from, size_t bytes) {
+    if (fake_observer) fake_observer(call, stream, to, from, bytes);
+    return OK;
+}
+
 static long setting(const char *name, long otherwise) {
     const char *text = getenv(name);
     return text ? atol(text) : otherwise;
@@ -125,8 +134,16 @@ int cuMemGetInfo_v2(size_t *free, size_t *total) {
     return *free = (setting("FAKE_FREE_MIB", 8000) << 20) - device_bytes, OK;
 }
 
-/* Device memory is never touched, so an address can carry the size. */
+int cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
+    int status = make(host);
+    return status == OK && posix_memalign(host, 4096, bytes) ? OUT_OF_MEMORY : status;
+}
+
+int cuMemFreeHost(void *host) { return free(host), destroy(&held); }
+
+/* Unless there is an observer, device memory is never touched, so an address can carry the size. */
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+    if (fake_observer) return cuMemHostAlloc((void **)address, bytes, 0);
     if (bytes > (size_t)setting("FAKE_BLOCK_MAX", 1L << 34)) return OUT_OF_MEMORY;
     Handle handle;
     int status = make(&handle);
@@ -135,35 +152,42 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
 }
 
 int cuMemFree_v2(uint64_t address) {
+    if (fake_observer) return cuMemFreeHost((void *)address);
     return device_bytes -= address >> 28, show_memory(), destroy((Handle)address);
 }
-
-int cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
-    int status = make(host);
-    return status == OK && posix_memalign(host, 4096, bytes) ? OUT_OF_MEMORY : status;
-}
-
-int cuMemFreeHost(void *host) { return free(host), destroy(&held); }
 
 int cuMemHostGetDevicePointer_v2(uint64_t *address, void *host, unsigned flags) {
     return *address = (uintptr_t)host, step();
 }
 
-int cuMemcpyHtoDAsync_v2(uint64_t to, void *from, size_t bytes, Handle s) { return copies++, OK; }
-int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, Handle s) { return copies++, OK; }
-int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle s) { return OK; }
-int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Handle s) { return OK; }
+int cuMemcpyHtoDAsync_v2(uint64_t to, void *from, size_t bytes, Handle stream) {
+    return copies++, tell("upload", stream, to, (uintptr_t)from, bytes);
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, Handle stream) {
+    return copies++, tell("download", stream, (uintptr_t)to, from, bytes);
+}
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle stream) {
+    return tell("copy", stream, to, from, bytes);
+}
+
+int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Handle stream) {
+    return tell("fill", stream, to, value, bytes);
+}
 
 /* A kernel's fault shows at a later wait, and then for ever. */
 static int fault(void) { return launches >= setting("FAKE_FAIL_LAUNCH", INT32_MAX) ? LAUNCH : OK; }
 
 int cuStreamCreateWithPriority(Handle *stream, unsigned flags, int rank) { return make(stream); }
 int cuStreamDestroy_v2(Handle stream) { return destroy(stream); }
-int cuStreamSynchronize(Handle stream) { return fault(); }
+int cuCtxSynchronize(void) { return misuses += depth == 0, tell("wait for all", 0, 0, 0, 0), fault(); }
+int cuStreamSynchronize(Handle stream) { return tell("wait", stream, 0, 0, 0), fault(); }
 int cuStreamQuery(Handle stream) { return fault(); }
 int cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) { return OK; }
 int cuEventCreate(Handle *event, unsigned flags) { return make(event); }
-int cuEventRecord(Handle event, Handle stream) { return OK; }
+int cuEventRecord(Handle event, Handle stream) { return tell("record", stream, 0, 0, 0); }
+int cuEventQuery(Handle event) { return fault(); }
 int cuEventSynchronize(Handle event) { return fault(); }
 int cuEventElapsedTime(float *ms, Handle start, Handle end) { return *ms = 1, OK; }
 int cuEventDestroy_v2(Handle event) { return destroy(event); }
@@ -172,7 +196,7 @@ int cuEventDestroy_v2(Handle event) { return destroy(event); }
 int cuStreamBeginCapture_v2(Handle stream, int mode) { return misuses += !stream, step(); }
 int cuStreamEndCapture(Handle stream, Handle *graph) { return make(graph); }
 int cuGraphInstantiate(Handle *exec, Handle g, void *node, char *log, size_t n) { return make(exec); }
-int cuGraphLaunch(Handle exec, Handle stream) { return launches++, OK; }
+int cuGraphLaunch(Handle exec, Handle stream) { return launches++, tell("graph", stream, 0, 0, 0); }
 int cuGraphDestroy(Handle graph) { return destroy(graph); }
 int cuGraphExecDestroy(Handle exec) { return destroy(exec); }
 #endif
@@ -190,7 +214,10 @@ int cuModuleGetFunction(Handle *function, Handle module, const char *name) {
 
 int cuModuleUnload(Handle module) { return destroy(module); }
 int cuLaunchHostFunc(Handle stream, void (*call)(void *), void *data) { return call(data), OK; }
-int cuLaunchKernel(Handle function) { return misuses += depth == 0, launches++, OK; }
+
+int cuLaunchKernel(Handle function, int x, int y, int z, int bx, int by, int bz, int shared, Handle stream) {
+    return misuses += depth == 0, launches++, tell("launch", stream, 0, 0, 0);
+}
 
 #ifndef NO_CUFFT
 int cufftCreate(int *plan) {

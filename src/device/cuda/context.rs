@@ -47,7 +47,7 @@ impl Context {
         Ok(context)
     }
 
-    fn is_active(gpu: &GpuProperties) -> Result<bool> {
+    pub(crate) fn is_active(gpu: &GpuProperties) -> Result<bool> {
         let (device, mut flags, mut active) = (driver::device(gpu.ordinal)?, 0, 0);
         // SAFETY: the device is valid, and the pointers are to locals.
         unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
@@ -73,6 +73,13 @@ impl Context {
         // SAFETY: the context is alive while `self` is.
         unsafe { call!(cuCtxPushCurrent_v2(self.0.handle as sys::CUcontext)) }?;
         Ok(Entered(std::marker::PhantomData))
+    }
+
+    /// Waits for all of its streams.
+    pub(crate) fn wait(&self) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: a context is current.
+        unsafe { call!(cuCtxSynchronize()) }
     }
 
     /// The driver's figures for free and total memory.

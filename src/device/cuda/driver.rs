@@ -20,7 +20,8 @@ const REQUIRED: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGet cuDev
     cuStreamSynchronize cuStreamQuery cuStreamWaitEvent cuStreamBeginCapture_v2 \
     cuStreamEndCapture cuEventCreate cuEventRecord cuEventSynchronize cuEventElapsedTime \
     cuEventDestroy_v2 cuGraphLaunch cuGraphDestroy cuGraphExecDestroy cuModuleLoadData \
-    cuModuleGetFunction cuModuleUnload cuLaunchKernel cuLaunchHostFunc";
+    cuModuleGetFunction cuModuleUnload cuLaunchKernel cuLaunchHostFunc \
+    cuCtxSynchronize cuEventQuery";
 
 /// Calls a driver function and turns its status into a `Result`.
 ///

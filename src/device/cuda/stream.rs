@@ -47,11 +47,7 @@ impl Stream {
 
     pub(crate) fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is alive.
-        let status = unsafe { sys::cuStreamQuery(self.raw()) } as u32;
-        if status == sys::CUresult::CUDA_ERROR_NOT_READY as u32 {
-            return Ok(false);
-        }
-        check(status, "cuStreamQuery").map(|()| true)
+        is_ready(unsafe { sys::cuStreamQuery(self.raw()) } as u32, "cuStreamQuery")
     }
 
     /// Holds later work back until `event` has happened.
@@ -133,6 +129,13 @@ impl Stream {
     }
 }
 
+fn is_ready(status: u32, function: &str) -> Result<bool> {
+    if status == sys::CUresult::CUDA_ERROR_NOT_READY as u32 {
+        return Ok(false);
+    }
+    check(status, function).map(|()| true)
+}
+
 /// # Safety
 /// `graph` must be valid.
 unsafe fn instantiate(graph: sys::CUgraph) -> Result<sys::CUgraphExec> {
@@ -203,15 +206,28 @@ impl Event {
         self.handle as sys::CUevent
     }
 
+    pub(crate) fn has_happened(&self) -> Result<bool> {
+        // SAFETY: the event is alive.
+        is_ready(unsafe { sys::cuEventQuery(self.raw()) } as u32, "cuEventQuery")
+    }
+
+    pub(crate) fn wait(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        unsafe { call!(cuEventSynchronize(self.raw())) }
+    }
+
     /// Waits for this event, and gives the time from `start` to it.
     pub(crate) fn since(&self, start: &Self) -> Result<Duration> {
+        Ok(Duration::try_from_secs_f32(self.milliseconds_since(start)? / 1e3).unwrap_or_default())
+    }
+
+    /// The same, which is negative if `start` came later.
+    pub(crate) fn milliseconds_since(&self, start: &Self) -> Result<f32> {
+        self.wait()?;
         let mut milliseconds = 0.0;
         // SAFETY: both events are alive.
-        unsafe {
-            call!(cuEventSynchronize(self.raw()))?;
-            call!(cuEventElapsedTime(&mut milliseconds, start.raw(), self.raw()))?;
-        }
-        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+        unsafe { call!(cuEventElapsedTime(&mut milliseconds, start.raw(), self.raw())) }?;
+        Ok(milliseconds)
     }
 }
 

@@ -26,9 +26,12 @@ impl BoundPlan {
             let buffer = &self.map.buffers[buffer];
             Entry { owner: buffer.name, region: buffer.region, bytes: buffer.bytes * running }
         };
+        let lasting = Region::ALL.map(|region| self.ledger.usage(region).allocated_bytes);
         for stage in 0..costs.len() {
-            for born in scratch.iter().filter(|(_, live)| live.start == stage) {
-                self.ledger.acquire(entry(born));
+            for born in scratch.iter().filter(|(_, live)| live.start == stage).map(entry) {
+                self.ledger.acquire(born);
+                let in_use = self.ledger.usage(born.region).allocated_bytes;
+                self.share.meter.note_scratch(born.region, in_use - lasting[born.region as usize]);
             }
             for dead in scratch.iter().filter(|(_, live)| live.end == stage + 1) {
                 self.ledger.release(entry(dead));

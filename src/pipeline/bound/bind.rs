@@ -85,19 +85,22 @@ impl BoundPlan {
                 Executor::Cpu(CpuExecutor::new(std::mem::take(&mut plan.parts.programs), poisoned)?)
             }
         };
+        let ledger = open_ledger(&plan);
         let mut pipeline = Self {
             executor,
             written,
             external: (0..places.len()).filter(|&buffer| places[buffer].is_external).collect(),
+            #[cfg(feature = "cuda")]
+            direct: Default::default(),
             running: vec![false; lanes],
             outlines,
-            ledger: open_ledger(&plan),
+            share: share.with_arena(&ledger),
+            ledger,
             sheet: plan.sheet().clone(),
             pool: Pool::new(plan.parts.target.threads)?,
             isa: device.isa,
             map: HostMap { owner, buffers: plan.parts.buffers, places, addresses },
             _host: host,
-            _share: share,
         };
         pipeline.warm_up(plan.parts.constants, device)?;
         Ok(pipeline)

@@ -8,6 +8,10 @@ use crate::pipeline::Program;
 const GPU_ALIGNMENT: usize = 16;
 
 impl BoundPlan {
+    pub(crate) fn writes_external(&self) -> impl Iterator<Item = bool> {
+        self.external.iter().map(|&buffer| self.written[buffer])
+    }
+
     /// Starts a program with the external buffers at `addresses`, in the order in which they were
     /// planned. A GPU queues it on `_stream`.
     ///
@@ -25,8 +29,12 @@ impl BoundPlan {
             self.map.places[buffer].offset = address as u64;
         }
         #[cfg(feature = "cuda")]
-        if let super::Executor::Cuda(cuda) = &mut self.executor {
+        if matches!(self.executor, super::Executor::Cuda(_)) {
             self.running[lane] = true;
+            self.book(program);
+        }
+        #[cfg(feature = "cuda")]
+        if let super::Executor::Cuda(cuda) = &mut self.executor {
             // SAFETY: the caller's promise, and the lane is marked as running.
             return unsafe { cuda.submit_external(lane, program, &self.map.places, _stream) };
         }

@@ -3,6 +3,8 @@
 mod access;
 mod accounting;
 mod bind;
+#[cfg(feature = "cuda")]
+mod direct;
 mod external;
 mod timing;
 
@@ -35,6 +37,8 @@ pub(crate) struct BoundPlan {
     written: Vec<bool>,
     /// The buffers that are the caller's.
     external: Vec<usize>,
+    #[cfg(feature = "cuda")]
+    direct: direct::Direct,
     /// For each lane, whether it was submitted and not yet waited for.
     running: Vec<bool>,
     outlines: Vec<Outline>,
@@ -44,7 +48,7 @@ pub(crate) struct BoundPlan {
     isa: Isa,
     _host: HostSlab,
     /// Last, so that the budget gets the memory back only once that is free.
-    _share: Share,
+    share: Share,
 }
 
 impl BoundPlan {
@@ -70,6 +74,10 @@ impl BoundPlan {
             self.external.is_empty(),
             "this pipeline has external tensors: give their addresses to `submit_external`"
         );
+        #[cfg(feature = "cuda")]
+        if self.submit_direct(lane, program)? {
+            return Ok(());
+        }
         // SAFETY: it uses nothing outside the arena.
         unsafe { self.start(lane, program) }
     }

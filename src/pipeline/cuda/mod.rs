@@ -3,6 +3,7 @@
 mod ahead;
 mod arena;
 mod commands;
+mod direct;
 mod host;
 mod marks;
 
@@ -11,6 +12,7 @@ use std::ops::Range;
 pub use self::ahead::CompiledKernels;
 use self::arena::GpuArena;
 use self::commands::{Commands, Step};
+pub(super) use self::direct::Queue;
 use self::host::HostStages;
 use self::marks::{Label, Marks};
 use super::cpu::POISON;

@@ -188,14 +188,20 @@ impl Watch {
         if self.stall.signs > 0 && self.stall.samples - self.stall.last_sign > FORGET_SAMPLES {
             self.forget();
         }
+        let is_wanted = self.may_sample(samples);
         self.has_ended = false;
         self.stall.samples += samples as u64;
         self.ration = (self.ration + samples as u64).min(RATION_MAX * SAMPLES_PER_EXCERPT);
+        is_wanted
+    }
+
+    /// False if [`Self::count_samples`] will not want the next `samples`.
+    pub(crate) fn may_sample(&self, samples: usize) -> bool {
         let is_stalled = match self.expected.is_scheduled {
             true => self.stall.failures >= STALL_FAILURES,
-            false => self.stall.samples - samples as u64 >= STALL_SAMPLES,
+            false => self.stall.samples >= STALL_SAMPLES,
         };
-        (is_stalled || !self.has_decoded) && self.ration >= SAMPLES_PER_EXCERPT
+        (is_stalled || !self.has_decoded) && self.ration + samples as u64 >= SAMPLES_PER_EXCERPT
     }
 
     /// Takes what it needs of `raw`, which starts at sample `position` of the input.
