@@ -12,7 +12,7 @@ cargo build --locked --quiet --bins
 "$ARENAPHY_TOOLS/maturin/bin/maturin" build --locked --quiet --profile dev --compatibility linux \
   --manifest-path bindings/python/Cargo.toml --out "$work"
 
-export ARENAPHY_BINARY=$PWD/target/debug/arenaphy
+export ARENAPHY_SOURCE=$PWD ARENAPHY_BINARY=$PWD/target/debug/arenaphy
 cp -r bindings/python/{tests,examples} "$work"
 cd "$work"
 python3 -m venv env

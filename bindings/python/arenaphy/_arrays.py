@@ -1,4 +1,4 @@
-"""The arrays of one call: their library, their device and its stream."""
+"""Making and converting arrays in their own library. The native half checks them."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _dlpack
-from ._dlpack import View
-
 # A NumPy array, a PyTorch or CuPy tensor, or anything else that has DLPack.
 Array = Any
+
+# DLPack's device types for a GPU's own memory, and for managed memory.
+_ON_CUDA = (2, 13)
+# What kernels' vector loads need.
+_GPU_ALIGNMENT = 16
 
 
 def is_tensor(value: object) -> bool:
@@ -23,13 +25,16 @@ def shape_of(value: Array) -> tuple[int, ...]:
     return tuple(value.shape) if hasattr(value, "shape") else np.shape(value)
 
 
-def _gpu_of(tensor: Array) -> int | None:
-    kind, ordinal = tensor.__dlpack_device__()
-    if kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED):
-        return int(ordinal)
-    if kind not in (_dlpack.CPU, _dlpack.CUDA_HOST):
-        raise ValueError(f"a tensor is on a device of DLPack type {kind}: use the CPU or CUDA")
-    return None
+def dtype_of(tensor: Array) -> str:
+    """NumPy's name for it; empty if the tensor offers only DLPack."""
+    return str(getattr(tensor, "dtype", "")).removeprefix("torch.")
+
+
+def gpu_of(value: Array) -> int | None:
+    if not is_tensor(value):
+        return None
+    kind, ordinal = value.__dlpack_device__()
+    return int(ordinal) if kind in _ON_CUDA else None
 
 
 def _library_of(tensor: Array) -> Any:
@@ -41,23 +46,37 @@ def _library_of(tensor: Array) -> Any:
 
 def on_host(value: Array) -> np.ndarray[Any, Any]:
     """Copies only a tensor that is on a GPU."""
-    if is_tensor(value) and _gpu_of(value) is not None:
+    if gpu_of(value) is not None:
+        if not hasattr(value, "cpu") and not hasattr(value, "get"):
+            return np.from_dlpack(value, device="cpu")
         value = value.cpu() if hasattr(value, "cpu") else value.get()
     return np.from_dlpack(value) if is_tensor(value) else np.asarray(value)
 
 
+def on_own_gpu(tensor: Array, dtype: str) -> Array:
+    """A GPU tensor as contiguous, aligned `dtype`, copied on its GPU if it must be.
+
+    Only PyTorch and CuPy can be asked to do so. Another library's tensor is left as it is.
+    """
+    library = _library_of(tensor)
+    if library is np:
+        return tensor
+    if "complex" in dtype_of(tensor) and "complex" not in dtype:
+        raise TypeError(f"a {dtype_of(tensor)} tensor cannot become {dtype}: it must be real")
+    if library.__name__ == "torch":
+        tensor = tensor.resolve_conj().resolve_neg().to(getattr(library, dtype)).contiguous()
+        return tensor.clone() if tensor.data_ptr() % _GPU_ALIGNMENT else tensor
+    with tensor.device:
+        return tensor.astype(dtype, order="C", copy=tensor.data.ptr % _GPU_ALIGNMENT != 0)
+
+
 class Space:
-    """The first tensor among `arrays` decides; with none, they are NumPy's."""
+    """A library and a device. The first tensor among `arrays` decides; with none, it is NumPy."""
 
     def __init__(self, arrays: Iterable[Array]) -> None:
         self.leader = next(filter(is_tensor, arrays), None)
         self.library = _library_of(self.leader)
-        self.gpu = None if self.leader is None else _gpu_of(self.leader)
-        self.stream = 0
-        if self.gpu is not None and self.library.__name__ == "torch":
-            self.stream = self.library.cuda.current_stream(self.gpu).cuda_stream
-        elif self.gpu is not None and self.library.__name__ == "cupy":
-            self.stream = self.library.cuda.get_current_stream(self.gpu).ptr
+        self.gpu = gpu_of(self.leader)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         if self.gpu is None and self.library is np:
@@ -70,20 +89,14 @@ class Space:
         with self.leader.device:
             return self.library.empty(shape, dtype)
 
-    def read(self, name: str, value: Array, dtype: str) -> View:
+    def take(self, name: str, value: Array, dtype: str) -> Array:
         """Converts numbers, lists and NumPy arrays as needed. A tensor is never copied."""
-        if not is_tensor(value):
-            if np.iscomplexobj(value) and dtype != "complex64":
-                raise TypeError(f"`{name}` must be real")
-            value = np.require(value, dtype, ["C", "A"])
-            if self.gpu is not None:
-                value = self._upload(value)
-        return self._view(name, value, dtype)
-
-    def write(self, name: str, value: Array, dtype: str) -> View:
-        if not is_tensor(value) and not (isinstance(value, np.ndarray) and value.flags.writeable):
-            raise TypeError(f"`{name}` must be an array that can be written")
-        return self._view(name, value, dtype)
+        if is_tensor(value):
+            return value
+        if np.iscomplexobj(value) and dtype != "complex64":
+            raise TypeError(f"`{name}` must be real")
+        value = np.require(value, dtype, ["C", "A"])
+        return value if self.gpu is None else self._upload(value)
 
     def _upload(self, value: np.ndarray[Any, Any]) -> Array:
         copy = self.empty(value.shape, value.dtype.name)
@@ -94,17 +107,3 @@ class Space:
         else:
             copy.set(value)
         return copy
-
-    def _view(self, name: str, value: Array, dtype: str) -> View:
-        if (_gpu_of(value) if is_tensor(value) else None) != self.gpu:
-            raise ValueError(f"`{name}` is on another device than the other arrays")
-        if is_tensor(value):
-            view = _dlpack.view(value, None if self.gpu is None else self.stream)
-        else:
-            is_plain = value.flags.c_contiguous and value.flags.aligned
-            view = View(value.ctypes.data, value.shape, str(value.dtype), is_plain, value)
-        if view.dtype != dtype:
-            raise TypeError(f"`{name}` holds {view.dtype}: convert it to {dtype}")
-        if not view.is_contiguous:
-            raise ValueError(f"`{name}` is not contiguous: pass a contiguous copy")
-        return view

@@ -53,7 +53,7 @@ class Channels:
         self._seed, self._threads = seed, threads
         self._bound: dict[int | None, _job.Job] = {}
         smallest = {"channels": {**self._job["channels"], "size": [1, antennas, transmitters, 1]}}
-        delays = _job.Job(_job.settings(smallest, Space([]), {})).delays
+        delays = _job.Job(_job.settings(smallest, Space([]), {})).native.delays
         self.delays = np.array(delays, np.float32)
         """Each path's, in seconds."""
         self.shape = (batch, antennas, transmitters, len(delays), times)

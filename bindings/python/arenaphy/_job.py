@@ -1,14 +1,11 @@
-"""Running a native operator on checked arrays."""
+"""Running a native operator."""
 
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypedDict, TypeVar
-
-import numpy as np
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from . import _native
 from ._arrays import Array, Space
@@ -32,12 +29,21 @@ class Options(TypedDict, total=False):
     """Streams host arrays through tiles, so that arenaphy holds no more than this."""
 
 
+class Parameter(NamedTuple):
+    name: str
+    shape: Shape
+    dtype: str
+
+
 class Job:
     def __init__(self, settings: str) -> None:
-        self.handle, about = with_room(_native.operator, settings)
-        arrays, self.delays = json.loads(about)
-        self.inputs = [array for array in arrays if not array["output"]]
-        self.outputs = [array for array in arrays if array["output"]]
+        self.native = with_room(_native.Operator, settings)
+        self.inputs: list[Parameter] = []
+        self.outputs: list[Parameter] = []
+        for name, shape, dtype, is_output in self.native.parameters():
+            (self.outputs if is_output else self.inputs).append(
+                Parameter(name, tuple(shape), dtype)
+            )
 
     def run(
         self,
@@ -48,28 +54,15 @@ class Job:
         draw: tuple[int, int] = (0, 0),
     ) -> list[Array]:
         """`shapes` are the outputs', where their batch has several dimensions."""
-        shapes = shapes or [tuple(about["shape"]) for about in self.outputs]
+        shapes = shapes or [output.shape for output in self.outputs]
         if out is None:
-            results = [space.empty(shape, it["dtype"]) for shape, it in zip(shapes, self.outputs)]
+            results = [space.empty(shape, it.dtype) for shape, it in zip(shapes, self.outputs)]
         else:
             results = list(out) if isinstance(out, (tuple, list)) else [out]
         if len(results) != len(shapes):
             raise ValueError(f"`out` needs {len(shapes)} array(s), not {len(results)}")
-        views = [space.read(it["name"], x, it["dtype"]) for it, x in zip(self.inputs, inputs)]
-        for about, result, shape in zip(self.outputs, results, shapes):
-            views.append(space.write("out", result, about["dtype"]))
-            if views[-1].shape != shape:
-                raise ValueError(f"`out` has the shape {views[-1].shape}, not {shape}")
-        spans: list[tuple[int, int]] = []
-        for index, about in enumerate(self.inputs + self.outputs):
-            view, name, count = views[index], about["name"], math.prod(about["shape"])
-            if math.prod(view.shape) != count:
-                raise ValueError(f"`{name}` has the shape {view.shape}, not {about['shape']}")
-            start, end = view.address, view.address + count * np.dtype(view.dtype).itemsize
-            if about["output"] and any(start < last and first < end for first, last in spans):
-                raise ValueError("`out` overlaps another array: give it memory of its own")
-            spans.append((start, end))
-        _native.run(self.handle, ([view.address for view in views], space.stream, draw))
+        arrays = [space.take(it.name, value, it.dtype) for it, value in zip(self.inputs, inputs)]
+        self.native.run([*arrays, *results], shapes, draw)
         return results
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ._arrays import Array, Space, on_host, shape_of
+from ._arrays import Array, Space, dtype_of, gpu_of, on_host, on_own_gpu, shape_of
 from ._job import Job, Shape
 from ._settings import Path, Size, encode, place
 
@@ -35,11 +35,20 @@ def _exactly(name: str, value: Array, dtype: str) -> Array:
     return converted
 
 
+def _for_gpu(name: str, value: Array, dtype: str, gpu: int) -> Array:
+    """As `_exactly`, but a tensor stays on `gpu` unless its values have to be checked."""
+    if gpu_of(value) == gpu:
+        own = dtype_of(value) or dtype
+        if own == dtype or "float" in own and "float" in dtype:
+            return on_own_gpu(value, dtype)
+    return _exactly(name, value, dtype)
+
+
 class Model:
     """A model with its memory.
 
-    Values go in and out through the host, in the types that the model declares. Half precision is
-    exchanged as float32.
+    Values go in and out in the types that the model declares. Half precision is exchanged as
+    float32. Tensors on the model's GPU stay there, and the outputs then come in their library.
     """
 
     def __init__(
@@ -57,15 +66,13 @@ class Model:
         self._job = Job(
             encode({"job": job, "place": place(device, threads, budget), "tiled": False})
         )
-        self.inputs: dict[str, Shape] = {it["name"]: tuple(it["shape"]) for it in self._job.inputs}
-        self.outputs: dict[str, Shape] = {
-            it["name"]: tuple(it["shape"]) for it in self._job.outputs
-        }
+        self.inputs: dict[str, Shape] = {it.name: it.shape for it in self._job.inputs}
+        self.outputs: dict[str, Shape] = {it.name: it.shape for it in self._job.outputs}
 
     def __call__(
         self, inputs: Mapping[str, Array], *, out: Mapping[str, Array] | None = None
     ) -> dict[str, Array]:
-        """Runs it once."""
+        """Runs it once, and waits for it."""
         for role, given, wanted in (
             ("inputs", inputs, self.inputs),
             ("outputs", out, self.outputs),
@@ -73,6 +80,15 @@ class Model:
             shapes = wanted if given is None else {name: shape_of(it) for name, it in given.items()}
             if shapes != wanted:
                 raise ValueError(f"the model's {role} are {wanted}, not {shapes}")
-        arrays = [_exactly(it["name"], inputs[it["name"]], it["dtype"]) for it in self._job.inputs]
         rooms = None if out is None else [out[name] for name in self.outputs]
-        return dict(zip(self.outputs, self._job.run(Space([]), arrays, rooms)))
+        gpu = self._job.native.gpu
+        space = Space(
+            it for it in rooms or inputs.values() if gpu is not None and gpu_of(it) == gpu
+        )
+        arrays = [
+            _exactly(name, inputs[name], dtype)
+            if space.gpu is None
+            else _for_gpu(name, inputs[name], dtype, space.gpu)
+            for name, _, dtype in self._job.inputs
+        ]
+        return dict(zip(self.outputs, self._job.run(space, arrays, rooms)))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
-import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import Array, Space, on_host, shape_of
+from ._arrays import Array, on_host, shape_of
 from ._plan import Plan
 from ._settings import Path, Size, encode, place
 from ._tensor import Tensor, native_dtype
@@ -22,8 +20,8 @@ from ._tensor import Tensor, native_dtype
 class Wiring:
     """What a planner, its tensors and its pipeline share."""
 
-    def __init__(self, handle: object) -> None:
-        self.handle = handle
+    def __init__(self, native: _native.Pipeline) -> None:
+        self.native = native
         self.raised: list[BaseException] = []
         # A stage in Python or a model can fail, and a unit that has one is waited for to see that.
         self.can_fail = False
@@ -35,10 +33,7 @@ class Wiring:
             if not isinstance(tensor, Tensor) or tensor._wiring is not self:
                 raise ValueError(f"{tensor!r} is not a tensor of this planner")
         step = encode({"action": action, "inputs": [tensor._index for tensor in inputs]})
-        return [
-            Tensor(self, *made)
-            for made in json.loads(_native.wire(self.handle, step, values, routine))
-        ]
+        return [Tensor(self, *made) for made in json.loads(self.native.wire(step, values, routine))]
 
     def new(
         self, role: str, name: str, shape: Sequence[int], dtype: Any, values: bytes = b""
@@ -121,9 +116,8 @@ class Planner:
     ) -> None:
         """With `board`, it can be planned but not bound."""
         self._wiring = Wiring(
-            _native.planner(encode({"place": place(device, threads, budget), "board": board}))
+            _native.Pipeline(encode({"place": place(device, threads, budget), "board": board}))
         )
-        self._gpu = None if board else _gpu_of(device)
         self._inputs: dict[str, Tensor] = {}
         self._external: dict[str, Tensor] = {}
         self._outputs: dict[str, Tensor] = {}
@@ -184,17 +178,12 @@ class Planner:
         # The native half holds the routine, so a strong reference back would never be collected.
         owner, raised, read_count = weakref.ref(self._wiring), self._wiring.raised, len(reads)
 
-        def routine(addresses: list[int]) -> None:
+        def routine(loans: list[_native.Loan]) -> None:
             try:
                 arrays = []
-                for address, (shape, dtype) in zip(addresses, layouts):
-                    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(
-                        address
-                    )
-                    # An array that the function keeps then keeps the arena alive.
-                    vars(memory)["owner"] = owner()
-                    arrays.append(np.frombuffer(memoryview(memory), dtype).reshape(shape))
-                    arrays[-1].flags.writeable = len(arrays) > read_count
+                for loan, (shape, dtype) in zip(loans, layouts):
+                    loan.owner = owner()
+                    arrays.append(np.asarray(loan).view(dtype).reshape(shape))
                 function(*arrays)
             except BaseException as error:  # noqa: BLE001 - it is raised again when the unit ends
                 raised.append(error)
@@ -208,23 +197,17 @@ class Planner:
         self._wiring.step(
             {"stage": {"name": name, "reads": read_count, "kernel": launch}}, tensors, b"", routine
         )
-        self._wiring.can_fail |= kernel is None or self._gpu is None
+        self._wiring.can_fail |= kernel is None or self._wiring.native.gpu is None
 
     def plan(self) -> Plan:
         """What it will need. Nothing can be added after this."""
-        return Plan(**json.loads(_native.plan_pipeline(self._wiring.handle)))
+        return Plan(**json.loads(self._wiring.native.plan()))
 
     def bind(self) -> Pipeline:
         """Reserves all that it will ever need, or raises MemoryError."""
-        _native.bind_pipeline(self._wiring.handle)
+        self._wiring.native.bind()
         self._wiring.reraise()
         return Pipeline(self)
-
-
-def _gpu_of(device: str) -> int | None:
-    if device == "cpu" or not json.loads(_native.gpus()):
-        return None
-    return int(device.partition(":")[2] or 0)
 
 
 class Pipeline:
@@ -232,6 +215,7 @@ class Pipeline:
 
     def __init__(self, planner: Planner) -> None:
         self._planner, self._wiring = planner, planner._wiring
+        self._native = self._wiring.native
 
     def run(self, arrays: Mapping[str, Array] | None = None, /, **named: Array) -> dict[str, Array]:
         """Runs one unit on an array for each input and each external tensor, and gives the outputs.
@@ -244,54 +228,40 @@ class Pipeline:
         shapes = {name: shape_of(array) for name, array in given.items()}
         if shapes != wanted:
             raise ValueError(f"the pipeline takes {wanted}, not {shapes}")
-        space = Space(given[name] for name in planner._external)
-        if planner._external and space.gpu != planner._gpu:
-            raise ValueError("external tensors must be on the pipeline's own device")
-        views = [
-            space.write(name, given[name], it.dtype.name) for name, it in planner._external.items()
-        ]
         inputs = [
-            (it, _converted(name, on_host(given[name]), it.dtype))
-            for name, it in planner._inputs.items()
+            _converted(name, on_host(given[name]), it.dtype) for name, it in planner._inputs.items()
         ]
         outputs = {name: np.empty(it.shape, it.dtype) for name, it in planner._outputs.items()}
-        waits = bool(inputs or outputs or not views or self._wiring.can_fail)
+        external = [given[name] for name in planner._external]
         try:
-            _native.run_pipeline(
-                self._wiring.handle,
-                [(tensor._index, array.ctypes.data) for tensor, array in inputs],
-                [
-                    (planner._outputs[name]._index, array.ctypes.data)
-                    for name, array in outputs.items()
-                ],
-                ([view.address for view in views], space.stream, waits),
-            )
+            self._native.run([*inputs, *outputs.values()], external, self._wiring.can_fail)
         finally:
             self._wiring.reraise()
         return outputs
 
-    def _access(self, tensor: Tensor, values: bytes | None) -> bytes:
+    def _index(self, tensor: Tensor) -> int:
         if tensor._wiring is not self._wiring:
             raise ValueError(f"{tensor!r} is not a tensor of this pipeline")
-        return _native.access(self._wiring.handle, tensor._index, values)
+        return tensor._index
 
     def read(self, tensor: Tensor) -> np.ndarray[Any, Any]:
         """A copy of a persistent tensor."""
-        return np.frombuffer(bytearray(self._access(tensor, None)), tensor.dtype).reshape(
-            tensor.shape
-        )
+        values = np.empty(tensor.shape, tensor.dtype)
+        self._native.copy(self._index(tensor), values, sets=False)
+        return values
 
     def write(self, tensor: Tensor, values: Array) -> None:
         """Sets a persistent tensor."""
         array = np.broadcast_to(on_host(values), tensor.shape)
-        self._access(tensor, _converted(tensor.name, array, tensor.dtype).tobytes())
+        array = _converted(tensor.name, array, tensor.dtype)
+        self._native.copy(self._index(tensor), array, sets=True)
 
     def reset(self) -> None:
         """Zeroes all that is persistent, such as the history of filters."""
-        _native.ledger(self._wiring.handle, "state")
+        self._native.reset()
 
     def memory(self) -> Memory:
-        return Memory(**json.loads(_native.ledger(self._wiring.handle, "")))
+        return Memory(*self._native.memory())
 
     def reset_peak_memory(self) -> None:
-        _native.ledger(self._wiring.handle, "peak")
+        self._native.reset_peak()

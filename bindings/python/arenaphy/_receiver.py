@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 
 from . import _native, _settings
-from ._arrays import Array, on_host
+from ._arrays import Array, dtype_of, gpu_of, on_host, on_own_gpu
 from ._job import with_room
 from ._plan import Plan
 from ._settings import Path, Size
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_NUMBERS = {"cf32": "float32", "ci16": "int16", "ci8": "int8", "cu8": "uint8"}
 
 
 class Options(TypedDict, total=False):
@@ -79,39 +77,38 @@ class Receiver:
 
     def __init__(self, config: Path, **options: Unpack[Options]) -> None:
         """Raises MemoryError, before it reserves anything, if the plan passes its budget."""
-        settings = _encode(config, options)
-        self._handle, self._format, self._stride = with_room(_native.receiver, settings)
+        self._native = with_room(_native.Receiver, _encode(config, options))
 
     def feed(self, samples: Array) -> list[Result]:
-        """Takes (samples, antennas), or the format's own numbers interleaved, cut anywhere."""
-        array, numbers = on_host(samples), np.dtype(_NUMBERS[self._format])
-        if self._format == "cf32" and np.iscomplexobj(array):
-            array = array.astype(np.complex64, copy=False)
-        elif array.dtype != numbers:
-            raise TypeError(f"the format is {self._format}, but the samples are {array.dtype}")
-        if array.size and array.ndim > 1 and array[0].nbytes != self._stride:
-            antennas = self._stride // (2 * numbers.itemsize)
-            raise ValueError(f"the samples have the shape {array.shape}, not (samples, {antennas})")
-        array = np.ascontiguousarray(array)
-        return list(
-            map(Result, _native.feed(self._handle, (array.ctypes.data, array.nbytes)) or [])
-        )
+        """Takes (samples, antennas), or the format's own numbers interleaved, cut anywhere.
+
+        A 5G receiver keeps a tensor on its GPU, unless that is cut inside a sample.
+        """
+        rows = None
+        if self._native.gpu is not None and gpu_of(samples) == self._native.gpu:
+            own = dtype_of(samples)
+            rows = self._native.feed(on_own_gpu(samples, "complex64" if "complex" in own else own))
+        if rows is None:
+            array = on_host(samples)
+            dtype = "complex64" if np.iscomplexobj(array) else None
+            rows = self._native.feed(np.require(array, dtype, ["C", "A"]))
+        return list(map(Result, rows or []))
 
     def finish(self) -> list[Result]:
         """Ends the input, and gives its last results. The next input starts at sample 0."""
-        return list(map(Result, _native.finish(self._handle)))
+        return list(map(Result, self._native.finish()))
 
     def schedule(self, slot: int, **grant: object) -> None:
         """Adds a 5G grant, with the keys of `[[nr.pusch]]`, before its slot has been fed."""
-        _native.schedule(self._handle, _settings.encode({"slot": slot, **grant}))
+        self._native.schedule(_settings.encode({"slot": slot, **grant}))
 
 
 def rx(config: Path, recording: Path, **options: Unpack[Options]) -> Iterator[Result]:
     """Decodes a SigMF, NPY, WAV, SDRangel or raw file, in constant memory."""
-    return _results(with_room(_native.receiver, _encode(config, options, recording=recording))[0])
+    return _results(with_room(_native.Receiver, _encode(config, options, recording=recording)))
 
 
-def _results(handle: object) -> Iterator[Result]:
-    while (rows := _native.feed(handle, None)) is not None:
+def _results(receiver: _native.Receiver) -> Iterator[Result]:
+    while (rows := receiver.read()) is not None:
         yield from map(Result, rows)
-    yield from map(Result, _native.finish(handle))
+    yield from map(Result, receiver.finish())

@@ -64,11 +64,11 @@ class Report:
         return self._tabulate(title)[2]
 
     def _tabulate(self, title: str = "") -> tuple[str, str, str]:
-        return _native.tabulate(_settings.encode([self._raw, title]))
+        return _native.tabulate(self._raw, title)
 
 
 def _sum(*reports: Report) -> Report:
-    return Report(_native.add_reports(_settings.encode([report._raw for report in reports])))
+    return Report(_native.add_reports([report._raw for report in reports]))
 
 
 def _whole(number: float | None) -> float | None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _job
-from ._arrays import Array, Space, on_host, shape_of
+from ._arrays import Array, Space, gpu_of, on_host, on_own_gpu, shape_of
 from ._job import Options, Shape, call
 from ._settings import encode, place
 
@@ -262,26 +262,47 @@ def fft(
     bound = _job.cached(_job.settings(job, space, options, can_tile=False))
     out = space.empty(shape_of(x), "complex64") if out is None else out
     if out is not x:
-        space.write("out", out, "complex64")
-        _expect("out", out, shape_of(x))
+        bound.native.check([out], [shape_of(x)])
         out[...] = x
     return bound.run(space, [], out, [shape_of(x)])[0]
 
 
-def _ldpc(graph: int, lifting: int, device: str, threads: int, **sizes: int) -> _job.Job:
-    if graph not in (1, 2):
-        raise ValueError(f"graph is {graph}: use 1 or 2")
-    job = {"ldpc": {"graph": graph, "lifting": lifting, **sizes}}
-    return _job.cached(encode({"job": job, "place": place(device, threads, None), "tiled": False}))
+def _ldpc(
+    job: dict[str, int],
+    values: Array,
+    device: str | None,
+    threads: int,
+    out: Array,
+    batch: Shape,
+) -> list[Array]:
+    if job["graph"] not in (1, 2):
+        raise ValueError(f"graph is {job['graph']}: use 1 or 2")
+    gpu = gpu_of(values)
+    stays = gpu is not None and device in (None, "auto", "cuda", f"cuda:{gpu}")
+    where = place(f"cuda:{gpu}" if stays else device or "cpu", threads, None)
+    bound = _job.cached(encode({"job": {"ldpc": job}, "place": where, "tiled": not stays}))
+    values = on_own_gpu(values, bound.inputs[0].dtype) if stays else on_host(values)
+    shapes = [(*batch, *output.shape[1:]) for output in bound.outputs]
+    return bound.run(Space([values]), [values], out, shapes)
 
 
 def ldpc_encode(
-    bits: Array, graph: int, lifting: int, *, device: str = "cpu", threads: int = 1
+    bits: Array,
+    graph: int,
+    lifting: int,
+    *,
+    device: str | None = None,
+    threads: int = 1,
+    out: Array = None,
 ) -> Array:
-    """Whole 5G codewords (..., 68 Z or 52 Z) of messages (..., 22 Z or 10 Z), as a NumPy array."""
+    """Whole 5G codewords (..., 68 Z or 52 Z) of messages (..., 22 Z or 10 Z), as uint8.
+
+    A GPU tensor is worked on where it lies, unless `device` names another. Anything else gives NumPy
+    arrays, from the CPU or from `device`.
+    """
     batch, (count, _) = _split("bits", bits, "bits")
-    job = _ldpc(graph, lifting, device, threads, batch=count, iterations=0)
-    return job.run(Space([]), [on_host(bits)], None)[0].reshape(*batch, -1)
+    job = {"graph": graph, "lifting": lifting, "batch": count, "iterations": 0}
+    return _ldpc(job, bits, device, threads, out, batch)[0]
 
 
 def ldpc_decode(
@@ -290,16 +311,15 @@ def ldpc_decode(
     lifting: int,
     *,
     iterations: int = 20,
-    device: str = "cpu",
+    device: str | None = None,
     threads: int = 1,
+    out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
-    """Message bits, and whether each codeword converged, as NumPy arrays.
+    """Message bits as uint8, and as bool whether each codeword converged.
 
-    `llrs` start after the 2 Z punctured bits, and may end early.
+    `llrs` start after the 2 Z punctured bits, and may end early. Devices are as for `ldpc_encode`.
     """
     batch, (count, sent) = _split("llrs", llrs, "bits")
-    job = _ldpc(graph, lifting, device, threads, batch=count, llrs=sent, iterations=iterations)
-    steps = np.rint(np.clip(8.0 * np.nan_to_num(on_host(llrs)), -127, 127))
-    packed, converged = job.run(Space([]), [steps], None)
-    bits = np.unpackbits(packed, axis=-1, count=(22 if graph == 1 else 10) * lifting)
-    return bits.reshape(*batch, -1), converged.reshape(batch).astype(bool)
+    job = {"graph": graph, "lifting": lifting, "batch": count, "iterations": iterations}
+    bits, converged = _ldpc({**job, "llrs": sent}, llrs, device, threads, out, batch)
+    return bits, converged

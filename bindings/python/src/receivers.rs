@@ -1,19 +1,22 @@
 //! Planning and running receivers.
 
-use std::ffi::CStr;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use arenaphy::io::Samples;
 use arenaphy::nr::ScheduledGrant;
-use arenaphy::{Error, Event, Plan, Receiver, Result};
+use arenaphy::pipeline::DType;
+use arenaphy::{Error, Event, Plan, Result, SampleFormat};
 use bytemuck::cast_slice;
-use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::arrays::{Array, Arrays, Number, Tuple, values};
+use crate::devices::ordinal;
 use crate::settings::{self, Description, Place};
-use crate::{Answer, Arguments, Handle, released};
+use crate::{in_turn, released};
 
 #[derive(Deserialize)]
 struct Settings {
@@ -23,97 +26,148 @@ struct Settings {
     recording: Option<PathBuf>,
 }
 
-struct Session {
-    receiver: Receiver,
-    recording: Option<Samples>,
-}
-
-impl Handle for Session {
-    const NAME: &'static CStr = c"arenaphy.receiver";
-}
-
 /// A result's JSON, and then the bytes of its payload, symbols, LLRs and channel.
 type Row = (Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>);
 
-pub fn plan(arguments: Arguments<'_, '_>) -> Answer {
-    let Settings { config, place, board, .. } = settings::read(arguments)?;
-    let text = released(arguments.py(), || {
+#[pyfunction]
+pub fn plan(py: Python<'_>, settings: &str) -> PyResult<String> {
+    let Settings { config, place, board, .. } = settings::read(settings)?;
+    released(py, || {
         let target = place.target(board.as_deref())?;
-        Ok(describe(&*Receiver::plan(&config.load(place.size()?)?, &target)?))
-    })?;
-    text.to_string().into_py_any(arguments.py())
+        Ok(describe(&*arenaphy::Receiver::plan(&config.load(place.size()?)?, &target)?))
+    })
 }
 
-/// The fields of Python's `Plan`.
-pub fn describe(plan: &Plan) -> serde_json::Value {
+/// The fields of Python's `Plan`, as JSON.
+pub fn describe(plan: &Plan) -> String {
     let items = plan.sheet().items().iter().map(|it| json!([it.name, it.bytes, it.known.name()]));
-    json!({
+    let fields = json!({
         "fits": plan.fits(),
         "budget_bytes": plan.budget().map(|budget| budget.bytes),
         "planned_bytes": plan.planned_bytes(),
         "arena_bytes": plan.arena_bytes(),
         "items": Vec::from_iter(items),
         "text": plan.to_string(),
-    })
+    });
+    fields.to_string()
 }
 
-/// Gives the handle, the name of its sample format, and the bytes of one sample of every antenna.
-pub fn bind(arguments: Arguments<'_, '_>) -> Answer {
-    let (Settings { config, place, recording, .. }, py) =
-        (settings::read(arguments)?, arguments.py());
-    let (session, format) = released(py, || {
-        let mut config = config.load(place.size()?)?;
-        let recording = recording.map(|path| Samples::open(path, &mut config)).transpose()?;
-        let receiver = Receiver::new(&config, &place.open()?)?;
-        Ok((Session { receiver, recording }, config.input.format.unwrap_or_default().to_string()))
-    })?;
-    let stride = session.receiver.stride();
-    (session.wrap(py)?, format, stride).into_py_any(py)
+struct Session {
+    receiver: arenaphy::Receiver,
+    recording: Option<Samples>,
+    /// How much of a sample the latest chunk ended with.
+    loose_bytes: usize,
 }
 
-/// Feeds the bytes at an address, or with none the recording's next. `None` at the recording's end.
-pub fn feed(arguments: Arguments<'_, '_>) -> Answer {
-    let place: Option<(usize, usize)> = arguments.get_item(1)?.extract()?;
-    let rows = Session::with(arguments, |Session { receiver, recording }| {
-        let mut rows = Vec::new();
-        let bytes = match (place, recording) {
-            // SAFETY: the Python half holds the array during the call.
-            (Some((start, len @ 1..)), _) => unsafe {
-                std::slice::from_raw_parts(start as *const u8, len)
-            },
-            (None, Some(recording)) => {
-                let goes_on = recording.feed(receiver, |event| keep(event, &mut rows))?;
-                drain(receiver, &mut rows)?;
-                return Ok((goes_on || !rows.is_empty()).then_some(rows));
+#[pyclass(frozen, module = "arenaphy._native")]
+pub struct Receiver {
+    session: Mutex<Session>,
+    format: SampleFormat,
+    /// The bytes of one sample of every antenna.
+    stride: usize,
+    #[pyo3(get)]
+    gpu: Option<usize>,
+}
+
+#[pymethods]
+impl Receiver {
+    #[new]
+    fn new(py: Python<'_>, settings: &str) -> PyResult<Self> {
+        let Settings { config, place, recording, .. } = settings::read(settings)?;
+        released(py, || {
+            let mut config = config.load(place.size()?)?;
+            let recording = recording.map(|path| Samples::open(path, &mut config)).transpose()?;
+            let device = place.open()?;
+            let receiver = arenaphy::Receiver::new(&config, &device)?;
+            let (format, stride) = (config.input.format.unwrap_or_default(), receiver.stride());
+            let session = Session { receiver, recording, loose_bytes: 0 }.into();
+            Ok(Self { session, format, stride, gpu: ordinal(&device) })
+        })
+    }
+
+    /// `None`, with nothing taken, if a GPU tensor starts or ends inside a sample. Only the host can
+    /// join the pieces.
+    fn feed(&self, samples: Bound<'_, PyAny>) -> PyResult<Option<Vec<Row>>> {
+        let py = samples.py();
+        let arrays = Arrays::unchecked(&[samples], &[("samples", false)])?;
+        let (samples, stride) = (&arrays.list[0], self.stride);
+        self.check(samples)?;
+        arrays.require_on(arrays.gpu.and(self.gpu))?;
+        in_turn(py, &self.session, |Session { receiver, loose_bytes, .. }| {
+            let (bytes, mut rows) = (samples.byte_count(), Vec::new());
+            if arrays.gpu.is_none() {
+                *loose_bytes = (*loose_bytes + bytes) % stride;
+                // SAFETY: its layout was checked.
+                receiver.feed(unsafe { samples.read::<u8>() }, |event| keep(event, &mut rows))?;
+                return drain(receiver, &mut rows).map(|()| Some(rows));
             }
-            _ => &[],
+            if *loose_bytes > 0 || !bytes.is_multiple_of(stride) {
+                return Ok(None);
+            }
+            let (mut taken, count) = (0, bytes / stride);
+            while taken < count {
+                let rest = samples.address + taken * stride;
+                // SAFETY: it was checked, is on the receiver's GPU, and is ready on the stream.
+                taken += unsafe { receiver.push_external(rest, count - taken, arrays.stream) }?;
+                // One result at a time, so that the later slots go on running.
+                receiver.wait()?.map_or(Ok(()), |event| keep(event, &mut rows))?;
+            }
+            drain(receiver, &mut rows).map(|()| Some(rows))
+        })
+    }
+
+    /// Feeds the next part of the recording. `None` at its end.
+    fn read(&self, py: Python<'_>) -> PyResult<Option<Vec<Row>>> {
+        in_turn(py, &self.session, |Session { receiver, recording, .. }| {
+            let (Some(recording), mut rows) = (recording, Vec::new()) else { return Ok(None) };
+            let goes_on = recording.feed(receiver, |event| keep(event, &mut rows))?;
+            drain(receiver, &mut rows)?;
+            Ok((goes_on || !rows.is_empty()).then_some(rows))
+        })
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<Vec<Row>> {
+        in_turn(py, &self.session, |Session { receiver, loose_bytes, .. }| {
+            let mut rows = Vec::new();
+            *loose_bytes = 0;
+            receiver.finish()?;
+            drain(receiver, &mut rows).map(|()| rows)
+        })
+    }
+
+    fn schedule(&self, py: Python<'_>, grant: &str) -> PyResult<()> {
+        in_turn(py, &self.session, |Session { receiver, .. }| {
+            let ScheduledGrant { slot, grant, .. } = ScheduledGrant::from_json(grant.as_bytes())?;
+            Ok(receiver.schedule(slot, &grant)?)
+        })
+    }
+}
+
+impl Receiver {
+    /// It must hold rows of one sample of every antenna, or else be flat.
+    fn check(&self, samples: &Array) -> PyResult<()> {
+        let (format, number, shape) = (self.format, samples.number, &samples.shape);
+        let dtypes: &[DType] = match format {
+            SampleFormat::Ci16 => &[DType::I16],
+            SampleFormat::Ci8 => &[DType::I8],
+            SampleFormat::Cu8 => &[DType::U8],
+            _ => &[DType::Cf32, DType::F32],
         };
-        receiver.feed(bytes, |event| keep(event, &mut rows))?;
-        drain(receiver, &mut rows)?;
-        Ok(place.is_some().then_some(rows))
-    })?;
-    rows.into_py_any(arguments.py())
+        if !dtypes.iter().any(|&dtype| Number::from(dtype) == number) {
+            let why = format!("the format is {format}, but the samples are {number}");
+            return Err(PyTypeError::new_err(why));
+        }
+        let has_rows = shape.len() > 1 && values(shape) > 0;
+        if has_rows && values(&shape[1..]).saturating_mul(number.bytes()) != self.stride {
+            let (shape, antennas) = (Tuple(shape), self.stride / format.bytes());
+            let why = format!("the samples have the shape {shape}, not (samples, {antennas})");
+            return Err(PyValueError::new_err(why));
+        }
+        samples.check_layout("samples")
+    }
 }
 
-pub fn finish(arguments: Arguments<'_, '_>) -> Answer {
-    let mut rows = Vec::new();
-    Session::with(arguments, |Session { receiver, .. }| {
-        receiver.finish()?;
-        drain(receiver, &mut rows)
-    })?;
-    rows.into_py_any(arguments.py())
-}
-
-pub fn schedule(arguments: Arguments<'_, '_>) -> Answer {
-    let text: String = arguments.get_item(1)?.extract()?;
-    Session::with(arguments, |Session { receiver, .. }| {
-        let ScheduledGrant { slot, grant, .. } = ScheduledGrant::from_json(text.as_bytes())?;
-        Ok(receiver.schedule(slot, &grant)?)
-    })?;
-    Ok(arguments.py().None())
-}
-
-fn drain(receiver: &mut Receiver, rows: &mut Vec<Row>) -> Result<()> {
+fn drain(receiver: &mut arenaphy::Receiver, rows: &mut Vec<Row>) -> Result<()> {
     while let Some(event) = receiver.wait()? {
         keep(event, rows)?;
     }

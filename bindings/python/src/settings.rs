@@ -13,12 +13,9 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::Arguments;
-
-/// The first argument.
-pub fn read<T: DeserializeOwned>(arguments: Arguments<'_, '_>) -> PyResult<T> {
-    let text: String = arguments.get_item(0)?.extract()?;
-    let value: serde_json::Result<serde_json::Value> = serde_json::from_str(&text);
+pub fn read<T: DeserializeOwned>(json: &str) -> PyResult<T> {
+    // By way of a value, so that an error names no line and column that the user never saw.
+    let value: serde_json::Result<serde_json::Value> = serde_json::from_str(json);
     value.and_then(serde_json::from_value).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 

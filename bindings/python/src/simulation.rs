@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use arenaphy::config::DetectorTable;
 use arenaphy::sim::{Frames, Link, Report, Simulation, Uncoded};
 use arenaphy::{Device, Result};
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::released;
 use crate::settings::{self, Description, Fading, Place, parse};
-use crate::{Answer, Arguments, released};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,13 +61,12 @@ impl Settings {
     }
 }
 
-/// Calls the second argument with the share that is done, and gives the report as text. An
-/// exception, Ctrl-C among them, stops the run.
-pub fn simulate(arguments: Arguments<'_, '_>) -> Answer {
-    let (settings, progress): (Settings, _) =
-        (settings::read(arguments)?, arguments.get_item(1)?.unbind());
-    let mut raised = None;
-    let report = released(arguments.py(), || {
+/// Calls `progress` with the share that is done, and gives the report as text. An exception, Ctrl-C
+/// among them, stops the run.
+#[pyfunction]
+pub fn simulate(py: Python<'_>, settings: &str, progress: Py<PyAny>) -> PyResult<String> {
+    let (settings, mut raised): (Settings, _) = (settings::read(settings)?, None);
+    let report = released(py, || {
         let (simulation, devices) = settings.build()?;
         simulation.bind(&devices)?.run(|Report { points, .. }| {
             let done = points.iter().map(|point| point.progress).sum::<f64>() / points.len() as f64;
@@ -80,26 +78,20 @@ pub fn simulate(arguments: Arguments<'_, '_>) -> Answer {
             raised.is_none()
         })
     })?;
-    raised.map_or_else(
-        || released(arguments.py(), || report.to_json())?.into_py_any(arguments.py()),
-        Err,
-    )
+    raised.map_or_else(|| released(py, || report.to_json()), Err)
 }
 
-/// From a list of reports to their sum.
-pub fn add_reports(arguments: Arguments<'_, '_>) -> Answer {
-    let texts: Vec<String> = settings::read(arguments)?;
-    let sum = released(arguments.py(), || {
-        let reports: Result<Vec<_>> = texts.iter().map(|text| Report::from_json(text)).collect();
+#[pyfunction]
+pub fn add_reports(py: Python<'_>, reports: Vec<String>) -> PyResult<String> {
+    released(py, || {
+        let reports: Result<Vec<_>> = reports.iter().map(|text| Report::from_json(text)).collect();
         Report::sum(&reports?)?.to_json()
-    })?;
-    sum.into_py_any(arguments.py())
+    })
 }
 
-/// From a report and a title to the rows as JSON, the CSV and the SVG.
-pub fn tabulate(arguments: Arguments<'_, '_>) -> Answer {
-    let (text, title): (String, String) = settings::read(arguments)?;
-    let report = released(arguments.py(), || Report::from_json(&text))?;
-    (json!(report.points).to_string(), report.to_csv(), report.to_svg(&title))
-        .into_py_any(arguments.py())
+/// The rows as JSON, the CSV and the SVG.
+#[pyfunction]
+pub fn tabulate(py: Python<'_>, report: &str, title: &str) -> PyResult<(String, String, String)> {
+    let report = released(py, || Report::from_json(report))?;
+    Ok((json!(report.points).to_string(), report.to_csv(), report.to_svg(title)))
 }

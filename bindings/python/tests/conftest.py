@@ -2,8 +2,20 @@ import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pytest
+from support import on_gpu
+
+
+@pytest.fixture(params=["numpy", "torch", "cupy"])
+def put(request: pytest.FixtureRequest) -> Callable[[Any], Any]:
+    """Copies a NumPy array to each library that this machine has, and but for NumPy to the GPU."""
+    if request.param == "numpy":
+        return np.array
+    library = on_gpu(request.param)
+    return library.asarray if request.param == "cupy" else lambda it: library.tensor(it).cuda()
 
 
 @pytest.fixture

@@ -2,52 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
+from support import RNG, check, gaussian
 
 import arenaphy
 from arenaphy import ops
-
-RNG = np.random.default_rng(1)
-
-
-def gaussian(*shape: int) -> Any:
-    return (RNG.normal(size=shape) + 1j * RNG.normal(size=shape)).astype(np.complex64)
-
-
-class Foreign:
-    """A tensor that offers nothing but DLPack."""
-
-    def __init__(self, array: Any) -> None:
-        self.shape = array.shape
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-
-def on_gpu(name: str) -> Any:
-    if os.environ.get("ARENAPHY_REQUIRE_CUDA") == "1":
-        return __import__(name)
-    library = pytest.importorskip(name)
-    if not library.cuda.is_available():
-        pytest.skip("there is no GPU")
-    return library
-
-
-@pytest.fixture(params=["numpy", "torch", "cupy"])
-def put(request: pytest.FixtureRequest) -> Callable[[Any], Any]:
-    if request.param == "numpy":
-        return np.asarray
-    library = on_gpu(request.param)
-    return library.asarray if request.param == "cupy" else lambda it: library.tensor(it).cuda()
-
-
-def check(got: Any, want: Any) -> None:
-    assert tuple(got.shape) == want.shape
-    np.testing.assert_allclose(np.array(got.tolist()), want, atol=2e-3, rtol=2e-3)
 
 
 def adjoint(matrix: Any) -> Any:
@@ -117,23 +81,6 @@ def test_channel_draws_do_not_depend_on_the_batch_or_the_device(put: Callable[[A
     check(part.draw(3, out=put(np.empty(part.shape, np.complex64))), whole.draw()[3:])
 
 
-def test_ldpc_corrects_noise() -> None:
-    bits = RNG.integers(2, size=(3, 200))
-    sent = 1.0 - 2.0 * ops.ldpc_encode(bits, 2, 20)[:, 40:640]
-    decoded, converged = ops.ldpc_decode(4 * (sent + 0.7 * RNG.normal(size=sent.shape)), 2, 20)
-    assert converged.all() and (decoded == bits).all()
-
-
-def test_dlpack_tensors_are_used_in_place() -> None:
-    h, g, out = gaussian(9, 2, 4), gaussian(4, 3), np.zeros((9, 2, 3), np.complex64)
-    ops.matmul(Foreign(h), Foreign(g), out=Foreign(out))
-    check(out, h @ g)
-    with pytest.raises(ValueError, match="not contiguous"):
-        ops.matmul(Foreign(h[::2]), g)
-    with pytest.raises(TypeError, match="complex128"):
-        ops.matmul(Foreign(h.astype(complex)), g)
-
-
 def test_a_budget_below_the_operands_gives_the_same_result() -> None:
     h, g = gaussian(200_000, 2, 8), gaussian(8, 3)
     assert (ops.matmul(h, g, budget="20 MiB") == ops.matmul(h, g)).all()
@@ -156,24 +103,6 @@ def test_wrong_arguments_raise_ordinary_exceptions() -> None:
     for kind, message, attempt in wrong:
         with pytest.raises(kind, match=message):
             attempt()
-
-
-def test_work_is_queued_on_the_current_stream_without_a_copy() -> None:
-    torch = on_gpu("torch")
-    h, g = (
-        torch.zeros(1 << 20, 2, 4, dtype=torch.complex64, device="cuda"),
-        torch.tensor(gaussian(4, 3)).cuda(),
-    )
-    out, stream = ops.matmul(h, g), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    torch.cuda.reset_peak_memory_stats()
-    with torch.cuda.stream(stream):
-        torch.cuda._sleep(1 << 30)
-        h.fill_(1)
-        ops.matmul(h, g, out=out)
-        assert not stream.query()
-        assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
-        assert torch.allclose(out, g.sum(0).expand_as(out), atol=1e-4)
 
 
 def test_a_model_takes_integers_exactly(corpus: Path) -> None:

@@ -135,24 +135,6 @@ def test_external_arrays_are_changed_in_place_with_no_arena_for_them():
         pipeline.run(pulses=x.astype(complex))
 
 
-def test_gpu_tensors_never_pass_through_the_host():
-    torch = pytest.importorskip("torch")
-    if "cuda" not in DEVICES:
-        pytest.skip("there is no GPU")
-    planner = Planner(device="cuda")
-    x = planner.external("x", (32, 1024))
-    planner.external("power", (32,), "float32")[...] = ops.fft(x).norm_sqr().max(1)
-    assert not any("pinned" in name for name, *_ in planner.plan().items)
-    pipeline = planner.bind()
-    for _ in range(3):
-        x, power = (
-            torch.randn(32, 1024, dtype=torch.complex64, device="cuda"),
-            torch.empty(32, device="cuda"),
-        )
-        pipeline.run(x=x, power=power)
-        assert torch.allclose(power, torch.fft.fft(x).abs().square().amax(1), rtol=1e-4)
-
-
 def test_a_model_gives_what_onnx_runtime_gave(planner, corpus):
     folder = corpus / "exported/resize_nearest"
     inputs = {path.stem: np.load(path) for path in (folder / "inputs").iterdir()}

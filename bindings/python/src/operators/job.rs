@@ -17,7 +17,8 @@ use arenaphy::sim::Channels;
 use arenaphy::{Device, Error, Result, Target};
 use serde::Deserialize;
 
-use super::prepared::{Prepared, channels, decoder, encoder, external, model, tiled};
+use super::ldpc::{decoder, encoder};
+use super::prepared::{Prepared, channels, external, model, tiled};
 use crate::settings::{Fading, Place, parse};
 
 #[derive(Deserialize)]
@@ -105,14 +106,14 @@ pub(crate) enum Job {
 #[derive(Deserialize)]
 pub(super) struct Settings {
     job: Job,
-    place: Place,
-    /// Whether the arrays are in the host's memory and stream through a tile.
+    pub place: Place,
+    /// Whether the arrays are in the host's memory, and are copied to the device: a tile at a time,
+    /// or for the LDPC codec whole.
     tiled: bool,
 }
 
 impl Settings {
-    pub(super) fn prepare(&self) -> Result<Prepared> {
-        let device = &self.place.open()?;
+    pub(super) fn prepare(&self, device: &Device) -> Result<Prepared> {
         match self.job {
             Job::Fft { size: [batch, rows, columns], inverse, unitary } => {
                 let scaling = if unitary { Scaling::Unitary } else { Scaling::Inverse };
@@ -128,9 +129,10 @@ impl Settings {
             Job::Ldpc { graph, lifting, batch, llrs, iterations } => {
                 let code =
                     Code::new(if graph == 1 { BaseGraph::One } else { BaseGraph::Two }, lifting)?;
+                let copies = self.tiled && device.gpu().is_some();
                 llrs.map_or_else(
-                    || encoder(code, batch, device),
-                    |llrs| decoder(code, [batch, llrs, iterations], device),
+                    || encoder(code, batch, device, copies),
+                    |llrs| decoder(code, [batch, llrs, iterations], device, copies),
                 )
             }
             Job::Channels {

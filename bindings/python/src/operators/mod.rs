@@ -1,33 +1,94 @@
 //! Everything that maps arrays to arrays: operators, channel draws and models.
 
 mod job;
+mod ldpc;
 mod prepared;
 
-use std::ffi::CStr;
+use std::sync::Mutex;
 
-use pyo3::IntoPyObjectExt;
+use arenaphy::Device;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use serde_json::json;
 
 use self::job::Settings;
 pub(crate) use self::job::{Job, Taker};
-use self::prepared::{Call, Prepared};
-use crate::{Answer, Arguments, Handle, released, settings};
+use self::prepared::{Draw, Prepared, Reach, Run};
+use crate::arrays::{Arrays, Number, Parameter, Tuple, values};
+use crate::devices::ordinal;
+use crate::{in_turn, released, settings};
 
-impl Handle for Prepared {
-    const NAME: &'static CStr = c"arenaphy.operator";
+/// A bound operator. It takes its inputs and then its outputs as one list.
+#[pyclass(frozen, module = "arenaphy._native")]
+pub struct Operator {
+    run: Mutex<Run>,
+    parameters: Vec<Parameter>,
+    reach: Reach,
+    device: Device,
+    /// Of drawn channels' paths.
+    #[pyo3(get)]
+    delays: Vec<f64>,
 }
 
-/// Gives the handle, and as JSON its arrays and delays.
-pub fn bind(arguments: Arguments<'_, '_>) -> Answer {
-    let (settings, py): (Settings, _) = (settings::read(arguments)?, arguments.py());
-    let prepared = released(py, || settings.prepare())?;
-    let about = json!([prepared.arrays, prepared.delays]).to_string();
-    (prepared.wrap(py)?, about).into_py_any(py)
+#[pymethods]
+impl Operator {
+    #[new]
+    fn new(py: Python<'_>, settings: &str) -> PyResult<Self> {
+        let settings: Settings = settings::read(settings)?;
+        released(py, || {
+            let device = settings.place.open()?;
+            let Prepared { parameters, reach, delays, run } = settings.prepare(&device)?;
+            Ok(Self { run: run.into(), parameters, reach, device, delays })
+        })
+    }
+
+    #[getter]
+    fn gpu(&self) -> Option<usize> {
+        ordinal(&self.device)
+    }
+
+    /// Each array's name, shape and type, and whether it is an output.
+    fn parameters(&self) -> Vec<(String, Vec<usize>, String, bool)> {
+        let describe =
+            |it: Parameter| (it.name, it.shape, Number::from(it.dtype).to_string(), it.is_output);
+        self.parameters.iter().cloned().map(describe).collect()
+    }
+
+    /// Raises what `run` would for these arrays, and touches none.
+    fn check(&self, arrays: Vec<Bound<'_, PyAny>>, shapes: Vec<Vec<usize>>) -> PyResult<()> {
+        self.borrow(&arrays, shapes).map(drop)
+    }
+
+    /// `shapes` are the outputs', whose batch may have several axes.
+    fn run(
+        &self,
+        py: Python<'_>,
+        arrays: Vec<Bound<'_, PyAny>>,
+        shapes: Vec<Vec<usize>>,
+        draw: Draw,
+    ) -> PyResult<()> {
+        let arrays = self.borrow(&arrays, shapes)?;
+        in_turn(py, &self.run, |run| {
+            run(&arrays, draw)?;
+            if arrays.need_waiting { self.device.synchronize() } else { Ok(()) }
+        })
+    }
 }
 
-pub fn run(arguments: Arguments<'_, '_>) -> Answer {
-    let call: Call = arguments.get_item(1)?.extract()?;
-    Prepared::with(arguments, |prepared| (prepared.run)(&call))?;
-    Ok(arguments.py().None())
+impl Operator {
+    fn borrow(&self, objects: &[Bound<'_, PyAny>], shapes: Vec<Vec<usize>>) -> PyResult<Arrays> {
+        let mut parameters = self.parameters.clone();
+        for (output, shape) in parameters.iter_mut().filter(|it| it.is_output).zip(shapes) {
+            if values(&shape) != values(&output.shape) {
+                let (name, own, asked) = (&output.name, Tuple(&output.shape), Tuple(&shape));
+                return Err(PyValueError::new_err(format!("`{name}` is {own}, not {asked}")));
+            }
+            *output = Parameter::output("out", output.dtype, &shape);
+        }
+        let arrays = Arrays::checked(objects, &parameters)?;
+        match (self.reach, arrays.gpu) {
+            (Reach::Host, _) | (Reach::Either, None) => arrays.require_on(None),
+            (Reach::Device | Reach::Either, _) => arrays.require_on(self.gpu()),
+        }?;
+        Ok(arrays)
+    }
 }

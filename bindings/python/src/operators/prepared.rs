@@ -1,84 +1,71 @@
-//! Each kind of bound operator, as a function of its arrays' addresses.
+//! Each kind of bound operator, as a function of its arrays.
 
-use arenaphy::nn::{ModelPlan, Port};
-use arenaphy::ops::ldpc::{Code, Decoder, Encoder, Outcome};
+use arenaphy::nn::{Element, ModelPlan, Port};
 use arenaphy::pipeline::{DType, Input, Operand, Output, Pipeline, Tiled};
 use arenaphy::sim::Channels;
 use arenaphy::{Complex32, Device, Result};
-use serde::Serialize;
 
-#[derive(Serialize)]
-pub(super) struct Array {
-    name: String,
-    shape: Vec<usize>,
-    dtype: String,
-    output: bool,
+use crate::arrays::{Arrays, Parameter};
+
+/// A seed, and the first draw.
+pub(super) type Draw = (u64, u64);
+/// Its arrays have been checked against its parameters and its reach.
+pub(super) type Run = Box<dyn FnMut(&Arrays, Draw) -> Result<()> + Send>;
+
+/// Where an operator's arrays may lie.
+#[derive(Clone, Copy)]
+pub(super) enum Reach {
+    Host,
+    /// With the operator, be that on the CPU or on a GPU.
+    Device,
+    Either,
 }
 
-/// The address of each array, a CUDA stream, and a seed with a first draw.
-pub(super) type Call = (Vec<usize>, usize, (u64, u64));
-pub(super) type Run = Box<dyn FnMut(&Call) -> Result<()> + Send>;
-
 pub(super) struct Prepared {
-    pub arrays: Vec<Array>,
-    /// Of drawn channels' paths.
+    pub parameters: Vec<Parameter>,
+    pub reach: Reach,
     pub delays: Vec<f64>,
     pub run: Run,
 }
 
-impl Array {
-    fn new(name: &str, shape: &[usize], dtype: &str, output: bool) -> Self {
-        Self { name: name.into(), shape: shape.into(), dtype: dtype.into(), output }
-    }
-
-    fn of(operand: &Operand) -> Self {
-        let dtype = if operand.dtype == DType::F32 { "float32" } else { "complex64" };
-        Self::new(operand.name, &operand.shape, dtype, operand.is_output)
-    }
-}
-
 impl Prepared {
-    fn new(arrays: Vec<Array>, run: impl FnMut(&Call) -> Result<()> + Send + 'static) -> Self {
-        Self { arrays, delays: Vec::new(), run: Box::new(run) }
+    pub(super) fn new(
+        parameters: Vec<Parameter>,
+        reach: Reach,
+        run: impl FnMut(&Arrays, Draw) -> Result<()> + Send + 'static,
+    ) -> Self {
+        Self { parameters, reach, delays: Vec::new(), run: Box::new(run) }
     }
 }
 
-/// # Safety
-/// `address` must hold `len` aligned values that nothing writes during `'a`.
-unsafe fn borrow<'a, T>(address: usize, len: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts(address as *const T, len) }
+pub(super) fn parameters(operands: &[Operand]) -> Vec<Parameter> {
+    let parameter = |it: &Operand| Parameter {
+        is_output: it.is_output,
+        is_flat: true,
+        ..Parameter::input(it.name, it.dtype, &it.shape)
+    };
+    operands.iter().map(parameter).collect()
 }
 
-/// # Safety
-/// `address` must hold `len` aligned values that nothing else uses during `'a`.
-unsafe fn borrow_mut<'a, T>(address: usize, len: usize) -> &'a mut [T] {
-    // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts_mut(address as *mut T, len) }
-}
-
-/// `pipeline` has an external tensor for each operand.
+/// `pipeline` has an external tensor for each operand, and writes only the outputs.
 pub(super) fn external(mut pipeline: Pipeline, operands: &[Operand]) -> Prepared {
-    // SAFETY: the Python half has checked each array, and their library orders the stream's work.
-    Prepared::new(operands.iter().map(Array::of).collect(), move |(addresses, stream, _)| unsafe {
-        pipeline.submit_external(addresses, *stream)
+    // SAFETY: each array holds its tensor, and its library follows the stream or is waited for.
+    Prepared::new(parameters(operands), Reach::Device, move |arrays, _| unsafe {
+        pipeline.submit_external(&arrays.addresses(), arrays.stream)
     })
 }
 
 pub(super) fn tiled(mut tiled: Tiled, operands: Vec<Operand>) -> Prepared {
-    Prepared::new(operands.iter().map(Array::of).collect(), move |(addresses, ..)| {
+    Prepared::new(parameters(&operands), Reach::Host, move |arrays, _| {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-        for (operand, &at) in operands.iter().zip(addresses) {
-            let (name, len) = (operand.name, operand.values());
-            // SAFETY: the Python half holds each array, and has checked it and that none overlaps.
+        for (&Operand { name, dtype, is_output, .. }, array) in operands.iter().zip(&arrays.list) {
+            // SAFETY: the arrays were checked, and each is taken once.
             unsafe {
-                match (operand.is_output, operand.dtype) {
-                    (false, DType::F32) => inputs.push(Input::new(name, borrow::<f32>(at, len))),
-                    (false, _) => inputs.push(Input::new(name, borrow::<Complex32>(at, len))),
-                    (true, DType::F32) => {
-                        outputs.push(Output::new(name, borrow_mut::<f32>(at, len)))
-                    }
-                    (true, _) => outputs.push(Output::new(name, borrow_mut::<Complex32>(at, len))),
+                match (is_output, dtype) {
+                    (false, DType::F32) => inputs.push(Input::new(name, array.read::<f32>())),
+                    (false, _) => inputs.push(Input::new(name, array.read::<Complex32>())),
+                    (true, DType::F32) => outputs.push(Output::new(name, array.write::<f32>())),
+                    (true, _) => outputs.push(Output::new(name, array.write::<Complex32>())),
                 }
             }
         }
@@ -88,75 +75,52 @@ pub(super) fn tiled(mut tiled: Tiled, operands: Vec<Operand>) -> Prepared {
 
 pub(super) fn channels(job: Channels, device: &Device) -> Result<Prepared> {
     let mut channels = job.bind_external(device)?;
-    let (gains, delays) =
-        (Array::new("gains", &channels.shape(), "complex64", true), channels.delays().to_vec());
+    let gains = Parameter::output("gains", DType::Cf32, &channels.shape());
+    let delays = channels.delays().to_vec();
     // SAFETY: as for any external operator.
-    let prepared = Prepared::new(vec![gains], move |(addresses, stream, (seed, first))| unsafe {
-        channels.draw(*seed, *first, addresses[0], *stream)
+    let prepared = Prepared::new(vec![gains], Reach::Device, move |arrays, (seed, first)| unsafe {
+        channels.draw(seed, first, arrays.list[0].address, arrays.stream)
     });
     Ok(Prepared { delays, ..prepared })
 }
 
-pub(super) fn encoder(code: Code, batch: usize, device: &Device) -> Result<Prepared> {
-    let mut encoder = Encoder::new(code).with_batch(batch).bind(device)?;
-    let arrays = vec![
-        Array::new("messages", &[batch, code.message_bits()], "uint8", false),
-        Array::new("codewords", &[batch, code.codeword_bits()], "uint8", true),
-    ];
-    // SAFETY: the Python half holds each array, and has checked it.
-    Ok(Prepared::new(arrays, move |(addresses, ..)| unsafe {
-        let codewords = encoder.run(borrow(addresses[0], batch * code.message_bits()))?;
-        borrow_mut(addresses[1], codewords.len()).copy_from_slice(codewords);
-        Ok(())
-    }))
-}
-
-pub(super) fn decoder(
-    code: Code,
-    [batch, llrs, iterations]: [usize; 3],
-    device: &Device,
-) -> Result<Prepared> {
-    let job = Decoder::new(code, llrs).with_batch(batch).with_iterations(iterations);
-    let (mut decoder, bytes) = (job.bind(device)?, job.message_bytes());
-    let mut outcomes = vec![Outcome::default(); batch];
-    let arrays = vec![
-        Array::new("llrs", &[batch, llrs], "int8", false),
-        Array::new("messages", &[batch, bytes], "uint8", true),
-        Array::new("converged", &[batch], "uint8", true),
-    ];
-    // SAFETY: the Python half holds each array, and has checked it and that none overlaps.
-    Ok(Prepared::new(arrays, move |(addresses, ..)| unsafe {
-        decoder.write(borrow(addresses[0], batch * llrs))?;
-        decoder.run()?;
-        decoder.read(borrow_mut(addresses[1], batch * bytes), &mut outcomes)?;
-        for (flag, outcome) in borrow_mut::<u8>(addresses[2], batch).iter_mut().zip(&outcomes) {
-            *flag = outcome.converged().into();
-        }
-        Ok(())
-    }))
-}
-
 pub(super) fn model(plan: ModelPlan, device: &Device) -> Result<Prepared> {
-    let inputs = Vec::from_iter(plan.inputs().map(|port| port.name.clone()));
-    let outputs = Vec::from_iter(plan.outputs().map(|port| port.name.clone()));
-    let array = |port: &Port, output| {
-        Array::new(&port.name, &port.shape, &port.exchanged().to_string(), output)
-    };
-    let arrays =
-        plan.inputs().map(|it| array(it, false)).chain(plan.outputs().map(|it| array(it, true)));
-    let (arrays, mut bound) = (arrays.collect(), plan.bind(device)?);
-    Ok(Prepared::new(arrays, move |(addresses, ..)| {
-        for (name, &address) in inputs.iter().zip(addresses) {
-            let room = bound.input_bytes(name)?;
-            // SAFETY: the Python half holds each array, and has checked it.
-            room.copy_from_slice(unsafe { borrow(address, room.len()) });
+    let inputs = plan.inputs().map(|it| Parameter::input(&it.name, dtype(it), &it.shape));
+    let outputs = plan.outputs().map(|it| Parameter::output(&it.name, dtype(it), &it.shape));
+    let (ports, input_count) = (Vec::from_iter(inputs.chain(outputs)), plan.inputs().count());
+    let mut model = plan.bind(device)?;
+    Ok(Prepared::new(ports.clone(), Reach::Either, move |arrays, _| {
+        if arrays.gpu.is_some() {
+            let addresses = arrays.addresses();
+            let (inputs, outputs) = addresses.split_at(input_count);
+            // SAFETY: each array holds its port on the model's GPU, and is ready on the stream.
+            return unsafe { model.run_external(inputs, outputs, arrays.stream) };
         }
-        bound.run()?;
-        for (name, &address) in outputs.iter().zip(&addresses[inputs.len()..]) {
-            let values = bound.output_bytes(name)?;
-            // SAFETY: the same.
-            unsafe { borrow_mut(address, values.len()) }.copy_from_slice(values);
+        for (port, array) in ports.iter().zip(&arrays.list).take(input_count) {
+            // SAFETY: the arrays were checked.
+            model.input_bytes(&port.name)?.copy_from_slice(unsafe { array.read() });
+        }
+        model.run()?;
+        for (port, array) in ports.iter().zip(&arrays.list).skip(input_count) {
+            // SAFETY: the same, and each is taken once.
+            unsafe { array.write() }.copy_from_slice(model.output_bytes(&port.name)?);
         }
         Ok(())
     }))
+}
+
+fn dtype(port: &Port) -> DType {
+    match port.exchanged() {
+        Element::Bool => DType::Bool,
+        Element::U8 => DType::U8,
+        Element::U16 => DType::U16,
+        Element::U32 => DType::U32,
+        Element::U64 => DType::U64,
+        Element::I8 => DType::I8,
+        Element::I16 => DType::I16,
+        Element::I32 => DType::I32,
+        Element::I64 => DType::I64,
+        Element::F64 => DType::F64,
+        _ => DType::F32,
+    }
 }

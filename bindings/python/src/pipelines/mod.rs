@@ -1,24 +1,26 @@
-//! Pipelines that Python composes: one handle holds a planner, then its plan, then the pipeline.
+//! Pipelines that Python composes: one object holds a planner, then its plan, then the pipeline.
 
 mod blocks;
+mod loan;
 mod steps;
 
-use std::ffi::CStr;
 use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
 
 use arenaphy::memory::Region;
-use arenaphy::pipeline::{AnyTensor, Pipeline, Planner};
+use arenaphy::pipeline::{self, AnyTensor, Planner};
 use arenaphy::{Device, Error, Plan, Result, Target};
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 use serde::Deserialize;
 use serde_json::json;
 
-use self::steps::{Attachments, Step};
+pub use self::loan::Loan;
+use self::steps::{Action, Attachments, Role, Step};
+use crate::arrays::{Arrays, Parameter};
+use crate::devices::ordinal;
 use crate::settings::{self, Place};
-use crate::{Answer, Arguments, Handle, receivers, released};
+use crate::{in_turn, receivers, released};
 
 #[derive(Deserialize)]
 struct Settings {
@@ -30,21 +32,35 @@ struct Settings {
 enum Phase {
     Composing(Box<Planner>),
     Planned(Box<Plan>),
-    Bound(Box<Pipeline>),
+    Bound(Box<pipeline::Pipeline>),
     #[default]
     Failed,
 }
 
+#[derive(Default)]
 struct Chain {
     phase: Phase,
-    /// `None` if it is planned for a board.
-    device: Option<Device>,
     /// Python knows each by its place here.
     tensors: Vec<AnyTensor>,
+    /// Those that a run takes arrays for, each kind in the order in which they were made.
+    inputs: Vec<AnyTensor>,
+    outputs: Vec<AnyTensor>,
+    external: Vec<AnyTensor>,
 }
 
-impl Handle for Chain {
-    const NAME: &'static CStr = c"arenaphy.pipeline";
+/// What a run needs of its arrays.
+struct Signature {
+    /// The inputs, and then the outputs.
+    on_host: Vec<Parameter>,
+    external: Vec<Parameter>,
+}
+
+#[pyclass(frozen, module = "arenaphy._native")]
+pub struct Pipeline {
+    chain: Mutex<Chain>,
+    /// `None` if it is planned for a board.
+    device: Option<Device>,
+    signature: OnceLock<Signature>,
 }
 
 impl Chain {
@@ -59,145 +75,178 @@ impl Chain {
         }
     }
 
-    fn pipeline(&mut self) -> Result<(&mut Pipeline, &[AnyTensor])> {
-        match &mut self.phase {
-            Phase::Bound(pipeline) => Ok((pipeline, &self.tensors)),
-            _ => Err(Error::Invalid("this pipeline is not bound".into())),
+    fn signature(&mut self) -> Result<Signature> {
+        let parameter = |(it, is_output): (&AnyTensor, bool)| Parameter {
+            is_output,
+            ..Parameter::input(it.name(), it.dtype(), it.shape())
+        };
+        let inputs = self.inputs.iter().map(|it| (it, false));
+        let on_host = inputs.chain(self.outputs.iter().map(|it| (it, true))).map(parameter);
+        let external = self.external.iter().zip(self.phase.bound()?.writes_external());
+        Ok(Signature { on_host: on_host.collect(), external: external.map(parameter).collect() })
+    }
+}
+
+impl Phase {
+    fn bound(&mut self) -> Result<&mut pipeline::Pipeline> {
+        match self {
+            Self::Bound(pipeline) => Ok(pipeline),
+            _ => Err(Error::Invalid(UNBOUND.into())),
         }
     }
 }
+
+const UNBOUND: &str = "this pipeline is not bound";
 
 fn find(tensors: &[AnyTensor], index: usize) -> Result<AnyTensor> {
     tensors.get(index).copied().ok_or_else(|| Error::Invalid(format!("there is no tensor {index}")))
 }
 
-pub fn planner(arguments: Arguments<'_, '_>) -> Answer {
-    let (Settings { place, board }, py) = (settings::read(arguments)?, arguments.py());
-    let chain = released(py, || {
-        let device = board.is_none().then(|| place.open()).transpose()?;
-        let target =
-            device.as_ref().map_or_else(|| place.target(board.as_deref()), |it| Ok(it.target()))?;
-        let planner = Planner::new(&place.budget()?.into_iter().fold(target, Target::with_budget));
-        Ok(Chain { phase: Phase::Composing(planner.into()), device, tensors: Vec::new() })
-    })?;
-    chain.wrap(py)?.into_py_any(py)
-}
+#[pymethods]
+impl Pipeline {
+    #[new]
+    fn new(py: Python<'_>, settings: &str) -> PyResult<Self> {
+        let Settings { place, board } = settings::read(settings)?;
+        released(py, || {
+            let device = board.is_none().then(|| place.open()).transpose()?;
+            let target = match &device {
+                Some(device) => device.target(),
+                None => place.target(board.as_deref())?,
+            };
+            let target = place.budget()?.into_iter().fold(target, Target::with_budget);
+            let phase = Phase::Composing(Planner::new(&target).into());
+            let chain = Chain { phase, ..Chain::default() }.into();
+            Ok(Self { chain, device, signature: OnceLock::new() })
+        })
+    }
 
-/// Takes a step as JSON, a constant's values and a stage's function. Gives the tensors that it makes.
-pub fn wire(arguments: Arguments<'_, '_>) -> Answer {
-    let (_, step, values, routine): (Py<PyAny>, String, Vec<u8>, Py<PyAny>) =
-        arguments.extract()?;
-    let step: Step =
-        serde_json::from_str(&step).map_err(|error| PyValueError::new_err(error.to_string()))?;
-    let made = Chain::with(arguments, |Chain { phase, tensors, .. }| {
-        let Phase::Composing(planner) = phase else {
-            return Err(Error::Invalid("this planner is finished: nothing can be added".into()));
-        };
-        let inputs =
-            step.inputs.iter().map(|&index| find(tensors, index)).collect::<Result<Vec<_>>>()?;
-        let (first, attachments) = (tensors.len(), Attachments { values, routine });
-        tensors.extend(step.action.apply(planner, &inputs, attachments)?);
-        let describe = |(index, it): (usize, &AnyTensor)| {
-            json!([index, it.name(), it.dtype().name(), it.shape()])
-        };
-        Ok(json!(Vec::from_iter(tensors.iter().enumerate().skip(first).map(describe))))
-    })?;
-    made.to_string().into_py_any(arguments.py())
-}
+    #[getter]
+    fn gpu(&self) -> Option<usize> {
+        self.device.as_ref().and_then(ordinal)
+    }
 
-pub fn plan(arguments: Arguments<'_, '_>) -> Answer {
-    let plan = Chain::with(arguments, |chain| chain.plan().map(receivers::describe))?;
-    plan.to_string().into_py_any(arguments.py())
-}
+    /// Takes a step as JSON, a constant's values and a stage's function. Gives the tensors that it makes.
+    fn wire(
+        &self,
+        py: Python<'_>,
+        step: &str,
+        values: &[u8],
+        routine: Py<PyAny>,
+    ) -> PyResult<String> {
+        let Step { action, inputs } = settings::read(step)?;
+        let attachments = Attachments { values: values.into(), routine };
+        in_turn(py, &self.chain, |chain| {
+            let Phase::Composing(planner) = &mut chain.phase else {
+                return Err(Error::Invalid(
+                    "this planner is finished: nothing can be added".into(),
+                ));
+            };
+            let inputs = inputs.iter().map(|&index| find(&chain.tensors, index));
+            let ports = match action {
+                Action::Tensor { role: Role::Input, .. } => Some(&mut chain.inputs),
+                Action::Tensor { role: Role::External, .. } => Some(&mut chain.external),
+                Action::Output => Some(&mut chain.outputs),
+                _ => None,
+            };
+            let made = action.apply(planner, &inputs.collect::<Result<Vec<_>>>()?, attachments)?;
+            ports.into_iter().for_each(|ports| ports.extend(&made));
+            let describe = |(it, index): (&AnyTensor, usize)| {
+                json!([index, it.name(), it.dtype().name(), it.shape()])
+            };
+            let described = Vec::from_iter(made.iter().zip(chain.tensors.len()..).map(describe));
+            chain.tensors.extend(made);
+            Ok(json!(described).to_string())
+        })
+    }
 
-pub fn bind(arguments: Arguments<'_, '_>) -> Answer {
-    Chain::with(arguments, |chain| {
-        chain.plan()?.check()?;
-        let for_board =
-            || Error::Invalid("a plan for a board cannot be bound: leave out `board`".into());
-        let device = chain.device.as_ref().ok_or_else(for_board)?;
-        if let Phase::Planned(plan) = std::mem::take(&mut chain.phase) {
-            chain.phase = Phase::Bound(plan.bind(device)?.into());
-        }
-        Ok(())
-    })?;
-    Ok(arguments.py().None())
-}
+    fn plan(&self, py: Python<'_>) -> PyResult<String> {
+        in_turn(py, &self.chain, |chain| chain.plan().map(receivers::describe))
+    }
 
-/// Each tensor with the address of its array.
-type Ports = Vec<(usize, usize)>;
-/// The external tensors' addresses, their stream, and whether to wait for the unit.
-type External = (Vec<usize>, usize, bool);
+    fn bind(&self, py: Python<'_>) -> PyResult<()> {
+        in_turn(py, &self.chain, |chain| {
+            chain.plan()?.check()?;
+            let for_board =
+                || Error::Invalid("a plan for a board cannot be bound: leave out `board`".into());
+            let device = self.device.as_ref().ok_or_else(for_board)?;
+            if let Phase::Planned(plan) = std::mem::take(&mut chain.phase) {
+                chain.phase = Phase::Bound(plan.bind(device)?.into());
+            }
+            let signature = chain.signature()?;
+            self.signature.get_or_init(|| signature);
+            Ok(())
+        })
+    }
 
-pub fn run(arguments: Arguments<'_, '_>) -> Answer {
-    let (_, inputs, outputs, external): (Py<PyAny>, Ports, Ports, External) =
-        arguments.extract()?;
-    let (addresses, stream, waits) = external;
-    Chain::with(arguments, |chain| {
-        let (pipeline, tensors) = chain.pipeline()?;
-        for (index, address) in inputs {
-            let room = pipeline.input(find(tensors, index)?)?;
-            // SAFETY: the Python half holds each array, and has checked its type and shape.
-            room.copy_from_slice(unsafe {
-                std::slice::from_raw_parts(address as *const u8, room.len())
-            });
-        }
-        match addresses.is_empty() {
-            true => pipeline.submit()?,
-            // SAFETY: the same, and the arrays' library orders the stream's work.
-            false => unsafe { pipeline.submit_external(&addresses, stream) }?,
-        }
-        while waits && pipeline.wait()? {}
-        for (index, address) in outputs {
-            let values = pipeline.output(find(tensors, index)?)?;
-            // SAFETY: the Python half has just made each array, with the tensor's type and shape.
-            unsafe { std::slice::from_raw_parts_mut(address as *mut u8, values.len()) }
-                .copy_from_slice(values);
-        }
-        Ok(())
-    })?;
-    Ok(arguments.py().None())
-}
+    /// `on_host` has the inputs and then the outputs. Unless it `can_fail`, a unit that has neither is
+    /// not waited for.
+    fn run(
+        &self,
+        py: Python<'_>,
+        on_host: Vec<Bound<'_, PyAny>>,
+        external: Vec<Bound<'_, PyAny>>,
+        can_fail: bool,
+    ) -> PyResult<()> {
+        let signature = self.signature.get().ok_or_else(|| PyValueError::new_err(UNBOUND))?;
+        let on_host = Arrays::checked(&on_host, &signature.on_host)?;
+        let external = Arrays::checked(&external, &signature.external)?;
+        on_host.require_on(None).and_then(|()| external.require_on(self.gpu()))?;
+        let is_queued = on_host.list.is_empty() && !external.list.is_empty();
+        let waits = can_fail || external.need_waiting || !is_queued;
+        in_turn(py, &self.chain, |Chain { phase, inputs, outputs, .. }| {
+            let pipeline = phase.bound()?;
+            for (&input, array) in inputs.iter().zip(&on_host.list) {
+                // SAFETY: the arrays were checked, and no other is lent meanwhile.
+                pipeline.input(input)?.copy_from_slice(unsafe { array.read() });
+            }
+            if external.list.is_empty() {
+                pipeline.submit()?;
+            } else {
+                // SAFETY: each array holds its tensor, and its library follows the stream or is
+                // waited for.
+                unsafe { pipeline.submit_external(&external.addresses(), external.stream) }?;
+            }
+            while waits && pipeline.wait()? {}
+            for (&output, array) in outputs.iter().zip(&on_host.list[inputs.len()..]) {
+                // SAFETY: the arrays were checked, and no other is lent meanwhile.
+                unsafe { array.write() }.copy_from_slice(pipeline.output(output)?);
+            }
+            Ok(())
+        })
+    }
 
-/// Sets a persistent tensor to the given bytes; or, with none, gives its own.
-pub fn access(arguments: Arguments<'_, '_>) -> Answer {
-    let (_, index, given): (Py<PyAny>, usize, Option<Vec<u8>>) = arguments.extract()?;
-    let values = Chain::with(arguments, |chain| {
-        let (pipeline, tensors) = chain.pipeline()?;
-        let tensor = find(tensors, index)?;
-        if let Some(given) = given {
-            return pipeline.write(tensor, &given).map(|()| Vec::new());
-        }
-        let mut values = vec![0; tensor.bytes()];
-        pipeline.read(tensor, &mut values).map(|()| values)
-    })?;
-    PyBytes::new(arguments.py(), &values).into_py_any(arguments.py())
-}
+    /// Copies a persistent tensor to a host array, or from it if it `sets` the tensor.
+    fn copy(&self, index: usize, array: Bound<'_, PyAny>, sets: bool) -> PyResult<()> {
+        let py = array.py();
+        let tensor = in_turn(py, &self.chain, |chain| find(&chain.tensors, index))?;
+        let parameter = Parameter::input(tensor.name(), tensor.dtype(), tensor.shape());
+        let arrays = Arrays::checked(&[array], &[Parameter { is_output: !sets, ..parameter }])?;
+        arrays.require_on(None)?;
+        // SAFETY: the array was checked, and is taken once.
+        in_turn(py, &self.chain, |chain| unsafe {
+            match sets {
+                true => chain.phase.bound()?.write(tensor, arrays.list[0].read()),
+                false => chain.phase.bound()?.read(tensor, arrays.list[0].write()),
+            }
+        })
+    }
 
-/// Resets the `state`, the `peak` or nothing, and gives the arena's accounts.
-pub fn ledger(arguments: Arguments<'_, '_>) -> Answer {
-    let reset: String = arguments.get_item(1)?.extract()?;
-    let accounts = Chain::with(arguments, |chain| {
-        let (pipeline, _) = chain.pipeline()?;
-        match reset.as_str() {
-            "state" => pipeline.reset()?,
-            "peak" => pipeline.ledger_mut().reset_peak(),
-            _ => {}
-        }
-        let ledger = pipeline.ledger();
-        let usages = Region::ALL.map(|region| ledger.usage(region));
-        Ok(json!({
-            "reserved_bytes": ledger.reserved_bytes(),
-            "allocated_bytes": usages.iter().map(|usage| usage.allocated_bytes).sum::<u64>(),
-            "peak_bytes": usages.iter().map(|usage| usage.peak_bytes).sum::<u64>(),
-            "text": ledger.to_string(),
-        }))
-    })?;
-    accounts.to_string().into_py_any(arguments.py())
-}
+    fn reset(&self, py: Python<'_>) -> PyResult<()> {
+        in_turn(py, &self.chain, |chain| chain.phase.bound()?.reset())
+    }
 
-/// None where there is no driver.
-pub fn gpus(arguments: Arguments<'_, '_>) -> Answer {
-    let gpus = released(arguments.py(), || Ok(Device::gpus().unwrap_or_default()))?;
-    json!(gpus).to_string().into_py_any(arguments.py())
+    fn reset_peak(&self, py: Python<'_>) -> PyResult<()> {
+        in_turn(py, &self.chain, |chain| chain.phase.bound().map(|it| it.ledger_mut().reset_peak()))
+    }
+
+    /// The arena's reserved, allocated and peak bytes, and its table.
+    fn memory(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, String)> {
+        in_turn(py, &self.chain, |chain| {
+            let ledger = chain.phase.bound()?.ledger();
+            let usages = Region::ALL.map(|region| ledger.usage(region));
+            let allocated = usages.iter().map(|usage| usage.allocated_bytes).sum();
+            let peak = usages.iter().map(|usage| usage.peak_bytes).sum();
+            Ok((ledger.reserved_bytes(), allocated, peak, ledger.to_string()))
+        })
+    }
 }

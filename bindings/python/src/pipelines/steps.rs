@@ -6,6 +6,7 @@ use arenaphy::{Complex32, Error, Result};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
+use super::Loan;
 use super::blocks::Block;
 use crate::operators::{Job, Taker};
 
@@ -19,7 +20,7 @@ pub(super) struct Step {
 pub(super) struct Attachments {
     /// A constant's.
     pub values: Vec<u8>,
-    /// A stage's: it takes the address of each tensor, and raises nothing.
+    /// A stage's: it takes a [`Loan`] of each tensor, and raises nothing.
     pub routine: Py<PyAny>,
 }
 
@@ -249,13 +250,13 @@ fn stage(
         stage = unsafe { stage.kernel(tensors.iter().fold(launch, pass)) };
     }
     stage.cpu(move |scope| {
-        let address = |&(tensor, writes): &(AnyTensor, bool)| match writes {
-            true => scope.write(tensor).as_mut_ptr().expose_provenance(),
-            false => scope.read(tensor).as_ptr().expose_provenance(),
+        let lend = |&(tensor, writes): &(AnyTensor, bool)| match writes {
+            true => Loan::new(std::ptr::from_mut(scope.write(tensor)), true),
+            false => Loan::new(scope.read(tensor), false),
         };
-        let addresses = Vec::from_iter(tensors.iter().map(address));
+        let loans = Vec::from_iter(tensors.iter().map(lend));
         Python::attach(|py| {
-            routine.call1(py, (addresses,)).expect("the Python half catches everything")
+            routine.call1(py, (loans,)).expect("the Python half catches everything")
         });
     })
 }

@@ -1,0 +1,85 @@
+"""What several files of tests use."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+RNG = np.random.default_rng(1)
+# The checkout, for its examples. These tests may have been copied out of it.
+SOURCE = Path(os.environ.get("ARENAPHY_SOURCE") or Path(__file__).resolve().parents[3])
+CELL = {"config": SOURCE / "examples/nr.toml", "format": "ci16", "antennas": 4}
+CLASSIFIER = SOURCE / "examples/classifier/classifier.toml"
+# With one DMRS occasion, a slot of `CELL` runs another program than its standing grants do.
+TWO_PASSES = {
+    "rnti": 9,
+    "scrambling_id": 1,
+    "prbs": 6,
+    "mcs": 4,
+    "dmrs": {"additional_position": 0},
+}
+
+
+def slots():
+    """The two slots that `CELL` decodes: (slots, samples, antennas, 2)."""
+    return np.fromfile(SOURCE / "examples/nr.sigmf-data", np.int16).reshape(2, -1, 4, 2)
+
+
+def gaussian(*shape):
+    return (RNG.normal(size=shape) + 1j * RNG.normal(size=shape)).astype(np.complex64)
+
+
+def check(got, want):
+    assert tuple(got.shape) == want.shape
+    np.testing.assert_allclose(np.array(got.tolist()), want, atol=2e-3, rtol=2e-3)
+
+
+class Foreign:
+    """A tensor that offers nothing but DLPack."""
+
+    def __init__(self, array):
+        self.shape = array.shape
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def on_gpu(name):
+    if os.environ.get("ARENAPHY_REQUIRE_CUDA") == "1":
+        return __import__(name)
+    library = pytest.importorskip(name)
+    if not library.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return library
+
+
+def write_picker(folder):
+    """An ONNX model of `values` and `places`: `picked` is `values[places]`, and `rises` is where
+    that is above `floor`."""
+
+    def field(number, value):
+        if isinstance(value, int):
+            return bytes([number << 3, value])
+        value = value.encode() if isinstance(value, str) else value
+        size = [len(value)] if len(value) < 128 else [len(value) & 127 | 128, len(value) >> 7]
+        return bytes([number << 3 | 2, *size]) + value
+
+    def node(operator, left, right, result):
+        return field(1, field(1, left) + field(1, right) + field(2, result) + field(4, operator))
+
+    def port(role, name, element, length):
+        tensor = field(1, element) + field(2, field(1, field(1, length)))
+        return field(role, field(1, name) + field(2, field(1, tensor)))
+
+    inputs, outputs, float32, int64, boolean = 11, 12, 1, 7, 9
+    graph = [
+        node("Gather", "values", "places", "picked"),
+        node("Greater", "picked", "floor", "rises"),
+        port(inputs, "values", float32, 8),
+        port(inputs, "places", int64, 3),
+        port(inputs, "floor", float32, 1),
+        port(outputs, "picked", float32, 3),
+        port(outputs, "rises", boolean, 3),
+    ]
+    path = folder / "picker.onnx"
+    path.write_bytes(field(1, 8) + field(7, b"".join(graph)) + field(8, field(2, 17)))
+    return path
