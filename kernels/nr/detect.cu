@@ -1,10 +1,10 @@
 // From the grid and each tile's modes to LLRs: the channel, the filter and the symbols stay in
 // registers. src/nr/cpu/detect.rs is the same algorithm.
 //
-//   BLOCK_SYMBOLS  the symbols that one block takes
-//   DEFERS         whether any user's symbols may be deferred
-//   SEARCH         as in ops/search.cuh, or 0 for a linear detector
-//   ONLY_SEARCHES  whether an earlier launch has dealt with the tiles that have one layer
+//   BLOCK_SYMBOLS    the symbols that one block takes
+//   HAS_SECOND_PASS  whether any user's symbols may wait for a second pass
+//   SEARCH           as in ops/search.cuh, or 0 for a linear detector
+//   ONLY_SEARCHES    whether an earlier launch has dealt with the tiles that have one layer
 #include "nr/nr.cuh"
 #include "nr/llr.cuh"
 
@@ -26,8 +26,8 @@ struct Stream {
     Offsets offsets;
     float sounded_at;
     int offset, layers, bits, llr_offset;
-    // Negative unless its symbols are deferred.
-    int deferred_offset;
+    // Negative unless its symbols wait for the second pass.
+    int second_pass_offset;
     // The window's first resource block among the user's.
     int first_prb;
     // For each symbol, the index of the layer's first modulation symbol; negative if it has none.
@@ -212,9 +212,9 @@ INLINE void detect_tile(Shared& shared, const Tile& tile, const User& any_user, 
 #endif
             const float2 value = symbols[layer] * stream.undo(symbol);
             const float precision = detection.filter.precision[layer];
-            if (DEFERS && stream.deferred_offset >= 0) {
-                outputs.symbols[stream.deferred_offset + index] = value;
-                outputs.precisions[stream.deferred_offset + index] = precision;
+            if (HAS_SECOND_PASS && stream.second_pass_offset >= 0) {
+                outputs.symbols[stream.second_pass_offset + index] = value;
+                outputs.precisions[stream.second_pass_offset + index] = precision;
             } else {
                 store_llrs(stream.bits, outputs.llrs + stream.llr_offset, index, value, precision);
             }
@@ -227,7 +227,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nr_detect(const Slot* __restrict__ slot, const Basis* __restrict__ bases,
               const Offsets* offsets, const GridSymbol* grid, const TileModes* all_modes,
               const Noise* noises, const Whitener* whiteners, signed char* __restrict__ llrs
-#if DEFERS
+#if HAS_SECOND_PASS
               ,
               float2* __restrict__ symbols, float* __restrict__ precisions
 #endif
@@ -254,7 +254,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             stream.offset = layer.offset, stream.layers = user.layers,
             stream.bits = user.bits_per_symbol;
             stream.llr_offset = user.llr_offset,
-            stream.deferred_offset = user.flags ? user.deferred_offset : -1;
+            stream.second_pass_offset = user.flags ? user.second_pass_offset : -1;
             stream.sounded_at = user.sounded_at;
             stream.first_prb = (tile.start - user.first_subcarrier) / 12;
         }
@@ -268,7 +268,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         shared.whitener[item / ANTENNAS][item % ANTENNAS] =
             whiteners[blockIdx.x][item / ANTENNAS][item % ANTENNAS];
     }
-#if DEFERS
+#if HAS_SECOND_PASS
     const Outputs outputs{llrs, symbols, precisions};
 #else
     const Outputs outputs{llrs, nullptr, nullptr};

@@ -17,7 +17,7 @@ extern "C" __global__ void nr_demapper_gather(const Slot* __restrict__ slot, con
                                               float scale) {
     for_each_symbol(slot, [&](const User& user, int index) {
         const float cfo = offsets[blockIdx.y].residual_cfo;
-        const int at = user.deferred_offset + index;
+        const int at = user.second_pass_offset + index;
         const float2 value = symbols[at] * quick_phasor(-cfo * (blockIdx.x - user.sounded_at));
         input[at] = scale * make_float2(fminf(fmaxf(value.x, -limit), limit), fminf(fmaxf(value.y, -limit), limit));
     });
@@ -26,7 +26,7 @@ extern "C" __global__ void nr_demapper_gather(const Slot* __restrict__ slot, con
 extern "C" __global__ void nr_demapper_scatter(const Slot* __restrict__ slot, const float* __restrict__ output,
                                                int columns, signed char* llrs) {
     for_each_symbol(slot, [&](const User& user, int index) {
-        const float* row = output + (user.deferred_offset + index) * columns;
+        const float* row = output + (user.second_pass_offset + index) * columns;
         for (int bit = 0; bit < user.bits_per_symbol; bit++)
             llrs[user.llr_offset + index * user.bits_per_symbol + bit] = quantised(row[bit]);
     });

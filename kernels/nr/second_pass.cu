@@ -16,8 +16,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const int first = user.elements_before[blockIdx.x],
               size = user.elements_before[blockIdx.x + 1] - first;
     if (!(user.flags & PRECODED) || size == 0) return;
-    float2* symbols = all_symbols + user.deferred_offset + first;
-    float* precisions = all_precisions + user.deferred_offset + first;
+    float2* symbols = all_symbols + user.second_pass_offset + first;
+    float* precisions = all_precisions + user.second_pass_offset + first;
     float2 gain_and_error = ZERO;
     for (int k = threadIdx.x; k < size; k += THREADS) {
         const float error = __fdividef(1.0f, 1.0f + precisions[k]), gain = precisions[k] * error;
@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(32 * SYMBOLS, 1)
     const User& user = slot->users[blockIdx.x];
     if (!(user.flags & TRACKED)) return;
     const int symbol = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const int first = user.deferred_offset + user.elements_before[symbol] * user.layers;
+    const int first = user.second_pass_offset + user.elements_before[symbol] * user.layers;
     const int count =
         (user.elements_before[symbol + 1] - user.elements_before[symbol]) * user.layers;
     // Runs of 32, spread over the symbol.
@@ -152,8 +152,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const int first =
         user.elements_before[symbol] * user.layers + blockIdx.z * THREADS + threadIdx.x;
     for (int index = first; index < end; index += gridDim.z * THREADS) {
-        const float2 value = symbols[user.deferred_offset + index] * undo;
-        const float precision = precisions[user.deferred_offset + index];
+        const float2 value = symbols[user.second_pass_offset + index] * undo;
+        const float precision = precisions[user.second_pass_offset + index];
         if (user.bits_per_symbol == 1)
             store_llrs<1>(llrs + user.llr_offset, index, value, precision);
         else store_llrs(user.bits_per_symbol, llrs + user.llr_offset, index, value, precision);

@@ -166,7 +166,7 @@ impl Allocation {
 
     /// Whether its symbols need more work between detection and demapping: despreading, or a
     /// frequency offset that one DMRS occasion cannot show.
-    pub(super) fn is_deferred(&self) -> bool {
+    pub(super) fn needs_second_pass(&self) -> bool {
         self.grant.transform_precoding || self.occasions() == 1 || self.has_neural_demapper
     }
 

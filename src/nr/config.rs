@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Grant;
+use super::grant::yes;
 
 /// A carrier, the limits that its receiver is planned for, and grants that repeat in every slot.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -82,10 +83,6 @@ pub struct Limits {
     pub harq_processes: Option<usize>,
     /// Whether grants may use transform precoding.
     pub transform_precoding: Option<bool>,
-}
-
-pub(super) fn yes() -> bool {
-    true
 }
 
 impl Config {

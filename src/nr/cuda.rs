@@ -185,7 +185,7 @@ pub(super) fn noise(front: &FrontEnd) -> Launch {
 }
 
 pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> Launch {
-    let (defers, search) = (pass == Pass::Deferring, front.search_in(pass));
+    let (has_second_pass, search) = (pass == Pass::Filtering, front.search_in(pass));
     // Each block makes its own filters, so symbols are cut finer only to fill idle multiprocessors.
     let tiles = front.carrier.prbs.div_ceil(TILE_PRBS);
     let block_symbols =
@@ -193,7 +193,7 @@ pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> La
     let launch = overlapping(front, kernel_source!("nr/detect.cu"), "nr_detect")
         .define("DETECTOR", front.detector as u32)
         .define("BLOCK_SYMBOLS", block_symbols)
-        .define("DEFERS", u8::from(defers))
+        .define("HAS_SECOND_PASS", u8::from(has_second_pass))
         .define("ONLY_SEARCHES", u8::from(search.is_some() && pass == Pass::Searching))
         .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
         .grid([front.layout.tiles, SYMBOLS / block_symbols])
@@ -212,23 +212,23 @@ pub(super) fn detect(front: &FrontEnd, pass: Pass, multiprocessors: usize) -> La
             .block([WARP]),
         None => launch,
     };
-    if defers { launch.writes(front.symbols).writes(front.precisions) } else { launch }
+    if has_second_pass { launch.writes(front.symbols).writes(front.precisions) } else { launch }
 }
 
-fn deferred_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
+fn second_pass_kernel(front: &FrontEnd, entry: &'static str) -> Launch {
     launch(front, kernel_source!("nr/second_pass.cu"), entry)
         .define("LLR_SCALE", format!("{LLR_SCALE:?}f"))
 }
 
 pub(super) fn despread(front: &FrontEnd) -> Launch {
-    deferred_kernel(front, "nr_despread")
+    second_pass_kernel(front, "nr_despread")
         .grid([SYMBOLS, front.layout.users])
         .writes(front.symbols)
         .writes(front.precisions)
 }
 
 pub(super) fn track(front: &FrontEnd) -> Launch {
-    deferred_kernel(front, "nr_track")
+    second_pass_kernel(front, "nr_track")
         .grid([front.layout.users])
         .block([WARP * SYMBOLS])
         .reads(front.symbols)
@@ -238,7 +238,7 @@ pub(super) fn track(front: &FrontEnd) -> Launch {
 }
 
 pub(super) fn retune(front: &FrontEnd) -> Launch {
-    deferred_kernel(front, "nr_retune")
+    second_pass_kernel(front, "nr_retune")
         .writes(front.device_offsets)
         .writes(front.offsets)
         .writes(front.second_descriptor)
@@ -246,7 +246,7 @@ pub(super) fn retune(front: &FrontEnd) -> Launch {
 
 pub(super) fn demap(front: &FrontEnd) -> Launch {
     let widest = front.carrier.subcarriers() * front.layers.min(4);
-    deferred_kernel(front, "nr_demap")
+    second_pass_kernel(front, "nr_demap")
         .grid([SYMBOLS, front.layout.users, widest.div_ceil(8 * THREADS)])
         .reads(front.device_offsets)
         .reads(front.symbols)

@@ -67,7 +67,7 @@ pub(super) struct FrontEnd {
     /// `[tile][antenna][antenna]`.
     pub whiteners: Buf<Complex32>,
     pub qualities: Buf<Quality>,
-    /// Deferred users' symbols, in the order of their codewords.
+    /// The symbols that wait for the second pass, in the order of their codewords.
     pub symbols: Buf<Complex32>,
     pub precisions: Buf<f32>,
     /// Each user's from its `llr_offset`, in the order of its codeword, still scrambled, and
@@ -85,8 +85,8 @@ pub(super) struct FrontEnd {
 pub(super) enum Pass {
     /// It gives every LLR.
     Direct,
-    /// It filters, and leaves deferred users' symbols to later stages.
-    Deferring,
+    /// It filters, and leaves the symbols of users with a second pass to later stages.
+    Filtering,
     /// It follows those stages, which find the frequency offsets that a search needs, and replaces
     /// the LLRs wherever layers share a resource block.
     Searching,
@@ -167,7 +167,8 @@ impl FrontEnd {
     /// The scratch of one program.
     pub(super) fn new(
         planner: &mut Planner,
-        (config, setup): (&Config, &Setup),
+        config: &Config,
+        setup: &Setup,
         carrier: Carrier,
         capacity: &Capacity,
         shared: Shared,
@@ -213,8 +214,8 @@ impl FrontEnd {
             gains: planner.scratch_buf("mode gains", layout.segments * layers),
             noises: planner.scratch_buf("noise levels", tiles),
             whiteners: planner.scratch_buf("whiteners", tiles * antennas * antennas),
-            symbols: planner.scratch_buf("deferred symbols", capacity.data_symbols()),
-            precisions: planner.scratch_buf("deferred precisions", capacity.data_symbols()),
+            symbols: planner.scratch_buf("second pass: symbols", capacity.data_symbols()),
+            precisions: planner.scratch_buf("second pass: precisions", capacity.data_symbols()),
             fft_scratch: planner
                 .scratch_buf("FFT scratch", threads * demodulation_len(carrier.fft_size)),
             leakage_scratch: planner
@@ -232,7 +233,7 @@ impl FrontEnd {
     }
 
     pub(super) fn search_in(&self, pass: Pass) -> Option<Search> {
-        self.search.filter(|_| pass != Pass::Deferring)
+        self.search.filter(|_| pass != Pass::Filtering)
     }
 
     /// How far the FFT window's centre lies before the symbol's, in FFT lengths.

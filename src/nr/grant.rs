@@ -7,7 +7,6 @@ use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::GrantError;
-use super::config::yes;
 
 /// A PUSCH grant. Its values are checked when it is planned for or scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -125,6 +124,10 @@ pub struct Ports {
 
 fn number<const N: u8>() -> u8 {
     N
+}
+
+pub(super) fn yes() -> bool {
+    true
 }
 
 impl Grant {

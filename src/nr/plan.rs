@@ -66,14 +66,14 @@ pub(crate) fn plan(
     let shared = Shared::new(planner, setup, &carrier, &capacity, limits.job_bytes(), samples);
     let transforms = Transforms::new(planner, &carrier, &capacity);
     let transport = Transport::plan(planner, &limits, shared.decode_jobs, shared.llrs)?;
-    let add_stages = |planner: &mut Planner, defers| {
-        let front = FrontEnd::new(planner, (config, setup), carrier, &capacity, shared);
-        front.add_stages(planner, &transforms, defers);
+    let add_stages = |planner: &mut Planner, has_second_pass| {
+        let front = FrontEnd::new(planner, config, setup, carrier, &capacity, shared);
+        front.add_stages(planner, &transforms, has_second_pass);
         transport.add_stages(planner);
         front
     };
-    let defers = samples.is_some() && standing.iter().any(Allocation::is_deferred);
-    let front = add_stages(planner, defers);
+    let has_second_pass = samples.is_some() && standing.iter().any(Allocation::needs_second_pass);
+    let front = add_stages(planner, has_second_pass);
     let (direct, mut two_passes) = (Program::FIRST, Program::FIRST);
     if samples.is_none() {
         two_passes = planner.next_program();
@@ -81,8 +81,8 @@ pub(crate) fn plan(
     }
     #[cfg(feature = "nn")]
     let neural = config.model.as_ref().map(|table| {
-        let front = FrontEnd::new(planner, (config, setup), carrier, &capacity, shared);
-        Neural::plan(planner, table, (&front, &transforms), &mut capacity, &standing)
+        let front = FrontEnd::new(planner, config, setup, carrier, &capacity, shared);
+        Neural::plan(planner, table, &front, &transforms, &mut capacity, &standing)
             .inspect(|_| transport.add_stages(planner))
     });
     let accounting_bytes = SlotStream::bytes(&capacity, planner.lanes());
@@ -132,6 +132,6 @@ impl PlannedUplink {
         {
             return neural.program;
         }
-        if grants.iter().any(Allocation::is_deferred) { self.two_passes } else { self.direct }
+        if grants.iter().any(Allocation::needs_second_pass) { self.two_passes } else { self.direct }
     }
 }

@@ -43,7 +43,7 @@ record! {
         pub bits_per_symbol: u32 as i32,
         pub llr_offset: u32 as i32,
         /// Where its symbols wait if it is [`Self::PRECODED`] or [`Self::TRACKED`].
-        pub deferred_offset: u32 as i32,
+        pub second_pass_offset: u32 as i32,
         pub flags: u32,
         /// As bits.
         pub symbols: u32,
@@ -199,15 +199,16 @@ impl DescriptorLayout {
             }),
             ..Header::zeroed()
         };
-        let mut deferred_offset = 0;
+        let mut second_pass_offset = 0;
         let users: &mut [User] = bytemuck::cast_slice_mut(users);
         for ((user, grant), llr_offset) in users.iter_mut().zip(grants).zip(llr_offsets(grants)) {
             *user = User {
                 llr_offset: llr_offset as u32,
-                deferred_offset,
+                second_pass_offset,
                 ..User::new(grant, carrier, slot)
             };
-            deferred_offset += grant.data_symbols() as u32 * u32::from(grant.is_deferred());
+            second_pass_offset +=
+                grant.data_symbols() as u32 * u32::from(grant.needs_second_pass());
         }
         let segments: &mut [Segment] = bytemuck::cast_slice_mut(segments);
         for_each_segment(grants, |mut segment| {

@@ -6,14 +6,19 @@ use crate::ops::fft::RowPlan;
 use crate::pipeline::{Command, Planner, Scope, Stage};
 
 impl FrontEnd {
-    /// Adds the stages to the latest program. Without `defers`, no user's symbols may be deferred.
-    pub(super) fn add_stages(&self, planner: &mut Planner, transforms: &Transforms, defers: bool) {
+    /// Adds the stages to the latest program. Without `has_second_pass`, no user may need one.
+    pub(super) fn add_stages(
+        &self,
+        planner: &mut Planner,
+        transforms: &Transforms,
+        has_second_pass: bool,
+    ) {
         let multiprocessors = planner.target().gpu.map_or(1, |gpu| gpu.nominal_multiprocessors());
         let mut stages = vec![self.demodulation(planner, transforms), self.conditioning()];
         stages.extend(self.estimation());
-        let pass = if defers { Pass::Deferring } else { Pass::Direct };
+        let pass = if has_second_pass { Pass::Filtering } else { Pass::Direct };
         stages.push(self.detection(pass, multiprocessors));
-        if defers {
+        if has_second_pass {
             stages.extend(self.despreading(transforms));
             stages.extend([self.tracking(), self.retuning()]);
             let second = Self {
@@ -53,7 +58,7 @@ impl FrontEnd {
             .cuda(cuda::detect(self, pass, multiprocessors))
             .cpu(move |scope| cpu::detect::detect(&front, pass, scope));
         match pass {
-            Pass::Deferring => detect.writes(self.symbols).writes(self.precisions),
+            Pass::Filtering => detect.writes(self.symbols).writes(self.precisions),
             _ => detect,
         }
     }

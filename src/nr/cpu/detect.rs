@@ -56,7 +56,7 @@ struct Detection<'a> {
 }
 
 pub(in crate::nr) fn detect(front: &FrontEnd, pass: Pass, scope: &Scope<'_>) {
-    let (defers, search) = (pass == Pass::Deferring, front.search_in(pass));
+    let (has_second_pass, search) = (pass == Pass::Filtering, front.search_in(pass));
     let offsets = scope.read(front.offsets);
     let (slot, grid, isa) = (front.slot(scope), Grid::read(front, scope), scope.isa());
     let (bases, rotations) = (scope.read(front.bases), scope.read(front.rotations));
@@ -64,8 +64,12 @@ pub(in crate::nr) fn detect(front: &FrontEnd, pass: Pass, scope: &Scope<'_>) {
         (scope.read(front.modes), scope.read(front.noises), scope.read(front.whiteners));
     let outputs = Outputs {
         llrs: DisjointSlice::new(scope.write(front.llrs)),
-        symbols: DisjointSlice::new(if defers { scope.write(front.symbols) } else { &mut [] }),
-        precisions: DisjointSlice::new(if defers {
+        symbols: DisjointSlice::new(if has_second_pass {
+            scope.write(front.symbols)
+        } else {
+            &mut []
+        }),
+        precisions: DisjointSlice::new(if has_second_pass {
             scope.write(front.precisions)
         } else {
             &mut []
@@ -321,7 +325,7 @@ impl Detection<'_> {
         }
         let prbs_before = (self.tile.start + own.start - user.first_subcarrier as usize) / 12;
         let first = user.symbols_on(symbol).start + prbs_before * per_prb * stride;
-        let (deferred, layer) = (user.deferred_offset as usize + first, layer.index as usize);
+        let (waiting, layer) = (user.second_pass_offset as usize + first, layer.index as usize);
         // SAFETY: these are the user's symbols on this tile's own resource blocks, which no other
         // tile has, and one thread takes all of a tile.
         unsafe {
@@ -334,9 +338,8 @@ impl Detection<'_> {
                 prefetch(next, count * bits);
                 return llr::spread(&packed[..count], bits, stride, &mut llrs[layer * bits..]);
             }
-            let symbols = outputs.symbols.part(deferred, count * stride).chunks_exact_mut(stride);
-            let weights =
-                outputs.precisions.part(deferred, count * stride).chunks_exact_mut(stride);
+            let symbols = outputs.symbols.part(waiting, count * stride).chunks_exact_mut(stride);
+            let weights = outputs.precisions.part(waiting, count * stride).chunks_exact_mut(stride);
             for ((symbols, weights), (packed, precision)) in
                 symbols.zip(weights).zip(packed.iter().zip(precisions))
             {

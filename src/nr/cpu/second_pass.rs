@@ -38,8 +38,8 @@ fn rows<'a>(
     rows.filter(|(_, user, symbol)| !user.symbols_on(*symbol).is_empty())
 }
 
-fn deferred_range(user: &User, symbol: usize) -> std::ops::Range<usize> {
-    let (offset, range) = (user.deferred_offset as usize, user.symbols_on(symbol));
+fn second_pass_range(user: &User, symbol: usize) -> std::ops::Range<usize> {
+    let (offset, range) = (user.second_pass_offset as usize, user.symbols_on(symbol));
     offset + range.start..offset + range.end
 }
 
@@ -52,7 +52,7 @@ pub(in crate::nr) fn despread(front: &FrontEnd, inverses: &[Option<RowFft>], sco
         .write(front.despread_scratch)
         .chunks_exact_mut(front.despread_scratch.len() / front.workspaces.len());
     scope.for_each_with(states, rows(&slot, User::PRECODED), |scratch, (_, user, symbol)| {
-        let range = deferred_range(user, symbol);
+        let range = second_pass_range(user, symbol);
         // SAFETY: each row comes once, and rows do not overlap.
         let (symbols, precisions) = unsafe {
             (symbols.part(range.start, range.len()), precisions.part(range.start, range.len()))
@@ -141,7 +141,7 @@ impl Data<'_> {
     /// The (start, end of the row) of the vectors of one OFDM symbol that are looked at.
     #[inline(always)]
     fn sample<S: Simd>(&self, symbol: usize) -> impl Iterator<Item = (usize, usize)> + use<S> {
-        let range = deferred_range(self.user, symbol);
+        let range = second_pass_range(self.user, symbol);
         let (end, step) = (range.end, (range.len() / TRACKED_MAX).max(1) * RUN);
         range
             .step_by(step)
@@ -203,7 +203,7 @@ impl Data<'_> {
     #[inline(always)]
     fn demap<S: Simd>(&self, simd: S, symbol: usize, cfo: f32, llrs: &mut [i8]) {
         let undo = Cx::splat(simd, phasor(-cfo * (symbol as f32 - self.user.sounded_at)));
-        let (row, modulation) = (deferred_range(self.user, symbol), self.user.modulation());
+        let (row, modulation) = (second_pass_range(self.user, symbol), self.user.modulation());
         let (bits, mut packed) = (modulation.bits(), [Packed::default(); Isa::LANES_MAX]);
         for at in vectors::<S>(row.len()) {
             let (values, precisions) = self.load(simd, row.start + at, row.end);

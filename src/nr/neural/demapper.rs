@@ -21,11 +21,12 @@ pub(super) struct Demapper {
 }
 
 impl Demapper {
-    /// Adds its stages to the latest program. A row of the model is a deferred symbol.
+    /// Adds its stages to the latest program. A row of the model is a symbol of the second pass.
     pub(super) fn plan(
         planner: &mut Planner,
         front: &FrontEnd,
-        (model, options): (&Model, &Options),
+        model: &Model,
+        options: &Options,
         bits: usize,
         scale: f32,
     ) -> Result<Self> {
@@ -74,7 +75,8 @@ fn gather(front: &FrontEnd, input: Buf<Complex32>, scale: f32) -> Stage {
             let cfo = offsets.residual_cfo;
             for symbol in 0..SYMBOLS {
                 let undo = Complex32::cis(-TAU * cfo * (symbol as f32 - user.sounded_at));
-                for at in user.symbols_on(symbol).map(|index| user.deferred_offset as usize + index)
+                for at in
+                    user.symbols_on(symbol).map(|index| user.second_pass_offset as usize + index)
                 {
                     let value = symbols[at] * undo;
                     input[at] = Complex32::new(limited(value.re), limited(value.im));
@@ -94,7 +96,7 @@ fn scatter(front: &FrontEnd, output: Buf<f32>, columns: usize) -> Stage {
     stage.cuda(launch).reads(output).writes(front.llrs).cpu(move |scope| {
         let (output, llrs) = (scope.read(output), scope.write(front.llrs));
         for user in front.slot(scope).users.iter().filter(|user| is_taken(user)) {
-            let rows = output.chunks_exact(columns).skip(user.deferred_offset as usize);
+            let rows = output.chunks_exact(columns).skip(user.second_pass_offset as usize);
             let own =
                 llrs[user.llr_offset as usize..].chunks_exact_mut(user.bits_per_symbol as usize);
             for (llrs, row) in own.zip(rows).take(user.symbols_on(SYMBOLS - 1).end) {

@@ -35,7 +35,8 @@ impl Neural {
     pub(super) fn plan(
         planner: &mut Planner,
         table: &ModelTable,
-        (front, transforms): (&FrontEnd, &Transforms),
+        front: &FrontEnd,
+        transforms: &Transforms,
         capacity: &mut Capacity,
         standing: &[Allocation],
     ) -> Result<Self> {
@@ -63,11 +64,11 @@ impl Neural {
         let demapper = rules
             .widths
             .is_none()
-            .then(|| Demapper::plan(planner, front, (&model, &options), bits, scale));
+            .then(|| Demapper::plan(planner, front, &model, &options, bits, scale));
         let demapper = demapper.transpose().map_err(named)?;
         let widths = rules.widths.into_iter().flatten().filter(|&prbs| prbs > 0);
         let copies =
-            widths.map(|prbs| NeuralReceiver::plan(planner, front, (&model, &options), bits, prbs));
+            widths.map(|prbs| NeuralReceiver::plan(planner, front, &model, &options, bits, prbs));
         let copies = copies.collect::<Result<_>>().map_err(named)?;
         Ok(Self { table: table.clone(), program, rules, demapper, copies })
     }

@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 use num_complex::Complex32;
 
 use super::quantised;
+use super::rules::{DMRS_SYMBOLS, GRANT_SYMBOLS};
 use crate::error::{Result, ensure};
 use crate::nn::{Model, Network, Options, Ports, Tensor};
 use crate::nr::allocation::{Allocation, ones};
@@ -14,8 +15,6 @@ use crate::nr::front_end::FrontEnd;
 use crate::ops::ldpc::LLR_SCALE;
 use crate::pipeline::{BoundPlan, Buf, Launch, Planner, Stage, kernel_source, record};
 
-pub(super) const GRANT_SYMBOLS: usize = 12;
-pub(super) const DMRS_SYMBOLS: usize = 3;
 const DATA_SYMBOLS: usize = GRANT_SYMBOLS - DMRS_SYMBOLS;
 const THREADS: usize = 256;
 
@@ -46,7 +45,8 @@ impl NeuralReceiver {
     pub(super) fn plan(
         planner: &mut Planner,
         front: &FrontEnd,
-        (model, options): (&Model, &Options),
+        model: &Model,
+        options: &Options,
         bits: usize,
         prbs: u16,
     ) -> Result<Self> {

@@ -1,9 +1,11 @@
 //! Which grants a model can take.
 
-use super::receiver::{DMRS_SYMBOLS, GRANT_SYMBOLS};
 use crate::nr::GrantError;
 use crate::nr::allocation::Allocation;
 
+/// What a whole receiver was trained on.
+pub(super) const GRANT_SYMBOLS: usize = 12;
+pub(super) const DMRS_SYMBOLS: usize = 3;
 /// The most copies of a whole receiver.
 pub(super) const COPIES_MAX: usize = 8;
 

@@ -160,7 +160,7 @@ fn whatever_is_admitted_fits_the_plan_and_tiles_cover_it_once() {
             assert!(want.eq(covered), "seed {seed}");
             assert!(user.llr_offset as usize + grant.coded_bits() <= capacity.coded_bits());
             assert!(
-                user.deferred_offset as usize + grant.data_symbols() <= capacity.data_symbols()
+                user.second_pass_offset as usize + grant.data_symbols() <= capacity.data_symbols()
             );
         }
     }
