@@ -3,7 +3,7 @@
 use num_complex::Complex32;
 
 use super::buffers::{Buffers, Pairs, Report, Shape, Track, Window};
-use super::{Pass, Steps};
+use super::steps::{Pass, Steps};
 use crate::ops::fft::{Direction, Fft, Scaling};
 use crate::ops::search::Search;
 use crate::pipeline::{Launch, Planner, Stage, kernel_source};

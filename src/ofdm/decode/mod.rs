@@ -12,22 +12,15 @@
 mod buffers;
 mod cpu;
 mod cuda;
+mod steps;
 
 use self::buffers::{Buffers, Report, Shape};
+use self::steps::Steps;
 use super::{Burst, Config};
 use crate::error::Result;
 use crate::ops::convert::Convert;
 use crate::pipeline::{BoundPlan, Buf, Planner};
 use crate::stream::Setup;
-
-/// Which time round the loop of steps 3 to 5 it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Pass {
-    /// Tracks from symbol to symbol.
-    First,
-    /// Starts each symbol from what the pass before found for it.
-    Later,
-}
 
 pub(super) struct Decoder {
     /// A whole burst.
@@ -68,28 +61,5 @@ impl Decoder {
             llrs: pipeline.read(lane, self.buffers.llrs_out),
             channel: pipeline.read(lane, self.buffers.channel_out),
         }
-    }
-}
-
-/// Each device's way of adding the steps to a program.
-trait Steps {
-    /// Steps 1 and 2.
-    fn acquire(&self, planner: &mut Planner);
-    fn detect(&self, planner: &mut Planner);
-    fn track(&self, planner: &mut Planner, pass: Pass);
-    fn refine(&self, planner: &mut Planner);
-    /// Step 6, and the report.
-    fn conclude(&self, planner: &mut Planner);
-
-    fn add_all(&self, planner: &mut Planner, refinements: usize) {
-        self.acquire(planner);
-        self.detect(planner);
-        self.track(planner, Pass::First);
-        for _ in 0..refinements {
-            self.refine(planner);
-            self.detect(planner);
-            self.track(planner, Pass::Later);
-        }
-        self.conclude(planner);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use fearless_simd::i8x32;
 use fearless_simd::prelude::*;
 
-use super::{WORD_BITS, branch_label};
+use super::code::{WORD_BITS, branch_label};
 
 /// Eight data bits are linear in the state before them and in one coded bit of each step.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::OVERLAP;
 use super::clean::read_off;
+use super::code::OVERLAP;
 use super::trellis::{
     BLOCK, Bytes, DECODED, PART, PARTS_MAX, Paths, ROUND, SPARE, Survivors, VECTOR, load, parts,
     price, table,

@@ -1,4 +1,5 @@
-use super::{Buffers, OVERLAP, SOFT_MAX, Span};
+use super::code::{OVERLAP, SOFT_MAX};
+use super::{Buffers, Span};
 use crate::pipeline::{Launch, kernel_source};
 
 /// The bits that one warp keeps. Short windows repeat more work, and finish a frame sooner.

@@ -16,6 +16,7 @@
 //! ```
 
 mod clean;
+mod code;
 mod cpu;
 mod cuda;
 pub(crate) mod reference;
@@ -25,6 +26,7 @@ mod trellis;
 
 use bytemuck::Zeroable;
 
+pub(crate) use self::code::WORD_BITS;
 pub(crate) use self::cpu::{decode, scratch_len};
 pub(crate) use self::reference::encode;
 use crate::error::{Result, ensure};
@@ -33,19 +35,8 @@ use crate::pipeline::{
 };
 use crate::{Device, Plan, Target};
 
-/// Frames begin on whole words of output.
-pub(crate) const WORD_BITS: usize = 32;
-const SOFT_MAX: i8 = 31;
-/// The steps that a window of a long frame runs before and after the bits that it keeps. Paths merge
-/// within that even when the code is punctured to rate 5/6.
-const OVERLAP: usize = 128;
 const FRAMES_MAX: usize = 65_535;
 const BATCH_BITS_MAX: usize = 1 << 30;
-
-/// The encoder's two outputs, the first lower, for a register whose newest bit is bit 6.
-const fn branch_label(register: u8) -> u8 {
-    ((register & 0o133).count_ones() % 2 + (register & 0o171).count_ones() % 2 * 2) as u8
-}
 
 record! {
     /// One frame of a batch. Frames lie in rising order, and the first with no steps ends the list.

@@ -1,6 +1,6 @@
 //! The encoder, and a plain maximum-likelihood decoder that judges the fast ones.
 
-use super::branch_label;
+use super::code::branch_label;
 
 /// Two coded bits for each of `bits`, starting from the zero state.
 pub(crate) fn encode(bits: impl IntoIterator<Item = u8>) -> impl Iterator<Item = u8> {

@@ -1,3 +1,4 @@
+use super::code::SOFT_MAX;
 use super::*;
 use crate::pipeline::compile_checks::compile_for_jetsons;
 use crate::testing::{devices, gaussians};

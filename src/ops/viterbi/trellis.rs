@@ -9,7 +9,7 @@ use std::hint::black_box;
 
 use fearless_simd::prelude::*;
 
-use super::{SOFT_MAX, branch_label};
+use super::code::{SOFT_MAX, branch_label};
 
 /// The bytes of a vector that one window has, and the most windows in a vector.
 pub(super) const PART: usize = 16;

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::super::buffers::{Buffers, Pairs, Shape, Window};
-use super::counting;
+use super::vectors::counting;
 use crate::device::cpu::{Cx, lanes, phasors, with_simd};
 use crate::ops::fft::{Direction, RowPlan};
 use crate::pipeline::{Planner, Stage};

@@ -8,21 +8,34 @@ use num_complex::Complex32;
 
 use super::super::buffers::{Buffers, Report, Shape, Track};
 use super::acquire::coarse_offset;
-use super::load;
 use super::matrices::whitening;
+use super::vectors::load;
 use crate::device::cpu::{Cx, Isa, lanes, with_simd};
 use crate::ops::demap::simd::max_log;
 use crate::pipeline::Stage;
+
+/// What detection left for a burst.
+#[derive(Clone, Copy)]
+struct Detected<'a> {
+    symbols: &'a [Complex32],
+    precision: &'a [f32],
+    /// A search's LLRs, which take the place of the symbols' own. Empty if there was none.
+    searched: &'a [f32],
+}
 
 pub(super) fn demap(shape: Shape, buffers: Buffers) -> Stage {
     let Buffers { symbols, precision, searched, payload, symbols_out, llrs_out, .. } = buffers;
     let stage = Stage::new("demap").cost(6 * shape.bits(), 8 * symbols.len() + 4 * llrs_out.len());
     let stage = stage.reads(symbols).reads(precision).reads(searched).writes(payload);
     stage.writes(symbols_out).writes(llrs_out).cpu(move |scope| {
-        let inputs = (scope.read(symbols), scope.read(precision), scope.read(searched));
+        let inputs = Detected {
+            symbols: scope.read(symbols),
+            precision: scope.read(precision),
+            searched: scope.read(searched),
+        };
         let (payload, llrs) = (scope.write(payload), scope.write(llrs_out));
         with_simd!(scope.isa(), simd => demap_rows(simd, &shape, inputs, payload, llrs));
-        copy_data_tones(&shape, inputs.0, scope.write(symbols_out));
+        copy_data_tones(&shape, inputs.symbols, scope.write(symbols_out));
     })
 }
 
@@ -36,10 +49,11 @@ fn copy_data_tones(shape: &Shape, from: &[Complex32], to: &mut [Complex32]) {
 fn demap_rows<S: Simd>(
     simd: S,
     shape: &Shape,
-    (symbols, precision, searched): (&[Complex32], &[f32], &[f32]),
+    detected: Detected<'_>,
     payload: &mut [u8],
     llrs_out: &mut [f32],
 ) {
+    let Detected { symbols, precision, searched } = detected;
     let bits = shape.modulation.bits();
     let zero = S::f32s::splat(simd, 0.0);
     let mut packer = Packer { bytes: payload.iter_mut(), pending: 0, count: 0 };

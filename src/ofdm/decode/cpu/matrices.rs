@@ -66,13 +66,13 @@ pub(super) fn detect(shape: Shape, buffers: Buffers) -> Stage {
     let (flops, bytes) = shape.matrix_cost(1);
     let stage = Stage::new("detect").cost(flops, bytes).reads(received).reads(channel).reads(noise);
     stage.writes(precision).writes(symbols).cpu(move |scope| {
-        let inputs = (scope.read(received), scope.read(channel));
-        let scales = whitening(&shape, scope.read(noise), inputs.1);
+        let (received, channel) = (scope.read(received), scope.read(channel));
+        let scales = whitening(&shape, scope.read(noise), channel);
         let (precision, symbols) = (scope.write(precision), scope.write(symbols));
         sized!(
             scope.isa(),
             shape.streams,
-            detect_tones(&shape, inputs, &scales, precision, symbols)
+            detect_tones(&shape, received, channel, &scales, precision, symbols)
         );
     })
 }
@@ -81,7 +81,8 @@ pub(super) fn detect(shape: Shape, buffers: Buffers) -> Stage {
 fn detect_tones<S: Simd, const N: usize>(
     simd: S,
     shape: &Shape,
-    (received, channel): (&[Complex32], &[Complex32]),
+    received: &[Complex32],
+    channel: &[Complex32],
     scales: &[f32],
     precision: &mut [f32],
     symbols: &mut [Complex32],
@@ -129,12 +130,24 @@ fn detect_tones<S: Simd, const N: usize>(
     }
 }
 
+/// What was received, and what is taken to have been sent.
+#[derive(Clone, Copy)]
+struct Observations<'a> {
+    received: &'a [Complex32],
+    decisions: &'a [Complex32],
+    training: &'a [Complex32],
+}
+
 pub(super) fn refine(shape: Shape, buffers: Buffers) -> Stage {
     let Buffers { received, decisions, tones, channel, noise, .. } = buffers;
     let (flops, bytes) = shape.matrix_cost(2);
     let stage = Stage::new("refine").cost(flops, bytes).reads(received).reads(decisions);
     stage.reads(tones.training).writes(channel).writes(noise).cpu(move |scope| {
-        let inputs = (scope.read(received), scope.read(decisions), scope.read(tones.training));
+        let inputs = Observations {
+            received: scope.read(received),
+            decisions: scope.read(decisions),
+            training: scope.read(tones.training),
+        };
         let (channel, noise) = (scope.write(channel), scope.write(noise));
         sized!(scope.isa(), shape.streams, refine_tones(&shape, inputs, channel, noise));
     })
@@ -166,11 +179,12 @@ fn sent<S: Simd, const N: usize>(
 fn refine_tones<S: Simd, const N: usize>(
     simd: S,
     shape: &Shape,
-    (received, decisions, training): (&[Complex32], &[Complex32], &[Complex32]),
+    observations: Observations<'_>,
     channel: &mut [Complex32],
     noise: &mut [f32],
 ) {
     let Shape { streams, tones, .. } = *shape;
+    let Observations { received, decisions, training } = observations;
     let freedom = (shape.windows() - streams) as f32;
     for tone in (0..tones).step_by(lanes::<S>()) {
         let known = (&decisions[tone..], Cx::load(simd, &training[tone..]));

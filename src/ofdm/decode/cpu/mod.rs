@@ -5,12 +5,10 @@ mod conclude;
 mod matrices;
 mod search;
 mod track;
-
-use fearless_simd::prelude::*;
+mod vectors;
 
 use super::buffers::{Buffers, Shape};
-use super::{Pass, Steps};
-use crate::device::cpu::{lanes, ramp};
+use super::steps::{Pass, Steps};
 use crate::pipeline::Planner;
 
 pub(super) struct Routines {
@@ -45,15 +43,4 @@ impl Steps for Routines {
         planner.stage(conclude::demap(self.shape, self.buffers));
         planner.stage(conclude::report(self.shape, self.buffers));
     }
-}
-
-#[inline(always)]
-fn load<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
-    S::f32s::from_slice(simd, &values[..lanes::<S>()])
-}
-
-/// 0, 1, 2 and so on, from `first`.
-#[inline(always)]
-fn counting<S: Simd>(simd: S, first: usize) -> S::f32s {
-    ramp(simd) + first as f32
 }

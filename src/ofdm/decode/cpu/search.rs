@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
 use super::super::buffers::{Buffers, Shape, Track};
-use super::load;
 use super::matrices::{column, whitening};
+use super::vectors::load;
 use crate::device::cpu::{Cx, lanes, phasors, with_simd};
 use crate::ofdm::config::STREAMS_MAX;
 use crate::ops::equalize::simd::{Gram, add_matched};

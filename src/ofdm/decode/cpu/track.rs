@@ -5,9 +5,9 @@ use std::f32::consts::TAU;
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::super::Pass;
 use super::super::buffers::{Buffers, Shape, Track};
-use super::{counting, load};
+use super::super::steps::Pass;
+use super::vectors::{counting, load};
 use crate::device::cpu::{Cx, lanes, phasors, with_simd};
 use crate::ops::demap::simd::nearest;
 use crate::pipeline::Stage;
