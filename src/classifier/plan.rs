@@ -79,9 +79,10 @@ pub(super) fn plan(
         planner.output_buf("scores", output.len()),
     );
     let is_planar = shape[axis + 1..].iter().all(|&size| size == 1);
-    let strides = if is_planar { [1, window] } else { [2 * setup.input.antennas, 1] };
-    let stage =
-        conversion(planner, setup.input, (samples, input, window), strides, config.normalize);
+    let (sample_stride, part_stride) =
+        if is_planar { (1, window) } else { (2 * setup.input.antennas, 1) };
+    let layout = WindowLayout { window, sample_stride, part_stride };
+    let stage = conversion(planner, setup.input, samples, input, layout, config.normalize);
     planner.stage(stage);
     network.add_stages(planner);
     let stage =
@@ -131,12 +132,21 @@ fn input_shape(
     Ok((name, shape, axis))
 }
 
-/// The strides are those of a sample and of a part (I or Q of an antenna) in the model's input.
+/// Where a window's samples lie in the model's input.
+struct WindowLayout {
+    /// In samples.
+    window: usize,
+    sample_stride: usize,
+    /// From one part, I or Q of an antenna, to the next.
+    part_stride: usize,
+}
+
 fn conversion(
     planner: &mut Planner,
     Input { format, antennas, .. }: Input,
-    (samples, input, window): (Buf<u8>, Buf<f32>, usize),
-    [sample_stride, part_stride]: [usize; 2],
+    samples: Buf<u8>,
+    input: Buf<f32>,
+    WindowLayout { window, sample_stride, part_stride }: WindowLayout,
     normalizes: bool,
 ) -> Stage {
     let batch = input.len() / (2 * antennas * window);

@@ -203,8 +203,15 @@ impl Tuner {
             if count > 0 {
                 let (from, to) = ((0, self.window.buf()), (lane, room.slice(0..count * antennas)));
                 let (planes, output) = waveform.lanes_mut().pipeline.read_and_write(from, to);
-                let planes = (planes, antennas);
-                cpu::filter(self.isa, &design, &self.table, planes, self.clock.first, output);
+                cpu::filter(
+                    self.isa,
+                    &design,
+                    &self.table,
+                    planes,
+                    antennas,
+                    self.clock.first,
+                    output,
+                );
                 self.clock.pass(count);
                 waveform.commit(count)?;
             } else if let Some(ending) = self.ending.take() {

@@ -9,7 +9,7 @@ use super::estimate::{Estimate, SILENCE, Spectra};
 use super::header::{self, HeaderCode, Symbol};
 use super::job::{Channels, FrameJob};
 use super::mode::Mode;
-use super::planes::{Planes, Transform, advance, mix};
+use super::planes::{PhaseRamp, Planes, Transform, advance, mix};
 use super::signal::{Header, Skip};
 use super::smoothing::Smoother;
 use super::subcarriers::{
@@ -227,7 +227,13 @@ impl Preamble<'_> {
         let spectra = &mut out[..self.planes.antennas];
         for (antenna, spectrum) in spectra.iter_mut().enumerate() {
             let samples = &self.planes.antenna(antenna)[training.wrapping_add_signed(offset)..];
-            mix(self.isa, samples, dc[antenna], (-cfo * offset as f32, -cfo), spectrum);
+            mix(
+                self.isa,
+                samples,
+                dc[antenna],
+                PhaseRamp { turns: -cfo * offset as f32, step: -cfo },
+                spectrum,
+            );
         }
         transform.run(spectra);
         spectra

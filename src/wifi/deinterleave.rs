@@ -51,7 +51,8 @@ impl Levels {
     pub(super) fn deinterleave<S: Simd>(
         &mut self,
         simd: S,
-        (places, mode): (&[u16], Mode),
+        places: &[u16],
+        mode: Mode,
         words: &mut Words,
         soft: &mut [i8],
     ) {

@@ -13,7 +13,7 @@ use super::job::FrameJob;
 use super::mode::{Mode, place};
 use super::planes::Planes;
 use super::search::search_bin;
-use super::spectra::{LaneSpectra, Transformer, Turns};
+use super::spectra::{LaneSpectra, Transformer, Turns, Windows};
 use super::subcarriers::{ANTENNAS_MAX, BINS, PILOTS, STREAMS_MAX, bin};
 use super::track::Tracker;
 use crate::device::cpu::{Cx, Isa, lanes, phasors, with_simd};
@@ -57,8 +57,12 @@ impl Demodulator<'_> {
             let (symbols, slip) = (first..symbols.min(first + lanes::<S>()), tracker.slip());
             let start = job.first_sample.wrapping_add_signed(job.offset(first, slip)) as usize;
             for (antenna, spectra) in spectra[..self.planes.antennas].iter_mut().enumerate() {
-                let windows = (&self.planes.antenna(antenna)[start..], job.symbol_samples as usize);
-                self.transformer.run(simd, windows, (job.dc[antenna], &turns), spectra);
+                let windows = Windows {
+                    samples: &self.planes.antenna(antenna)[start..],
+                    pitch: job.symbol_samples as usize,
+                    dc: job.dc[antenna],
+                };
+                self.transformer.run(simd, windows, &turns, spectra);
             }
             let mut tile = Tile { simd, job, mode, spectra: &mut spectra[..self.planes.antennas] };
             let turn = tile.track(&mut tracker, symbols.clone(), slip);
@@ -77,7 +81,7 @@ impl Demodulator<'_> {
             }
             let words = bytemuck::cast_slice_mut(spectra).first_chunk_mut().expect("they fit");
             let soft = &mut soft[symbols.start * per_symbol..symbols.end * per_symbol];
-            levels.deinterleave(simd, (self.places, mode), words, soft);
+            levels.deinterleave(simd, self.places, mode, words, soft);
         }
     }
 }

@@ -41,12 +41,21 @@ impl<const N: usize> Transform<N> {
     }
 }
 
+/// A phase that rises evenly from sample to sample.
+#[derive(Clone, Copy)]
+pub(super) struct PhaseRamp {
+    /// At the first sample.
+    pub turns: f32,
+    /// In turns a sample.
+    pub step: f32,
+}
+
 /// `out[n] = (samples[n] − dc) · exp(2πj · (turns + n · step))`, over whole vectors.
 pub(super) fn mix(
     isa: Isa,
     samples: &[Complex32],
     dc: Complex32,
-    (turns, step): (f32, f32),
+    phase: PhaseRamp,
     out: &mut [Complex32],
 ) {
     #[inline(always)]
@@ -54,7 +63,7 @@ pub(super) fn mix(
         simd: S,
         samples: &[Complex32],
         dc: Complex32,
-        (turns, step): (f32, f32),
+        PhaseRamp { turns, step }: PhaseRamp,
         out: &mut [Complex32],
     ) {
         let mut index = ramp(simd);
@@ -64,7 +73,7 @@ pub(super) fn mix(
             index += lanes::<S>() as f32;
         }
     }
-    with_simd!(isa, simd => body(simd, samples, dc, (turns, step), out));
+    with_simd!(isa, simd => body(simd, samples, dc, phase, out));
 }
 
 /// Moves a spectrum's impulse response earlier by `samples`.
@@ -72,7 +81,13 @@ pub(super) fn advance(isa: Isa, spectrum: &Spectrum, samples: f32) -> Spectrum {
     let mut out = [Complex32::ZERO; BINS];
     let step = samples / BINS as f32;
     let (positive, negative) = out.split_at_mut(BINS / 2);
-    mix(isa, spectrum, Complex32::ZERO, (0.0, step), positive);
-    mix(isa, &spectrum[BINS / 2..], Complex32::ZERO, (-0.5 * samples, step), negative);
+    mix(isa, spectrum, Complex32::ZERO, PhaseRamp { turns: 0.0, step }, positive);
+    mix(
+        isa,
+        &spectrum[BINS / 2..],
+        Complex32::ZERO,
+        PhaseRamp { turns: -0.5 * samples, step },
+        negative,
+    );
     out
 }

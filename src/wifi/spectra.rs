@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::planes::mix;
+use super::planes::{PhaseRamp, mix};
 use super::subcarriers::{BINS, Spectrum};
 use crate::device::cpu::transpose::{columns_len, windows_to_lanes};
 use crate::device::cpu::{Cx, Isa, lanes};
@@ -49,9 +49,23 @@ pub(super) struct Turns(Spectrum);
 impl Turns {
     pub(super) fn new(isa: Isa, cfo: f32) -> Self {
         let mut turns = [Complex32::ZERO; BINS];
-        mix(isa, &[Complex32::ONE; BINS], Complex32::ZERO, (0.0, -cfo), &mut turns);
+        mix(
+            isa,
+            &[Complex32::ONE; BINS],
+            Complex32::ZERO,
+            PhaseRamp { turns: 0.0, step: -cfo },
+            &mut turns,
+        );
         Self(turns)
     }
+}
+
+/// One antenna's FFT windows, which lie `pitch` apart in `samples`.
+pub(super) struct Windows<'a> {
+    pub samples: &'a [Complex32],
+    pub pitch: usize,
+    /// It is taken out before the transform.
+    pub dc: Complex32,
 }
 
 pub(super) struct Transformer {
@@ -64,15 +78,15 @@ impl Transformer {
         Self { twiddles: std::array::from_fn(row) }
     }
 
-    /// Transforms the windows that are `pitch` apart in `samples`, without their `dc`.
     #[inline(always)]
     pub(super) fn run<S: Simd>(
         &self,
         simd: S,
-        (samples, pitch): (&[Complex32], usize),
-        (dc, Turns(turns)): (Complex32, &Turns),
+        windows: Windows<'_>,
+        Turns(turns): &Turns,
         out: &mut LaneSpectra,
     ) {
+        let Windows { samples, pitch, dc } = windows;
         let columns = &mut out.0[..2 * BINS * lanes::<S>()];
         windows_to_lanes(simd, bytemuck::cast_slice(samples), 2 * pitch, columns);
         let (dc, mut values) = (Cx::splat(simd, dc), [Cx::zero(simd); RADIX]);

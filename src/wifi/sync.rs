@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use num_complex::Complex32;
 
 use super::detect::{BLOCK, Candidate};
-use super::planes::{Planes, Transform, mix};
+use super::planes::{PhaseRamp, Planes, Transform, mix};
 use super::subcarriers::{ANTENNAS_MAX, BINS, LEGACY_EDGE, Spectrum, long_training};
 use crate::device::cpu::{Isa, inner};
 use crate::ops::correlate::add_matches;
@@ -112,7 +112,7 @@ impl Synchronizer {
         for (antenna, share) in candidate.shares[..planes.antennas].iter().enumerate() {
             let samples = &planes.antenna(antenna)[first..first + WINDOW];
             let mean = sum(samples) / WINDOW as f32;
-            mix(isa, samples, mean, (0.0, -candidate.cfo), window);
+            mix(isa, samples, mean, PhaseRamp { turns: 0.0, step: -candidate.cfo }, window);
             let energy = inner(isa, window, window).re * (BINS as f32 / WINDOW as f32);
             if energy.is_normal() {
                 let (mut own, weight) = ([0.0_f32; DELAYS + BINS], share / energy);

@@ -17,7 +17,8 @@ pub enum Crc {
     C16,
 }
 
-/// Bytes taken in one step, each through a table of its own.
+/// Bytes taken in one step, each through a table of its own. The `crc` crate has the same tables, but
+/// takes a tenth longer on a code block of 480 bytes, and a quarter longer on one of 40.
 const STRIDE: usize = 16;
 
 static TABLES: [[[u32; 256]; STRIDE]; 3] =

@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::simd::{Gram, PIVOT_MIN, POWER_MAX, add_matched};
+use super::simd::{Gram, Links, PIVOT_MIN, POWER_MAX, add_matched};
 use super::{Buffers, Detector, Equalize, Noise};
 use crate::device::cpu::transpose::{
     Columns, columns_len, eight_to_lanes, from_lanes, load_some, to_lanes,
@@ -139,7 +139,7 @@ fn run<S: Simd>(simd: S, job: &Equalize, task: Task<'_>, mut scratch: &mut [f32]
             Noise::PerItem => load_some(simd, &task.variances[first..]),
             Noise::Covariance if job.detector == Detector::Mmse => {
                 let Tile { covariances, channels, received, .. } = &mut tile;
-                whiten(simd, (antennas, streams), covariances, channels, received);
+                whiten(simd, Links { antennas, streams }, covariances, channels, received);
                 S::f32s::splat(simd, 1.0)
             }
             Noise::Covariance => S::f32s::splat(simd, 0.0),
@@ -174,9 +174,21 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
             if N <= 4 && !tile.stored.is_empty() {
                 sum_stored(simd, job.antennas, tile, &mut gram, &mut matched);
             } else if job.streams == N {
-                sum_antennas(simd, (job.antennas, N), tile, &mut gram, &mut matched);
+                sum_antennas(
+                    simd,
+                    Links { antennas: job.antennas, streams: N },
+                    tile,
+                    &mut gram,
+                    &mut matched,
+                );
             } else if N > 2 {
-                sum_antennas(simd, (job.antennas, job.streams), tile, &mut gram, &mut matched);
+                sum_antennas(
+                    simd,
+                    Links { antennas: job.antennas, streams: job.streams },
+                    tile,
+                    &mut gram,
+                    &mut matched,
+                );
             }
             let filter = gram.filter(job.detector, variance);
             let symbols = filter.apply(&matched);
@@ -185,7 +197,11 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
                 tile.symbols.set(stream, symbols[stream]);
             }
             if job.noise == Noise::Covariance && job.detector != Detector::Mmse {
-                filter.replace_by_weights(simd, (job.antennas, job.streams), &mut tile.channels);
+                filter.replace_by_weights(
+                    simd,
+                    Links { antennas: job.antennas, streams: job.streams },
+                    &mut tile.channels,
+                );
                 add_passed_noise(simd, job, tile);
             }
             disown_unsound(simd, job.streams, tile);
@@ -196,7 +212,7 @@ fn detect<S: Simd, const N: usize>(simd: S, job: &Equalize, variance: S::f32s, t
 #[inline(always)]
 fn sum_antennas<S: Simd, const N: usize>(
     simd: S,
-    (antennas, streams): (usize, usize),
+    Links { antennas, streams }: Links,
     tile: &Tile,
     gram: &mut Gram<S, N>,
     matched: &mut [Cx<S>; N],
@@ -281,7 +297,7 @@ fn add_passed_noise<S: Simd>(simd: S, job: &Equalize, tile: &mut Tile) {
 #[inline(always)]
 pub(crate) fn whiten<'a, S: Simd>(
     simd: S,
-    (antennas, streams): (usize, usize),
+    Links { antennas, streams }: Links,
     factor: &mut Columns,
     channels: &mut Columns<'a>,
     received: &mut Columns<'a>,

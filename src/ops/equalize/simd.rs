@@ -24,6 +24,13 @@ const GAIN_MIN: f32 = 1e-6;
 /// Noise after detection is never taken for less, so that LLRs stay finite.
 pub(crate) const NOISE_MIN: f32 = 1e-10;
 
+/// The size of a channel matrix.
+#[derive(Clone, Copy)]
+pub(crate) struct Links {
+    pub antennas: usize,
+    pub streams: usize,
+}
+
 /// `HᴴH` for `N` streams, summed one antenna at a time.
 #[derive(Clone, Copy)]
 pub(crate) struct Gram<S: Simd, const N: usize> {
@@ -217,7 +224,7 @@ impl<S: Simd, const N: usize> Filter<S, N> {
     pub(crate) fn replace_by_weights(
         &self,
         simd: S,
-        (antennas, streams): (usize, usize),
+        Links { antennas, streams }: Links,
         channels: &mut Columns,
     ) {
         for antenna in 0..antennas {

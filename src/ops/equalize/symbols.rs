@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::simd::{Gram, POWER_MAX};
+use super::simd::{Gram, Links, POWER_MAX};
 use super::{Buffers, Equalize, Noise};
 use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, load_some, to_lanes};
 use crate::device::cpu::{Cx, DisjointSlice, Isa, lanes, with_simd};
@@ -169,7 +169,7 @@ impl Arrays<'_> {
                 _ => S::f32s::splat(simd, self.noise[0]),
             };
             let filter = gram.filter(detector, noise);
-            filter.replace_by_weights(simd, (antennas, streams), weights);
+            filter.replace_by_weights(simd, Links { antennas, streams }, weights);
 
             for symbol in 0..self.job.symbols {
                 let mut sums = [Cx::zero(simd); SHARED_STREAMS];

@@ -30,7 +30,8 @@ pub(crate) fn filter(
     isa: Isa,
     design: &Design,
     table: &[f32],
-    (planes, antennas): (&[Complex32], usize),
+    planes: &[Complex32],
+    antennas: usize,
     first: u64,
     output: &mut [Complex32],
 ) {

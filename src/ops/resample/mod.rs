@@ -213,7 +213,7 @@ impl Buffers {
             let output = &mut scope.write(output)[..outputs as usize * antennas];
             scope.for_each(output.chunks_mut(TASK * antennas).enumerate(), |(task, output)| {
                 let first = first + (task * TASK) as u64 * design.step;
-                cpu::filter(isa, &design, table, (mixed, antennas), first, output);
+                cpu::filter(isa, &design, table, mixed, antennas, first, output);
             });
         }));
     }

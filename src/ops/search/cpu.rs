@@ -10,6 +10,7 @@ use crate::device::cpu::transpose::Columns;
 use crate::device::cpu::transpose::{columns_len, from_lanes, load_some, to_lanes};
 use crate::device::cpu::{lanes, with_simd};
 use crate::ops::equalize::cpu::whiten;
+use crate::ops::equalize::simd::Links;
 use crate::pipeline::{Planner, Stage};
 
 const TASK_ITEMS: usize = 64;
@@ -60,7 +61,13 @@ fn run<S: Simd>(
             Noise::Shared => S::f32s::splat(simd, inputs[2][0]),
             Noise::PerItem => load_some(simd, &inputs[2][first..]),
             Noise::Covariance => {
-                whiten(simd, (antennas, streams), &mut covariances, &mut channels, &mut received);
+                whiten(
+                    simd,
+                    Links { antennas, streams },
+                    &mut covariances,
+                    &mut channels,
+                    &mut received,
+                );
                 S::f32s::splat(simd, 1.0)
             }
         };

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use num_complex::Complex32;
 
-use super::Run;
+use super::{Run, Runs};
 use crate::device::cpu::transpose::load_some;
 use crate::device::cpu::{Isa, lanes, with_simd};
 use crate::pipeline::{Buf, Stage};
@@ -38,8 +38,9 @@ fn offset(runs: &[Run], mut index: usize) -> usize {
 }
 
 pub(super) fn add(
-    [kept, summed]: [Vec<Run>; 2],
-    (values, power): (Buf<Complex32>, Buf<f32>),
+    Runs { kept, summed }: Runs,
+    values: Buf<Complex32>,
+    power: Buf<f32>,
     stage: Stage,
 ) -> Stage {
     let terms = values.len() / power.len();

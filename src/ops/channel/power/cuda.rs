@@ -2,7 +2,7 @@
 
 use num_complex::Complex32;
 
-use super::Run;
+use super::Runs;
 use crate::ops::axes::Axis;
 use crate::pipeline::{Buf, Launch, Planner, Stage, kernel_source};
 use crate::target::Gpu;
@@ -13,8 +13,9 @@ const THREADS_A_MULTIPROCESSOR: usize = 2048;
 const TERMS_MIN: usize = 32;
 
 pub(super) fn add(
-    [kept, summed]: [Vec<Run>; 2],
-    (values, power): (Buf<Complex32>, Buf<f32>),
+    Runs { kept, summed }: Runs,
+    values: Buf<Complex32>,
+    power: Buf<f32>,
     gpu: Gpu,
     planner: &mut Planner,
     stage: Stage,

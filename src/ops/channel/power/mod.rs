@@ -29,14 +29,19 @@ struct Run {
     stride: usize,
 }
 
+/// The runs that the result keeps and those that are summed, each fastest first.
+struct Runs {
+    kept: Vec<Run>,
+    summed: Vec<Run>,
+}
+
 impl MeanPower {
     /// For an array of 1 to 10 dimensions and under 2³¹ values. Axis 0 is the slowest.
     pub fn new(shape: &[usize], axes: &[usize]) -> Self {
         Self { shape: shape.to_vec(), axes: axes.to_vec() }
     }
 
-    /// The runs that are kept and those that are summed, each fastest first.
-    fn runs(&self) -> [Vec<Run>; 2] {
+    fn runs(&self) -> Runs {
         let (mut runs, mut stride) = ([Vec::<Run>::new(), Vec::new()], 1);
         for (axis, &size) in self.shape.iter().enumerate().rev().filter(|(_, size)| **size > 1) {
             let runs = &mut runs[usize::from(self.axes.contains(&axis))];
@@ -46,7 +51,8 @@ impl MeanPower {
             }
             stride *= size;
         }
-        runs
+        let [kept, summed] = runs;
+        Runs { kept, summed }
     }
 }
 
@@ -80,8 +86,8 @@ impl Operator for MeanPower {
         let stage =
             Stage::new("mean power").cost(4 * values.len(), 8 * values.len() + 4 * power.len());
         let stage = match planner.target().gpu {
-            Some(gpu) => cuda::add(self.runs(), (values, power), gpu, planner, stage),
-            None => cpu::add(self.runs(), (values, power), stage),
+            Some(gpu) => cuda::add(self.runs(), values, power, gpu, planner, stage),
+            None => cpu::add(self.runs(), values, power, stage),
         };
         planner.stage(stage);
         Ok(())

@@ -8,7 +8,7 @@ use super::Precode;
 use crate::device::cpu::transpose::{Columns, columns_len, from_lanes, to_lanes};
 use crate::device::cpu::{Isa, lanes, vectorize, with_simd};
 use crate::ops::equalize::Detector;
-use crate::ops::equalize::simd::Gram;
+use crate::ops::equalize::simd::{Gram, Links};
 use crate::pipeline::{Buf, Planner, Stage};
 
 const TASK_ITEMS: usize = 4 * Isa::LANES_MAX;
@@ -86,7 +86,11 @@ fn solve<S: Simd, const N: usize>(simd: S, job: &Precode, work: &mut Columns) {
                 gram.add(&work.row(simd, antenna, job.layers));
             }
             let filter = gram.filter(Detector::Mmse, S::f32s::splat(simd, job.regularization));
-            filter.replace_by_weights(simd, (job.antennas, job.layers), work);
+            filter.replace_by_weights(
+                simd,
+                Links { antennas: job.antennas, streams: job.layers },
+                work,
+            );
         },
     );
 }
