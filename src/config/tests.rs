@@ -46,6 +46,18 @@ fn a_wrong_value_gets_its_key() {
 }
 
 #[test]
+fn a_mistake_deep_in_tables_gets_its_line() {
+    for (text, start) in [
+        ("[wifi]\n[serve.source.udp]\n\nreorder = 999", "config:4: invalid value"),
+        ("[wifi]\n[serve.source.udp]\nreordre = 9", "config:3: unknown key `reordre`"),
+        ("[wifi]\n\n[serve.source.replay]", "config:3: missing key `path`"),
+        ("[wifi]\n[serve.source.udp]\n[[serve.sink]]\n[[serve.sink]]\nformat = 1", "config:5: "),
+    ] {
+        assert!(error(text).starts_with(start), "{}", error(text));
+    }
+}
+
+#[test]
 fn a_file_in_another_encoding_is_refused() {
     let latin1 = Vec::from_iter(TEXT.chars().map(|c| c as u8));
     for bytes in [latin1, "[wifi]".encode_utf16().flat_map(u16::to_le_bytes).collect()] {
