@@ -25,6 +25,7 @@ struct alignas(16) LdpcShared {
     char states[STATE_BYTES];
     uint2 edges[EDGES_MAX];
     unsigned message[MESSAGE_WORDS];
+    unsigned certainties[LDPC_THREADS / 32];  // for each warp
     unsigned schedule[ROWS_MAX];  // first edge | degree << 16 | row << 24, in the order of use
 };
 
@@ -71,6 +72,20 @@ private:
 
     signed char* const bytes;
     const unsigned z, core_bytes;
+};
+
+// Tells that a codeword will not converge. src/ops/ldpc/cpu/progress.rs has the rule's reasons.
+class Progress {
+public:
+    __device__ bool has_stalled(unsigned iteration, unsigned certainty, unsigned z) {
+        const unsigned earlier = history >> 16, highest = max(history & 0xffff, certainty);
+        history = history << 16 | highest;
+        return iteration > 2 && highest < 2 * z * min(z / 8, 32u) && highest <= earlier + earlier / 32;
+    }
+
+private:
+    // Two sums in one register, since a Jetson Nano has none to spare.
+    unsigned history = 0;
 };
 
 class Decoder {
@@ -186,6 +201,27 @@ public:
     }
 
 #undef LDPC_ROW
+
+    // Call it after each iteration. Every thread gets the same answer.
+    __device__ bool has_stalled(Progress& progress, unsigned iteration) const {
+        unsigned halves = H2_1024;
+#pragma unroll
+        for (unsigned column = 0; column < 2; ++column) {
+            const char* stored = shared.posteriors + column * COLUMN_STRIDE + 4 * threadIdx.x;
+            unsigned magnitudes = active ? *(const unsigned*)stored & ~H2_SIGNS : 0, most = H2_MAGNITUDE_MAX;
+            h2_order(magnitudes, most);
+            halves = h2_add(halves, magnitudes);
+        }
+        unsigned sum = (halves & 0xff) + (half == code.z ? 0 : halves >> 16 & 0xff);
+#pragma unroll
+        for (unsigned distance = 16; distance; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
+        if (threadIdx.x % 32 == 0) shared.certainties[threadIdx.x / 32] = sum;
+        __syncthreads();
+        sum = 0;
+#pragma unroll
+        for (unsigned warp = 0; warp < LDPC_THREADS / 32; ++warp) sum += shared.certainties[warp];
+        return progress.has_stalled(iteration, sum, code.z);
+    }
 
     // Whether at most `tolerance` threads have a failing check in the core rows.
     __device__ bool core_holds(unsigned tolerance) const {

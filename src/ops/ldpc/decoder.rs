@@ -48,7 +48,8 @@ impl Decoder {
         Self { iterations, ..self }
     }
 
-    /// Whether a codeword is left as soon as its checks hold, as it is unless set.
+    /// Whether a codeword is left as soon as its checks hold or it is seen to be hopeless, as it is
+    /// unless set.
     #[must_use]
     pub const fn with_early_stop(self, stop_early: bool) -> Self {
         Self { stop_early, ..self }

@@ -117,6 +117,42 @@ fn it_decodes_at_least_as_many_blocks_as_flooding_belief_propagation() {
     }
 }
 
+/// The SNRs run evenly through each waterfall, so a lost block is one step of SNR lost.
+#[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "it takes minutes under emulation")]
+fn giving_up_is_quick_and_costs_under_a_twentieth_of_a_decibel() {
+    const BLOCKS: usize = 150;
+    const STEP_DB: f64 = 0.02;
+    let (mut rng, devices) = (Rng::with_seed(5), devices());
+    for (graph, z, columns, middle_db) in [
+        (BaseGraph::One, 384, 24, 6.6),
+        (BaseGraph::One, 288, 66, -1.5),
+        (BaseGraph::One, 15, 33, 3.0),
+        (BaseGraph::Two, 256, 12, 5.4),
+        (BaseGraph::Two, 208, 50, -4.2),
+        (BaseGraph::Two, 64, 20, 1.0),
+    ] {
+        let code = Code::new(graph, z).unwrap();
+        let word = codeword(&mut rng, code);
+        let waterfall = (0..BLOCKS).map(|at| middle_db + STEP_DB * (at as f64 - 75.0));
+        let mut llrs = Vec::new();
+        for snr_db in waterfall.chain([middle_db - 15.0]) {
+            llrs.extend(quantised(&awgn(&mut rng, &word[2 * z..][..columns * z], snr_db)));
+        }
+        for device in [&devices[0], &devices[devices.len() - 1]] {
+            let decoder = Decoder::new(code, columns * z);
+            let [quick, patient] = [true, false]
+                .map(|stops| run(decoder.with_early_stop(stops), device, &llrs, BLOCKS + 1).1);
+            let [passed, could] =
+                [&quick, &patient].map(|all| all.iter().filter(|it| it.converged()).count());
+            assert!((30..BLOCKS - 30).contains(&could), "{code:?}: {could}");
+            let loss_db = could.saturating_sub(passed) as f64 * STEP_DB;
+            assert!(loss_db < 0.05, "{code:?} {device:?}: {passed} of {could}");
+            assert!(quick[BLOCKS].iterations() <= 5, "{code:?} {device:?}: {:?}", quick[BLOCKS]);
+        }
+    }
+}
+
 #[test]
 fn silence_does_not_converge_but_a_zero_message_does() {
     let code = Code::new(BaseGraph::One, 36).unwrap();
@@ -124,9 +160,9 @@ fn silence_does_not_converge_but_a_zero_message_does() {
     for device in devices() {
         let decoder = Decoder::new(code, 1000).with_iterations(5);
         let (_, outcomes) = run(decoder, &device, &llrs, 2);
-        assert_eq!(outcomes, [Outcome::new(false, 5), Outcome::new(true, 1)], "{device:?}");
+        assert_eq!(outcomes, [Outcome::new(false, 3), Outcome::new(true, 1)], "{device:?}");
         let (_, outcomes) = run(decoder.with_early_stop(false), &device, &llrs, 2);
-        assert_eq!(outcomes[1], Outcome::new(true, 5), "{device:?}");
+        assert_eq!(outcomes, [Outcome::new(false, 5), Outcome::new(true, 5)], "{device:?}");
     }
 }
 

@@ -3,11 +3,13 @@
 //! A column's posteriors are stored twice over, end to end, in the rotation of the row that last
 //! wrote them. Any other rotation is then one unaligned load, and no byte is ever shuffled.
 
+mod progress;
 mod row;
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
+use self::progress::{CERTAINTY_MAX, Progress};
 use self::row::Row;
 use super::code::{CORE_ROWS, Code, LIFTING_MAX, PUNCTURED_COLUMNS};
 use super::{Outcome, Rows, Task};
@@ -95,12 +97,14 @@ impl<'a, S: Simd> Decoder<'a, S> {
 
     #[inline(always)]
     fn run(mut self, task: &Task, crc: Option<Crc>, message: &mut [u8]) -> Outcome {
+        let mut progress = Progress::new(self.code.lifting());
         for iteration in 1..=task.iterations {
             let mut used = 0;
             for row in task.rows.in_order() {
                 used += self.update(row, used, iteration == 1);
             }
-            let last = iteration == task.iterations;
+            let last = iteration == task.iterations
+                || task.stop_early && progress.has_stalled(iteration, self.punctured_certainty());
             if !last && !task.stop_early {
                 continue;
             }
@@ -118,6 +122,19 @@ impl<'a, S: Simd> Decoder<'a, S> {
             }
         }
         unreachable!("a task has at least one iteration")
+    }
+
+    /// The sum of the punctured bits' magnitudes.
+    #[inline(always)]
+    fn punctured_certainty(&self) -> u32 {
+        let mut sum = 0_u16;
+        for column in 0..PUNCTURED_COLUMNS {
+            for llr in &self.scratch.posteriors[column * COLUMN_BYTES..][..self.code.lifting()] {
+                // 768 of them fit, and a check for overflow would keep the loop from vectors.
+                sum = sum.wrapping_add(llr.unsigned_abs().min(CERTAINTY_MAX).into());
+            }
+        }
+        sum.into()
     }
 
     /// Where the bit that check 0 of an edge touches is stored.
