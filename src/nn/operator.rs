@@ -81,11 +81,7 @@ impl Operator for ModelOperator<'_> {
             let own = port(&output, network.outputs[at].1, network.typed_outputs[at])?;
             planner.copy(own, output, "out of the model".into())?;
         }
-        planner.check_each_unit(move |bound, lane| {
-            let outcome = network.fault(bound, lane).map_or(Ok(()), |fault| Err(fault.into()));
-            network.forget_faults(bound, lane);
-            outcome
-        });
+        network.check_each_unit(planner);
         Ok(())
     }
 }

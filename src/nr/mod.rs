@@ -65,7 +65,6 @@ pub use grant::{Dmrs, Grant, Hopping, Mapping, Ports};
 pub use grant_error::GrantError;
 #[cfg(feature = "nn")]
 pub use neural::{ModelTable, Otherwise};
-use plan::PlannedUplink;
 pub use schedule::ScheduledGrant;
 pub(crate) use stream::SlotStream;
 #[cfg(any(test, feature = "io"))]

@@ -10,7 +10,8 @@ use super::missed::restarted_by;
 use super::schedule::Schedule;
 use super::slot::llr_offsets;
 use super::transport::{Decoded, Harq};
-use super::{Block, Grant, PlannedUplink};
+use super::plan::PlannedUplink;
+use super::{Block, Grant};
 use crate::error::Result;
 use crate::pipeline::BoundPlan;
 

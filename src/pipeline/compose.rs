@@ -1,7 +1,7 @@
 //! The planner's public face: tensors, and stages that are checked where they are wired.
 
+use super::buffer::{Buffer, Life};
 use super::command::{ARGUMENTS_MAX, Use};
-use super::planner::{Buffer, Life};
 use super::view::View;
 use super::{AnyTensor, Buf, Command, DType, Launch, Planner, Stage, Tensor, Tensors, Value, copy};
 use crate::device::kernel::Specialisation;

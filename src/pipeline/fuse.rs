@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::planner::Life;
+use super::buffer::Life;
 use super::{AnyTensor, Planner, Stage};
 
 /// Work that can describe itself to its neighbours. It makes one tensor, and has no other effect.

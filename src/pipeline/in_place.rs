@@ -1,8 +1,8 @@
 //! Working in place: a stage's input and output become one buffer where nothing can tell.
 
 use super::Stage;
+use super::buffer::{Buffer, Life};
 use super::placement::lifetimes;
-use super::planner::{Buffer, Life};
 use crate::memory::arena::Span;
 
 /// Merges scratch buffers into the outputs that may overwrite them, and drops the copies that

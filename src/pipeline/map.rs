@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::planner::Life;
+use super::buffer::Life;
 use super::{Plan, StageCost, placement};
 use crate::memory::Region;
 

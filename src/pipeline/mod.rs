@@ -34,6 +34,7 @@
 //! buffers and, on CUDA, its own stream.
 
 mod bound;
+mod buffer;
 mod command;
 #[cfg(test)]
 pub(crate) mod compile_checks;
@@ -76,12 +77,12 @@ pub use handle::{Handle, KernelHandle, Tensors};
 pub use map::Titles;
 pub use name::lasting;
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
-pub use plan::{AddedCopy, Plan};
+pub use plan::Plan;
 pub use planner::{LANES_MAX, Planner, Program};
 pub(crate) use record::{CudaType, record};
 pub use running::Pipeline;
 pub use scope::Scope;
-pub use stage::Stage;
+pub use stage::{AddedCopy, Stage};
 pub use tensor::{AnyTensor, Tensor};
 pub use view::{RANK_MAX, VALUES_MAX};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::Stage;
-use super::planner::{Buffer, Life};
+use super::buffer::{Buffer, Life};
 use crate::error::{Result, invalid};
 use crate::memory::Region;
 use crate::memory::arena::{ALIGNMENT, Extent, Place};

@@ -3,9 +3,7 @@
 use std::fmt;
 
 use super::placement::{self, Placement};
-use super::{
-    BindOptions, BoundPlan, Command, Pipeline, Planner, StageCost, fuse, in_place, transfer,
-};
+use super::{AddedCopy, Command, Planner, StageCost, fuse, in_place, transfer};
 use crate::board::Machine;
 use crate::device::Device;
 #[cfg(feature = "cuda")]
@@ -36,20 +34,15 @@ pub struct Plan {
     pub suggestion: Option<String>,
 }
 
-/// A copy that the planner could not avoid.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct AddedCopy {
-    /// The name of the tensor that is copied.
-    pub tensor: &'static str,
-    /// How much is moved in each run.
-    pub bytes: u64,
-    /// What needs it, such as ``to the host for `my filter` ``.
-    pub reason: String,
+impl Planner {
+    /// Lays the buffers out and draws up the sheet. A plan over its budget is still a plan.
+    pub fn finish(self) -> Result<Plan> {
+        Plan::new(self)
+    }
 }
 
 impl Plan {
-    pub(super) fn new(mut parts: Planner) -> Result<Self> {
+    fn new(mut parts: Planner) -> Result<Self> {
         fuse::fuse_stages(&mut parts);
         placement::split_scratch(&mut parts.buffers, &mut parts.programs);
         for stages in &mut parts.programs {
@@ -199,22 +192,6 @@ impl Plan {
 
     fn commands(&self) -> impl Iterator<Item = &Command> {
         self.parts.programs.iter().flatten().flat_map(|stage| &stage.cuda)
-    }
-
-    /// Refuses a plan that does not fit; otherwise reserves the arena, and runs each program once.
-    pub fn bind(self, device: &Device) -> Result<Pipeline> {
-        Pipeline::bind(self, device, BindOptions::default())
-    }
-
-    /// As [`bind`](Self::bind), with the host region in `storage`, such as a `static`. That needs
-    /// the region's bytes, and 256 more unless it is aligned to 256.
-    pub fn bind_in(self, device: &Device, storage: &'static mut [u8]) -> Result<Pipeline> {
-        Pipeline::bind(self, device, BindOptions { host_storage: Some(storage) })
-    }
-
-    /// As [`bind`](Self::bind), for a caller that keeps its own order among the lanes.
-    pub(crate) fn reserve(self, device: &Device) -> Result<BoundPlan> {
-        BoundPlan::bind(self, device, BindOptions::default())
     }
 }
 

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Pod;
 
-use super::{BoundPlan, Buf, Command, Plan, Stage};
+use super::buffer::{Buffer, Fill, Life, Roles, Staging};
+use super::{Buf, Command, Stage};
 use crate::error::Result;
 use crate::memory::arena::Span;
 use crate::memory::{Known, Region, Sheet};
@@ -27,53 +28,13 @@ impl Program {
     pub const FIRST: Self = Self(0);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Life {
-    /// From the first stage of a run that uses it to the last.
-    Scratch,
-    /// For good, in each lane.
-    PerLane,
-    /// For good, once for all lanes.
-    Persistent,
-    /// The caller's, for one run.
-    External,
+/// Words that stages set when something goes wrong, and what says whether that fails their unit.
+pub(super) struct UnitCheck {
+    pub words: Buf<u32>,
+    pub judge: Box<Judge>,
 }
 
-/// The pinned buffer that a device buffer is copied from or to.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Staging {
-    pub pinned: usize,
-    pub uploads: bool,
-    pub downloads: bool,
-}
-
-/// Who gives a buffer its values, and who takes them.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Roles {
-    pub is_input: bool,
-    pub is_output: bool,
-    pub is_constant: bool,
-    /// Whether a stage that was added so far writes it.
-    pub is_written: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Buffer {
-    pub name: &'static str,
-    pub bytes: u64,
-    pub region: Region,
-    pub life: Life,
-    pub staging: Option<Staging>,
-    pub roles: Roles,
-    /// What an external buffer's address must be a multiple of on a CPU.
-    pub alignment: usize,
-}
-
-/// Fills a constant at bind.
-pub(crate) type Fill = Box<dyn FnOnce(&mut [u8]) -> Result<()> + Send>;
-
-/// Looks at a lane whose unit has finished, and can fail that unit.
-pub(super) type UnitCheck = Box<dyn Fn(&mut BoundPlan, usize) -> Result<()> + Send>;
+type Judge = dyn Fn(&[u32]) -> Result<()> + Send;
 
 /// Collects tensors and stages, in the order in which they will run. It reserves nothing and needs
 /// no GPU, so a laptop can plan for a board. The [module](super) has an example.
@@ -240,13 +201,14 @@ impl Planner {
         self.stage(stage);
     }
 
-    /// Has a [`Pipeline`](super::Pipeline) call `check` with the lane of each unit that finishes.
+    /// Has a [`Pipeline`](super::Pipeline) give `words` to `judge` after each unit, and then zero them.
     #[cfg(feature = "nn")]
     pub(crate) fn check_each_unit(
         &mut self,
-        check: impl Fn(&mut BoundPlan, usize) -> Result<()> + Send + 'static,
+        words: Buf<u32>,
+        judge: impl Fn(&[u32]) -> Result<()> + Send + 'static,
     ) {
-        self.unit_checks.push(Box::new(check));
+        self.unit_checks.push(UnitCheck { words, judge: Box::new(judge) });
     }
 
     /// Starts another list of stages, which runs apart from the others and shares their scratch
@@ -256,11 +218,6 @@ impl Planner {
             self.programs.push(Vec::new());
         }
         Program(self.programs.len() - 1)
-    }
-
-    /// Lays the buffers out and draws up the sheet. A plan over its budget is still a plan.
-    pub fn finish(self) -> Result<Plan> {
-        Plan::new(self)
     }
 
     pub(super) fn working_region(&self) -> Region {

@@ -1,6 +1,7 @@
 //! A bound pipeline, as its user sees it: a queue of units of work.
 
-use super::planner::{Buffer, Life, UnitCheck};
+use super::buffer::{Buffer, Life};
+use super::planner::UnitCheck;
 use super::{AnyTensor, BindOptions, BoundPlan, Buf, Handle, Plan, Program, Value};
 use crate::Device;
 use crate::error::{Result, ensure, invalid};
@@ -48,8 +49,21 @@ pub struct Pipeline {
     unit_checks: Vec<UnitCheck>,
 }
 
+impl Plan {
+    /// Refuses a plan that does not fit; otherwise reserves the arena, and runs each program once.
+    pub fn bind(self, device: &Device) -> Result<Pipeline> {
+        Pipeline::bind(self, device, BindOptions::default())
+    }
+
+    /// As [`bind`](Self::bind), with the host region in `storage`, such as a `static`. That needs
+    /// the region's bytes, and 256 more unless it is aligned to 256.
+    pub fn bind_in(self, device: &Device, storage: &'static mut [u8]) -> Result<Pipeline> {
+        Pipeline::bind(self, device, BindOptions { host_storage: Some(storage) })
+    }
+}
+
 impl Pipeline {
-    pub(super) fn bind(mut plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
+    fn bind(mut plan: Plan, device: &Device, options: BindOptions) -> Result<Self> {
         let unit_checks = std::mem::take(&mut plan.parts.unit_checks);
         let bound = BoundPlan::bind(plan, device, options)?;
         let has_ports = bound.map.buffers.iter().any(|it| it.roles.is_input || it.roles.is_output);
@@ -139,9 +153,10 @@ impl Pipeline {
         }
         self.bound.wait(self.oldest)?;
         let (lane, mut outcome) = (self.retire(), Ok(true));
-        // Each check also clears what it found, so all of them run.
-        for check in &self.unit_checks {
-            outcome = outcome.and(check(&mut self.bound, lane).map(|()| true));
+        // Stages only ever set their words, so all are cleared, even after one has failed the unit.
+        for UnitCheck { words, judge } in &self.unit_checks {
+            outcome = outcome.and(judge(self.bound.read(lane, *words)).map(|()| true));
+            self.bound.write(lane, *words).fill(0);
         }
         self.finished = outcome.is_ok().then_some(lane);
         outcome

@@ -7,9 +7,9 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::Handle;
+use super::buffer::Buffer;
 use super::command::Use;
 use super::handle::Location;
-use super::planner::Buffer;
 use crate::device::cpu::{Isa, Pool};
 use crate::memory::Region;
 use crate::memory::arena::{Addresses, Place, Span};

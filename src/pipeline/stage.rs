@@ -2,13 +2,25 @@
 
 use super::command::Use;
 use super::fuse::Fusion;
-use super::{AddedCopy, AnyTensor, Command, Handle, Launch, Scope};
+use super::{AnyTensor, Command, Handle, Launch, Scope};
 use crate::error::Result;
 use crate::memory::arena::Span;
 use crate::target::StageCost;
 
 pub(super) type Routine = Box<dyn Fn(&Scope<'_>) + Send>;
 type Preparation = Box<dyn FnOnce() -> Result<Routine> + Send>;
+
+/// A copy that the planner could not avoid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AddedCopy {
+    /// The name of the tensor that is copied.
+    pub tensor: &'static str,
+    /// How much is moved in each run.
+    pub bytes: u64,
+    /// What needs it, such as ``to the host for `my filter` ``.
+    pub reason: String,
+}
 
 /// One step of a pipeline: the tensors that it uses, a closure for the CPU, and optionally kernels.
 ///

@@ -1,8 +1,8 @@
 //! The copies between device buffers and pinned memory: for the caller, and for stages on the host.
 
+use super::buffer::{Buffer, Life, Roles};
 use super::command::{Role, Use};
 use super::placement::lifetimes;
-use super::planner::{Buffer, Life, Roles};
 use super::{AddedCopy, Buf, Command, Launch, Stage, kernel_source};
 use crate::memory::Region;
 use crate::memory::arena::Span;

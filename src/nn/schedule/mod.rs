@@ -137,7 +137,17 @@ impl Network {
 
     /// The first fault of the lane's latest run, which must be over.
     pub(crate) fn fault(&self, pipeline: &BoundPlan, lane: usize) -> Option<Fault<'_>> {
-        let words = pipeline.read(lane, self.faults);
+        self.fault_in(pipeline.read(lane, self.faults))
+    }
+
+    /// Has a pipeline fail each unit in which this has a fault.
+    pub(in crate::nn) fn check_each_unit(self, planner: &mut Planner) {
+        planner.check_each_unit(self.faults, move |words| {
+            self.fault_in(words).map_or(Ok(()), |fault| Err(fault.into()))
+        });
+    }
+
+    fn fault_in(&self, words: &[u32]) -> Option<Fault<'_>> {
         let row = |index: usize| &words[index * (words.len() / FAULT_ROWS)..][..self.labels.len()];
         let reported = row(0).iter().zip(0..).find_map(|(&word, op)| Cause::of(word).zip(Some(op)));
         let (cause, op) = reported.or_else(|| {

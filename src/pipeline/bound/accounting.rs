@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::BoundPlan;
 use crate::memory::{Entry, Ledger, Region};
+use crate::pipeline::buffer::Life;
 use crate::pipeline::placement::lifetimes;
-use crate::pipeline::planner::Life;
 use crate::pipeline::{Plan, Program, Stage, StageCost};
 
 /// What the ledger needs to know of a program.

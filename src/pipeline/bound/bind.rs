@@ -10,7 +10,7 @@ use crate::device::cpu::{HostSlab, Pool};
 use crate::error::{Error, Result, ensure};
 use crate::memory::arena::{Addresses, Span};
 use crate::memory::{ByteSize, Region};
-use crate::pipeline::planner::{Buffer, Fill, Life};
+use crate::pipeline::buffer::{Buffer, Fill, Life};
 use crate::pipeline::scope::HostMap;
 use crate::pipeline::{Buf, Plan, Program};
 
@@ -18,6 +18,13 @@ use crate::pipeline::{Buf, Plan, Program};
 pub(crate) struct BindOptions {
     /// Holds the host region, in place of a new mapping.
     pub host_storage: Option<&'static mut [u8]>,
+}
+
+impl Plan {
+    /// As [`bind`](Self::bind), for a caller that keeps its own order among the lanes.
+    pub(crate) fn reserve(self, device: &Device) -> Result<BoundPlan> {
+        BoundPlan::bind(self, device, BindOptions::default())
+    }
 }
 
 impl BoundPlan {

@@ -71,7 +71,7 @@ fn lanes_take_turns_on_shared_state_in_order() {
 }
 
 #[test]
-fn transients_share_bytes_and_the_ledger_says_who_held_them() {
+fn scratch_shares_bytes_and_the_ledger_says_who_held_them() {
     let device = Device::cpu();
     let (plan, ..) = accumulator(&device.target()).unwrap();
     let buffer_bytes = 4 * LEN as u64;
