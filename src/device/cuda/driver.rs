@@ -86,7 +86,7 @@ pub(crate) fn is_installed() -> bool {
 }
 
 fn load() -> Result<u32, String> {
-    super::usage::note_start();
+    super::baseline::note_start();
     if !is_installed() {
         return Err("no CUDA driver (libcuda.so.1) was found".into());
     }

@@ -3,6 +3,7 @@
 //! Only calls that CUDA 10.2 has are required. Every object needs its [`Context`] to be entered
 //! while it is used; each enters it by itself to be dropped.
 
+mod baseline;
 pub(crate) mod cache;
 mod context;
 pub(crate) mod cufft;

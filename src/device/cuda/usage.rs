@@ -1,25 +1,10 @@
 //! Measuring what a GPU holds for this process.
 
-use std::sync::OnceLock;
-
-use super::{Context, Slab, nvml};
+use super::{Context, Slab, baseline, nvml};
 use crate::board::Machine;
 use crate::board::system;
 use crate::device::{Certainty, Peak};
 use crate::target::{Account, GpuProperties};
-
-static SPARE_AT_START: OnceLock<u64> = OnceLock::new();
-
-/// Call this before the driver is loaded.
-pub(super) fn note_start() {
-    SPARE_AT_START.get_or_init(|| spare_bytes(&Machine::here()));
-}
-
-/// The RAM that is available, or in this process's own pages. What a Jetson's GPU takes is neither.
-fn spare_bytes(machine: &Machine) -> u64 {
-    let own = ["RssAnon", "RssShmem"].map(|name| machine.own(name));
-    own.into_iter().chain([machine.available_bytes()]).flatten().sum()
-}
 
 /// NVML is spared where all that is in use on the card is within our plans: another program's
 /// context alone would be more than that leaves.
@@ -68,8 +53,7 @@ fn in_use_on_card(gpu: &GpuProperties) -> Option<u64> {
 /// What other programs took since our start counts too.
 fn taken_from_system(gpu: &GpuProperties) -> Peak {
     let machine = Machine::here();
-    let spare = spare_bytes(&machine);
-    let fall = SPARE_AT_START.get_or_init(|| spare).saturating_sub(spare);
+    let fall = baseline::fall_bytes(&machine);
     let allocated = Slab::all_device_bytes();
     // A fall that misses memory which we know that we have may miss more.
     let is_whole = fall >= allocated && (!gpu.uses_nvmap() || machine.page_pool_bytes().is_some());
