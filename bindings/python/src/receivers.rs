@@ -175,20 +175,13 @@ fn drain(receiver: &mut arenaphy::Receiver, rows: &mut Vec<Row>) -> Result<()> {
 }
 
 fn keep(event: Event<'_>, rows: &mut Vec<Row>) -> Result<()> {
-    let (symbols, llrs, channel) = match event {
-        Event::Burst(burst) => (burst.symbols, burst.llrs.to_vec(), burst.channel),
-        Event::Block(block) => (&[][..], block.llrs().collect(), &[][..]),
-        Event::Frame(frame) => (&[][..], Vec::new(), frame.channel),
-        _ => Default::default(),
-    };
+    let mut llrs = Vec::new();
+    event.visit_llrs(|piece| {
+        llrs.extend_from_slice(cast_slice(piece));
+        Ok(())
+    })?;
     let fields = serde_json::to_vec(&event).map_err(|error| Error::Device(error.to_string()))?;
-    let [symbols, channel] = [symbols, channel].map(|values| cast_slice::<_, u8>(values).to_vec());
-    rows.push((
-        fields,
-        event.payload().to_vec(),
-        symbols,
-        cast_slice::<f32, u8>(&llrs).to_vec(),
-        channel,
-    ));
+    let [symbols, channel] = [event.symbols(), event.channel()].map(|it| cast_slice(it).to_vec());
+    rows.push((fields, event.payload().to_vec(), symbols, llrs, channel));
     Ok(())
 }
