@@ -76,8 +76,9 @@ def _converted(name: str, array: np.ndarray[Any, Any], dtype: Any) -> np.ndarray
 
 @dataclass(frozen=True)
 class Kernel:
-    """The CUDA form of a stage: `entry` takes a pointer to each tensor that the stage reads, and
-    then to each that it writes. Nothing checks that it stays inside them."""
+    """The CUDA form of a stage: `entry` takes a `const` pointer to each tensor that the stage
+    reads, and then a pointer to each that it writes. It compiles only if their types are the
+    tensors' or `void`. Nothing checks that it stays inside them."""
 
     source: str
     entry: str
