@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use serde_json::json;
 
 use crate::arrays::{Library, stream_handle};
-use crate::released;
+use crate::gil::released;
 
 /// The properties of each GPU, as JSON. There are none without a driver.
 #[pyfunction]

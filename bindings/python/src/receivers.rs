@@ -15,8 +15,8 @@ use serde_json::json;
 
 use crate::arrays::{Array, Arrays, Number, Tuple, values};
 use crate::devices::ordinal;
+use crate::gil::{in_turn, released};
 use crate::settings::{self, Description, Place};
-use crate::{in_turn, released};
 
 #[derive(Deserialize)]
 struct Settings {

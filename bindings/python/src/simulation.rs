@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::released;
+use crate::gil::released;
 use crate::settings::{self, Description, Fading, Place, parse};
 
 #[derive(Deserialize)]

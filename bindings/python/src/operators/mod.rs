@@ -15,7 +15,8 @@ pub(crate) use self::job::{Job, Taker};
 use self::prepared::{Draw, Prepared, Reach, Run};
 use crate::arrays::{Arrays, Number, Parameter, Tuple, values};
 use crate::devices::ordinal;
-use crate::{in_turn, released, settings};
+use crate::gil::{in_turn, released};
+use crate::settings;
 
 /// A bound operator. It takes its inputs and then its outputs as one list.
 #[pyclass(frozen, module = "arenaphy._native")]

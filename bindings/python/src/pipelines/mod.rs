@@ -19,8 +19,9 @@ pub use self::loan::Loan;
 use self::steps::{Action, Attachments, Role, Step};
 use crate::arrays::{Arrays, Parameter};
 use crate::devices::ordinal;
+use crate::gil::{in_turn, released};
+use crate::receivers;
 use crate::settings::{self, Place};
-use crate::{in_turn, receivers, released};
 
 #[derive(Deserialize)]
 struct Settings {
