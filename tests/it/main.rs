@@ -5,6 +5,7 @@ mod bench;
 mod boards;
 mod budget;
 mod cell;
+mod cycles;
 #[cfg(feature = "cuda")]
 mod fake_driver;
 #[cfg(feature = "cuda")]
