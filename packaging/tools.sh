@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Installs the toolchains that packaging and CI need, each once, under $ARENAPHY_TOOLS.
-# Source this file, then call `need NAME...`. It uses micromamba and pip, and no root.
+# Source this file, then call `need NAME...`. It uses micromamba, pip and cargo, and no root.
 
 ARENAPHY_TOOLS=${ARENAPHY_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/arenaphy-tools}
 export ARENAPHY_TOOLS
@@ -26,6 +26,9 @@ install_tool() {
       from_conda "$2" rust=1.94.0 rust-std-{aarch64,x86_64}-unknown-linux-gnu=1.94.0 ;;
     rust-1.89) from_conda "$2" rust=1.89.0 "rust-std-$(uname -m)-unknown-linux-gnu=1.89.0" ;;
     cargo-deny) from_conda "$2" cargo-deny=0.19.0 ;;
+    cargo-semver-checks)
+      # Nobody packages it, and optimising it would take longer than all its runs.
+      CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$2" "$1@0.45.0" ;;
     sysroot-aarch64) from_conda "$2" sysroot_linux-aarch64=2.17 ;;
     zig) in_venv "$2" ziglang==0.17.1 cargo-zigbuild==0.24.1 ;;
     python) in_venv "$2" mypy==2.5.0 numpy==2.4.6 ruff==0.17.8 ;;
