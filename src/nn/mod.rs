@@ -40,6 +40,7 @@ pub use lower::operators;
 pub use model::{Model, ModelPlan};
 pub(crate) use onnx::Extent;
 pub use onnx::Tensor;
+#[cfg(feature = "io")]
 pub(crate) use onnx::{Blob, element_count, parse_tensor};
 pub use operator::ModelOperator;
 pub use options::{Options, Port, Precision};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::Life;
-use super::{Plan, StageCost, placement};
+use super::{Plan, placement};
 use crate::memory::Region;
 
 /// The shared part of a region, or its first lane.
@@ -23,28 +23,7 @@ pub(crate) struct MappedBuffer {
     pub live: Option<Range<u64>>,
 }
 
-/// What to call a plan's stages: a model's by their nodes, and others by their names.
-#[derive(Clone, Default)]
-pub struct Titles(Vec<String>);
-
-impl Titles {
-    /// The stage's title.
-    pub fn of(&self, stage: &StageCost) -> &str {
-        self.node(stage).unwrap_or(stage.name)
-    }
-
-    /// The node of a model that the stage computes.
-    pub fn node(&self, stage: &StageCost) -> Option<&str> {
-        stage.node.map(|node| self.0[node].as_str())
-    }
-}
-
 impl Plan {
-    /// What to call its stages. Binding uses a plan up, so take these first.
-    pub fn titles(&self) -> Titles {
-        Titles(self.parts.nodes.clone())
-    }
-
     pub(crate) fn map(&self) -> Vec<Band> {
         let (buffers, programs) = (&self.parts.buffers, &self.parts.programs);
         let lifetimes = placement::lifetimes(buffers.len(), programs.iter().flatten());

@@ -47,6 +47,7 @@ mod dtype;
 mod fuse;
 mod handle;
 mod in_place;
+#[cfg(feature = "io")]
 pub(crate) mod map;
 mod name;
 mod operator;
@@ -62,6 +63,7 @@ mod stage;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod titles;
 pub(crate) mod trace;
 mod transfer;
 mod view;
@@ -74,7 +76,6 @@ pub use cuda::CompiledKernels;
 pub use dtype::{DType, Value};
 pub(crate) use fuse::Fusible;
 pub use handle::{Handle, KernelHandle, Tensors};
-pub use map::Titles;
 pub use name::lasting;
 pub use operator::{Bound, Input, Operand, Operator, Output, Tile, Tiled};
 pub use plan::Plan;
@@ -84,6 +85,7 @@ pub use running::Pipeline;
 pub use scope::Scope;
 pub use stage::{AddedCopy, Stage};
 pub use tensor::{AnyTensor, Tensor};
+pub use titles::Titles;
 pub use view::{RANK_MAX, VALUES_MAX};
 
 pub use crate::device::kernel::Source;

@@ -1,6 +1,7 @@
 //! What every pipeline on this thread did and when, in a ring of a fixed size.
 //!
 //! While it is off, a run pays for one test of a flag.
+#![cfg_attr(not(feature = "io"), allow(dead_code, reason = "only the profile page records"))]
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde::{Serialize, Serializer};
 
-use crate::pipeline::map::Titles;
+use crate::pipeline::Titles;
 use crate::pipeline::trace::{Activity, Span};
 
 /// Every figure is for one unit, and every time is in seconds.

@@ -124,6 +124,7 @@ pub(crate) fn parse(blob: Blob, folder: Option<&Path>) -> Result<Onnx> {
 }
 
 /// A file that holds one tensor, as those of the ONNX project's tests do.
+#[cfg(feature = "io")]
 pub(crate) fn parse_tensor(blob: Blob) -> Result<Tensor> {
     let whole = Field::Bytes(0..blob.len());
     let parser = Parser { wire: Wire::new(blob), folder: None, external: RefCell::default() };

@@ -7,7 +7,7 @@ mod timing;
 use self::markup::Text;
 use super::Profile;
 use crate::memory::{ByteSize, Sheet};
-use crate::pipeline::map::Titles;
+use crate::pipeline::Titles;
 use crate::{Plan, Target};
 
 /// What is drawn from a plan, before binding uses it up.
