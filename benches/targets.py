@@ -46,6 +46,12 @@ def suites(binary: str, arguments: argparse.Namespace, has_cuda: bool) -> dict[s
             "SMs; twice the peer's speed on one core, and 1.8 times that on two",
             needs_corpus=True,
         ),
+        "fading": Suite(
+            "The 5G receiver, from an easy signal down to noise",
+            "fading.py",
+            [binary] + ["--cuda"] * has_cuda,
+            "noise and 20 dB in 1.5 times the time of 40 dB, on 8 SMs and on one core",
+        ),
         "ldpc": Suite(
             "LDPC decoding, Mb/s",
             "ldpc.py",
