@@ -76,11 +76,10 @@ transport_decode(const unsigned* orders, const signed char* llrs, Report* report
 
         unsigned iteration = 0;
         uint2 remainders = make_uint2(0, 0);
-        Progress progress;
         bool ok = false, last = false;
         while (!ok && !last) {
             decoder.iterate();
-            last = ++iteration == iterations || decoder.has_stalled(progress, iteration);
+            last = ++iteration == iterations || decoder.has_stalled(iteration);
             const bool settled = decoder.core_holds(last ? decoder.last_tolerance() : 0);
             if (!(settled || last) || !decoder.decide() || !settled) continue;
             // The second is this block's part of the transport block's CRC.

@@ -19,11 +19,10 @@ ldpc_decode(const signed char* llrs, unsigned char* messages, unsigned* outcomes
             return make_int2(first < sent ? mine[first] : 0, second < sent ? mine[second] : 0);
         });
         unsigned iteration = 0;
-        Progress progress;
         bool ok = false, last = false;
         while (!ok && !last) {
             decoder.iterate();
-            last = ++iteration == iterations || (stop_early && decoder.has_stalled(progress, iteration));
+            last = ++iteration == iterations || (stop_early && decoder.has_stalled(iteration));
             if (!last && !stop_early) continue;
             const bool settled = decoder.core_holds(0) && (last || decoder.extension_holds());
             if (settled || last) ok = decoder.decide() && settled;

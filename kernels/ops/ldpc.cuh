@@ -26,6 +26,7 @@ struct alignas(16) LdpcShared {
     uint2 edges[EDGES_MAX];
     unsigned message[MESSAGE_WORDS];
     unsigned certainties[LDPC_THREADS / 32];  // for each warp
+    unsigned highest[4];  // sums of those, by iteration; a Jetson Nano has no register for them
     unsigned schedule[ROWS_MAX];  // first edge | degree << 16 | row << 24, in the order of use
 };
 
@@ -72,20 +73,6 @@ private:
 
     signed char* const bytes;
     const unsigned z, core_bytes;
-};
-
-// Tells that a codeword will not converge. src/ops/ldpc/cpu/progress.rs has the rule's reasons.
-class Progress {
-public:
-    __device__ bool has_stalled(unsigned iteration, unsigned certainty, unsigned z) {
-        const unsigned earlier = history >> 16, highest = max(history & 0xffff, certainty);
-        history = history << 16 | highest;
-        return iteration > 2 && highest < 2 * z * min(z / 8, 32u) && highest <= earlier + earlier / 32;
-    }
-
-private:
-    // Two sums in one register, since a Jetson Nano has none to spare.
-    unsigned history = 0;
 };
 
 class Decoder {
@@ -202,8 +189,9 @@ public:
 
 #undef LDPC_ROW
 
-    // Call it after each iteration. Every thread gets the same answer.
-    __device__ bool has_stalled(Progress& progress, unsigned iteration) const {
+    // Whether the codeword will not converge, by the rule in src/ops/ldpc/cpu/progress.rs. Call it
+    // after each iteration. Every thread gets the same answer.
+    __device__ bool has_stalled(unsigned iteration) {
         unsigned halves = H2_1024;
 #pragma unroll
         for (unsigned column = 0; column < 2; ++column) {
@@ -220,7 +208,11 @@ public:
         sum = 0;
 #pragma unroll
         for (unsigned warp = 0; warp < LDPC_THREADS / 32; ++warp) sum += shared.certainties[warp];
-        return progress.has_stalled(iteration, sum, code.z);
+        if (iteration > 1) sum = max(sum, shared.highest[(iteration - 1) % 4]);
+        if (threadIdx.x == 0) shared.highest[iteration % 4] = sum;
+        if (iteration <= 2) return false;
+        const unsigned earlier = shared.highest[(iteration - 2) % 4];
+        return sum < 2 * code.z * min(code.z / 8, 32u) && sum <= earlier + earlier / 32;
     }
 
     // Whether at most `tolerance` threads have a failing check in the core rows.

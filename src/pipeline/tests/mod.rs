@@ -103,7 +103,10 @@ fn one_byte_over_the_budget_is_refused() {
 
 #[test]
 #[cfg(debug_assertions)]
-fn a_transient_starts_as_poison() {
+fn scratch_starts_as_poison() {
+    if std::env::var_os("ARENAPHY_NO_POISON").is_some() {
+        return crate::testing::skips::note("poison: ARENAPHY_NO_POISON is set");
+    }
     let mut planner = Planner::new(&Target::cpu(1));
     let (stale, output) = (planner.scratch_buf("stale", LEN), planner.output_buf("out", LEN));
     planner.stage(add(stale, stale, output));

@@ -1,4 +1,4 @@
-//! Telling that a codeword will not converge. `Progress` in `kernels/ops/ldpc.cuh` is the same rule.
+//! Telling that a codeword will not converge. `kernels/ops/ldpc.cuh` has the same rule.
 //!
 //! The two punctured columns start from nothing and meet most rows, so the decoder's certainty of
 //! them shows its state at any rate. The syndrome does not: at a low rate it stays near that of
