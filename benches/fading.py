@@ -12,7 +12,7 @@ from typing import NamedTuple
 from measure import heading, output_of, records, row
 
 SLOTS = 40
-AIR = "--antennas 4 --format ci16 --channel tdl-a --delay-spread 30e-9 --doppler 10".split()
+AIR = "--antennas 4 --format ci16 --channel tdl-a --delay-spread 30e-9 --doppler 10"
 CONFIG = """
 [nr]
 subcarrier_spacing_khz = 30
@@ -50,7 +50,7 @@ def record(binary: Path, folder: Path, signal: Signal) -> list[Path]:
     """Gives the config and the recording."""
     config, recording = (folder / f"{signal.snr_db}.{kind}" for kind in ("toml", "sigmf-meta"))
     config.write_text(CONFIG.format(mcs=signal.mcs, ports=list(range(signal.layers))))
-    output_of(binary, "tx", config, "--out", recording, "--slots", SLOTS, f"--snr={signal.snr_db}", *AIR)
+    output_of(binary, "tx", config, "--out", recording, "--slots", SLOTS, f"--snr={signal.snr_db}", *AIR.split())
     return [config, recording]
 
 
