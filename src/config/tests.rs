@@ -58,6 +58,13 @@ fn a_mistake_deep_in_tables_gets_its_line() {
 }
 
 #[test]
+fn an_unsigned_key_takes_its_whole_range() {
+    let text = format!("[wifi]\n[serve.source.replay]\npath = 'a'\nrepeat = {}", u64::MAX);
+    let source = text.parse::<Config>().unwrap().serve.unwrap().source;
+    assert!(matches!(source, serve::Source::Replay(replay) if replay.repeat == Some(u64::MAX)));
+}
+
+#[test]
 fn a_file_in_another_encoding_is_refused() {
     let latin1 = Vec::from_iter(TEXT.chars().map(|c| c as u8));
     for bytes in [latin1, "[wifi]".encode_utf16().flat_map(u16::to_le_bytes).collect()] {

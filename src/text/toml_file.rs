@@ -1,10 +1,6 @@
 //! Reading the TOML files that people type, with errors that give the line and the fix.
 
-use std::ops::Range;
-
 use serde::de::DeserializeOwned;
-use serde_path_to_error::{Path, Segment};
-use toml::de::{DeTable, DeValue};
 
 use super::with_line_feeds;
 use crate::error::{Error, Result, invalid};
@@ -12,43 +8,18 @@ use crate::error::{Error, Result, invalid};
 /// Parses TOML. An error gives `origin`, the line, and the key with its tables.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
     let text = with_line_feeds(text);
-    // By way of a value, since each type's code is compiled three times for the parser itself.
-    let document = text.parse::<toml::Table>().map(toml::Value::Table);
-    let document = document.map_err(|error| explain(&error, error.span(), None, &text, origin))?;
+    let document =
+        toml::Deserializer::parse(&text).map_err(|error| explain(&error, None, &text, origin))?;
     serde_path_to_error::deserialize(document).map_err(|error| {
-        let (path, span) = (error.path(), span_of(error.path(), &text));
-        let key = path.iter().next().map(|_| format!(", at `{:.96}`", path.to_string()));
-        explain(error.inner(), span, Some(key.unwrap_or_default()), &text, origin)
+        let key =
+            error.path().iter().next().map(|_| format!(", at `{:.96}`", error.path().to_string()));
+        explain(error.inner(), Some(key.unwrap_or_default()), &text, origin)
     })
 }
 
-/// Where `text` has the value at `path`, or as much of the path as it has.
-fn span_of(path: &Path, text: &str) -> Option<Range<usize>> {
-    let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
-    let (mut value, mut span) = (&root, None);
-    for segment in path {
-        let inner = match segment {
-            Segment::Seq { index } => value.get(*index),
-            Segment::Map { key: name } | Segment::Enum { variant: name } => {
-                value.get(name.as_str())
-            }
-            Segment::Unknown => None,
-        };
-        let Some(inner) = inner else { break };
-        (value, span) = (inner.get_ref(), Some(inner.span()));
-    }
-    span
-}
-
-fn explain(
-    error: &toml::de::Error,
-    span: Option<Range<usize>>,
-    place: Option<String>,
-    text: &str,
-    origin: &str,
-) -> Error {
+fn explain(error: &toml::de::Error, place: Option<String>, text: &str, origin: &str) -> Error {
     let message = with_nearest_name(error.message().trim_end());
-    let Some(before) = span.and_then(|span| text.get(..span.start)) else {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
         return invalid!("{origin}: {message}{}", place.unwrap_or_default());
     };
     let number = before.matches('\n').count() + 1;
