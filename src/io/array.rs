@@ -76,6 +76,23 @@ impl Array {
         Ok(Tensor { blob: Arc::new(Blob::Memory(bytes)), start: 0, ..self.stored.clone() })
     }
 
+    /// Copies it to a model's input, repeating or cutting its rows to fit.
+    pub fn copy_to(&self, port: &Port, into: &mut [u8]) -> Result<()> {
+        let (given, wanted) = (self.stored.element, port.exchanged());
+        // The two differ under --batch.
+        let len = self.stored.len().min(port.len());
+        let (first, rest) = into.split_at_mut(len * wanted.bytes());
+        self.for_each(len, |position, value| {
+            let word = given.load(value, 0);
+            let exchanged =
+                given.exchange(word, wanted).ok_or_else(|| port.refusal(given, word))?;
+            wanted.store(exchanged, first, position);
+            Ok(())
+        })?;
+        rest.iter_mut().zip(first.iter().cycle()).for_each(|(to, from)| *to = *from);
+        Ok(())
+    }
+
     /// Reads the file in pieces, and gives `take` the row-major position and the little-endian
     /// bytes of each value whose position is below `end`.
     fn for_each(&self, end: usize, mut take: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
@@ -109,7 +126,7 @@ impl Array {
 fn open_npy(blob: Blob) -> Result<Array> {
     let first = blob.read(0, blob.len().min(8192))?.into_owned();
     ensure!(
-        first.len() >= 12 && first.starts_with(b"\x93NUMPY"),
+        first.len() >= 12 && first.starts_with(npy::MAGIC),
         "it is not NPY: write it with numpy.save"
     );
     let (header, start) = npy::read_header(&first[12..], &first[..12])?;
@@ -133,35 +150,12 @@ fn open_npy(blob: Blob) -> Result<Array> {
     })
 }
 
-impl Array {
-    /// Copies it to a model's input, repeating or cutting its rows to fit.
-    pub fn copy_to(&self, port: &Port, into: &mut [u8]) -> Result<()> {
-        let (given, wanted) = (self.stored.element, port.exchanged());
-        // The two differ under --batch.
-        let len = self.stored.len().min(port.len());
-        let (first, rest) = into.split_at_mut(len * wanted.bytes());
-        self.for_each(len, |position, value| {
-            let word = given.load(value, 0);
-            let exchanged =
-                given.exchange(word, wanted).ok_or_else(|| port.refusal(given, word))?;
-            wanted.store(exchanged, first, position);
-            Ok(())
-        })?;
-        rest.iter_mut().zip(first.iter().cycle()).for_each(|(to, from)| *to = *from);
-        Ok(())
-    }
-}
-
 /// Writes an array of the type that the model declares. NumPy has no bf16, so that stays f32.
 pub fn write_array(file: &mut OutputFile, port: &Port, values: &[u8]) -> Result<()> {
     let (element, code) =
         *NPY_TYPES.iter().find(|row| row.0 == port.element).unwrap_or(&NPY_TYPES[0]);
     let shape: String = port.shape.iter().map(|size| format!("{size}, ")).collect();
-    let text = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}), }}");
-    let len = (10 + text.len() + 1).next_multiple_of(64) - 10;
-    file.write(b"\x93NUMPY\x01\x00")?;
-    file.write(&(len as u16).to_le_bytes())?;
-    file.write(format!("{text:0$}\n", len - 1).as_bytes())?;
+    file.write(&npy::header_for(&format!("<{code}"), &shape))?;
     if element == port.exchanged() {
         return values.chunks(4096).try_for_each(|piece| file.write(piece));
     }

@@ -14,6 +14,15 @@ const HEADER_BYTES_MAX: usize = 4096;
 /// The parser takes exponential time over nested brackets, and a plain array has two.
 const BRACKETS_MAX: usize = 4;
 
+/// All that precedes the values of an array in C order. `shape` is what stands between its brackets.
+pub(super) fn header_for(descr: &str, shape: &str) -> Vec<u8> {
+    let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
+    // With the 10 bytes before it, the text ends at a multiple of 64.
+    let len = (10 + text.len() + 1).next_multiple_of(64) - 10;
+    let text = format!("{text:0$}\n", len - 1);
+    [MAGIC, &[1, 0], &(len as u16).to_le_bytes(), text.as_bytes()].concat()
+}
+
 /// Reads on from the end of `magic`, the file's first 12 bytes.
 pub(super) fn open(handle: Handle, magic: &[u8], hints: Hints) -> Result<Dataset> {
     let (header, start) =

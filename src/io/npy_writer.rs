@@ -6,7 +6,7 @@ use std::path::Path;
 use bytemuck::Pod;
 use num_complex::Complex32;
 
-use super::OutputFile;
+use super::{OutputFile, npy};
 use crate::error::{Result, ensure};
 
 /// A number that NumPy knows.
@@ -49,14 +49,12 @@ impl<T: Element> NpyWriter<T> {
     pub fn create(path: &Path, inner_shape: &[usize]) -> Result<Self> {
         let mut file = OutputFile::create(path)?;
         ensure!(file.can_patch(), "{} is a pipe, and NPY output needs a file", path.display());
-        let mut text = format!("{{'descr': '{}', 'fortran_order': False, 'shape': (", T::DESCR);
-        let rows_at = 10 + text.len() as u64;
         let inner: Vec<String> = inner_shape.iter().map(usize::to_string).collect();
-        text += &format!("{:ROWS_DIGITS$}, {}), }}", 0, inner.join(", "));
-        let len = (10 + text.len() + 1).next_multiple_of(64) - 10;
-        file.write(b"\x93NUMPY\x01\x00")?;
-        file.write(&(len as u16).to_le_bytes())?;
-        file.write(format!("{text:0$}\n", len - 1).as_bytes())?;
+        let header =
+            npy::header_for(T::DESCR, &format!("{:ROWS_DIGITS$}, {}", 0, inner.join(", ")));
+        let bracket = header.iter().rposition(|&byte| byte == b'(').expect("it has a shape");
+        let rows_at = bracket as u64 + 1;
+        file.write(&header)?;
         let row_elements = inner_shape.iter().product::<usize>() as u64;
         Ok(Self { file, rows_at, row_elements, elements: 0, element: PhantomData })
     }
