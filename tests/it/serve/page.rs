@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Daemon, PIPE, eventually, json_lines};
 use crate::cell::{CONFIG, Cell, SLOT_BYTES, SLOTS};
-use crate::support::arenaphy;
+use crate::support::{arenaphy, devices};
 
 impl Daemon<'_> {
     fn snapshot(&self) -> Value {
@@ -75,13 +75,17 @@ fn an_open_page_gets_symbols_and_changes_no_result() {
         ("[wifi]", "--rate=24", "frame", 4),
         (include_str!("../../../examples/ofdm.toml"), "--seed=1", "burst", 4),
     ];
-    for (config, option, kind, levels) in waveforms {
+    let cases = devices().into_iter().flat_map(|device| waveforms.map(|it| (device, it)));
+    for (device, (config, option, kind, levels)) in cases {
         let (path, air) = (cell.write("tx.toml", config), cell.path("air.sigmf-meta"));
         assert_eq!(arenaphy!("tx", path, "--out", air, "--units", "20", option).status, Some(0));
-        let want = arenaphy!("rx", path, air, "--json", "--device", "cpu").lines(kind);
+        let want = arenaphy!("rx", path, air, "--json", "--device", device).lines(kind);
         let source = "[serve.source.replay]\npath = 'air.sigmf-meta'\nrepeat = 0\nspeed = 0.02";
-        let daemon =
-            on_cpu(&cell, &format!("{config}\n[serve]\nmetrics = 0\noverload = 'wait'\n{source}"));
+        // On a GPU, only 5G keeps its symbols without being asked.
+        let page = if device == "cuda" && kind != "block" { "constellation = true" } else { "" };
+        let serve = format!("[serve]\nmetrics = 0\noverload = 'wait'\n[serve.page]\n{page}");
+        let config = format!("{config}\n{serve}\n{source}");
+        let daemon = Daemon::start_config(&cell, &config, |it| it.args(["--device", device]));
         let snr_db = eventually(|| daemon.gauge("snr_db"));
         assert!((20.0..40.0).contains(&snr_db), "{kind}: {snr_db}");
         assert_eq!(daemon.snapshot()["constellation"]["of"], "samples", "nobody was looking");
