@@ -171,27 +171,66 @@ fn fork<S: Simd>(simd: S, as_zero: f32x8<S>, as_one: f32x8<S>) -> (f32x8<S>, u8x
     (f32x8::from_bits(best & !15), moves.to_bytes(), (best >> 3) & 1)
 }
 
-impl Scratch {
-    /// LLR `at` of the parent of a node of `size` bits.
-    #[inline(always)]
-    fn parent<S: Simd>(&self, simd: S, size: usize, at: usize, is_root: bool) -> f32x8<S> {
-        match is_root {
-            true => f32x8::splat(simd, self.channel[at]),
-            false => f32x8::load_array_ref(simd, &self.llrs[2 * size + at]),
-        }
-    }
+/// An LLR as it is stored: the channel's is the same for all paths.
+trait Stored {
+    fn of_paths<S: Simd>(&self, simd: S) -> f32x8<S>;
+}
 
+impl Stored for f32 {
+    #[inline(always)]
+    fn of_paths<S: Simd>(&self, simd: S) -> f32x8<S> {
+        f32x8::splat(simd, *self)
+    }
+}
+
+impl Stored for [f32; PATHS] {
+    #[inline(always)]
+    fn of_paths<S: Simd>(&self, simd: S) -> f32x8<S> {
+        f32x8::load_array_ref(simd, self)
+    }
+}
+
+/// The LLRs of the sums of two bits, by the min-sum rule.
+#[inline(always)]
+fn check_nodes<S: Simd, T: Stored>(simd: S, own: &mut [[f32; PATHS]], [low, high]: [&[T]; 2]) {
+    let (low, high) = (&low[..own.len()], &high[..own.len()]);
+    for at in 0..own.len() {
+        let (low, high) = (low[at].of_paths(simd), high[at].of_paths(simd));
+        let sign = (low.to_bits() ^ high.to_bits()) & 0x8000_0000;
+        own[at] = f32x8::from_bits(low.abs().min(high.abs()).to_bits() | sign).to_array();
+    }
+}
+
+/// The LLRs of the second bits, where each path has decided those sums to be `bits`.
+#[inline(always)]
+fn bit_nodes<S: Simd, T: Stored>(
+    simd: S,
+    own: &mut [[f32; PATHS]],
+    [low, high]: [&[T]; 2],
+    mut bits: u32x8<S>,
+    moves: u8x32<S>,
+) {
+    let (low, high) = (&low[..own.len()], &high[..own.len()]);
+    for at in 0..own.len() {
+        let (low, high) = (low[at].of_paths(simd), high[at].of_paths(simd));
+        let low = f32x8::from_bits(low.swizzle_dyn(moves).to_bits() ^ (bits << 31));
+        (own[at], bits) = ((high.swizzle_dyn(moves) + low).to_array(), bits >> 1);
+    }
+}
+
+impl Scratch {
+    /// Fills the LLRs of a node of `size` bits from the two halves of its parent's.
     #[inline(always)]
     fn descend_left<S: Simd>(&mut self, simd: S, size: usize, is_root: bool) {
-        for at in 0..size {
-            let low = self.parent(simd, size, at, is_root);
-            let high = self.parent(simd, size, size + at, is_root);
-            let sign = (low.to_bits() ^ high.to_bits()) & 0x8000_0000;
-            let least = low.abs().min(high.abs()).to_bits();
-            self.llrs[size + at] = f32x8::from_bits(least | sign).to_array();
+        let (own, parent) = self.llrs[size..].split_at_mut(size);
+        if is_root {
+            check_nodes(simd, own, [&self.channel[..], &self.channel[size..]]);
+        } else {
+            check_nodes(simd, own, [&parent[..], &parent[size..]]);
         }
     }
 
+    /// The same once the node's left neighbour, which ends at bit `first`, has moved the paths.
     #[inline(always)]
     fn descend_right<S: Simd>(
         &mut self,
@@ -201,12 +240,21 @@ impl Scratch {
         is_root: bool,
         moves: u8x32<S>,
     ) {
-        for (at, left) in (first - size..first).enumerate() {
-            let low = self.parent(simd, size, at, is_root).swizzle_dyn(moves);
-            let high = self.parent(simd, size, size + at, is_root).swizzle_dyn(moves);
-            let sums = u32x8::load_array_ref(simd, &self.sums[left / 32]);
-            let sign = (sums >> (left % 32) as u32) << 31;
-            self.llrs[size + at] = (high + f32x8::from_bits(low.to_bits() ^ sign)).to_array();
+        let (own, parent) = self.llrs[size..].split_at_mut(size);
+        for (done, own) in (0..).step_by(32).zip(own.chunks_mut(32)) {
+            let left = first - size + done;
+            let bits = u32x8::load_array_ref(simd, &self.sums[left / 32]) >> (left % 32) as u32;
+            if is_root {
+                bit_nodes(
+                    simd,
+                    own,
+                    [&self.channel[done..], &self.channel[size + done..]],
+                    bits,
+                    moves,
+                );
+            } else {
+                bit_nodes(simd, own, [&parent[done..], &parent[size + done..]], bits, moves);
+            }
         }
     }
 

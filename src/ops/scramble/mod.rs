@@ -65,7 +65,7 @@ impl<const POLYNOMIAL: u32> Register<POLYNOMIAL> {
 
     fn skip(self, state: u32, count: usize, powers: &[u32; 31]) -> u32 {
         let count = count % 0x7fff_ffff;
-        (0..31)
+        (0..(usize::BITS - count.leading_zeros()) as usize)
             .filter(|k| (count >> k) & 1 == 1)
             .fold(state, |state, k| self.jump(state, powers[k]))
     }
