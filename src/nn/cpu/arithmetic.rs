@@ -99,26 +99,56 @@ pub(super) fn fold(isa: Isa, op: Binary, values: &[f32], results: &mut [f32]) {
         return with_simd!(isa, simd => sum_runs(simd, values, len, results));
     }
     let start = identity(op) as f32;
-    with_operator!(isa, op, apply => for at in 0..results.len() {
-        results[at] = fold_run(&values[at * len..][..len], start, apply);
+    with_operator!(isa, op, apply => for (runs, results) in
+        values.chunks(CHUNK * len).zip(results.chunks_mut(CHUNK))
+    {
+        fold_runs(runs, start, apply, results);
     });
+}
+
+/// Up to a chunk of runs. Their lanes are combined together, which fills the vectors.
+#[inline(always)]
+fn fold_runs(runs: &[f32], start: f32, apply: impl Fn(f32, f32) -> f32, results: &mut [f32]) {
+    let (len, mut lanes) = (runs.len() / results.len(), [start; CHUNK * CHUNK]);
+    for (run, own) in runs.chunks_exact(len).zip(lanes.as_chunks_mut::<CHUNK>().0) {
+        // A comparison takes long, so four chains of them run side by side.
+        let (fours, rest) = run.as_chunks::<{ 4 * CHUNK }>();
+        if !fours.is_empty() {
+            let mut chains = [start; 4 * CHUNK];
+            fold_chunks(fours, &apply, &mut chains);
+            fold_chunks(chains.as_chunks().0, &apply, own);
+        }
+        let (chunks, rest) = rest.as_chunks();
+        fold_chunks(chunks, &apply, own);
+        own[0] = rest.iter().fold(own[0], |so_far, &value| apply(so_far, value));
+    }
+    let mut halves = [start; CHUNK * CHUNK / 2];
+    for count in [CHUNK / 2, CHUNK / 8] {
+        halve(&lanes, &apply, &mut halves[..count * CHUNK]);
+        halve(&halves, &apply, &mut lanes[..count * CHUNK / 2]);
+    }
+    results.copy_from_slice(&lanes[..results.len()]);
 }
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-fn fold_run(run: &[f32], start: f32, apply: impl Fn(f32, f32) -> f32) -> f32 {
-    let (mut partial, (chunks, rest)) = ([start; CHUNK], run.as_chunks::<CHUNK>());
+fn fold_chunks<const N: usize>(
+    chunks: &[[f32; N]],
+    apply: impl Fn(f32, f32) -> f32,
+    lanes: &mut [f32; N],
+) {
     for chunk in chunks {
-        for lane in 0..CHUNK {
-            partial[lane] = apply(partial[lane], chunk[lane]);
+        for lane in 0..N {
+            lanes[lane] = apply(lanes[lane], chunk[lane]);
         }
     }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            partial[lane] = apply(partial[lane], partial[lane + half]);
-        }
+}
+
+#[inline(always)]
+fn halve(values: &[f32], apply: impl Fn(f32, f32) -> f32, halves: &mut [f32]) {
+    for (half, pair) in halves.iter_mut().zip(values.as_chunks::<2>().0) {
+        *half = apply(pair[0], pair[1]);
     }
-    rest.iter().fold(partial[0], |so_far, &value| apply(so_far, value))
 }
 
 #[inline(always)]

@@ -47,6 +47,10 @@ impl Formula<'_> {
             let operand = match (term, in_place.and_then(|values| values.get(..whole))) {
                 (_, Some(values)) if !is_last => Operand::each(values),
                 (&Term::Literal(value), _) if !is_last => Operand::all(value as f32, register),
+                (Term::Load(view), _) if !is_last && view.dims.iter().all(|it| it.stride == 0) => {
+                    memory.gather(view, first, 1, register);
+                    Operand::all(register[0], register)
+                }
                 _ => {
                     match *term {
                         Term::Literal(value) => register[..len].fill(value as f32),

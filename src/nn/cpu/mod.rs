@@ -29,7 +29,7 @@ mod winograd;
 
 use self::draft::{Draft, SHARE, carve};
 use self::formula::{BLOCK, Formula, registers_len};
-use self::planes::in_output_order;
+use self::planes::reordered;
 use super::graph::{Reduce, Work};
 use super::schedule::{Chain, Scheduler};
 use crate::pipeline::Stage;
@@ -57,7 +57,7 @@ pub(super) fn stage(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
 }
 
 fn map(scheduler: &mut Scheduler<'_>, chain: &Chain) -> Stage {
-    let (index, op) = (chain.ops.start, in_output_order(&scheduler.graph.ops[chain.ops.start]));
+    let (index, op) = (chain.ops.start, reordered(&scheduler.graph.ops[chain.ops.start]));
     let (len, expr) = (op.output.len(), op.expr().expect("a map has a formula").clone());
     let (draft, lens) = (Draft::reading_all(scheduler, chain), [registers_len(&expr)]);
     draft.finish(

@@ -1,21 +1,44 @@
-//! From a few planes to pixels, as a model's first layer needs an image or I and Q.
+//! Between planes and pixels, as a model's first layer needs an image or I and Q, and as its outputs
+//! leave the last.
 
 use std::cmp::Reverse;
 
 use crate::nn::graph::{Dim, Op, View, Work, runs};
 
-/// The same map, going through its output in order. Only its loads can then be strided.
-pub(super) fn in_output_order(op: &Op) -> Op {
+/// The first cache holds a line for each of this many columns, whatever their stride.
+const STRIP_COLUMNS_MAX: usize = 128;
+
+/// The same map, in the order that suits the processor best.
+pub(super) fn reordered(op: &Op) -> Op {
+    in_output_order(op).or_else(|| in_strips(op)).unwrap_or_else(|| op.clone())
+}
+
+/// A map from a few planes, going through its output in order. Only its loads are then strided.
+fn in_output_order(op: &Op) -> Option<Op> {
     let dims = &op.output.dims;
     let shape: Vec<usize> = dims.iter().map(|dim| dim.size).collect();
     let mut order: Vec<usize> = (0..dims.len()).collect();
     order.sort_by_key(|&axis| Reverse(dims[axis].stride));
-    let permuted = |view: &View| view.permuted(&shape, &order);
-    let expr = op.expr().and_then(|expr| expr.with_views(&permuted));
-    match expr.filter(|expr| expr.views().any(is_planar)).zip(permuted(&op.output)) {
-        Some((expr, output)) => Op { work: Work::Map(expr), output, nodes: op.nodes.clone() },
-        None => op.clone(),
-    }
+    permuted(op, &shape, &order).filter(|op| op.expr().is_some_and(|it| it.views().any(is_planar)))
+}
+
+/// A transposition takes one value from each line of the cache for a row of its results. In narrow
+/// strips, those lines are still there for the next row.
+fn in_strips(op: &Op) -> Option<Op> {
+    let (rows, columns) = op.expr()?.views().find_map(|view| match view.dims[..] {
+        [.., Dim { stride: 1, size: rows }, Dim { stride: 8.., size }] => Some((rows, size)),
+        _ => None,
+    })?;
+    let mut widths = (32..=STRIP_COLUMNS_MAX).rev().filter(|_| columns > 2 * STRIP_COLUMNS_MAX);
+    let width = widths.find(|&width| columns.is_multiple_of(width))?;
+    let shape = [op.output.len() / rows / columns, rows, columns / width, width];
+    permuted(op, &shape, &[0, 2, 1, 3])
+}
+
+fn permuted(op: &Op, shape: &[usize], order: &[usize]) -> Option<Op> {
+    let permuted = |view: &View| view.permuted(shape, order);
+    let (expr, output) = (op.expr()?.with_views(&permuted)?, permuted(&op.output)?);
+    Some(Op { work: Work::Map(expr), output, nodes: op.nodes.clone() })
 }
 
 /// Whether a view takes an element from each of a few planes in turn.
