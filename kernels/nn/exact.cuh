@@ -71,9 +71,9 @@ INLINE double half_turns(double x) {
 INLINE double sine(double x) { return sinpi(half_turns(x)); }
 INLINE double cosine(double x) { return cospi(half_turns(x)); }
 
-// The bits of the whole part of x, which must be from `least` to below `end`.
-INLINE U64 truncated(double x, double least, double end, unsigned& found) {
-    const double whole = trunc(x);
+// The bits of the whole part of x, which must be from `least` to below `end`. A signed type takes −∞ as `least`.
+INLINE U64 truncated(double x, double least, double end, bool is_signed, unsigned& found) {
+    const double whole = is_signed && isinf(x) && x < 0.0 ? least : trunc(x);
     if (whole >= least && whole < end) return whole < 0.0 ? U64(I64(whole)) : U64(whole);
     found = FAULT_INEXACT;
     return 0;

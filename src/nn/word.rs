@@ -91,6 +91,9 @@ impl Element {
             (_, false) => Some(to.word(self.number(word))),
             (false, true) => {
                 let ([least, end], whole) = (to.cast_range(), f64::from_bits(word).trunc());
+                // Every processor gives the least integer here, and models take it from log(0).
+                let whole =
+                    if whole == f64::NEG_INFINITY && to.is_signed() { least } else { whole };
                 let bits = if whole < 0.0 { whole as i64 as Word } else { whole as Word };
                 (least..end).contains(&whole).then(|| to.wrap(bits))
             }

@@ -127,7 +127,7 @@ fn cast(from: Element, to: Element, x: &str) -> String {
         return format!("{name}({x})");
     }
     let [least, end] = to.cast_range();
-    format!("{name}(truncated({x}, {least:e}, {end:e}, found))")
+    format!("{name}(truncated({x}, {least:e}, {end:e}, {}, found))", to.is_signed())
 }
 
 /// [`Element::exchange`] of `x`, where one of the two types is a float.

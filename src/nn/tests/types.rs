@@ -151,6 +151,8 @@ fn what_has_no_integer_result_is_an_error() {
     {
         assert!(all.into_iter().all(|it| it.unwrap_err().to_string().contains(naming)));
     }
+    assert!(cast(f32::INFINITY).into_iter().all(|it| it.is_err()));
+    assert!(cast(f32::NEG_INFINITY).into_iter().all(|it| it.unwrap() == [1, i32::MIN]));
 }
 
 #[test]
