@@ -10,3 +10,4 @@ need onnx onnxruntime
 "$ARENAPHY_TOOLS/onnxruntime/bin/python" tests/nn/differential.py --device cpu
 "$ARENAPHY_TOOLS/onnxruntime/bin/python" tests/nn/forms.py --device cpu
 "$ARENAPHY_TOOLS/onnxruntime/bin/python" tests/nn/quantized.py --device cpu
+"$ARENAPHY_TOOLS/onnxruntime/bin/python" tests/nn/loading.py --device cpu

@@ -40,15 +40,6 @@ pub(crate) fn load_meter<T>(load: impl FnOnce() -> T) -> T {
     meter
 }
 
-/// Returns the heap's free pages to the system, so that they do not count beside a new arena.
-pub(crate) fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this touches no memory that is in use.
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
 static PEAK_WITHOUT_GPU: AtomicU64 = AtomicU64::new(0);
 
 /// Call this just before a context is made.

@@ -278,7 +278,7 @@ impl Device {
     /// Counts a sheet as held, unless it passes `budget` beside what is bound already.
     pub(crate) fn book(&self, sheet: &Sheet, budget: Option<&Budget>) -> Result<Share> {
         // Planning, and whatever was bound before, may have left free pages in the heap.
-        system::trim_heap();
+        crate::resident::trim_heap();
         self.account.book(sheet, budget, self.ordinal())
     }
 

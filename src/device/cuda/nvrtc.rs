@@ -83,7 +83,7 @@ pub(crate) fn compile(
     })?;
     let version = compiler.version;
     drop(compiler);
-    crate::board::system::trim_heap();
+    crate::resident::trim_heap();
     let images = images.into_iter().map(|image| image.into_inner().expect("each had its turn"));
     Ok((version, images.collect::<Result<_>>()?))
 }

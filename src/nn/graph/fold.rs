@@ -8,6 +8,7 @@ use crate::error::{Result, invalid};
 use crate::nn::onnx::{Blob, Computed};
 use crate::nn::word::Word;
 use crate::nn::{Cause, Element, Tensor};
+use crate::resident;
 
 /// A constant is computed at once if that takes no more than this, and while all such take no more
 /// than the second figure.
@@ -100,7 +101,9 @@ impl Computed for Recipe {
                 let (tensor, bytes) = (tensors[place].as_ref(), operands[place].as_deref());
                 tensor.map(|it| it.element).zip(bytes).expect("the formula is constant")
             };
-            bytes.resize(self.byte_len(), 0);
+            if bytes.is_empty() {
+                bytes = resident::passing_zeros(self.byte_len());
+            }
             let (mut registers, all) = (vec![0; formula.registers_len()], output.len());
             let mut totals = [0; EXACT_BLOCK];
             for first in (0..all).step_by(EXACT_BLOCK) {

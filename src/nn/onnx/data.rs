@@ -11,6 +11,7 @@ use std::sync::Arc;
 use crate::error::{Result, ensure, invalid};
 use crate::nn::word::Word;
 use crate::nn::{Element, Number};
+use crate::resident;
 
 #[derive(Debug)]
 pub(crate) enum Blob {
@@ -95,7 +96,7 @@ impl Blob {
                 Ok(Cow::Owned(bytes))
             }
             Self::File { .. } => {
-                let mut bytes = vec![0; len];
+                let mut bytes = resident::passing_zeros(len);
                 self.read_into(start, &mut bytes)?;
                 Ok(Cow::Owned(bytes))
             }

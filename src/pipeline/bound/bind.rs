@@ -119,7 +119,7 @@ impl BoundPlan {
             if self.map.region(span) == Region::Host {
                 fill(self.write(0, Buf::new(span)))?;
             } else {
-                let mut staging = vec![0u128; span.bytes.div_ceil(16)];
+                let mut staging = crate::resident::passing_zeros::<u128>(span.bytes.div_ceil(16));
                 let staging = &mut bytemuck::cast_slice_mut(&mut staging)[..span.bytes];
                 fill(staging)?;
                 self.upload(0, Buf::<u8>::new(span), staging)?;
