@@ -18,11 +18,10 @@ enum { slices = (CHANNELS + 15) / 16, panels = (slices + 1) / 2, steps = (slices
 enum { patch_rows = TILE_ROWS + Down::kernel - 1, patch_columns = 4 * TILE_RUNS + Across::kernel - 1 };
 enum { tiles_down = (Down::output + TILE_ROWS - 1) / TILE_ROWS, tiles_across = (Across::output / 4 + TILE_RUNS - 1) / TILE_RUNS };
 
-// One row of the filter, for two channels.
-enum { row_taps = Across::kernel <= 4 ? 4 : 8 };
-typedef Pack<unsigned, row_taps> Taps;
+// One tap of the filter for a lane's four channels of a slice: two of its first eight, and two of the others.
+typedef Pack<unsigned, 2> LaneTap;
 
-enum { taps_at = panels * Weights::bytes, biases_at = taps_at + Down::kernel * padded_channels / 2 * sizeof(Taps) };
+enum { taps_at = panels * Weights::bytes, biases_at = taps_at + 2 * Shape::taps * padded_channels };
 enum { starts_at = biases_at + 4 * padded_channels, patches_at = (starts_at + 4 * TILE_COLUMNS + 127) / 128 * 128 };
 enum { patch_bytes = 128 * patch_columns * patch_rows };
 static_assert(patches_at + STAGES * patch_bytes == SHARED_BYTES, "the planner lays shared memory out alike");
@@ -78,11 +77,13 @@ struct Column {
 
 // Brings the patches of a block's tiles, one step after another.
 struct Patches {
-    unsigned tile, end_tile, step, stage;
+    unsigned end_tile, stage;
     // The rows of the input that are stored, counted over all images; and where they start.
     int first_line, end_line, origin;
 
-    INLINE void fetch(unsigned& found, ARRAYS) {
+    // The steps count on from those of `tile` into the block's later tiles.
+    INLINE void fetch(unsigned tile, unsigned step, unsigned& found, ARRAYS) {
+        tile += step / steps * gridDim.x, step %= steps;
         // No tile's number reaches 2^31. This keeps the compiler from holding every turn's place in registers.
         const unsigned thread = threadIdx.x + (tile >> 31), column = thread / 8 % patch_columns;
         const int channel = 64 * step + thread % 8 * 8, tap = 0;
@@ -99,7 +100,6 @@ struct Patches {
         }
         end_copy_group();
         stage = stage + 1 == STAGES ? 0 : stage + 1;
-        if (++step == steps) step = 0, tile += gridDim.x;
     }
 };
 
@@ -137,14 +137,10 @@ typedef PairOfSums<FACTOR> Filtered;
 INLINE void fetch_filter(unsigned& found, ARRAYS) {
     for (unsigned pair = threadIdx.x; pair < padded_channels / 2; pair += THREADS) {
         const auto two = [=](int tap) { return 2 * pair < CHANNELS ? load_run<2>(FILTER + tap * CHANNELS + 2 * pair) : Pack<float, 2>(); };
-        EACH(row, Down::kernel) {
-            Taps taps = {};
-            EACH(tap, Across::kernel) {
-                Vectors<FACTOR, 2> word;
-                narrow_run(word, two(row * Across::kernel + tap).at, found);
-                taps.at[tap] = word.at[0];
-            }
-            shared_at<Taps>(taps_at)[row * padded_channels / 2 + pair] = taps;
+        EACH(tap, Shape::taps) {
+            Vectors<FACTOR, 2> word;
+            narrow_run(word, two(tap).at, found);
+            shared_at<LaneTap>(taps_at)[tap * padded_channels / 4 + pair / 8 * 4 + pair % 4].at[pair / 4 % 2] = word.at[0];
         }
         const Pack<float, 2> biases = two(Shape::taps);
         shared_at<Filtered>(biases_at)[pair] = Filtered::of(biases.at[0], biases.at[1]);
@@ -163,9 +159,9 @@ INLINE void filter_slice(unsigned (&left)[2][4], const Pointed& run, unsigned pa
             load_matrices<false>(words, run.place(patch, row, 2 * two, slice, lane / 8 % 2, lane / 16));
             EACH(m, 4) pixels[m / 2][2 * two + m % 2] = words[m];
         }
-        EACH(half, 2) {
-            const Taps taps = shared_at<Taps>(taps_at)[row * padded_channels / 2 + pair + 4 * half];
-            EACH(tap, Across::kernel) EACH(pixel, 4) sums[half][pixel].add(pixels[half][pixel + tap], taps.at[tap]);
+        EACH(across, Across::kernel) {
+            const LaneTap tap = shared_at<LaneTap>(taps_at)[((row * Across::kernel + across) * padded_channels + first_channel) / 4 + lane % 4];
+            EACH(half, 2) EACH(pixel, 4) sums[half][pixel].add(pixels[half][pixel + across], tap.at[half]);
         }
     }
     EACH(u, 2) EACH(word, 4) Pairs<FACTOR>::note(largest, left[u][word] = sums[word / 2][u + word % 2 * 2].result());
@@ -178,6 +174,11 @@ struct Rows {
     INLINE bool is_computed(int, int) const { return true; }
 };
 
+// Unrolled loops have their addresses as constants, and let one slice load while another multiplies.
+// That takes registers, which a large filter or a wide tile does not leave.
+enum { is_small = Shape::taps <= 9 && steps <= 2 };
+enum { unrolled_steps = is_small ? steps : 1, unrolled_slices = is_small && TILE_COLUMNS <= 64 ? 4 : 1 };
+
 // Computes pixels `first` to `end`, which are whole runs and lie in tiles `first_tile` to `end_tile`.
 // The origins are where the stored bands start, in elements. The grid's second axis is column tiles.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
@@ -186,9 +187,9 @@ nn_separable(OUTPUT* __restrict__ output, unsigned first, unsigned end, int inpu
     const unsigned first_column = PACKED_COLUMNS == TILE_COLUMNS ? 0 : blockIdx.y * TILE_COLUMNS;
     unsigned found = 0;
     fetch_weights(first_column, ARRAY_NAMES);
-    Patches patches = {first_tile + blockIdx.x, end_tile, 0, 0, first_line, end_line, input_origin};
+    Patches patches = {end_tile, 0, first_line, end_line, input_origin};
 #pragma unroll 1
-    for (int ahead = 0; ahead < STAGES - 1; ahead++) patches.fetch(found, ARRAY_NAMES);
+    for (int ahead = 0; ahead < STAGES - 1; ahead++) patches.fetch(first_tile + blockIdx.x, ahead, found, ARRAY_NAMES);
     if (threadIdx.x < TILE_COLUMNS) shared_at<float>(starts_at)[threadIdx.x] = STARTS[first_column + threadIdx.x];
     fetch_filter(found, ARRAY_NAMES);
     __syncthreads();
@@ -206,11 +207,11 @@ nn_separable(OUTPUT* __restrict__ output, unsigned first, unsigned end, int inpu
         Sums<2, TILE_COLUMNS / 8> sums;
         sums.start(shared_at<float>(starts_at), false);
         unsigned largest = 0;
-#pragma unroll 1
+#pragma unroll unrolled_steps
         for (int step = 0; step < steps; step++) {
             await_copies<STAGES - 2>();
-            patches.fetch(found, ARRAY_NAMES);
-#pragma unroll 1
+            patches.fetch(tile, step + STAGES - 1, found, ARRAY_NAMES);
+#pragma unroll unrolled_slices
             for (int slice = 0; slice < (slices % 4 == 0 ? 4 : min(4, slices - 4 * step)); slice++) {
                 unsigned left[2][4], right[4];
                 filter_slice(left, run, patches_at + stage * patch_bytes, slice, 64 * step + 16 * slice, largest);

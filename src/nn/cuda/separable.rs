@@ -57,8 +57,8 @@ impl Separable {
         let tile_columns = layer.columns.div_ceil(column_tiles).next_multiple_of(32);
         let channels = input.channels().next_multiple_of(16);
         let weights = 2 * channels.next_multiple_of(32) * tile_columns;
-        let filter = (channels * (down * if across <= 4 { 8 } else { 16 } + 4) + 4 * tile_columns)
-            .next_multiple_of(PIXEL_BYTES);
+        let filter =
+            (channels * (2 * window.taps() + 4) + 4 * tile_columns).next_multiple_of(PIXEL_BYTES);
         let patch_bytes = PIXEL_BYTES * patch_rows * patch_columns;
         let stages = (SHARED_BYTES_MAX.checked_sub(weights + filter)? / patch_bytes).min(3);
         let shared_bytes = weights + filter + stages * patch_bytes;
