@@ -5,6 +5,13 @@ use std::ops::Range;
 
 use super::Stage;
 
+/// What the stages of one run have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Branch {
+    /// The buffer that they all report in, in any order.
+    pub reports: Option<usize>,
+}
+
 /// The stages that each of `stages` may run beside, with itself.
 pub(super) fn neighbourhoods(stages: &[&Stage]) -> Vec<Range<usize>> {
     let mut all = Vec::new();
@@ -42,12 +49,25 @@ pub(super) fn predecessors(stages: &[Stage]) -> Vec<Vec<usize>> {
 /// Whether one of two stages of a run writes what the other uses.
 #[cfg(any(test, feature = "cuda"))]
 fn conflicts(first: &Stage, second: &Stage) -> bool {
-    let ordered = first.uses.iter().filter(|claim| Some(claim.span.buffer) != first.branch);
+    let reports = first.branch.and_then(|branch| branch.reports);
+    let ordered = first.uses.iter().filter(|claim| Some(claim.span.buffer) != reports);
     ordered.flat_map(|a| second.uses.iter().map(move |b| (a, b))).any(|(a, b)| {
         let (x, y) = (a.span, b.span);
         let overlaps = x.start < y.start + y.bytes && y.start < x.start + x.bytes;
         (a.writes || b.writes) && x.buffer == y.buffer && overlaps
     })
+}
+
+#[cfg(test)]
+impl super::Plan {
+    /// The names of the stages that the last one of this name waits for directly.
+    pub(crate) fn awaited_by(&self, name: &str) -> Vec<&'static str> {
+        let find = |stages: &Vec<Stage>| {
+            let at = stages.iter().rposition(|stage| stage.cost.name == name)?;
+            Some(predecessors(stages)[at].iter().map(|&it| stages[it].cost.name).collect())
+        };
+        self.parts.programs.iter().rev().find_map(find).expect("there is such a stage")
+    }
 }
 
 #[cfg(test)]
@@ -65,7 +85,7 @@ mod tests {
             planner.stage(Stage::new("copy").reads(from).writes(to).writes(reports).cpu(|_| ()));
         };
         add(&mut planner, z, x);
-        planner.side_by_side(reports, |planner| {
+        planner.side_by_side(Some(reports), |planner| {
             let (low, high) = (y.slice(0..4), y.slice(4..8));
             for (from, to) in [(x, z), (x, low), (x, high), (low, z), (z, x), (high, high)] {
                 add(planner, from, to);

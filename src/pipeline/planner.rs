@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Pod;
 
+use super::branches::Branch;
 use super::buffer::{Buffer, Fill, Life, Roles, Staging};
 use super::{Buf, Command, Stage};
 use crate::error::Result;
@@ -229,13 +230,12 @@ impl Planner {
 
     /// Lets a GPU run the stages that `add` adds in any order that their claims allow, at the price
     /// that none of their scratch shares bytes. Each may write its own words of `reports`.
-    #[cfg(any(test, feature = "nn"))]
-    pub(crate) fn side_by_side(&mut self, reports: Buf<u32>, add: impl FnOnce(&mut Self)) {
+    pub(crate) fn side_by_side(&mut self, reports: Option<Buf<u32>>, add: impl FnOnce(&mut Self)) {
         let program = self.programs.len() - 1;
         let first = self.programs[program].len();
         add(self);
         for stage in &mut self.programs[program][first..] {
-            stage.branch = Some(reports.span().buffer);
+            stage.branch = Some(Branch { reports: reports.map(|it| it.span().buffer) });
         }
     }
 

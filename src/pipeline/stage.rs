@@ -1,5 +1,6 @@
 //! One step of a program.
 
+use super::branches::Branch;
 use super::command::Use;
 use super::fuse::Fusion;
 use super::{AnyTensor, Command, Handle, Launch, Scope};
@@ -63,8 +64,8 @@ pub struct Stage {
     pub(super) copy: Option<AddedCopy>,
     /// Set if it may become one stage with a neighbour.
     pub(super) fusion: Option<Fusion>,
-    /// Set if it may run beside its neighbours: the buffer that they all report in, in any order.
-    pub(super) branch: Option<usize>,
+    /// Set if it may run beside its neighbours.
+    pub(super) branch: Option<Branch>,
 }
 
 impl Stage {

@@ -1,5 +1,6 @@
 //! The copies between device buffers and pinned memory: for the caller, and for stages on the host.
 
+use super::branches::neighbourhoods;
 use super::buffer::{Buffer, Life, Roles};
 use super::command::{Role, Use};
 use super::placement::lifetimes;
@@ -94,6 +95,8 @@ fn stage_ports(target: &Target, buffers: &[Buffer], stages: &mut Vec<Stage>) {
         let pinned = |span| Span { buffer: staging.pinned, ..span };
         let first = stages.iter().position(|stage| stage.uses.iter().any(|it| is_port(&it)));
         if let Some(first) = first.filter(|_| staging.uploads) {
+            // Among stages that run side by side, it would make the later ones wait for the earlier.
+            let first = neighbourhoods(&Vec::from_iter(&*stages))[first].start;
             stages.insert(first, transfer(target, "upload", pinned(used), used));
         }
         if let Some(written) = written.filter(|_| staging.downloads) {

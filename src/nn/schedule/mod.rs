@@ -198,7 +198,7 @@ impl Network {
             let name = &self.labels[chain.ops.start].0;
             let add = |planner: &mut Planner| planner.model_stage(stage, name, ops.len());
             if may_branch && is_small && branched_bytes <= BRANCHED_BYTES_MAX {
-                scheduler.planner.side_by_side(self.faults, add);
+                scheduler.planner.side_by_side(Some(self.faults), add);
             } else {
                 add(scheduler.planner);
                 branched_bytes = 0;

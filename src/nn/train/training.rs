@@ -223,7 +223,9 @@ impl Training<'_> {
         network.provide(pass.draw, Placed::f32(vectors.counters.cast().slice(0..DRAW_LEN)));
         network.report_in(vectors.faults);
         match self.choice.has_branches {
-            true => planner.side_by_side(vectors.faults, |planner| network.add_stages(planner)),
+            true => {
+                planner.side_by_side(Some(vectors.faults), |planner| network.add_stages(planner))
+            }
             false => network.add_stages(planner),
         }
         vectors.add_tally(planner);

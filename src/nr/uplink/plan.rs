@@ -95,11 +95,9 @@ pub(crate) fn plan(
                        control: &Control,
                        to_llrs: &mut dyn FnMut(&mut Planner, &FrontEnd)| {
         let front = FrontEnd::new(planner, config, setup, carrier, &capacity, shared);
-        front.add_grid_stage(planner, &transforms);
-        let detecting = control.add_grid_stages(planner, &front);
+        let detecting = control.add_grid_stages(planner, &front, &transforms);
         to_llrs(planner, &detecting);
-        control.add_later_stages(planner, &front);
-        transport.add_stages(planner);
+        control.add_decoding(planner, &front, &transport);
         front
     };
     let add_usual = |planner: &mut Planner, control: &Control, has_second_pass, keeps_symbols| {

@@ -143,17 +143,30 @@ impl Commands {
     /// # Safety
     /// The arena must outlive the work, and the host must leave alone what the steps use of it.
     pub(super) unsafe fn enqueue(&self, steps: &mut [Step], stream: &Stream) -> Result<()> {
-        let mut follows_kernel = false;
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue_after(&mut false, steps, stream) }
+    }
+
+    /// `follows_kernel` says whether the stream's latest work is a kernel that another may overlap.
+    ///
+    /// # Safety
+    /// As for [`enqueue`](Self::enqueue).
+    pub(super) unsafe fn enqueue_after(
+        &self,
+        follows_kernel: &mut bool,
+        steps: &mut [Step],
+        stream: &Stream,
+    ) -> Result<()> {
         // SAFETY: the caller's promise; `prepare` checked every range against its buffer, NVRTC
         // checked each kernel's parameters, and its operator answers for its bounds.
         steps.iter_mut().try_for_each(|step| unsafe {
-            let may_overlap = std::mem::take(&mut follows_kernel);
+            let may_overlap = std::mem::take(follows_kernel);
             match *step {
                 Step::Launch { ref grid, .. } if grid.contains(&0) => Ok(()),
                 Step::Launch {
                     function, grid, block, shared_bytes, ref mut values, role, ..
                 } => {
-                    follows_kernel = role != Role::Transfer;
+                    *follows_kernel = role != Role::Transfer;
                     let mut pointers: heapless::Vec<*mut c_void, ARGUMENTS_MAX> =
                         values.iter_mut().map(|words| words.as_mut_ptr().cast()).collect();
                     function.launch(

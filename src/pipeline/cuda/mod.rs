@@ -59,13 +59,18 @@ impl Recording {
                 return unsafe { commands.enqueue(&mut self.steps[steps], stream) };
             };
             let (mut ends, mut start) = (Vec::<Vec<_>>::new(), steps.start);
-            for (stage, before) in self.stages.iter().zip(&self.predecessors) {
+            let mut follows_kernel = false;
+            for (at, (stage, before)) in self.stages.iter().zip(&self.predecessors).enumerate() {
                 // A stage's steps start with the fills that poison its scratch.
                 let end = stage.end.clamp(start, steps.end);
-                let awaited = before.iter().flat_map(|&it| &ends[it]).copied().collect();
-                branching.go_on_from(awaited)?;
+                if !matches!(before[..], [only] if only + 1 == at) {
+                    branching
+                        .go_on_from(before.iter().flat_map(|&it| &ends[it]).copied().collect())?;
+                    follows_kernel = false;
+                }
+                let own = &mut self.steps[start..end];
                 // SAFETY: a capture runs nothing.
-                unsafe { commands.enqueue(&mut self.steps[start..end], stream) }?;
+                unsafe { commands.enqueue_after(&mut follows_kernel, own, stream) }?;
                 ends.push(branching.ends()?);
                 start = end;
             }

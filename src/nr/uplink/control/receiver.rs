@@ -3,7 +3,8 @@
 use super::limits::ControlLimits;
 use crate::nr::shared_channel::allocation::Allocation;
 use crate::nr::shared_channel::capacity::Capacity;
-use crate::nr::shared_channel::front_end::FrontEnd;
+use crate::nr::shared_channel::front_end::{FrontEnd, Transforms};
+use crate::nr::shared_channel::transport::Transport;
 use crate::nr::uplink::admission::Admission;
 use crate::nr::uplink::prach::receiver::{ActiveOccasion, PrachReceiver};
 use crate::nr::uplink::pucch::receiver::{Pucch, PucchReceiver};
@@ -91,30 +92,53 @@ impl Control {
             || self.srs.is_some()
     }
 
-    /// Adds the stages that need the grid as it was received. Gives the front end for the stages
-    /// that follow, whose LLRs [`add_later_stages`](Self::add_later_stages) moves to `front`'s.
+    /// Adds the stage that makes the grid, and those that need it as it was received. Gives the front
+    /// end for the stages that follow, whose LLRs [`add_decoding`](Self::add_decoding) moves to `front`'s.
     pub(in crate::nr) fn add_grid_stages(
         &self,
         planner: &mut Planner,
         front: &FrontEnd,
+        transforms: &Transforms,
     ) -> FrontEnd {
-        if let Some((pucch, decoder)) = self.pucch.zip(self.decoder.as_ref()) {
-            pucch.add_stages(planner, front, decoder.llrs());
-        }
-        self.srs.into_iter().for_each(|srs| srs.add_stage(planner, front));
+        self.side_by_side(planner, |planner| {
+            front.add_grid_stage(planner, transforms);
+            if let Some((pucch, decoder)) = self.pucch.zip(self.decoder.as_ref()) {
+                pucch.add_stages(planner, front, decoder.llrs());
+            }
+            self.srs.into_iter().for_each(|srs| srs.add_stage(planner, front));
+        });
         let llrs = self.demultiplexer.map_or(front.llrs, |it| it.detected);
         FrontEnd { llrs, follows_ptrs: self.follows_ptrs, ..*front }
     }
 
-    pub(in crate::nr) fn add_later_stages(&self, planner: &mut Planner, front: &FrontEnd) {
-        if let Some(demultiplexer) = self.demultiplexer {
-            let uci: Option<Buf<f32>> = self.decoder.as_ref().map(UciDecoder::llrs);
-            let uci = uci.unwrap_or_else(|| planner.scratch_buf("UCI LLRs", 1));
-            demultiplexer.add_stage(planner, front, front.llrs, uci);
+    /// Adds the stages that follow detection, with those of the transport blocks.
+    pub(in crate::nr) fn add_decoding(
+        &self,
+        planner: &mut Planner,
+        front: &FrontEnd,
+        transport: &Transport,
+    ) {
+        self.side_by_side(planner, |planner| {
+            if let Some(demultiplexer) = self.demultiplexer {
+                let uci: Option<Buf<f32>> = self.decoder.as_ref().map(UciDecoder::llrs);
+                let uci = uci.unwrap_or_else(|| planner.scratch_buf("UCI LLRs", 1));
+                demultiplexer.add_stage(planner, front, front.llrs, uci);
+            }
+            // Lanes take turns from here on, since an occasion's spectra last from slot to slot.
+            // What came earlier could not run beside what follows.
+            self.prach.iter().for_each(|prach| prach.add_stages(planner, front));
+            transport.add_stages(planner);
+            self.decoder.iter().for_each(|decoder| decoder.add_stages(planner, front));
+        });
+    }
+
+    /// A control channel's kernel is a long chain of steps on a few warps, which leaves most of a GPU idle.
+    fn side_by_side(&self, planner: &mut Planner, add: impl FnOnce(&mut Planner)) {
+        if planner.is_cuda() && self.is_planned() {
+            planner.side_by_side(None, add);
+        } else {
+            add(planner);
         }
-        self.decoder.iter().for_each(|decoder| decoder.add_stages(planner, front));
-        // Lanes take turns from here on, since an occasion's spectra last from slot to slot.
-        self.prach.iter().for_each(|prach| prach.add_stages(planner, front));
     }
 
     /// Tells all stages but the PRACH's of a slot, and gives the symbols that they need, as bits.
@@ -162,5 +186,26 @@ impl Control {
         self.prach
             .iter()
             .for_each(|prach| prach.collect(pipeline, lane, antennas, &mut grants.prach));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::board::Board;
+    use crate::{DeviceChoice, Receiver};
+
+    #[test]
+    fn on_a_gpu_no_channel_waits_for_another() {
+        let config = "[nr]\nsubcarrier_spacing_khz = 30\nprbs = 24\n[input]\nantennas = 4";
+        let target = Board::load("orin-nano-8gb").unwrap().target(DeviceChoice::Auto).unwrap();
+        let plan = Receiver::plan(&config.parse().unwrap(), &target).unwrap();
+        for stage in ["PUCCH formats 0 and 1", "PUCCH formats 2 to 4", "SRS"] {
+            assert_eq!(plan.awaited_by(stage), ["demodulate"], "{stage}");
+        }
+        for stage in ["PRACH demodulate", "screen", "decode short codes", "polar decode"] {
+            assert_eq!(plan.awaited_by(stage), ["demultiplex"], "{stage}");
+        }
+        // It changes the grid that they read.
+        assert_eq!(plan.awaited_by("condition antennas").len(), 3);
     }
 }
