@@ -299,3 +299,25 @@ fn reductions_match_along_any_axes() {
         assert_gives(&sketch, &want, Precision::F32);
     }
 }
+
+#[test]
+fn wide_transpositions_and_the_extremes_of_many_rows_match_plain_loops() {
+    // Of these widths, the first is cut into strips, and the second is a prime.
+    for columns in [390, 389] {
+        let mut sketch = Sketch::new(1);
+        let (x, rows) = (sketch.operand("x", &[2, columns, 19], false), 19);
+        sketch.node("t Transpose x", &[("perm", &[0, 2, 1])]);
+        sketch.node("y Neg t", &[]);
+        let source =
+            |at: usize| (at / columns / rows * columns + at % columns) * rows + at / columns % rows;
+        let want = Vec::from_iter((0..x.len()).map(|at| -x[source(at)]));
+        assert_gives(&sketch, &want, Precision::F32);
+    }
+    for len in [16, 21, 83, 700] {
+        let mut sketch = Sketch::new(2);
+        let x = sketch.operand("x", &[1, 37, len], false);
+        sketch.node("y GlobalMaxPool x", &[]);
+        let largest = |row: &[f64]| row.iter().copied().fold(f64::MIN, f64::max);
+        assert_gives(&sketch, &Vec::from_iter(x.chunks(len).map(largest)), Precision::F32);
+    }
+}
