@@ -3,7 +3,7 @@
     python benches/models.py target/release/arenaphy [FOLDER...] [--cuda]
 
 Each FOLDER has input_NAME.npy files, and it or its parent has model.onnx. Without any, the models are
-those of networks.py. Times are medians, from the fastest of three rounds in which the two take turns.
+those of networks.py. Times are medians, from the fastest of 15 rounds in which the two take turns.
 The floor counts plain f32 arithmetic and memory with no cache, so Winograd's method, int8 or a small
 model can beat it.
 """
@@ -19,7 +19,7 @@ import numpy as np
 from measure import Record, floor_us, heading, output_of, records, row
 
 SECONDS = 0.15
-ROUNDS = 3
+ROUNDS = 15
 MIB = 2**20
 
 
