@@ -12,7 +12,9 @@
 enum { OK = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, BAD_IMAGE = 200, NO_CONTEXT = 201, LAUNCH = 719 };
 typedef void *Handle;
 
-static long steps, held, contexts, misuses, launches, plans, compilations, copies, device_bytes;
+static long steps, contexts, misuses, launches, plans, copies, device_bytes;
+/* Kernels are compiled on several threads. */
+static _Atomic long held, compilations;
 static __thread int depth;
 
 /* A test that loads this library itself may set this. It is then told of each copy, fill, launch and
@@ -245,7 +247,7 @@ int nvrtcVersion(int *major, int *minor) {
     return *major = version / 1000, *minor = version % 1000 / 10, OK;
 }
 
-int nvrtcCreateProgram(Handle *program) { return *program = &held, held++, OK; }
+int nvrtcCreateProgram(Handle *program) { return *program = program, held++, OK; }
 int nvrtcCompileProgram(Handle program) { return compilations++, OK; }
 int nvrtcDestroyProgram(Handle *program) { return held--, OK; }
 int nvrtcGetPTXSize(Handle program, size_t *bytes) { return *bytes = strlen(IMAGE) + 1, OK; }
