@@ -1,6 +1,6 @@
 //! A fixed set of threads that share out a loop without allocating.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -44,6 +44,10 @@ pub(crate) struct Pool {
     /// Set during a job: a loop inside a loop runs on its own thread alone.
     busy: AtomicBool,
 }
+
+// A job's panic is passed on only once every worker is idle, so the pool is still whole.
+impl UnwindSafe for Pool {}
+impl RefUnwindSafe for Pool {}
 
 impl Pool {
     pub(crate) fn new(threads: usize) -> Result<Self> {
