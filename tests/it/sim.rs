@@ -49,9 +49,17 @@ fn a_run_a_hundred_times_as_long_has_the_same_peak() {
         let [short, long] = [5, 500].map(|units| {
             let line =
                 format!("sim {link} --snr 30 --channel rayleigh --units {units} --device cpu");
-            let memory = run(folder.path(), &line).lines("summary")[0]["memory"].clone();
-            assert!(memory["peak_bytes"].as_u64() <= memory["planned_bytes"].as_u64(), "{memory}");
-            memory["peak_bytes"].as_u64().unwrap()
+            // How much of the binary is resident varies by a mebibyte with where it is loaded.
+            let mut peaks = [(); 7].map(|()| {
+                let memory = run(folder.path(), &line).lines("summary")[0]["memory"].clone();
+                assert!(
+                    memory["peak_bytes"].as_u64() <= memory["planned_bytes"].as_u64(),
+                    "{memory}"
+                );
+                memory["peak_bytes"].as_u64().unwrap()
+            });
+            peaks.sort_unstable();
+            peaks[peaks.len() / 2]
         });
         assert!(long < short + (1 << 20), "{link}: {short}, then {long}");
     }
