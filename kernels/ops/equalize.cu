@@ -176,6 +176,8 @@ equalize_coloured(const float2* __restrict__ channels, const float2* __restrict_
         row.add(own, system[a], system[a][STREAMS]);
     }
     float error = row.solve(DETECTOR, member, DETECTOR == DETECTOR_MMSE ? 1.0f : 0.0f);
+    // The compiler widens the last row's load past `system`, into what passed_noise writes next.
+    __syncwarp();
     if (member >= STREAMS) return;
 #if DETECTOR != DETECTOR_MMSE
     error += passed_noise(row, covariance, system);
