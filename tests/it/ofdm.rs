@@ -129,8 +129,12 @@ fn standard_input_and_repeats_give_the_files_results() {
 fn the_plan_is_tight_and_the_peak_does_not_grow_with_the_input() {
     let [short, long] = [60, 600].map(|bursts| {
         let bench = Bench::new(bursts, "ci16");
-        let summary =
-            arenaphy!("rx", bench.config, bench.recording, "--json", "--device", "cpu").summary();
+        // How much of the binary is resident varies by a mebibyte with where it is loaded.
+        let mut summaries = [(); 7].map(|()| {
+            arenaphy!("rx", bench.config, bench.recording, "--json", "--device", "cpu").summary()
+        });
+        summaries.sort_by_key(|summary| bytes(summary, "peak_bytes"));
+        let summary = &summaries[summaries.len() / 2];
         assert_eq!(summary["results"], bursts);
         let plan = arenaphy!(
             "plan",
@@ -146,13 +150,11 @@ fn the_plan_is_tight_and_the_peak_does_not_grow_with_the_input() {
             items.map(|item| bytes(item, "bytes")).sum::<u64>(),
             bytes(&plan, "planned_bytes")
         );
-        assert_eq!(bytes(&plan, "planned_bytes"), bytes(&summary, "planned_bytes"));
-        assert!(
-            bytes(&plan, "planned_bytes") <= bytes(&summary, "peak_bytes") * 5 / 4 + (16 << 20)
-        );
-        bytes(&summary, "peak_bytes")
+        assert_eq!(bytes(&plan, "planned_bytes"), bytes(summary, "planned_bytes"));
+        assert!(bytes(&plan, "planned_bytes") <= bytes(summary, "peak_bytes") * 5 / 4 + (16 << 20));
+        bytes(summary, "peak_bytes")
     });
-    // The long input is 17 MiB longer. Pages of code come and go by a few hundred KiB.
+    // The long input is 17 MiB longer.
     assert!(long < short + (1 << 20), "{short} {long}");
 }
 
