@@ -14,7 +14,8 @@ pub(super) fn hertz(hz: f64) -> String {
     match hz.abs() {
         1e6.. => format!("{:.2} MHz", hz / 1e6),
         1e3.. => format!("{:.2} kHz", hz / 1e3),
-        _ => format!("{hz:.0} Hz"),
+        // Adding zero turns a negative zero into a plain one.
+        _ => format!("{} Hz", hz.round() + 0.0),
     }
 }
 
