@@ -334,14 +334,16 @@ burst_search(const float2* __restrict__ received, const float2* __restrict__ cha
 KERNEL burst_demap(const float2* __restrict__ symbols, const float* __restrict__ precision,
                    const float* __restrict__ searched, unsigned was_searched,
                    unsigned char* __restrict__ payload, float2* __restrict__ symbols_out,
-                   float* __restrict__ llrs_out, unsigned symbols_wanted, unsigned llrs_wanted) {
+                   float* __restrict__ llrs_out, const unsigned char* __restrict__ skips_symbols,
+                   unsigned symbols_wanted, unsigned llrs_wanted) {
     const unsigned point = thread_index(), row = point / DATA_TONES, tone = point % DATA_TONES;
+    const bool keeps_symbols = symbols_wanted && !*skips_symbols;
     unsigned long long labels = 0;
     if (point < POINTS) {
         const float2 value = symbols[row * TONES + tone];
         float llrs[8];
         max_log<POINT_BITS>(value, precision[row / SYMBOLS * TONES + tone], llrs);
-        if (symbols_wanted) symbols_out[point] = value;
+        if (keeps_symbols) symbols_out[point] = value;
         EACH(bit, POINT_BITS) {
             if (was_searched) llrs[bit] = searched[(row * POINT_BITS + bit) * TONES + tone];
             labels = labels << 1 | (llrs[bit] < 0.0f);

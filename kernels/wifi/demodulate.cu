@@ -170,7 +170,7 @@ wifi_demodulate(const FrameJob* jobs, const Shape* shapes, const unsigned short*
                 if (stream >= shape.streams) continue;
                 const float2 point = sums[stream][half] * turn;
 #if KEEPS_POINTS
-                kept[points_place(job, symbol) + stream * BINS + bin] = point;
+                if (job.keeps_points) kept[points_place(job, symbol) + stream * BINS + bin] = point;
 #endif
                 signed char* out = &planes[warp][stream * PLANES_PER_STREAM * BINS + bin];
                 if (searches) to_search[points_place(job, symbol) + stream * BINS + bin] = point * job.soft_gains[stream][bin];

@@ -133,7 +133,7 @@ impl Receiver {
 
     /// Says whether the units that start from now on keep their [`symbols`](Event::symbols), as they
     /// do at first if the config sets `output.symbols`. A display that needs them only now and then
-    /// saves their cost in between, except for what a GPU spends on those of `[wifi]` and `[ofdm]`.
+    /// saves their cost in between.
     pub fn set_symbols_wanted(&mut self, is_wanted: bool) {
         self.engine.lanes_mut().skips_symbols = !is_wanted;
     }

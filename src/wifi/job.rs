@@ -33,6 +33,8 @@ record! {
         /// 0 in a batch's unused places.
         pub symbols: u32,
         pub symbol_samples: u32,
+        /// 1 if its equalised points are to be stored.
+        pub keeps_points: u32,
         pub mode: u32,
         /// In turns a sample.
         pub cfo: f32,

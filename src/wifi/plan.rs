@@ -49,8 +49,6 @@ pub(super) struct Batch {
     pub symbols_max: usize,
     /// Each symbol's [`POINTS`], if they are wanted.
     pub points: Option<Buf<Complex32>>,
-    /// Holds 1 if this batch does without them. It is empty if no batch has them.
-    pub skips_points: Buf<u8>,
 }
 
 impl Batch {
@@ -109,7 +107,6 @@ pub(super) fn plan(
         antennas,
         symbols_max,
         points: setup.symbols.then(|| planner.mapped("equalised points", points)),
-        skips_points: planner.mapped("whether to skip the points", setup.symbols.into()),
         is_copied,
         // A search reads a frame's description for each of its symbols.
         jobs: match search {
@@ -161,11 +158,11 @@ fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>)
         let (isa, jobs, mut rest) = (scope.isa(), scope.read(jobs), scope.write(soft));
         let planes = Planes { samples: scope.read(samples), antennas };
         let (places, scratch) = (scope.read(places), scope.write(scratch).iter_mut());
-        let points = batch.points.filter(|_| scope.read(batch.skips_points) != [1]);
-        let mut points = points.map(|points| scope.write(points)).unwrap_or_default();
+        let mut points = batch.points.map(|points| scope.write(points)).unwrap_or_default();
         let frames = jobs[..jobs.partition_point(|job| job.symbols > 0)].iter().map(|job| {
             let soft = rest.split_off_mut(..2 * WORD_BITS * job.words()).expect("the batch fits");
-            (job, soft, points.split_off_mut(..POINTS * job.symbols as usize).unwrap_or_default())
+            let own = points.split_off_mut(..POINTS * job.symbols as usize);
+            (job, soft, own.filter(|_| job.keeps_points == 1).unwrap_or_default())
         });
         let demodulator = Demodulator { isa, fft, places, search, planes };
         scope.for_each_with(scratch, frames, |scratch, (job, soft, points)| {
@@ -173,6 +170,6 @@ fn add_demodulation(planner: &mut Planner, batch: Batch, search: Option<Search>)
         });
     };
     let stage = stage.reads(jobs).reads(samples).reads(places).writes(soft).writes(scratch);
-    let stage = batch.points.into_iter().fold(stage.reads(batch.skips_points), Stage::writes);
+    let stage = batch.points.into_iter().fold(stage, Stage::writes);
     planner.stage(stage.cpu_with(|| Ok(LaneFft::new()), routine));
 }

@@ -33,8 +33,8 @@ pub(super) struct Record {
     cfo: f32,
     /// In the batch's decoded bytes: the SERVICE field and as much of the PSDU as was received.
     bytes: Range<usize>,
-    /// Its place among the batch's symbols.
-    symbols: Range<usize>,
+    /// Its place among the batch's symbols, if its points are kept.
+    symbols: Option<Range<usize>>,
 }
 
 impl Record {
@@ -171,8 +171,8 @@ impl FrameStream {
                 self.submit(lane)?;
                 continue;
             }
-            let view = self.lanes.pipeline.view(lane);
-            let mut record = self.filling.add(&self.planned, &view, lane, frame);
+            let (view, keeps_points) = (self.lanes.pipeline.view(lane), !self.lanes.skips_symbols);
+            let mut record = self.filling.add(&self.planned, &view, lane, frame, keeps_points);
             record.sample = self.finder.sample_at(record.sample as usize);
             self.records[lane].push(record);
             self.finder.take();
@@ -191,7 +191,6 @@ impl FrameStream {
         let (view, batch) = (self.lanes.pipeline.view(lane), &self.planned.batch);
         view.write(batch.jobs)[used..].iter_mut().for_each(|job| job.symbols = 0);
         view.write(batch.code.spans)[used..].iter_mut().for_each(|span| span.steps = 0);
-        view.write(batch.skips_points).fill(self.lanes.skips_symbols.into());
         drop(view);
         self.lanes.submit_batch(Program::FIRST, used)
     }
@@ -212,9 +211,10 @@ impl FrameStream {
 
     /// Gathers a frame's data subcarriers if they are wanted, and counts them.
     fn lend_symbols(&mut self, lane: usize, frame: usize) -> usize {
-        let is_skipped = self.lanes.pipeline.read(lane, self.planned.batch.skips_points) == [1];
-        let Some(points) = self.planned.batch.points.filter(|_| !is_skipped) else { return 0 };
         let Record { header: Header { mode, .. }, symbols, .. } = &self.records[lane][frame];
+        let Some((points, symbols)) = self.planned.batch.points.zip(symbols.clone()) else {
+            return 0;
+        };
         let points = points.slice(symbols.start * POINTS..symbols.end * POINTS);
         let (points, lent) =
             self.lanes.pipeline.read_and_write((lane, points), (lane, self.planned.symbols));
@@ -264,6 +264,7 @@ impl Filling {
         view: &Scope<'_>,
         lane: usize,
         frame: &Acquired,
+        keeps_points: bool,
     ) -> Record {
         let Acquired { start, header, to_data, snr_db, ref job, ref channel } = *frame;
         let (batch, mut first_sample) = (&planned.batch, start + to_data);
@@ -280,7 +281,7 @@ impl Filling {
         let slot = &mut view.write(batch.jobs)[self.frames];
         *slot = *job;
         (slot.first_sample, slot.first_word) = (first_sample as u32, first_word);
-        slot.first_symbol = self.symbols as u32;
+        (slot.first_symbol, slot.keeps_points) = (self.symbols as u32, keeps_points.into());
         let whole = SERVICE_BITS + 8 * header.bytes + TAIL_BITS;
         let steps = whole.min(job.symbols as usize * header.mode.data_bits());
         let span = Span { first_word, steps: steps as u32, terminated: (steps == whole).into() };
@@ -294,6 +295,7 @@ impl Filling {
         self.symbols = symbols.end;
         self.samples += job.samples();
         self.words += job.words();
+        let symbols = keeps_points.then_some(symbols);
         Record { sample: start as u64, header, snr_db, cfo: job.cfo, bytes, symbols }
     }
 }

@@ -92,7 +92,15 @@ fn deliver(
 }
 
 /// A receiver for each waveform and device, with a recording and what `rx` finds in it.
-fn for_each_waveform(mut check: impl FnMut(&mut Receiver, &[u8], &[Value])) {
+fn for_each_waveform(check: impl FnMut(&mut Receiver, &[u8], &[Value])) {
+    for_each_waveform_with(|_| (), check);
+}
+
+/// The same, with a change to the receiver's config.
+fn for_each_waveform_with(
+    change: impl Fn(&mut Config),
+    mut check: impl FnMut(&mut Receiver, &[u8], &[Value]),
+) {
     let cell = Cell::new();
     let input = "[input]\nformat = \"ci16\"\nantennas = 2\nsample_rate = 20e6\n";
     let ofdm = include_str!("../../examples/ofdm.toml");
@@ -106,11 +114,9 @@ fn for_each_waveform(mut check: impl FnMut(&mut Receiver, &[u8], &[Value])) {
         for device in devices() {
             let want = arenaphy!("rx", config, recording, "--json", "--device", device).lines(kind);
             assert!(want.len() >= 8, "{kind}");
-            check(
-                &mut Receiver::new(&text.parse().unwrap(), &open(device)).unwrap(),
-                &samples,
-                &want,
-            );
+            let mut config = text.parse().unwrap();
+            change(&mut config);
+            check(&mut Receiver::new(&config, &open(device)).unwrap(), &samples, &want);
         }
     }
 }
@@ -124,6 +130,39 @@ fn any_chunking_gives_the_results_of_the_file() {
             assert!(finish(receiver, all) == want, "{} with seed {seed}", want[0]["type"]);
         }
     });
+}
+
+#[test]
+fn symbols_are_kept_only_while_they_are_wanted() {
+    let symbols_of = |receiver: &mut Receiver, samples: &[u8], is_wanted: bool| {
+        let mut all = Vec::new();
+        receiver.set_symbols_wanted(is_wanted);
+        let keep = |event: Event<'_>| {
+            all.push(event.symbols().to_vec());
+            Ok(())
+        };
+        receiver.feed(samples, keep).unwrap();
+        receiver.finish().unwrap();
+        while let Some(event) = receiver.wait().unwrap() {
+            all.push(event.symbols().to_vec());
+        }
+        all
+    };
+    for_each_waveform_with(
+        |config| config.output.symbols = true,
+        |receiver, samples, want| {
+            // A skipped pass comes first, so that no earlier symbols can pass for new ones.
+            let [skipped, kept, skipped_again, kept_again] =
+                [false, true, false, true].map(|it| symbols_of(receiver, samples, it));
+            assert!(skipped == vec![Vec::new(); want.len()] && skipped_again == skipped);
+            assert!(kept.len() == want.len() && kept_again == kept, "{}", want[0]["type"]);
+            for symbols in kept {
+                let energy: f32 = symbols.iter().map(|it| it.norm_sqr()).sum();
+                let power = energy / symbols.len() as f32;
+                assert!((0.8..1.2).contains(&power), "{}: {power}", want[0]["type"]);
+            }
+        },
+    );
 }
 
 #[test]

@@ -201,7 +201,8 @@ impl Buffers {
             report: planner.mapped("report", 1),
             payload: planner
                 .output_buf("payload", shape.points().div_ceil(8) * shape.modulation.bits()),
-            symbols_out: planner.output_buf("symbols out", wanted(setup.symbols, shape.points())),
+            // Mapped, so that a burst which skips them pays for no copy.
+            symbols_out: planner.mapped("symbols out", wanted(setup.symbols, shape.points())),
             llrs_out: planner.output_buf("LLRs out", wanted(setup.llrs, shape.bits())),
             channel_out: planner.output_buf(
                 "channel out",

@@ -138,7 +138,8 @@ impl Steps for Kernels {
             .value(searched.len() as u32)
             .writes(payload)
             .writes(symbols_out)
-            .writes(llrs_out);
+            .writes(llrs_out)
+            .reads(self.buffers.skips_symbols);
         let demap = demap.value(symbols_out.len() as u32).value(llrs_out.len() as u32);
         let bytes = 8 * symbols.len() + 4 * llrs_out.len();
         planner.stage(Stage::new("demap").cost(6 * self.shape.bits(), bytes).cuda(demap));

@@ -81,10 +81,7 @@ fn an_open_page_gets_symbols_and_changes_no_result() {
         assert_eq!(arenaphy!("tx", path, "--out", air, "--units", "20", option).status, Some(0));
         let want = arenaphy!("rx", path, air, "--json", "--device", device).lines(kind);
         let source = "[serve.source.replay]\npath = 'air.sigmf-meta'\nrepeat = 0\nspeed = 0.02";
-        // On a GPU, only 5G keeps its symbols without being asked.
-        let page = if device == "cuda" && kind != "block" { "constellation = true" } else { "" };
-        let serve = format!("[serve]\nmetrics = 0\noverload = 'wait'\n[serve.page]\n{page}");
-        let config = format!("{config}\n{serve}\n{source}");
+        let config = format!("{config}\n[serve]\nmetrics = 0\noverload = 'wait'\n{source}");
         let daemon = Daemon::start_config(&cell, &config, |it| it.args(["--device", device]));
         let snr_db = eventually(|| daemon.gauge("snr_db"));
         assert!((20.0..40.0).contains(&snr_db), "{kind}: {snr_db}");

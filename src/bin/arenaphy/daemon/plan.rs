@@ -168,7 +168,7 @@ impl ServicePlan {
         let target = items.fold(target.clone(), |target, item| {
             target.with_item(&item.name, ByteSize(item.bytes), item.known)
         });
-        if self.live.adds_symbols(&self.config, &target) {
+        if self.live.adds_symbols(&self.config) {
             let mut config = self.config.clone();
             config.output.symbols = true;
             if let Some(plan) = Receiver::plan(&config, &target).ok().filter(|plan| plan.fits()) {

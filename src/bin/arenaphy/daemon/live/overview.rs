@@ -5,7 +5,7 @@ use std::time::Duration;
 use arenaphy::{Config, Plan};
 use serde::Serialize;
 
-use super::plan::{LivePlan, has_symbols, symbols_always_cost};
+use super::plan::{LivePlan, has_symbols};
 use crate::error::Result;
 
 #[derive(Default, Serialize)]
@@ -43,15 +43,7 @@ impl Overview {
             antennas: live.input.antennas,
             sample_rate: live.input.sample_rate,
             shows_identities: live.shows_identities,
-            no_symbols: match live.constellation {
-                _ if !has_symbols(config) => Some("This receiver has no equalised symbols."),
-                Some(false) => Some("The config turns the constellation off."),
-                _ if config.output.symbols => None,
-                None if symbols_always_cost(config, plan.target()) => {
-                    Some("For symbols from a GPU, set constellation = true under [serve.page].")
-                }
-                _ => Some("The budget has no room for equalised symbols."),
-            },
+            no_symbols: why_no_symbols(live, config),
             planned_bytes: plan.planned_bytes(),
             budget_bytes: plan.budget().map(|budget| budget.bytes),
             sheet: items.map(|item| (item.name.clone(), item.bytes, item.known.name())).collect(),
@@ -61,5 +53,16 @@ impl Overview {
 
     pub(super) fn has_symbols(&self) -> bool {
         self.no_symbols.is_none()
+    }
+}
+
+/// `config` is the one that the receiver was planned with.
+fn why_no_symbols(live: &LivePlan, config: &Config) -> Option<&'static str> {
+    if !has_symbols(config) {
+        Some("This receiver has no equalised symbols.")
+    } else if !live.has_constellation {
+        Some("The config turns the constellation off.")
+    } else {
+        (!config.output.symbols).then_some("The budget has no room for equalised symbols.")
     }
 }

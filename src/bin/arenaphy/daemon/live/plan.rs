@@ -2,9 +2,9 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use arenaphy::Config;
 use arenaphy::config::serve::Serve;
 use arenaphy::stream::Input;
-use arenaphy::{Config, Target};
 
 use crate::error::{Result, ensure};
 
@@ -13,7 +13,7 @@ pub(in crate::daemon) struct LivePlan {
     pub(super) input: Input,
     has_page: bool,
     pub(super) shows_identities: bool,
-    pub(super) constellation: Option<bool>,
+    pub(super) has_constellation: bool,
     hosts: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ impl LivePlan {
             input,
             has_page: serve.metrics.is_some() && page.enabled != Some(false),
             shows_identities: page.identities.unwrap_or(is_local),
-            constellation: page.constellation,
+            has_constellation: page.constellation != Some(false),
             hosts,
         })
     }
@@ -49,11 +49,8 @@ impl LivePlan {
     }
 
     /// Whether to plan the receiver with symbols that its config does not ask for.
-    pub fn adds_symbols(&self, config: &Config, target: &Target) -> bool {
-        self.has_page
-            && !config.output.symbols
-            && has_symbols(config)
-            && self.constellation.unwrap_or(!symbols_always_cost(config, target))
+    pub fn adds_symbols(&self, config: &Config) -> bool {
+        self.has_page && !config.output.symbols && has_symbols(config) && self.has_constellation
     }
 
     /// Whether the page answers a request with this `Host` header.
@@ -78,11 +75,6 @@ impl LivePlan {
 
 pub(super) fn has_symbols(config: &Config) -> bool {
     config.waveform().is_ok_and(|waveform| waveform.arrays(config.antennas()).symbols.is_some())
-}
-
-/// Whether symbols that are planned for are stored even while nobody wants them.
-pub(super) fn symbols_always_cost(config: &Config, target: &Target) -> bool {
-    target.is_cuda() && config.nr.is_none()
 }
 
 #[cfg(test)]
