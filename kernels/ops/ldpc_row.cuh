@@ -61,10 +61,10 @@ __device__ __forceinline__ unsigned damp(unsigned magnitude) {
     return h2_fma(magnitude, 0x3b80u * BOTH, H2_1024);
 }
 
-// Between two rows. Teams meet here from different places in the code.
+// Between two rows. Teams meet here from different places in the code, which `bar.sync` forbids.
 __device__ __forceinline__ void hand_over() {
     if (LDPC_TEAMS == 1) __syncthreads();
-    else asm volatile("bar.sync 1, %0;" ::"n"(LDPC_TEAMS * TEAM_THREADS) : "memory");
+    else asm volatile("barrier.sync 1, %0;" ::"n"(LDPC_TEAMS * TEAM_THREADS) : "memory");
 }
 
 // `own` is the LLR of the parity that belongs to this row alone. The result has the sign bit of a
