@@ -52,26 +52,32 @@ struct Corner {
 };
 
 // A thread brings one chunk of one column of a patch, in every `rows_at_once`th row.
-enum { rows_at_once = THREADS / (8 * patch_columns), turns = (patch_rows + rows_at_once - 1) / rows_at_once };
-
-INLINE unsigned patch_row(unsigned thread, int turn) {
-    const unsigned row = thread / 8 / patch_columns + turn * rows_at_once;
-    // Past the last row, it repeats its turn before.
-    return (turn + 1) * rows_at_once > patch_rows && row >= patch_rows ? row - rows_at_once : row;
-}
+enum { rows_by_threads = THREADS / (8 * patch_columns) };
+enum { rows_at_once = rows_by_threads < +patch_rows ? +rows_by_threads : +patch_rows, whole_turns = patch_rows / rows_at_once };
 
 // Where that column is in the input, in the form that `gather` takes.
 struct Column {
-    unsigned thread;
     int origin, image, top, column;
     // The rows that are not padding.
     int first_row, rows;
 
-    INLINE bool is_inside(int turn, Tap) const { return unsigned(top + int(patch_row(thread, turn)) - first_row) < unsigned(rows); }
+    INLINE bool is_inside(int turn, Tap) const { return unsigned(top + turn * rows_at_once - first_row) < unsigned(rows); }
 
     template <class S>
     INLINE int place(int turn, Tap, int channel) const {
-        return image * S::image + (top + int(patch_row(thread, turn))) * S::row + column * S::column + channel * S::channel - origin;
+        return image * S::image + (top + turn * rows_at_once) * S::row + column * S::column + channel * S::channel - origin;
+    }
+
+    // The first turn goes to `row` of the patch.
+    template <int TURNS>
+    INLINE void bring(unsigned patch, unsigned row, unsigned patch_column, unsigned chunk, int channel, unsigned& found, ARRAYS) const {
+        Column at = *this;
+        at.top += row;
+        const int tap = 0;
+        Prompt chunks[TURNS] = {};
+        EACH(n, TURNS) chunks[n].offset = patch + patch_place(row + n * rows_at_once, patch_column, chunk);
+        GATHER
+        EACH(n, TURNS) found |= chunks[n].found;
     }
 };
 
@@ -85,18 +91,18 @@ struct Patches {
     INLINE void fetch(unsigned tile, unsigned step, unsigned& found, ARRAYS) {
         tile += step / steps * gridDim.x, step %= steps;
         // No tile's number reaches 2^31. This keeps the compiler from holding every turn's place in registers.
-        const unsigned thread = threadIdx.x + (tile >> 31), column = thread / 8 % patch_columns;
-        const int channel = 64 * step + thread % 8 * 8, tap = 0;
-        if (tile < end_tile && thread / 8 / patch_columns < min(int(rows_at_once), int(patch_rows)) && channel < padded_channels) {
+        const unsigned thread = threadIdx.x + (tile >> 31), row = thread / 8 / patch_columns, column = thread / 8 % patch_columns;
+        const int channel = 64 * step + thread % 8 * 8;
+        if (tile < end_tile && row < rows_at_once && channel < padded_channels) {
             const Corner corner(tile);
-            Column at = {thread, origin, corner.image, corner.row - Down::pad, corner.column + int(column) - Across::pad};
+            Column at = {origin, corner.image, corner.row - Down::pad, corner.column + int(column) - Across::pad};
             at.first_row = max(first_line - at.image * Down::input, 0);
             at.rows = max(min(end_line - at.image * Down::input, int(Down::input)) - at.first_row, 0);
             if (channel >= CHANNELS || unsigned(at.column) >= Across::input) at.rows = 0;
-            Prompt chunks[turns] = {};
-            EACH(n, turns) chunks[n].offset = patches_at + stage * patch_bytes + patch_place(patch_row(thread, n), column, thread % 8);
-            GATHER
-            EACH(n, turns) found |= chunks[n].found;
+            const unsigned patch = patches_at + stage * patch_bytes, last_row = row + whole_turns * rows_at_once;
+            at.bring<whole_turns>(patch, row, column, thread % 8, channel, found, ARRAY_NAMES);
+            // Two copies of one group must not go to the same place, so no thread repeats a row instead.
+            if (patch_rows % rows_at_once && last_row < patch_rows) at.bring<1>(patch, last_row, column, thread % 8, channel, found, ARRAY_NAMES);
         }
         end_copy_group();
         stage = stage + 1 == STAGES ? 0 : stage + 1;
