@@ -15,8 +15,11 @@ fn receiver(text: &str, format: SampleFormat, device: &Device) -> Receiver {
 }
 
 fn feed<T: SampleType>(receiver: &mut Receiver, samples: &[T]) -> Diagnosis {
-    samples.chunks(3001).for_each(|chunk| receiver.feed(chunk, |_| Ok(())).unwrap());
-    while receiver.wait().unwrap().is_some() {}
+    // A good result that a slow GPU gave late would clear the signs of the chunks after its own.
+    for chunk in samples.chunks(3001) {
+        receiver.feed(chunk, |_| Ok(())).unwrap();
+        while receiver.wait().unwrap().is_some() {}
+    }
     receiver.diagnosis()
 }
 
@@ -24,7 +27,8 @@ fn diagnose<T: SampleType>(text: &str, format: SampleFormat, samples: &[T]) -> D
     let mut receiver = receiver(text, format, &Device::cpu());
     feed(&mut receiver, samples);
     receiver.finish().unwrap();
-    feed::<T>(&mut receiver, &[])
+    while receiver.wait().unwrap().is_some() {}
+    receiver.diagnosis()
 }
 
 fn with_noise(samples: &[Complex32]) -> Vec<Complex32> {
