@@ -78,6 +78,7 @@ fn bits_per_byte(encoding: Encoding, bytes: &[u8]) -> f32 {
     const GAUSSIAN_BITS: f32 = 2.05;
     /// Floats are ever finer towards zero, which few true samples come as close to as this.
     const SMALLEST_SHARE: f32 = 1.0 / 4096.0;
+    const INTEGER_STEPS_MAX: f32 = 32768.0;
     let (format, isa, size) = (encoding.format(), Isa::widest(), encoding.scalar.bytes());
     let (mut converted, mut block) = (vec![0; BLOCK * format.bytes()], [Complex32::ZERO; BLOCK]);
     let blocks = bytes.chunks_exact(BLOCK * encoding.sample_bytes());
@@ -93,10 +94,25 @@ fn bits_per_byte(encoding: Encoding, bytes: &[u8]) -> f32 {
             _ => return (deviation * 2_f32.powi(8 * size as i32 - 1)).max(0.5).log2(),
         };
         let parts: &[f32] = bytemuck::cast_slice(&block);
+        // Floats that a radio's integers were scaled to hold no more than those did.
+        let steps = deviation / common_step(parts);
+        if (0.5..INTEGER_STEPS_MAX).contains(&steps) {
+            return steps.log2();
+        }
         let shares = parts.iter().map(|part| (part.abs() / deviation).max(SMALLEST_SHARE));
         // Bytes that are no floats at all read as zeros, and cost the most.
         let exponent_bits = shares.map(|share| -share.min(4.0).log2()).sum::<f32>();
         mantissa_bits + exponent_bits / parts.len() as f32
     });
     (bits.sum::<f32>() / count + GAUSSIAN_BITS) / size as f32
+}
+
+/// The largest power of two that all of `values` are multiples of.
+fn common_step(values: &[f32]) -> f32 {
+    let lowest_bit = |value: &f32| {
+        let (bits, fraction_bits) = (value.abs().to_bits(), f32::MANTISSA_DIGITS - 1);
+        let power_of_two = f32::from_bits(bits >> fraction_bits << fraction_bits);
+        power_of_two / (1 << fraction_bits.saturating_sub(bits.trailing_zeros())) as f32
+    };
+    values.iter().filter(|it| **it != 0.0).map(lowest_bit).fold(f32::INFINITY, f32::min)
 }
