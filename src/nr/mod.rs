@@ -55,7 +55,7 @@ pub use uplink::srs::result::Srs;
 pub(crate) use uplink::stream::SlotStream;
 pub use uplink::timing::Timing;
 #[cfg(feature = "io")]
-pub(crate) use uplink::timing::landmarks::{Hop, Landmarks};
+pub(crate) use uplink::timing::landmarks::{Hop, Landmarks, Patch};
 pub use uplink::timing::pattern::SlotPattern;
 #[cfg(any(test, feature = "io"))]
 pub use uplink::transmitter::{Sent, Transmitter};
@@ -67,7 +67,7 @@ pub(crate) use uplink::unit::UplinkResult;
 pub(crate) use uplink::{cuda_transmitter::CudaTransmitter, plan::plan};
 
 /// OFDM symbols in a slot.
-const SYMBOLS: usize = 14;
+pub(crate) const SYMBOLS: usize = 14;
 /// The widest carrier of TS 38.211.
 const PRBS_MAX: usize = 275;
 const ANTENNAS_MAX: usize = 16;

@@ -146,7 +146,9 @@ fn each_datatype_is_named() {
     let good = wifi();
     good.finds(&[]);
     type Encode = fn(f32) -> Vec<u8>;
-    let cases: [(_, Encode, _); 7] = [
+    let cases: [(_, Encode, _); 9] = [
+        (Ci16, |it| ((it * 2048.0).round() / 2048.0).to_le_bytes().into(), "= \"cf32\""),
+        (Cf32, |it| f64::from((it * 2048.0).round()).to_le_bytes().into(), "\"cf64_le\""),
         (Cf32, |it| f64::from(it).to_le_bytes().into(), "\"cf64_le\""),
         (Cf32, |it| it.to_be_bytes().into(), "\"cf32_be\""),
         (Ci16, |it| it.to_le_bytes().into(), "input.format = \"cf32\""),
@@ -203,6 +205,41 @@ fn uplink_mistakes_are_named_alone_and_together() {
     let grant = good.config.nr.as_ref().unwrap().pusch[0];
     let scheduled = Case { grants: vec![ScheduledGrant::new(1, grant)], ..misnumbered };
     scheduled.finds(&[("first-slot", "nr.first_slot = 4")]);
+}
+
+#[test]
+fn control_channels_alone_show_the_start_and_the_offset() {
+    let users = (0..3).map(|user| {
+        format!(
+            "[[nr.pucch]]\nrnti = {}\nformat = 3\nfirst_prb = {}\nfirst_symbol = {user}\nsymbols = 9\n\
+             hopping_id = 5\nscrambling_id = 5\nuci = {{ harq_ack_bits = 16 }}\n",
+            user + 1,
+            user * user + 1
+        )
+    });
+    let text = format!("{CELL}first_slot = 4\n{}", String::from_iter(users));
+    let good = Case::sent(&text, "--slots 8 --antennas 2 --channel multipath --snr 15");
+    good.finds(&[]);
+    good.without_first(960).finds(&[("start", "into slot 4")]);
+    good.shifted(100e3).finds(&[("offset", "input.offset_hz = 100e3")]);
+    let all = good.shifted(-307e3).without_first(3840 + 2000).swapped();
+    all.finds(&[("swapped-iq", ""), ("offset", "= -307e3"), ("start", ""), ("first-slot", "= 5")]);
+}
+
+#[test]
+fn other_software_s_control_channels_are_found_and_chance_names_nothing() {
+    let Some(root) = corpus("nr-uplink") else { return };
+    for name in ["pucch0", "pucch1", "pucch2", "pucch4", "srs_comb4"] {
+        let good = Case::of_corpus(&root.join(name));
+        good.without_first(700).finds(&[("start", "first_offset_us = 6")]);
+        good.shifted(-1e6).finds(&[("offset", "offset_hz = -")]);
+        let mut early = good.clone();
+        early.samples.splice(..0, vec![Complex32::ZERO; 950 * good.config.antennas()]);
+        early.finds(&[("start", "begins at sample 9")]);
+    }
+    let preambles = Case::of_corpus(&root.join("prach_0")).shifted(-1.234e6);
+    let findings = preambles.verdict(&Target::cpu(1)).findings;
+    assert!(findings.iter().all(|it| ["no-signal", "undecoded"].contains(&it.id)), "{findings:?}");
 }
 
 #[test]

@@ -84,6 +84,10 @@ impl Fixes<'_> {
                     self.scale_note()
                 )
             }
+            (Cause::Start, ..) if self.fixed.lead_in > 0 => format!(
+                "The grants' slot 0 begins at sample {}: cut off the samples before it",
+                self.fixed.lead_in
+            ),
             (Cause::Start, Some(nr), _) if nr.find_timing => {
                 "The first sample does not start the grants' slot 0: set nr.find_timing = true"
                     .into()

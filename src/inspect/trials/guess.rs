@@ -25,6 +25,8 @@ pub(super) const MISTAKES: [Cause; 10] = [
 pub(super) struct Guess {
     pub encoding: Encoding,
     pub is_swapped: bool,
+    /// The samples before slot 0 of a file of 5G grants, which have to be cut off.
+    pub lead_in: u64,
     /// What the radio was tuned to, if that is known.
     pub frequency_hz: Option<f64>,
     /// Its `input.format` is left to `encoding`.
@@ -140,6 +142,16 @@ impl Guess {
         })
     }
 
+    /// The same for a 5G input whose first sample lies `seconds` into the slot with this number.
+    pub(super) fn starting_in(&self, slot: u64, seconds: f64) -> Self {
+        self.with(|config| {
+            let Some(nr) = &mut config.nr else { return };
+            let slot_us = 15e3 / f64::from(nr.subcarrier_spacing_khz);
+            nr.first_slot = slot as u32;
+            nr.first_offset_us = ((seconds * 1e8).round() / 100.0).clamp(0.0, slot_us);
+        })
+    }
+
     /// Whether it differs from `given` in this one of [`MISTAKES`].
     pub(super) fn mends(&self, mistake: Cause, given: &Self) -> bool {
         self.without(mistake, given) != *self
@@ -170,6 +182,7 @@ impl Guess {
             }
             (Cause::Start, Some((nr, old)), _) => {
                 (nr.first_offset_us, nr.find_timing) = (old.first_offset_us, old.find_timing);
+                guess.lead_in = 0;
             }
             (Cause::FirstSlot, Some((nr, old)), _) => nr.first_slot = old.first_slot,
             (Cause::CarrierHz, Some((nr, old)), _) => nr.carrier_hz = old.carrier_hz,

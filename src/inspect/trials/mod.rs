@@ -22,9 +22,11 @@
 mod bursts;
 mod carrier;
 mod cells;
+mod control;
 mod datatype;
 mod excerpt;
 mod fixes;
+mod footprint;
 mod guess;
 mod layout;
 mod lead;
@@ -109,6 +111,7 @@ pub(super) fn run_with_symbols(
     let given = Guess {
         encoding,
         is_swapped: false,
+        lead_in: 0,
         frequency_hz: excerpt.0.frequency_hz,
         config: config.clone(),
     };
@@ -241,7 +244,7 @@ fn mend(
 
 /// Whether the trial ended before a file's first grant was due, so that it has shown nothing.
 fn is_before_grants(runner: &Runner<'_>, tally: &Tally) -> bool {
-    !runner.grants.is_empty() && !tally.has_scheduled
+    !runner.grants.is_empty() && tally.scheduled == 0
 }
 
 /// The changes from `given` to `fixed`. The last says what they achieve.

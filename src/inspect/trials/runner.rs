@@ -155,14 +155,15 @@ impl<'a> Runner<'a> {
         }
 
         let (stored, mut tally) = (&self.excerpt.0, Tally::default());
-        let (mut at, end) = (span.first, span.first.saturating_add(span.samples));
+        let first = span.first.max(self.excerpt.sample_at(guess.lead_in));
+        let (mut at, end) = (first, first.saturating_add(span.samples));
         let (stride, kept) =
             (config.stream_input()?.format.bytes() * guess.antennas(), receiver.stride());
         while at < end && !is_decided(&tally, span, &receiver) {
-            let timestamp = self.excerpt.timestamp(at);
+            let timestamp = self.excerpt.timestamp(at).saturating_sub(guess.lead_in);
             let mut ahead =
                 stored.discontinuities.iter().map(|it| it.sample).filter(|&it| it >= at);
-            let resumes = at == span.first && at > 0 || ahead.clone().next() == Some(at);
+            let resumes = at == first && at > 0 || ahead.clone().next() == Some(at);
             if resumes {
                 receiver.resume_at(timestamp)?;
                 let retuned_hz = stored.retunes.at(timestamp).filter(|_| is_cells);
@@ -197,7 +198,7 @@ impl<'a> Runner<'a> {
             tally.add(&event, &config);
         }
 
-        self.count_work(BIND_WORK + (at - span.first) * antennas as u64 * sample_work(guess));
+        self.count_work(BIND_WORK + (at - first) * antennas as u64 * sample_work(guess));
         tally.skipped = receiver.skipped_frames().map_or(0, |skipped| skipped.unsupported());
         Ok(Tally {
             timing: receiver.timing(),
@@ -265,6 +266,6 @@ fn schedule(receiver: &mut Receiver, grants: &mut &[ScheduledGrant], tally: &mut
     {
         let refusal = receiver.schedule(next.slot, &next.grant).err();
         tally.refusal = tally.refusal.or(refusal.filter(|error| !error.is_late()));
-        (*grants, tally.has_scheduled) = (later, true);
+        (*grants, tally.scheduled) = (later, tally.scheduled + 1);
     }
 }

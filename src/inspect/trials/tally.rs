@@ -71,8 +71,8 @@ pub(super) struct Tally {
     pub ssb: Option<Ssb>,
     /// Wi-Fi frames of kinds that are not decoded.
     pub skipped: u64,
-    /// Whether any grant of a file came due, and why the first that was refused was.
-    pub has_scheduled: bool,
+    /// How many grants of a file came due, and why the first that was refused was.
+    pub scheduled: u64,
     pub refusal: Option<GrantError>,
     pub timing: Option<Timing>,
     pub diagnosis: Option<Diagnosis>,

@@ -1,17 +1,17 @@
 //! The search for `[nr]`. A PUSCH's DMRS shows a mirror, an offset, the start of a slot and its number.
 
-use super::carrier;
 use super::guess::{Guess, roundest};
 use super::layout::Likelihood;
 use super::lead::{Lead, best_of};
 use super::pilots::{self, Pattern};
 use super::runner::{Runner, Span};
 use super::slot::Slot;
+use super::{carrier, control};
 use crate::error::Result;
 use crate::nr::{self, AnyGrant, Domain, Grant, Landmarks};
 
 /// The receiver follows an offset of this share of a subcarrier at any MCS.
-const OFFSET_FOLLOWED: f64 = 0.02;
+pub(super) const OFFSET_FOLLOWED: f64 = 0.02;
 /// A grant with so many resource blocks is found as easily as a wider one.
 const PRBS_ENOUGH: u16 = 24;
 
@@ -25,7 +25,7 @@ pub(super) fn search(
     let landmarks = Landmarks::new(nr)?;
     let pusch = widest_pusch(runner, nr, &landmarks).filter(|_| nr.domain == Domain::Time);
     let Some((grant_slot, grant)) = pusch else {
-        return without_pusch(runner, guess, &landmarks, likelihood);
+        return control::search(runner, guess, &landmarks, likelihood);
     };
     let mut patterns: Vec<Pattern> = Vec::new();
     for slot in 0..landmarks.slots() {
@@ -169,20 +169,15 @@ fn timings(guess: &Guess, slot: &Slot<'_>, grant_slot: Option<u64>) -> Vec<Guess
         seconds -= landmarks.slot_seconds(number);
     }
     let stated = guess.config.nr.as_ref().expect("this is the search for [nr]");
-    let with = |first_slot: u64, first_offset_us: f64, find_timing: bool| {
-        guess.with(|config| {
-            let Some(nr) = &mut config.nr else { return };
-            (nr.first_slot, nr.first_offset_us) = (first_slot as u32, first_offset_us);
-            nr.find_timing = find_timing || stated.find_timing;
-        })
-    };
+    let searching = guess.with(|config| config.nr.iter_mut().for_each(|nr| nr.find_timing = true));
     let mut guesses = Vec::from_iter(
-        (seconds.abs() < landmarks.prefix_seconds()).then(|| with(number, 0.0, false)),
+        (seconds.abs() < landmarks.prefix_seconds()).then(|| guess.starting_in(number, 0.0)),
     );
     // A file's grants keep their own slots, so the receiver has to find those.
     if let Some(grant_slot) = grant_slot {
         let by_grant = (slot.number + slots - grant_slot % slots) % slots;
-        guesses.extend([stated.first_slot.into(), by_grant].map(|first| with(first, 0.0, true)));
+        let firsts = [stated.first_slot.into(), by_grant];
+        guesses.extend(firsts.map(|first| searching.starting_in(first, 0.0)));
     }
     if !stated.find_timing {
         // The strongest path need not be the first, and the receiver takes late ones better than early.
@@ -191,27 +186,7 @@ fn timings(guess: &Guess, slot: &Slot<'_>, grant_slot: Option<u64>) -> Vec<Guess
             true => (before(number), landmarks.slot_seconds(before(number)) - seconds),
             false => (number, -seconds),
         };
-        let first_offset_us = ((into * 1e8).round() / 100.0).min(1e4 / slots as f64);
-        guesses.push(with(holder, first_offset_us, false));
+        guesses.push(guess.starting_in(holder, into));
     }
     guesses
-}
-
-/// A grid or control channels give nothing to search for, so the receiver tries what it can.
-fn without_pusch(
-    runner: &Runner<'_>,
-    guess: &Guess,
-    landmarks: &Landmarks,
-    likelihood: Likelihood,
-) -> Result<Option<Lead>> {
-    let numbered = (0..landmarks.slots() as u32).filter(|_| likelihood == Likelihood::Stated).map(
-        |first_slot| {
-            guess.with(|config| config.nr.iter_mut().for_each(|nr| nr.first_slot = first_slot))
-        },
-    );
-    let compensated = carrier::stated_frequencies(guess).map(|hz| carrier::with_carrier(guess, hz));
-    let guesses =
-        [guess.clone(), guess.swapped(true)].into_iter().chain(compensated).chain(numbered);
-    // A few control channels are detected by chance under any guess.
-    Ok(best_of(runner, guesses)?.filter(|lead| lead.tally.count().share() >= 0.7))
 }

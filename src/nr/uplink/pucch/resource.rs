@@ -120,6 +120,16 @@ impl Resource {
         self.grant.second_hop_prb.filter(|_| hop == 1).unwrap_or(self.grant.first_prb).into()
     }
 
+    /// Each hop's symbols of the slot, as bits, and its resource blocks.
+    #[cfg(feature = "io")]
+    pub(in crate::nr) fn bands(&self) -> impl Iterator<Item = (u16, Range<usize>)> {
+        (0..self.hops()).map(|hop| {
+            let symbols: u16 = self.hop_symbols(hop).map(|symbol| 1 << symbol).sum();
+            let first = self.first_prb(hop);
+            (symbols << self.grant.first_symbol, first..first + usize::from(self.grant.prbs))
+        })
+    }
+
     /// How many users format 4 can spread over a resource block.
     pub(super) fn spreading(&self) -> usize {
         self.grant.occ_length.filter(|_| self.grant.format == 4).map_or(1, usize::from)

@@ -117,6 +117,14 @@ impl Sounding {
         })
     }
 
+    /// Each band's symbols of the slot, as bits, and its resource blocks.
+    #[cfg(feature = "io")]
+    pub(in crate::nr) fn bands(&self) -> impl Iterator<Item = (u16, Range<usize>)> {
+        self.port_bands().filter(|band| band.port == 0).map(|PortBand { comb, .. }| {
+            (comb.symbols, comb.first_prb.into()..usize::from(comb.first_prb + comb.prbs))
+        })
+    }
+
     pub(in crate::nr) fn check_beside(&self, other: &Self) -> Result<(), GrantError> {
         let is_taken = |ours: PortBand| {
             other.port_bands().any(|it| (it.comb, it.shift) == (ours.comb, ours.shift))

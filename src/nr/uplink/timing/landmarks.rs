@@ -8,7 +8,9 @@ use crate::error::Result;
 use crate::nr::carrier::Carrier;
 use crate::nr::math::ones;
 use crate::nr::shared_channel::allocation::Allocation;
-use crate::nr::{Config, Grant};
+use crate::nr::uplink::pucch::resource::Resource;
+use crate::nr::uplink::srs::sounding::Sounding;
+use crate::nr::{AnyGrant, Config, Grant};
 
 /// So much of a grant is described.
 const PRBS_MAX: usize = 64;
@@ -26,6 +28,20 @@ pub(crate) struct Hop {
     pub dmrs: Vec<(usize, Vec<Complex32>)>,
 }
 
+/// Some subcarriers, counted from the carrier's centre, on some symbols of a slot.
+#[derive(Clone)]
+pub(crate) struct Patch {
+    /// As bits.
+    symbols: u16,
+    pub subcarriers: Range<i32>,
+}
+
+impl Patch {
+    pub(crate) fn has(&self, symbol: usize) -> bool {
+        self.symbols >> symbol & 1 == 1
+    }
+}
+
 impl Landmarks {
     pub(crate) fn new(config: &Config) -> Result<Self> {
         let plain = Config::new(config.subcarrier_spacing_khz, config.prbs);
@@ -41,6 +57,13 @@ impl Landmarks {
         self.seconds(self.0.slot_samples(slot))
     }
 
+    /// The length of `count` slots, of which the first has this number.
+    pub(crate) fn seconds_over(&self, first: u64, count: u64) -> f64 {
+        let rest =
+            (0..count % self.slots()).map(|it| self.slot_seconds((first + it) % self.slots()));
+        0.01 * (count / self.slots()) as f64 + rest.sum::<f64>()
+    }
+
     /// From the start of a slot to the end of a symbol's prefix.
     pub(crate) fn body_seconds(&self, slot: u64, symbol: usize) -> f64 {
         self.seconds(self.0.symbol_end(slot, symbol) - self.0.fft_size)
@@ -53,6 +76,25 @@ impl Landmarks {
 
     fn seconds(&self, samples: usize) -> f64 {
         samples as f64 / (self.0.spacing_hz() * self.0.fft_size as f64)
+    }
+
+    /// Where a PUCCH or an SRS lies. Other grants, and those that are not valid, give nothing.
+    pub(crate) fn patches(&self, grant: &AnyGrant) -> Vec<Patch> {
+        let subcarrier = |prb: usize| 12 * prb as i32 - self.0.subcarriers() as i32 / 2;
+        let patch = |(symbols, prbs): (u16, Range<usize>)| Patch {
+            symbols,
+            subcarriers: subcarrier(prbs.start)..subcarrier(prbs.end),
+        };
+        let patches = match grant {
+            AnyGrant::Pucch(grant) => {
+                Resource::new(grant, &self.0).map(|it| it.bands().map(patch).collect())
+            }
+            AnyGrant::Srs(grant) => {
+                Sounding::new(grant, &self.0).map(|it| it.bands().map(patch).collect())
+            }
+            AnyGrant::Pusch(_) | AnyGrant::Prach(_) => Ok(Vec::new()),
+        };
+        patches.unwrap_or_default()
     }
 
     pub(crate) fn first_hop(&self, grant: &Grant, slot: u64) -> Result<Hop> {
