@@ -102,11 +102,8 @@ impl<'a> Array<'a> {
         if stride == 1 {
             return room[done..len].copy_from_slice(&values[start as usize + done..][..len - done]);
         }
-        let place = |step: usize| (start + step as isize * stride) as usize;
-        assert!(len == 0 || place(0).max(place(len - 1)) < values.len());
         for (step, to) in room[..len].iter_mut().enumerate() {
-            // SAFETY: it lies between the two ends, which were just checked.
-            *to = unsafe { *values.get_unchecked(place(step)) };
+            *to = values[(start + step as isize * stride) as usize];
         }
     }
 
