@@ -1,4 +1,5 @@
-//! Elementary functions of vectors.
+//! Elementary functions of vectors over narrow ranges, for inner loops. `elementary` has the whole
+//! range, at more cost.
 
 use fearless_simd::prelude::*;
 
