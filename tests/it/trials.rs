@@ -227,6 +227,38 @@ fn control_channels_alone_show_the_start_and_the_offset() {
 }
 
 #[test]
+fn a_chance_detection_in_noise_is_no_result() {
+    let user = "[[nr.pucch]]\nrnti = 1\nformat = 0\nfirst_prb = 0\nfirst_symbol = 13\nsymbols = 1\n\
+                hopping_id = 5\nuci = { harq_ack_bits = 2 }\n";
+    let (good, mut passed) = (Case::sent(&[CELL, user].concat(), "--slots 120"), 0);
+    for mut rng in (0..3).map(fastrand::Rng::with_seed) {
+        let mut gaussian = || (0..12).map(|_| rng.f32() - 0.5).sum::<f32>() / 20.0;
+        let noise = good.map(|_, _| Complex32::new(gaussian(), gaussian()));
+        let verdict = noise.verdict(&Target::cpu(1));
+        assert!(verdict.findings.iter().map(|it| it.id).eq(["no-signal"]), "{verdict:?}");
+        passed += verdict.passed;
+    }
+    assert!(passed > 0, "no seed gave a chance detection");
+}
+
+#[test]
+fn a_mistake_is_named_though_one_user_of_several_decodes_through_it() {
+    // Only the last user's pilots are the same in every slot.
+    let user = |rnti: u16| {
+        format!(
+            "[[nr.pusch]]\nrnti = {rnti}\nscrambling_id = 1\nfirst_prb = {}\nprbs = 3\nmcs = 9\n\
+             transform_precoding = {}\n",
+            3 * rnti - 3,
+            rnti == 4
+        )
+    };
+    let text = format!("{CELL}first_slot = 4\n{}", String::from_iter((1..=4).map(user)));
+    let misnumbered = Case::sent(&text, "--slots 12").with_nr(|nr| nr.first_slot = 0);
+    assert_eq!(misnumbered.verdict(&Target::cpu(1)).passed, 12);
+    misnumbered.finds(&[("first-slot", "nr.first_slot = 4")]);
+}
+
+#[test]
 fn other_software_s_control_channels_are_found_and_chance_names_nothing() {
     let Some(root) = corpus("nr-uplink") else { return };
     for name in ["pucch0", "pucch1", "pucch2", "pucch4", "srs_comb4"] {

@@ -6,6 +6,7 @@ use super::guess::{Guess, roundest};
 use super::layout::Likelihood;
 use super::lead::{Lead, best_of};
 use super::runner::Runner;
+use super::tally::Tally;
 use super::uplink::OFFSET_FOLLOWED;
 use crate::error::Result;
 use crate::nr::{Domain, Landmarks};
@@ -13,8 +14,10 @@ use crate::nr::{Domain, Landmarks};
 /// The fits of the footprint that are tried. Grants that fill their slots fit at every symbol, both
 /// upright and mirrored.
 const FITS_MAX: usize = 56;
-/// So many are tried under the other slot numbers too.
-const RENUMBERED_FITS_MAX: usize = 2;
+/// So many are tried early, and under the other slot numbers too.
+const BEST_FITS: usize = 2;
+/// A fit with this share of the best one's score may as well be the true one.
+const TIED_SHARE: f64 = 0.9;
 /// A few control channels are detected by chance under any guess, so a lead needs this share of
 /// them. Where the footprint speaks for it too, more of its users may be silent.
 const SHARE_MIN: f64 = 0.7;
@@ -28,34 +31,50 @@ pub(super) fn search(
     landmarks: &Landmarks,
     likelihood: Likelihood,
 ) -> Result<Option<Lead>> {
-    let is_convincing = |lead: &Lead, share: f64| {
-        let (count, scheduled) = (lead.tally.count(), lead.tally.scheduled);
-        let needed = if scheduled > 0 { scheduled.min(PASSED_MIN) } else { PASSED_MIN };
-        count.share() >= share && (count.passed >= needed || lead.tally.data.passed > 0)
+    let convincing = |guesses: Vec<Guess>, share: f64| -> Result<Option<Lead>> {
+        Ok(best_of(runner, guesses)?.filter(|lead| is_convincing(&lead.tally, share)))
     };
-    let numbers = (0..landmarks.slots()).filter(|_| likelihood == Likelihood::Stated);
-    let numbered = numbers.map(|number| guess.starting_in(number, 0.0));
     let compensated = carrier::stated_frequencies(guess).map(|hz| carrier::with_carrier(guess, hz));
-    let plain = [guess.clone(), guess.swapped(true)].into_iter().chain(compensated).chain(numbered);
-    let lead = best_of(runner, plain)?.filter(|lead| is_convincing(lead, SHARE_MIN));
-    let nr = guess.config.nr.as_ref().expect("this is the search for [nr]");
-    if lead.is_some() || nr.domain != Domain::Time || likelihood == Likelihood::Low {
-        return Ok(lead);
+    let plain = [guess.clone(), guess.swapped(true)].into_iter().chain(compensated);
+    if let Some(lead) = convincing(plain.collect(), SHARE_MIN)? {
+        return Ok(Some(lead));
     }
 
-    let (footprint, mut fits) = (Footprint::new(runner, guess, nr, landmarks), Vec::new());
-    for guess in [guess.clone(), guess.swapped(true)] {
-        fits.extend(footprint.fits(runner, &guess)?.into_iter().map(|fit| (guess.is_swapped, fit)));
+    let nr = guess.config.nr.as_ref().expect("this is the search for [nr]");
+    let mut fits = Vec::new();
+    if nr.domain == Domain::Time && likelihood != Likelihood::Low {
+        let footprint = Footprint::new(runner, guess, nr, landmarks);
+        for is_swapped in [false, true] {
+            let own = footprint.fits(runner, &guess.swapped(is_swapped))?;
+            fits.extend(own.into_iter().map(|fit| (is_swapped, fit)));
+        }
     }
     fits.sort_by(|a, b| b.1.score.total_cmp(&a.1.score));
-    let stated = u64::from(nr.first_slot);
-    let renumbered = fits.iter().take(RENUMBERED_FITS_MAX);
-    let renumbered = renumbered.flat_map(|fit| (0..landmarks.slots()).map(move |it| (fit, it)));
-    let all = fits.iter().take(FITS_MAX).map(|fit| (fit, stated)).chain(renumbered);
-    let fitted = all.map(|((is_swapped, fit), number)| {
-        moved_to(runner, &guess.swapped(*is_swapped), landmarks, fit, number)
-    });
-    Ok(best_of(runner, fitted)?.filter(|lead| is_convincing(lead, FITTED_SHARE_MIN)))
+    // Where every symbol fits as well, the stated start is the likeliest.
+    let least_score = fits.first().map_or(0.0, |best| TIED_SHARE * best.1.score);
+    let is_as_stated = |fit: &Fit| fit.delay.abs() < landmarks.prefix_seconds();
+    fits.sort_by_key(|(_, fit)| !(is_as_stated(fit) && fit.score > least_score));
+    let fitted = |count: usize, number: u64| {
+        fits.iter().take(count).map(move |(is_swapped, fit)| {
+            moved_to(runner, &guess.swapped(*is_swapped), landmarks, fit, number)
+        })
+    };
+
+    // A wide carrier leaves time for few trials, so the best fits come before the slot numbers.
+    let (stated, numbers) = (u64::from(nr.first_slot), 0..landmarks.slots());
+    let numbered = numbers.clone().filter(|_| likelihood == Likelihood::Stated);
+    let numbered = numbered.map(|number| guess.starting_in(number, 0.0));
+    if let Some(lead) = convincing(fitted(BEST_FITS, stated).chain(numbered).collect(), SHARE_MIN)?
+    {
+        return Ok(Some(lead));
+    }
+    let renumbered = numbers.flat_map(|number| fitted(BEST_FITS, number));
+    convincing(fitted(FITS_MAX, stated).chain(renumbered).collect(), FITTED_SHARE_MIN)
+}
+
+fn is_convincing(tally: &Tally, share: f64) -> bool {
+    let needed = if tally.scheduled > 0 { tally.scheduled.min(PASSED_MIN) } else { PASSED_MIN };
+    tally.count().share() >= share && (tally.count().passed >= needed || tally.data.passed > 0)
 }
 
 /// The settings under which the first slot lies at `fit`, and has this number.

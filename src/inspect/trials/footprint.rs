@@ -73,7 +73,7 @@ impl<'a> Footprint<'a> {
                 Vec::from_iter(nr.standing_grants().flat_map(|it| landmarks.patches(&it)));
             let seconds = runner.excerpt.timestamp(runner.start(guess)) as f64 / guess.rate();
             let first = (seconds * 100.0 * landmarks.slots() as f64) as u64;
-            Vec::from_iter((first..).take(SLOTS_MAX).map(|slot| granted(slot, patches.clone())))
+            Vec::from_iter((first..u64::MAX).take(SLOTS_MAX).map(|it| granted(it, patches.clone())))
         } else {
             let by_slot = runner.grants.chunk_by(|a, b| a.slot == b.slot).map(|lines| {
                 let patches = lines.iter().flat_map(|line| landmarks.patches(&line.grant));

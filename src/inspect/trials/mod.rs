@@ -44,7 +44,7 @@ use self::fixes::Fixes;
 use self::guess::Guess;
 use self::lead::Lead;
 pub(super) use self::merge::merge;
-use self::runner::{Runner, Span};
+use self::runner::{PASSED_ENOUGH, Runner, Span};
 use self::search::Search;
 use self::tally::Tally;
 use crate::error::{Error, Result, ensure};
@@ -127,7 +127,7 @@ pub(super) fn run_with_symbols(
     runner.forget_work();
     let count = baseline.as_ref().map(Tally::count).unwrap_or_default();
     let causes = match baseline {
-        Ok(tally) if count.passed > 0 => improve(&runner, &given, &tally, &likelier)?,
+        Ok(tally) if tally.has_passed() => improve(&runner, &given, &tally, &likelier)?,
         baseline => mend(&runner, &given, baseline, &likelier)?,
     };
     let findings = causes.into_iter().map(|(cause, sentences)| Finding {
@@ -147,7 +147,7 @@ pub(super) fn run_with_symbols(
 fn try_as_given(runner: &Runner<'_>, given: &Guess, likelier: Option<Encoding>) -> Result<Tally> {
     let at_start = runner.run(given, runner.long_span(given))?;
     // A file of grants says itself where the signal is.
-    if at_start.count().passed > 0 || !runner.grants.is_empty() {
+    if at_start.has_passed() || !runner.grants.is_empty() {
         return Ok(at_start);
     }
     let reading = Guess { encoding: likelier.unwrap_or(given.encoding), ..given.clone() };
@@ -188,7 +188,7 @@ fn improve(
             && tally.count().share() >= count.share()
             && tally.reception_db() > baseline.reception_db() + SNR_GAIN_DB;
         let passes_more = tally.count().share() >= (2.0 * count.share()).max(0.7)
-            && tally.count().passed > count.passed;
+            && tally.count().passed >= PASSED_ENOUGH.min(count.passed + 1);
         if is_clearer || passes_more {
             return Ok(fixes(runner, given, &guess, &tally));
         }
@@ -233,7 +233,7 @@ fn mend(
     }
 
     let mut causes = fixes(runner, given, &lead.guess, &lead.tally);
-    if lead.tally.count().passed > 0 {
+    if lead.tally.has_passed() {
         runner.forget_lack_of_memory();
         causes.extend(remainder::wrong_users(&lead.tally));
     } else if lead.has_run() && !is_before_grants(runner, &lead.tally) {
@@ -252,7 +252,7 @@ fn fixes(runner: &Runner<'_>, given: &Guess, fixed: &Guess, tally: &Tally) -> Ve
     let mut causes = Fixes { given, fixed, tally, is_sigmf: runner.excerpt.0.is_sigmf }.list();
     let (count, together) =
         (tally.count(), if causes.len() > 1 { "With all these changes" } else { "Then" });
-    if let Some((_, sentences)) = causes.last_mut().filter(|_| count.passed > 0) {
+    if let Some((_, sentences)) = causes.last_mut().filter(|_| tally.has_passed()) {
         *sentences += &format!(". {together} {} of {} results decode", count.passed, count.total());
     }
     causes

@@ -28,7 +28,7 @@ const LONG_WORK_MAX: u64 = 1 << 29;
 const SHORT_WORK_MAX: u64 = 1 << 27;
 
 /// A trial ends once so many results have passed, and more than have failed.
-const PASSED_ENOUGH: u64 = 8;
+pub(super) const PASSED_ENOUGH: u64 = 8;
 
 /// How much of the input a trial takes.
 #[derive(Clone, Copy, Debug)]

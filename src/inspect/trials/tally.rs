@@ -10,6 +10,9 @@ use crate::{Config, Diagnosis, Event};
 
 /// An SRS with this SNR was sent.
 const SRS_SNR_DB: f32 = 3.0;
+/// Noise alone gives a few control results, with no more SNR than this.
+const CHANCE_SHARE_MAX: f64 = 0.1;
+const CHANCE_SNR_DB: f32 = 4.0;
 /// A burst has decoded if its EVM is this far below that of points that lie anywhere.
 const EVM_MARGIN_DB: f32 = 0.7;
 /// So many LLRs of a block are weighed.
@@ -84,6 +87,14 @@ impl Tally {
     /// The data, or the control channels if there is none.
     pub(super) fn count(&self) -> Count {
         if self.data.total() > 0 { self.data } else { self.control }
+    }
+
+    /// Whether any result passed that noise could not have given.
+    pub(super) fn has_passed(&self) -> bool {
+        let may_be_noise = self.data.total() == 0
+            && self.control.share() <= CHANCE_SHARE_MAX
+            && self.snr_db.is_some_and(|snr_db| snr_db < CHANCE_SNR_DB);
+        self.count().passed > 0 && !may_be_noise
     }
 
     /// Whether too many results pass for luck at the edge of a waterfall.
