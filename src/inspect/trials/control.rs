@@ -87,15 +87,11 @@ fn moved_to(
 ) -> Guess {
     let tolerance_hz = OFFSET_FOLLOWED * guess.numerologies()[0].spacing_hz / 2.0;
     let tuned = guess.at_offset(roundest(fit.offset_hz, tolerance_hz));
-    // The receiver takes a signal that is late better than one that is early.
-    let delay = fit.delay - landmarks.prefix_seconds() / 8.0;
+    let delay = landmarks.safe_start(fit.delay);
     if delay.abs() < landmarks.prefix_seconds() / 2.0 {
         tuned.starting_in(number, 0.0)
-    } else if delay < 0.0 {
-        tuned.starting_in(number, -delay)
-    } else if runner.grants.is_empty() {
-        let before = (number + landmarks.slots() - 1) % landmarks.slots();
-        tuned.starting_in(before, landmarks.slot_seconds(before) - delay)
+    } else if delay < 0.0 || runner.grants.is_empty() {
+        tuned.with_slot_at(landmarks, number, delay)
     } else {
         // A file's grants count their slots from the first sample, and no setting moves them.
         Guess { lead_in: (delay * guess.rate()).round() as u64, ..tuned.starting_in(number, 0.0) }

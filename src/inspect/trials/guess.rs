@@ -1,7 +1,7 @@
 //! One guess at how the input is to be read and decoded.
 
 use crate::io::Encoding;
-use crate::nr::Domain;
+use crate::nr::{Domain, Landmarks};
 use crate::{Cause, Config};
 
 /// Stands in for the rate of an `[ofdm]` input that has none, since an offset needs one.
@@ -150,6 +150,16 @@ impl Guess {
             nr.first_slot = slot as u32;
             nr.first_offset_us = ((seconds * 1e8).round() / 100.0).clamp(0.0, slot_us);
         })
+    }
+
+    /// The same where the slot with this number starts `delay` seconds after the first sample, or
+    /// before it if that is negative.
+    pub(super) fn with_slot_at(&self, landmarks: &Landmarks, slot: u64, delay: f64) -> Self {
+        let before = landmarks.before(slot);
+        match delay > 0.0 {
+            true => self.starting_in(before, landmarks.slot_seconds(before) - delay),
+            false => self.starting_in(slot, -delay),
+        }
     }
 
     /// Whether it differs from `given` in this one of [`MISTAKES`].

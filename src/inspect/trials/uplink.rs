@@ -163,9 +163,8 @@ fn timings(guess: &Guess, slot: &Slot<'_>, grant_slot: Option<u64>) -> Vec<Guess
     let (landmarks, slots) = (slot.landmarks, slot.landmarks.slots());
     // Goes back to the slot whose start is nearest to the first sample.
     let (mut number, mut seconds) = (slot.number, slot.seconds % 0.01);
-    let before = |number: u64| (number + slots - 1) % slots;
     while seconds > landmarks.slot_seconds(0) / 2.0 {
-        number = before(number);
+        number = landmarks.before(number);
         seconds -= landmarks.slot_seconds(number);
     }
     let stated = guess.config.nr.as_ref().expect("this is the search for [nr]");
@@ -180,13 +179,7 @@ fn timings(guess: &Guess, slot: &Slot<'_>, grant_slot: Option<u64>) -> Vec<Guess
         guesses.extend(firsts.map(|first| searching.starting_in(first, 0.0)));
     }
     if !stated.find_timing {
-        // The strongest path need not be the first, and the receiver takes late ones better than early.
-        let seconds = seconds - landmarks.prefix_seconds() / 8.0;
-        let (holder, into) = match seconds > 0.0 {
-            true => (before(number), landmarks.slot_seconds(before(number)) - seconds),
-            false => (number, -seconds),
-        };
-        guesses.push(guess.starting_in(holder, into));
+        guesses.push(guess.with_slot_at(landmarks, number, landmarks.safe_start(seconds)));
     }
     guesses
 }

@@ -53,6 +53,11 @@ impl Landmarks {
         (0.01 / self.0.seconds(1)).round() as u64
     }
 
+    /// The number of the slot before this one.
+    pub(crate) fn before(&self, slot: u64) -> u64 {
+        (slot + self.slots() - 1) % self.slots()
+    }
+
     pub(crate) fn slot_seconds(&self, slot: u64) -> f64 {
         self.seconds(self.0.slot_samples(slot))
     }
@@ -74,16 +79,25 @@ impl Landmarks {
         self.seconds(self.0.short_prefix())
     }
 
+    /// The start to give a receiver for a slot that was found at `seconds`. The strongest path need
+    /// not be the first, and the receiver takes late ones better than early.
+    pub(crate) fn safe_start(&self, seconds: f64) -> f64 {
+        seconds - self.prefix_seconds() / 8.0
+    }
+
+    fn first_subcarrier(&self, prb: usize) -> i32 {
+        12 * prb as i32 - self.0.subcarriers() as i32 / 2
+    }
+
     fn seconds(&self, samples: usize) -> f64 {
         samples as f64 / (self.0.spacing_hz() * self.0.fft_size as f64)
     }
 
     /// Where a PUCCH or an SRS lies. Other grants, and those that are not valid, give nothing.
     pub(crate) fn patches(&self, grant: &AnyGrant) -> Vec<Patch> {
-        let subcarrier = |prb: usize| 12 * prb as i32 - self.0.subcarriers() as i32 / 2;
         let patch = |(symbols, prbs): (u16, Range<usize>)| Patch {
             symbols,
-            subcarriers: subcarrier(prbs.start)..subcarrier(prbs.end),
+            subcarriers: self.first_subcarrier(prbs.start)..self.first_subcarrier(prbs.end),
         };
         let patches = match grant {
             AnyGrant::Pucch(grant) => {
@@ -101,7 +115,7 @@ impl Landmarks {
         let hop = Allocation::new(grant)?.hops().next().expect("a grant has a hop");
         let (comb, prbs) = (grant.dmrs.comb(), hop.prbs().len().min(PRBS_MAX));
         let (port, count) = (comb.port(grant.dmrs.ports[0]), prbs * comb.pilots_per_prb());
-        let first = 12 * hop.prbs().start as i32 - self.0.subcarriers() as i32 / 2;
+        let first = self.first_subcarrier(hop.prbs().start);
         let sequences = ones(hop.dmrs_symbols).zip(hop.sequences(self.0.first_crb, slot as usize));
         let dmrs = sequences.map(|(symbol, sequence)| {
             let mut pilots = vec![Complex32::ZERO; count];
