@@ -227,6 +227,17 @@ fn control_channels_alone_show_the_start_and_the_offset() {
 }
 
 #[test]
+fn a_stated_start_is_kept_while_the_slot_numbers_are_tried() {
+    let user = "[[nr.pucch]]\nrnti = 1\nformat = 1\nfirst_prb = 0\nfirst_symbol = 0\nsymbols = 14\n\
+                hopping_id = 5\nuci = { harq_ack_bits = 2 }\n";
+    // It is too weak for its start to be found.
+    let weak = Case::sent(&[CELL, "first_slot = 4\n", user].concat(), "--slots 12 --snr -3");
+    let stated =
+        weak.without_first(960).with_nr(|nr| (nr.first_slot, nr.first_offset_us) = (0, 250.0));
+    stated.finds(&[("first-slot", "nr.first_slot = 4")]);
+}
+
+#[test]
 fn a_chance_detection_in_noise_is_no_result() {
     let user = "[[nr.pucch]]\nrnti = 1\nformat = 0\nfirst_prb = 0\nfirst_symbol = 13\nsymbols = 1\n\
                 hopping_id = 5\nuci = { harq_ack_bits = 2 }\n";

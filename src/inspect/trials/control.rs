@@ -63,7 +63,9 @@ pub(super) fn search(
     // A wide carrier leaves time for few trials, so the best fits come before the slot numbers.
     let (stated, numbers) = (u64::from(nr.first_slot), 0..landmarks.slots());
     let numbered = numbers.clone().filter(|_| likelihood == Likelihood::Stated);
-    let numbered = numbered.map(|number| guess.starting_in(number, 0.0));
+    let numbered = numbered.map(|number| {
+        guess.with(|it| it.nr.iter_mut().for_each(|nr| nr.first_slot = number as u32))
+    });
     if let Some(lead) = convincing(fitted(BEST_FITS, stated).chain(numbered).collect(), SHARE_MIN)?
     {
         return Ok(Some(lead));
